@@ -1,0 +1,89 @@
+"""Routes and their instructions, from files in R2R's layout."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wayword.features.errors import WaywordError, excerpt, listing
+from wayword.features.records import as_id, fields, read_json
+from wayword.features.text import MAX_TOKENS, tokenize
+
+MAX_STEPS = 10_000
+"""The most viewpoints in one route. R4R's longest has 17."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A route, and the instructions that describe it."""
+
+    path_id: str
+    scan: str
+    path: tuple[str, ...]
+    heading: float
+    """At the start, in radians."""
+    instructions: tuple[str, ...]
+
+
+def check_text(text: Any, where: object) -> str:
+    """Return an instruction, refusing what is not text or is past the length limit."""
+    if not isinstance(text, str):
+        raise WaywordError(f"{where}: expected text, not {excerpt(text)}.")
+    if len(text) > MAX_TOKENS and (len(text) > 20 * MAX_TOKENS or len(tokenize(text)) > MAX_TOKENS):
+        raise WaywordError(
+            f"{where}: the text is past the limit of {MAX_TOKENS:,} tokens and "
+            f"{20 * MAX_TOKENS:,} characters. Shorten it."
+        )
+    if not text.isascii() and text.encode(errors="replace").decode() != text:
+        raise WaywordError(f"{where}: the text holds half of a surrogate pair. Remove it.")
+    return text
+
+
+def parse_episode(record: dict[str, Any], where: object) -> Episode:
+    """Check one R2R item. Other fields, such as ``instr_encodings``, are not read."""
+    missing = [k for k in ("path_id", "scan", "path", "heading", "instructions") if k not in record]
+    if missing:
+        raise WaywordError(
+            f"{where} lacks {listing(missing)}. An R2R item has path_id, scan, path, heading "
+            "and instructions."
+        )
+    path_id = as_id(record["path_id"], where)
+    where = f"{where} (path {path_id})"
+    path, instructions = record["path"], record["instructions"]
+    if not isinstance(path, list) or not 0 < len(path) <= MAX_STEPS:
+        raise WaywordError(f"{where}: path must list 1 to {MAX_STEPS:,} viewpoint ids.")
+    if not isinstance(instructions, list):
+        instructions = [instructions]
+    try:
+        heading = float(record["heading"])
+    except (TypeError, ValueError, OverflowError):
+        heading = math.nan
+    # Twice round the circle is allowed for; more than that is almost surely degrees.
+    if not abs(heading) <= 4 * math.pi:
+        raise WaywordError(f"{where}: heading must be in radians, not {excerpt(record['heading'])}.")
+    return Episode(
+        path_id,
+        as_id(record["scan"], where),
+        tuple(name if type(name) is str else as_id(name, where) for name in path),
+        heading,
+        tuple(check_text(text, where) for text in instructions),
+    )
+
+
+def parse_episodes(items: Any, path: Path) -> list[Episode]:
+    """Check the items of an R2R file."""
+    items = [items] if isinstance(items, dict) else items
+    if not isinstance(items, list) or not items:
+        raise WaywordError(f"{path}: expected a list of R2R items, not {excerpt(items)}.")
+    places = (f"{path}, item {number}" for number in range(1, len(items) + 1))
+    episodes = [parse_episode(fields(i, at), at) for i, at in zip(items, places, strict=True)]
+    counts = Counter(episode.path_id for episode in episodes)
+    if repeated := [path_id for path_id, count in counts.items() if count > 1]:
+        raise WaywordError(f"{path} repeats path_id {listing(repeated)}. Give each path its own.")
+    return episodes
+
+
+def read_episodes(path: Path) -> list[Episode]:
+    """Read R2R, R4R, FGR2R or an ``_enc.json`` file, as JSON or JSON Lines."""
+    return parse_episodes(read_json(path), path)

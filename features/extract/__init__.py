@@ -1,0 +1,1 @@
+"""Computations that turn source files into the store's tables."""

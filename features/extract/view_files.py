@@ -1,0 +1,113 @@
+"""Importing view features from the field's base64 TSV, in one streaming pass."""
+
+import binascii
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from wayword.features.errors import WaywordError
+from wayword.features.files import decode, fingerprint, read_lines
+from wayword.features.geometry import VIEWS
+from wayword.features.progress import progress
+from wayword.features.store.partitions import Meta
+from wayword.features.store.views import Halves, to_half, write_views
+
+MAX_WIDTH = 65_536
+_MAX_LINE = VIEWS * MAX_WIDTH * 16 // 3 + 4096
+
+
+class Panorama(NamedTuple):
+    where: str
+    scan: str
+    viewpoint: str
+    features: np.ndarray
+    """(36, width)"""
+
+
+def read_view_tsv(path: Path) -> Iterator[Panorama]:
+    """Stream rows of ``scanId, viewpointId, image_w, image_h, vfov, features``."""
+    for number, line in read_lines(path, _MAX_LINE):
+        cells = [cell.strip(b'" ') for cell in line.split(b"\t", 5)]
+        if cells[0].lower() == b"scanid":
+            continue
+        where = f"{path}, line {number}"
+        if len(cells) > 1:
+            where += f" (viewpoint {decode(cells[1][:80], where)})"
+        fix = "If it is the last row, the file was cut short: download or write it again."
+        if len(cells) < 6:
+            raise WaywordError(
+                f"{where}: found {len(cells)} of the 6 tab-separated columns scanId, viewpointId, "
+                f"image_w, image_h, vfov and features. {fix}"
+            )
+        try:
+            data = binascii.a2b_base64(cells[5].rstrip(), strict_mode=True)
+        except binascii.Error as error:
+            raise WaywordError(f"{where}: the features are not base64 ({error}). {fix}") from None
+        if not data or len(data) % (4 * VIEWS):
+            raise WaywordError(f"{where}: {len(data):,} bytes are not 36 rows of float32. {fix}")
+        features = np.frombuffer(data, "<f4").reshape(VIEWS, -1)
+        yield Panorama(where, decode(cells[0], where), decode(cells[1], where), features)
+
+
+@dataclass
+class SpooledViews:
+    """One scan's rows in a scratch file, in the order that they came."""
+
+    file: Path
+    shape: tuple[int, ...]
+    meta: Meta
+    digests: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def digest(self) -> str:
+        """Of the scan's features, whatever the order of its rows."""
+        return fingerprint(self.digests)
+
+    def _rows(self, names: Iterable[str]) -> Iterator[Halves]:
+        place = {name: i for i, name in enumerate(self.digests)}
+        size = 2 * int(np.prod(self.shape))
+        with self.file.open("rb") as stream:
+            for name in names:
+                stream.seek(place[name] * size)
+                yield np.frombuffer(stream.read(size), np.float16).reshape(self.shape)
+
+    def write(self, folder: Path) -> Meta:
+        names = sorted(self.digests)
+        return write_views(folder, names, self._rows(names)) | self.meta
+
+
+def spool_views(
+    panoramas: Iterable[Panorama], columns: tuple[int, int] | None, scratch: Path
+) -> dict[str, SpooledViews]:
+    """Split panoramas by scan, keeping the half-open range of ``columns``."""
+    scans: dict[str, SpooledViews] = {}
+    width = None
+    for where, scan, viewpoint, features in progress("views", unit="row", iterable=panoramas):
+        width = width or features.shape[1]
+        if features.shape[1] != width:
+            raise WaywordError(
+                f"{where}: the features are {features.shape[1]:,} wide, and those before are "
+                f"{width:,}. The row is cut short, or comes from another model."
+            )
+        first, end = columns or (0, width)
+        if end > width:
+            raise WaywordError(
+                f"{where}: views.columns is [{first}, {end}], but the file is {width:,} wide."
+            )
+        halves = to_half(features[:, first:end], where)
+        if scan not in scans:
+            meta = {"source_width": width, "columns": [first, end]}
+            scans[scan] = SpooledViews(scratch / str(len(scans)), halves.shape, meta)
+        spool = scans[scan]
+        digest = hashlib.sha256(halves.tobytes()).hexdigest()
+        if viewpoint not in spool.digests:
+            spool.digests[viewpoint] = digest
+            with spool.file.open("ab") as stream:
+                stream.write(halves.tobytes())
+        elif spool.digests[viewpoint] != digest:
+            raise WaywordError(f"{where}: an earlier row gave it other features. Keep one.")
+    return scans

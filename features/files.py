@@ -1,0 +1,156 @@
+"""Reading users' files, compressed or not, and publishing ours whole or not at all."""
+
+import gzip
+import hashlib
+import json
+import os
+import zipfile
+import zlib
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, cast
+
+from wayword.features.errors import WaywordError, listing
+
+MAX_FILE_BYTES = 1 << 30
+"""The most that is read into memory at once, after decompression."""
+
+_BLOCK = 1 << 20
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with path.open("rb", buffering=_BLOCK) as raw:
+            magic = raw.peek(4)[:4]  # type: ignore[attr-defined]
+            if magic[:2] == b"\x1f\x8b":
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=raw))
+            elif magic == b"PK\x03\x04":
+                archive = zipfile.ZipFile(raw)
+                yield archive.open(_only_member(path, archive))
+            else:
+                yield raw
+    except FileNotFoundError:
+        raise WaywordError(f"{path} does not exist. Check the path.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+        raise WaywordError(
+            f"{path} is a damaged or incomplete archive ({error}). Download or copy it again."
+        ) from error
+    except OSError as error:
+        raise WaywordError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
+    # macOS adds hidden companions to the archives that it makes.
+    names = [n for n in archive.namelist() if n[-1] != "/" and not Path(n).name.startswith(".")]
+    if "[Content_Types].xml" in names:
+        raise WaywordError(f"{path} is an Office document. Save it as CSV UTF-8.")
+    if len(names) != 1:
+        raise WaywordError(
+            f"{path} holds {len(names)} files ({listing(names)}). Unpack it and name one of them."
+        )
+    return names[0]
+
+
+def read_bytes(path: Path) -> bytes:
+    """Return the content of a plain, gzip or one-member zip file."""
+    blocks: list[bytes] = []
+    size = 0
+    with _open(path) as stream:
+        while block := stream.read(_BLOCK):
+            blocks.append(block)
+            size += len(block)
+            if size > MAX_FILE_BYTES:
+                raise WaywordError(
+                    f"{path} holds more than the limit of {MAX_FILE_BYTES >> 20:,} MiB. Split it."
+                )
+    return b"".join(blocks)
+
+
+def decode(data: bytes, where: object) -> str:
+    """Decode UTF-8, with or without a byte-order mark."""
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        near = f" near line {line}" if line > 1 else ""
+        raise WaywordError(f"{where} is not UTF-8 text{near}. Save it as UTF-8.") from None
+    return text
+
+
+def read_text(path: Path) -> str:
+    """Return the text of a plain, gzip or one-member zip file."""
+    return decode(read_bytes(path), path)
+
+
+def read_lines(path: Path, max_line: int) -> Iterator[tuple[int, bytes]]:
+    """Stream the lines that are not blank, without their ends, with numbers counted from 1."""
+    with _open(path) as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(max_line + 1), b""), 1):
+            if len(line) > max_line:
+                raise WaywordError(
+                    f"{path}, line {number}: longer than the limit of {max_line:,} bytes. "
+                    "Check that this is the right file, and that its lines end in LF or CRLF."
+                )
+            if not line.isspace():
+                yield number, line.removeprefix(BOM_UTF8).rstrip(b"\r\n")
+
+
+def starts_with(path: Path, magic: bytes) -> bool:
+    """Say whether a file's content begins with these bytes."""
+    with _open(path) as stream:
+        return stream.read(len(magic)) == magic
+
+
+def sync(path: Path) -> None:
+    """Wait until a file is on disk."""
+    with path.open("rb+") as stream:
+        os.fsync(stream.fileno())
+
+
+@contextmanager
+def publishing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes ``path`` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        yield temporary
+        sync(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def publish_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    """Write JSON so that readers see the old file or the whole new one."""
+    with publishing(path) as temporary:
+        temporary.write_text(json.dumps(value, indent=indent) + "\n", encoding="utf-8")
+
+
+def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def fingerprint(*values: Any) -> str:
+    """Return 96 bits of the SHA-256 of JSON values, whatever the order of their keys."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def cache_folder() -> Path:
+    """Where jars and parses are kept: ``WAYWORD_CACHE``, or the user's cache folder."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("WAYWORD_CACHE") or user_cache_path("wayword")).absolute()
+
+
+def check_format(found: object, supported: int, what: object) -> None:
+    """Refuse something that was stored in a format that this release does not know."""
+    if found != supported:
+        raise WaywordError(
+            f"{what} has format version {found}, and this release reads version {supported}. "
+            "Upgrade Wayword."
+        )

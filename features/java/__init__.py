@@ -1,0 +1,1 @@
+"""Java libraries, fetched by Maven coordinates and run in worker processes."""

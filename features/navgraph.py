@@ -1,0 +1,155 @@
+"""Navigation graphs and their candidate moves, from Matterport3D connectivity files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wayword.features.errors import WaywordError
+from wayword.features.geometry import Floats, Ints, bearing, snap
+from wayword.features.records import fields, read_json
+
+SUFFIX = "_connectivity.json"
+MAX_VIEWPOINTS = 10_000
+"""In one scan. Matterport3D's largest has 349."""
+
+
+class Moves(NamedTuple):
+    """The directed edges of a graph, as arrays of one length, sorted by source and target."""
+
+    source: Ints
+    target: Ints
+    view: Ints
+    """The view of the source that faces the target."""
+    heading: Floats
+    elevation: Floats
+    distance: Floats
+    """Metres."""
+
+
+@dataclass(frozen=True, eq=False)
+class NavGraph:
+    """One scan. Viewpoints that are not included keep their place, and have no edges."""
+
+    scan: str
+    viewpoints: tuple[str, ...]
+    poses: Floats
+    """(V, 4, 4) camera-to-world matrices, in metres."""
+    included: NDArray[np.bool_]
+    adjacent: NDArray[np.bool_]
+    """(V, V): whether the agent can step from the row to the column."""
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        """The position of each included viewpoint."""
+        return {name: i for i, name in enumerate(self.viewpoints) if self.included[i]}
+
+    @property
+    def positions(self) -> Floats:
+        return self.poses[:, :3, 3]
+
+    def bearings(self, source: Ints, target: Ints) -> tuple[Floats, Floats]:
+        """Return heading and elevation from viewpoints to viewpoints."""
+        # The simulator holds 32-bit positions, and its angles differ by up to 7e-4 without this.
+        positions = self.positions.astype(np.float32)
+        return bearing(positions[target] - positions[source])
+
+    @cached_property
+    def moves(self) -> Moves:
+        source, target = np.nonzero(self.adjacent)
+        heading, elevation = self.bearings(source, target)
+        distance = np.linalg.norm(self.positions[target] - self.positions[source], axis=1)
+        return Moves(source, target, snap(heading, elevation), heading, elevation, distance)
+
+    @cached_property
+    def distances(self) -> Floats:
+        """(V, V) shortest-path lengths in metres, infinite where there is no path."""
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import dijkstra
+
+        moves = self.moves
+        edges = csr_array((moves.distance, (moves.source, moves.target)), self.adjacent.shape)
+        return np.asarray(dijkstra(edges))
+
+    def walk(self, path: Sequence[str], where: object) -> list[int]:
+        """Return the positions of a path's viewpoints, refusing a step that is not an edge."""
+        try:
+            nodes = [self.index[name] for name in path]
+        except KeyError as error:
+            state = "is not included in" if error.args[0] in self.viewpoints else "is not in"
+            raise WaywordError(
+                f"{where}: viewpoint {error.args[0]} {state} the graph of scan {self.scan}."
+            ) from None
+        for a, b in pairwise(nodes):
+            if not self.adjacent[a, b]:
+                raise WaywordError(
+                    f"{where}: scan {self.scan} has no edge from {self.viewpoints[a]} to "
+                    f"{self.viewpoints[b]}. List every viewpoint that the route passes."
+                )
+        return nodes
+
+
+def graph_files(folder: Path) -> dict[str, Path]:
+    """Find the connectivity file, plain or gzip, of each scan in a folder."""
+    paths = sorted([*folder.glob(f"[!.]*{SUFFIX}.gz"), *folder.glob(f"[!.]*{SUFFIX}")], reverse=True)
+    if not paths:
+        raise WaywordError(
+            f"{folder} holds no <scan>{SUFFIX} file. Name the connectivity folder of the "
+            "Matterport3D simulator's repository."
+        )
+    return dict(sorted({p.name.rpartition(SUFFIX)[0]: p for p in paths}.items()))
+
+
+def read_graph(path: Path, scan: str) -> NavGraph:
+    """Read a connectivity file. An edge needs ``unobstructed`` and both ends ``included``."""
+    entries = read_json(path)
+    if not isinstance(entries, list) or not 0 < len(entries) <= MAX_VIEWPOINTS:
+        raise WaywordError(f"{path}: expected a list of 1 to {MAX_VIEWPOINTS:,} viewpoints.")
+    count = len(entries)
+    names: dict[str, None] = {}
+    poses = np.empty((count, 4, 4))
+    included = np.empty(count, dtype=bool)
+    open_to = np.empty((count, count), dtype=bool)
+    for i, raw in enumerate(entries):
+        where = f"{path}, viewpoint {i + 1}"
+        entry = fields(raw, where)
+        try:
+            name = str(entry["image_id"])
+            poses[i] = np.array(entry["pose"], dtype=np.float64).reshape(4, 4)
+            flags = [entry["included"], *entry["unobstructed"]]
+            valid = len(flags) == count + 1 and {True, False}.issuperset(flags)
+        except (KeyError, TypeError, ValueError):
+            valid = False
+        if not valid or not np.isfinite(poses[i]).all():
+            raise WaywordError(
+                f"{where}: expected image_id, a pose of 16 numbers, included (true or false) and "
+                f"{count} unobstructed flags, one for each viewpoint in the file."
+            )
+        if name in names:
+            raise WaywordError(f"{where}: image_id {name} is used twice. Keep one.")
+        names[name] = None
+        included[i], open_to[i] = flags[0], flags[1:]
+    adjacent = open_to & included & included[:, None]
+    np.fill_diagonal(adjacent, False)
+    return NavGraph(scan, tuple(names), poses, included, adjacent)
+
+
+class GraphFolder:
+    """The graphs in a folder, each read when it is first asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._files = graph_files(folder)
+        self._graphs: dict[str, NavGraph] = {}
+
+    def __getitem__(self, scan: str) -> NavGraph:
+        if scan not in self._graphs:
+            if scan not in self._files:
+                raise WaywordError(f"{self.folder} has no {scan}{SUFFIX}. Add that scan's graph.")
+            self._graphs[scan] = read_graph(self._files[scan], scan)
+        return self._graphs[scan]

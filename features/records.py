@@ -1,0 +1,115 @@
+"""JSON, JSON Lines and Parquet files as Python values, and the ids inside them."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from wayword.features.errors import WaywordError, excerpt, listing
+from wayword.features.files import decode, read_bytes, read_lines, read_text, starts_with
+
+PARQUET_MAGIC = b"PAR1"
+MAX_RECORD_BYTES = 16 << 20
+
+_SPACE = re.compile(r"\s*")
+_WHOLE_FLOAT = re.compile(r"\d+\.0+")
+
+
+class _RepeatedKeysError(ValueError):
+    pass
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # The json module keeps the last of two equal keys, which would drop an item silently.
+    value = dict(pairs)
+    if len(value) != len(pairs):
+        counts = Counter(key for key, _ in pairs)
+        raise _RepeatedKeysError(listing(key for key, count in counts.items() if count > 1))
+    return value
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
+
+
+def parse_json_values(text: str, where: object) -> list[Any]:
+    """Parse the values of a text: one for JSON, and one a line for JSON Lines."""
+    values = []
+    position = 0
+    try:
+        while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            value, position = _DECODER.raw_decode(text, position)
+            values.append(value)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, " * ("\n" in text) + f"column {error.colno}"
+        raise WaywordError(
+            f"{where} is not valid JSON: {error.msg.removesuffix(' at')} at {place}. "
+            "Check that the file is whole, and was written as JSON in UTF-8."
+        ) from None
+    except _RepeatedKeysError as error:
+        raise WaywordError(f"{where} repeats these ids or keys: {error}. Keep one each.") from None
+    except (RecursionError, ValueError):
+        raise WaywordError(
+            f"{where} holds a value that is nested too deeply or has too many digits. "
+            "Check that this is the right file."
+        ) from None
+    if not values:
+        raise WaywordError(f"{where} is empty. Check that it was written to the end.")
+    return values
+
+
+def read_json(path: Path) -> Any:
+    """Read a JSON value, or the list of the values in a JSON Lines file."""
+    values = parse_json_values(read_text(path), path)
+    return values[0] if len(values) == 1 else values
+
+
+def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
+    """Stream the rows of a Parquet file."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with path.open("rb") as stream:
+        compressed = stream.read(len(PARQUET_MAGIC)) != PARQUET_MAGIC
+    try:
+        with pq.ParquetFile(pa.BufferReader(read_bytes(path)) if compressed else path) as file:
+            for batch in file.iter_batches(batch_size=16_384):
+                yield from batch.to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise WaywordError(f"{path} is not a whole Parquet file ({error}). Write it again.") from None
+
+
+def stream_records(path: Path) -> Iterator[tuple[str, Any]]:
+    """Stream a Parquet or JSON Lines file, as pairs of a place for messages and a record."""
+    if starts_with(path, PARQUET_MAGIC):
+        for number, record in enumerate(parquet_records(path), 1):
+            yield f"{path}, row {number}", record
+        return
+    for number, line in read_lines(path, MAX_RECORD_BYTES):
+        where = f"{path}, line {number}"
+        for value in parse_json_values(decode(line, where), where):
+            for record in value if isinstance(value, list) else [value]:
+                yield where, record
+
+
+def field_name(name: str) -> str:
+    """Spell a key or column name one way: ``Path ID`` and ``path-id`` give ``path_id``."""
+    return "_".join(name.lower().replace("-", " ").split())
+
+
+def fields(record: Any, where: object) -> dict[str, Any]:
+    """Return a record with its keys spelled by :func:`field_name`."""
+    if not isinstance(record, dict):
+        raise WaywordError(f"{where}: expected an object with named fields, not {excerpt(record)}.")
+    return {field_name(str(key)): value for key, value in record.items()}
+
+
+def as_id(value: Any, where: object) -> str:
+    """Spell an id one way: ``15``, ``"15"`` and the ``15.0`` of a data frame give ``"15"``."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int | str) or not str(value).strip():
+        raise WaywordError(f"{where}: an id is a whole number or a string, not {excerpt(value)}.")
+    text = str(value).strip()
+    return text.partition(".")[0] if _WHOLE_FLOAT.fullmatch(text) else text

@@ -1,0 +1,1 @@
+"""The feature store: immutable partitions, and snapshots that name them."""

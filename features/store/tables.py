@@ -1,0 +1,138 @@
+"""The files inside each Parquet partition: their schemas, and how to write and read them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from wayword.features.episodes import Episode
+from wayword.features.errors import WaywordError
+from wayword.features.navgraph import NavGraph
+from wayword.features.store.partitions import Meta
+
+_TEXT = pa.string()
+
+SCHEMAS = {
+    "viewpoints": pa.schema(
+        {"viewpoint": _TEXT, "included": pa.bool_(), "pose": pa.list_(pa.float64(), 16)}
+    ),
+    "moves": pa.schema(
+        {
+            "viewpoint": _TEXT,
+            "neighbour": _TEXT,
+            "view": pa.int8(),
+            "heading": pa.float64(),
+            "elevation": pa.float64(),
+            "distance": pa.float64(),
+        }
+    ),
+    "episodes": pa.schema(
+        {
+            "path_id": _TEXT,
+            "scan": _TEXT,
+            "path": pa.list_(_TEXT),
+            "heading": pa.float64(),
+            "instructions": pa.list_(_TEXT),
+        }
+    ),
+    "detections": pa.schema(
+        {
+            "viewpoint": _TEXT,
+            "view": pa.int8(),
+            "label": _TEXT,
+            "score": pa.float32(),
+            "box": pa.list_(pa.float32()),
+        }
+    ),
+    "examined": pa.schema({"viewpoint": _TEXT, "view": pa.int8()}),
+    "facts": pa.schema(
+        {
+            "label": _TEXT,
+            "concept": _TEXT,
+            "rank": pa.int16(),
+            "relation": _TEXT,
+            "entity": _TEXT,
+            "weight": pa.float64(),
+        }
+    ),
+    "vectors": pa.schema({"word": _TEXT, "vector": pa.list_(pa.float32())}),
+    "subinstructions": pa.schema(
+        {"path_id": _TEXT, "instruction": pa.int16(), "spans": pa.list_(pa.list_(pa.int16(), 2))}
+    ),
+}
+
+
+def write_table(folder: Path, name: str, table: pa.Table) -> None:
+    pq.write_table(
+        table.cast(SCHEMAS[name]),
+        folder / f"{name}.parquet",
+        compression="zstd",
+        write_page_checksum=True,
+    )
+
+
+def write_columns(folder: Path, name: str, **columns: Any) -> None:
+    write_table(folder, name, pa.table(columns, SCHEMAS[name]))
+
+
+def write_rows(folder: Path, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_table(folder, name, pa.Table.from_pylist(list(rows), SCHEMAS[name]))
+
+
+def read_table(folder: Path, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+    path = folder / f"{name}.parquet"
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            return file.read(columns, use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise WaywordError(
+            f"{path} is damaged ({error}). Delete it and run `wayword build`."
+        ) from None
+
+
+def write_graph(folder: Path, graph: NavGraph) -> Meta:
+    names = np.array(graph.viewpoints, dtype=object)
+    poses = graph.poses.reshape(-1, 16).tolist()
+    write_columns(folder, "viewpoints", viewpoint=names, included=graph.included, pose=poses)
+    moves = graph.moves
+    write_columns(
+        folder,
+        "moves",
+        viewpoint=names[moves.source],
+        neighbour=names[moves.target],
+        view=moves.view,
+        heading=moves.heading,
+        elevation=moves.elevation,
+        distance=moves.distance,
+    )
+    return {"viewpoints": len(graph.index), "moves": len(moves.source)}
+
+
+def load_graph(folder: Path, scan: str) -> NavGraph:
+    nodes = read_table(folder, "viewpoints").to_pydict()
+    moves = read_table(folder, "moves", ["viewpoint", "neighbour"]).to_pydict()
+    index = {name: i for i, name in enumerate(nodes["viewpoint"])}
+    adjacent = np.zeros((len(index), len(index)), dtype=bool)
+    adjacent[[index[v] for v in moves["viewpoint"]], [index[v] for v in moves["neighbour"]]] = True
+    poses = np.array(nodes["pose"]).reshape(-1, 4, 4)
+    return NavGraph(scan, tuple(index), poses, np.array(nodes["included"]), adjacent)
+
+
+def write_episodes(folder: Path, episodes: Sequence[Episode]) -> Meta:
+    write_rows(folder, "episodes", map(asdict, episodes))
+    return {
+        "paths": len(episodes),
+        "instructions": sum(len(episode.instructions) for episode in episodes),
+        "scans": sorted({episode.scan for episode in episodes}),
+    }
+
+
+def load_episodes(folder: Path) -> list[Episode]:
+    return [
+        Episode(r["path_id"], r["scan"], tuple(r["path"]), r["heading"], tuple(r["instructions"]))
+        for r in read_table(folder, "episodes").to_pylist()
+    ]

@@ -1,0 +1,75 @@
+"""The R2R tokeniser and the speaker's vocabulary."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+MAX_TOKENS = 5_000
+"""The longest instruction that is read. R2R's longest has under 200 tokens."""
+
+PAD, UNK, EOS = 0, 1, 2
+SPECIAL_WORDS = ("<PAD>", "<UNK>", "<EOS>")
+BOS_WORD = "<BOS>"
+
+# A word, or what lies between two words without the white space around it.
+_RUN = re.compile(r"\w+|[^\w\s](?:\W*[^\w\s])?")
+_PUNCTUATION = frozenset(string.punctuation)
+
+
+def _splits(run: str) -> bool:
+    return len(run) > 1 and _PUNCTUATION.issuperset(run) and bool(run.strip("."))
+
+
+def tokenize(text: str) -> list[str]:
+    """Cut text into R2R's lower-case tokens.
+
+    A run of ASCII punctuation becomes single characters, unless it is all full stops or holds a
+    space: ``Don't... ok?!`` gives ``don ' t ... ok ? !``. Any white space counts as one space.
+    """
+    tokens: list[str] = []
+    for run in _RUN.findall(" ".join(text.split())):
+        if run[0] in _PUNCTUATION and _splits(run):
+            tokens.extend(run)
+        else:
+            tokens.append(run.lower())
+    return tokens
+
+
+def is_word(token: str) -> bool:
+    """Say whether a token holds a letter or digit."""
+    return any(character.isalnum() for character in token)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """PAD, UNK and EOS, then the training words from most to least frequent, then BOS."""
+
+    words: tuple[str, ...]
+
+    @classmethod
+    def count(cls, instructions: Iterable[str], min_count: int) -> "Vocabulary":
+        counts = Counter(token for text in instructions for token in tokenize(text))
+        kept = sorted((w for w, n in counts.items() if n >= min_count), key=lambda w: (-counts[w], w))
+        return cls((*SPECIAL_WORDS, *kept, BOS_WORD))
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    @property
+    def bos(self) -> int:
+        return len(self.words) - 1
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.words)}
+
+    def encode(self, tokens: Sequence[str]) -> list[int]:
+        return [self._index.get(token, UNK) for token in tokens]
+
+    def decode(self, indices: Sequence[int]) -> str:
+        """Join the words before the first EOS."""
+        end = indices.index(EOS) if EOS in indices else len(indices)
+        return " ".join(self.words[index] for index in indices[:end])

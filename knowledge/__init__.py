@@ -1,0 +1,1 @@
+"""From detected labels to ConceptNet facts and GloVe vectors."""

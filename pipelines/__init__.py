@@ -1,0 +1,1 @@
+"""Which partitions are stale, and the Beam pipelines that build them."""

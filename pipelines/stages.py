@@ -1,0 +1,128 @@
+"""The stages of a build: what each depends on, and the jobs that it needs.
+
+A fingerprint hashes the stage's version, the settings that change its output, and the content of
+its sources and upstream partitions. Raise a version when a stage's output changes.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from wayword.features.extract.parsers import parser_identity
+from wayword.features.files import fingerprint
+from wayword.features.navgraph import graph_files
+from wayword.features.store.partitions import Store
+from wayword.features.store.snapshots import Tables
+from wayword.pipelines import writers
+from wayword.pipelines.jobs import ImportJob, Job, PartitionJob
+from wayword.pipelines.settings import StoreSettings
+from wayword.pipelines.sources import Sources
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: StoreSettings
+    sources: Sources
+    store: Store
+    tables: Tables
+    """The partitions that are settled so far."""
+
+    def folder(self, table: str, key: str) -> Path:
+        return self.store.root / self.tables[table][key].folder
+
+    def graph_files(self) -> dict[str, Path]:
+        return graph_files(self.sources.data / self.settings.graphs.folder)
+
+
+@dataclass(frozen=True)
+class Stage:
+    table: str
+    jobs: Callable[[Context], Iterable[Job]]
+    """Called once the tables that the stage ``needs`` are settled."""
+    keys: Callable[[Context], Iterable[str]]
+    """The partitions to expect, known before anything is built."""
+    needs: tuple[str, ...] = ()
+
+
+def _graphs(build: Context) -> Iterable[Job]:
+    for scan, path in build.graph_files().items():
+        source = build.sources.get(path)
+        inputs = fingerprint(1, scan, source.digest)
+        yield PartitionJob("graphs", scan, inputs, partial(writers.graph, path, scan), (source,))
+
+
+def _episodes(build: Context) -> Iterable[Job]:
+    for split, name in build.settings.episodes.items():
+        source = build.sources.get(name)
+        writer = partial(writers.episodes, source.path)
+        yield PartitionJob("episodes", split, fingerprint(1, split, source.digest), writer, (source,))
+
+
+def _imported_views(build: Context) -> Iterable[Job]:
+    settings = build.settings.views
+    assert settings is not None
+    source = build.sources.get(settings.file)
+    spool = partial(writers.imported_views, source.path, settings.columns)
+    scans = tuple(build.graph_files())
+    yield ImportJob("views", fingerprint(1, settings.columns), "", source, spool, scans)
+
+
+def _imported_detections(build: Context) -> Iterable[Job]:
+    settings = build.settings.detections
+    assert settings is not None
+    source = build.sources.get(settings.file)
+    graphs = build.tables["graphs"]
+    folders = {scan: build.folder("graphs", scan) for scan in graphs}
+    spool = partial(writers.imported_detections, source.path, folders, settings.examined == "all")
+    context = fingerprint({scan: partition.digest for scan, partition in graphs.items()})
+    shape = fingerprint(1, settings.examined)
+    yield ImportJob("detections", shape, context, source, spool, tuple(graphs))
+
+
+def _facts(build: Context) -> Iterable[Job]:
+    settings = build.settings.knowledge
+    assert settings is not None
+    source = build.sources.get(settings.conceptnet)
+    labels = sorted({name for p in build.tables["detections"].values() for name in p.meta["labels"]})
+    inputs = fingerprint(1, source.digest, labels, settings.keep)
+    writer = partial(writers.facts, source.path, labels, settings.keep)
+    yield PartitionJob("facts", "all", inputs, writer, (source,))
+
+
+def _vectors(build: Context) -> Iterable[Job]:
+    settings = build.settings.knowledge
+    assert settings is not None
+    source = build.sources.get(settings.glove)
+    inputs = fingerprint(1, source.digest, build.tables["facts"]["all"].digest)
+    writer = partial(writers.vectors, source.path, build.folder("facts", "all"))
+    yield PartitionJob("vectors", "all", inputs, writer, (source,))
+
+
+def _subinstructions(build: Context) -> Iterable[Job]:
+    settings = build.settings.subinstructions
+    assert settings is not None
+    parser = parser_identity(settings.parser)
+    for split in settings.splits:
+        inputs = fingerprint(1, split, parser, build.tables["episodes"][split].digest)
+        writer = partial(writers.subinstructions, build.folder("episodes", split), settings.parser)
+        yield PartitionJob("subinstructions", split, inputs, writer)
+
+
+def stages(settings: StoreSettings) -> list[Stage]:
+    """Return the stages that a recipe asks for, each after those that it needs."""
+    scans = Context.graph_files
+    chosen = [
+        Stage("graphs", _graphs, scans),
+        Stage("episodes", _episodes, lambda _: settings.episodes),
+    ]
+    if settings.views:
+        chosen.append(Stage("views", _imported_views, scans))
+    if settings.detections:
+        chosen.append(Stage("detections", _imported_detections, scans, ("graphs",)))
+    if settings.knowledge:
+        chosen.append(Stage("facts", _facts, lambda _: ["all"], ("detections",)))
+        chosen.append(Stage("vectors", _vectors, lambda _: ["all"], ("facts",)))
+    if text := settings.subinstructions:
+        chosen.append(Stage("subinstructions", _subinstructions, lambda _: text.splits, ("episodes",)))
+    return chosen

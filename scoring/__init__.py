@@ -1,0 +1,1 @@
+"""Metrics of instructions and routes, and the tables that keep them."""

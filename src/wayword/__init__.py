@@ -1,0 +1,1 @@
+"""Wayword: data, models and metrics for vision-and-language navigation."""

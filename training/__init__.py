@@ -1,0 +1,1 @@
+"""Models, with their training and decoding. They read only the store."""
