@@ -1,0 +1,96 @@
+"""The speaker's route encoder (KEFA section 3.2)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wayword.features.geometry import COLUMNS, STEP, VIEWS, adjacent_views, angle_features, view_angles
+from wayword.training.models.knowledge import FactTable, KnowledgeSummary
+from wayword.training.models.layers import Dropout, RouteLstm
+from wayword.training.models.panorama import attend_views
+from wayword.training.settings import SpeakerSettings
+
+
+@dataclass(frozen=True)
+class RouteBatch:
+    """B routes of at most T steps, held as their S real steps. See ``speaker.routes.Routes``."""
+
+    row: Tensor
+    column: Tensor
+    action_view: Tensor
+    action_angles: Tensor
+    moving: Tensor
+    labels: Tensor
+    """(U,): the distinct objects in the batch's action views."""
+    present: Tensor
+    """(S, U)"""
+    mask: Tensor
+    """(B, T): true at real steps."""
+    order: Tensor
+    """(2, B, T): the step that is read at each time, forwards and backwards."""
+    slot: Tensor
+    """(2, S): B x time + route, at which each step is read, forwards and backwards."""
+
+
+def panorama_angles() -> Tensor:
+    """Return (12, 36, 4): the views' angle features, for an agent that faces each column."""
+    heading, elevation = view_angles(np.arange(VIEWS))
+    return torch.from_numpy(angle_features(heading - STEP * np.arange(COLUMNS)[:, None], elevation))
+
+
+class RouteEncoder(nn.Module):
+    """Eq. 5 is left out: it adds one entity vector to all 36 keys, and the softmax cancels it."""
+
+    angles: Tensor
+    gains: Tensor
+
+    def __init__(self, settings: SpeakerSettings, width: int, glove_width: int) -> None:
+        super().__init__()
+        hidden, view_size = settings.hidden_size, width + settings.angle_size
+        self.repeats = settings.angle_size // 4
+        self.action_lstm = RouteLstm(view_size, hidden)
+        self.to_views = nn.Linear(hidden, view_size, bias=False)
+        self.query: nn.Module = nn.Identity()
+        self.scale = 1.0
+        if settings.panorama_attention == "scaled":
+            self.query, self.scale = nn.Linear(hidden, hidden, bias=False), 1 / math.sqrt(hidden)
+            # This is the transpose of the key layer, so it starts as that layer would.
+            nn.init.uniform_(self.to_views.weight, -(view_size**-0.5), view_size**-0.5)
+        self.knowledge = None
+        if settings.knowledge != "none":
+            self.knowledge = KnowledgeSummary(settings.knowledge, glove_width, settings.knowledge_size)
+        known = self.knowledge.size if self.knowledge else 0
+        self.merge = nn.Linear(view_size + hidden + known, hidden, bias=False)
+        self.panorama_lstm = RouteLstm(hidden, hidden)
+        self.drop, self.drop_features = Dropout(settings.dropout), Dropout(settings.feature_dropout)
+        gains = np.where(adjacent_views(), 0.95, 0.05) if settings.neighbour_mask else np.ones((VIEWS, VIEWS))
+        self.register_buffer("gains", torch.tensor(gains, dtype=torch.float32), persistent=False)
+        self.register_buffer("angles", panorama_angles(), persistent=False)
+
+    def forward(self, routes: RouteBatch, features: Tensor, facts: FactTable | None) -> Tensor:
+        """Return the decoder's memory (B, T, hidden). ``features`` is (N, 36, width)."""
+        image = self.drop_features(features[routes.row, routes.action_view]) * routes.moving[:, None]
+        actions = torch.cat([image.float(), routes.action_angles.repeat(1, self.repeats)], dim=1)
+        action_states = self.drop(self.action_lstm(actions, routes.order, routes.slot))  # Eq. 2
+
+        # The angle features are four values tiled, so attention needs only the four.
+        query = self.to_views(self.query(action_states) * self.scale)
+        width = features.shape[2]
+        of_angles = query[:, width:].unflatten(1, (self.repeats, 4)).sum(dim=1)
+        seen = attend_views(
+            features,
+            routes.row,
+            self.angles[routes.column],
+            torch.cat([query[:, :width], of_angles.to(query.dtype)], dim=1),
+            self.gains[routes.action_view],
+            self.drop_features.p if self.training else 0,
+        )
+        parts = [seen[:, :width], seen[:, width:].repeat(1, self.repeats), action_states]
+        if self.knowledge is not None:
+            parts.append(self.knowledge(facts, routes.labels, routes.present))
+        merged = self.drop(self.merge(torch.cat(parts, dim=1)).tanh())
+        memory: Tensor = self.drop(self.panorama_lstm(merged, routes.order, routes.slot))  # Eq. 6
+        return memory.index_select(0, routes.order[0].flatten()).unflatten(0, routes.mask.shape)

@@ -1,0 +1,120 @@
+"""The sections of a recipe that describe models and their training. Defaults are the paper's."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from wayword.features.settings import Settings
+from wayword.features.text import MAX_TOKENS
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+class LoopSettings(Settings):
+    """What the training loop needs, whatever the model."""
+
+    iterations: PositiveInt = 80_000
+    batch_size: PositiveInt = 64
+    learning_rate: float = Field(2e-4, gt=0)
+    schedule: Literal["constant", "cosine"] = "constant"
+    warmup: NonNegativeInt = 0
+    """Iterations over which the learning rate rises from 0."""
+    weight_decay: NonNegativeFloat = 0
+    """Adam's L2 term."""
+    clip: float | None = Field(40, gt=0)
+    """The greatest gradient norm of each part of the model."""
+    average: Rate = 0
+    """Above 0, validate and keep a moving average of the weights that has this decay."""
+    seed: NonNegativeInt = 0
+    validate_every: PositiveInt = 1_000
+    log_every: PositiveInt = 100
+    train_split: str = "train"
+    select_split: str = "val_seen"
+    """The split that chooses the checkpoint."""
+    init: str | None = None
+    """A checkpoint whose weights training starts from."""
+    device: str = "auto"
+    precision: Precision = "auto"
+    """``auto`` is bf16 where the hardware has it."""
+
+
+def _row(
+    knowledge: str, attention: bool = False, contrastive: bool = False, forcing: str = "teacher"
+) -> dict[str, Any]:
+    return {
+        "forcing": forcing,
+        "knowledge": knowledge,
+        "attention_loss": attention,
+        "contrastive_loss": contrastive,
+    }
+
+
+PRESETS = {
+    "row1": _row("none", forcing="student"),
+    "row2": _row("none"),
+    "row3": _row("gru"),
+    "row4": _row("attention"),
+    "row5": _row("conv"),
+    "row6": _row("none", attention=True),
+    "row7": _row("none", contrastive=True),
+    "row8": _row("none", attention=True, contrastive=True),
+    "row9": _row("conv", attention=True, contrastive=True),
+    "plain": _row("none") | {"panorama_attention": "plain", "neighbour_mask": False},
+    "release": _row("conv", attention=True) | {"dropconnect": 0.95, "max_entities": 3},
+}
+"""The rows of KEFA's Table 3, the plain speaker, and the model that KEFA's authors released."""
+
+
+class SpeakerSettings(LoopSettings):
+    preset: str | None = None
+    """One of :data:`PRESETS`. A key that the recipe sets itself wins over it."""
+    select_metric: Literal["cider", "bleu_4"] = "cider"
+
+    hidden_size: int = Field(512, gt=0, multiple_of=2)
+    embedding_size: PositiveInt = 256
+    angle_size: int = Field(128, gt=0, multiple_of=4)
+    dropout: Rate = 0.55
+    feature_dropout: Rate = 0.3
+    dropconnect: Rate = 0
+    """Above 0, the decoder's recurrent matrix is dropped at this rate, and is not trained."""
+    panorama_attention: Literal["scaled", "plain"] = "scaled"
+    neighbour_mask: bool = True
+    """Weigh the views around the action view by 0.95, and the others by 0.05."""
+
+    knowledge: Literal["none", "conv", "gru", "attention"] = "conv"
+    knowledge_size: PositiveInt = 100
+    facts: PositiveInt = 3
+    """K of Eq. 3."""
+    min_score: float = Field(0.5, ge=0, le=1)
+    """A detection counts when its score is above this."""
+    max_entities: PositiveInt | None = None
+
+    forcing: Literal["teacher", "student"] = "teacher"
+    attention_loss: bool = True
+    attention_weight: NonNegativeFloat = 0.9
+    contrastive_loss: bool = True
+    contrastive_weight: NonNegativeFloat = 0.1
+    alignment_start: NonNegativeInt = 10_000
+    """The iteration after which the two alignment losses count."""
+    alignment_margin: NonNegativeInt = 1
+    """Viewpoints added on each side of a sub-instruction's run."""
+
+    min_count: PositiveInt = 5
+    """A training word that is seen less often reads as UNK."""
+    max_length: int = Field(80, ge=3, le=MAX_TOKENS)
+    """Positions of a training target, BOS and EOS included. A longer one is cut."""
+    max_generated: int = Field(120, ge=1, le=MAX_TOKENS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or values.get("preset") is None:
+            return values
+        if str(values["preset"]) not in PRESETS:
+            raise ValueError(f"preset must be one of {', '.join(PRESETS)}")
+        return PRESETS[values["preset"]] | values
+
+    @property
+    def aligns(self) -> bool:
+        return self.attention_loss or self.contrastive_loss

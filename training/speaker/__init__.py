@@ -1,0 +1,1 @@
+"""The KEFA speaker's inputs, training and decoding. Its network is in ``models``."""

@@ -1,0 +1,77 @@
+"""Adaptive Temporal Alignment (KEFA section 3.3), for a whole batch at once."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_EPSILON = 1e-6
+
+
+@torch.no_grad()
+def warp(cost: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Return the cheapest monotone paths (B, M, T) through costs (B, M, T): Eqs. 7 and 8.
+
+    Sample b uses its first ``rows[b]`` x ``columns[b]`` cells. A path joins the two corners by
+    steps (1, 1), (1, 0) and (0, 1), preferred in that order.
+    """
+    batch, height, width = cost.shape
+    # With a border, so that the first row and column need no case of their own.
+    total = cost.new_full((batch, height + 1, width + 1), math.inf)
+    total[:, 0, 0] = 0
+    running = cost.cumsum(dim=2)
+    before = running - cost
+    for i in range(height):
+        # Entering row i at column k and running along it to j costs running[j] - before[k].
+        entry = torch.minimum(total[:, i, :-1], total[:, i, 1:])
+        total[:, i + 1, 1:] = running[:, i] + (entry - before[:, i]).cummin(dim=1).values
+    choice = torch.stack([total[:, :-1, :-1], total[:, :-1, 1:], total[:, 1:, :-1]], dim=3).argmin(dim=3)
+    cells = torch.arange(height * width, device=cost.device)
+    previous = (cells - ((choice < 2) * width + (choice != 1)).flatten(1)).clamp(min=0)
+    at = ((rows.clamp(min=1) - 1) * width + columns - 1)[:, None]
+    visited = [at]
+    for _ in range(height + width - 2):
+        visited.append(at := previous.gather(1, at))
+    path = torch.zeros_like(previous, dtype=torch.bool).scatter_(1, torch.cat(visited, dim=1), True)
+    return path.view(batch, height, width)
+
+
+@torch.no_grad()
+def align_words(states: Tensor, memory: Tensor, mask: Tensor, chunks: Tensor, margin: int) -> Tensor:
+    """Return Eq. 9's targets (B, W, T): the viewpoints that each word's sub-instruction covers.
+
+    Args:
+        states: (B, W, H) decoder outputs.
+        memory: (B, T, H), real where ``mask`` (B, T) is true.
+        chunks: (B, M, W) membership of positions in sub-instructions.
+        margin: Viewpoints added on each side of a sub-instruction's run.
+    """
+    # The cosine to a sum is the cosine to the mean.
+    summaries = F.normalize(torch.bmm(chunks, states.float()), dim=2)
+    cost = 1 - torch.bmm(summaries, F.normalize(memory.float(), dim=2).mT)
+    path = warp(cost, chunks.any(dim=2).sum(dim=1), mask.sum(dim=1)).float()
+    widened = F.max_pool1d(path, 2 * margin + 1, stride=1, padding=margin)
+    return (torch.bmm(chunks.mT, widened) > 0) & mask[:, None]
+
+
+def _mean_over_words(losses: Tensor, targets: Tensor) -> Tensor:
+    words = targets.any(dim=2)
+    return (losses * words).sum() / words.sum().clamp(min=1)
+
+
+def coverage_loss(weights: Tensor, targets: Tensor) -> Tensor:
+    """Eq. 10 as its authors ran it: -2 log of the attention (B, W, T) on aligned viewpoints.
+
+    The paper's second term is log 0 when every viewpoint is aligned.
+    """
+    return _mean_over_words(-2 * ((weights * targets).sum(dim=2) + _EPSILON).log(), targets)
+
+
+def contrastive_loss(states: Tensor, memory: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
+    """Eq. 11, by log-sum-exp."""
+    scores = torch.bmm(states, memory.mT).float()
+    # A finite floor keeps the gradient finite at EOS and padding, which have no target.
+    aligned = scores.masked_fill(~targets, -1e9).logsumexp(dim=2)
+    everything = scores.masked_fill(~mask[:, None], -1e9).logsumexp(dim=2)
+    return _mean_over_words(everything - aligned, targets)

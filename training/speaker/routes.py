@@ -1,0 +1,102 @@
+"""Routes as the steps that the speaker reads, and batches of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from wayword.features.episodes import Episode
+from wayword.features.errors import WaywordError
+from wayword.features.geometry import COLUMNS, STEP, VIEWS, Ints, angle_features, snap
+from wayword.training.batches import round_up
+from wayword.training.models.encoder import RouteBatch
+from wayword.training.speaker.entities import Entities
+from wayword.training.world import World
+
+
+@dataclass(frozen=True)
+class Routes:
+    """The steps of many routes, end to end. A route of N viewpoints has N steps; the last is STOP."""
+
+    first: Ints
+    """(R,): each route's first step."""
+    length: Ints
+    """(R,)"""
+    row: Ints
+    """(S,): where the agent stands."""
+    column: Ints
+    """(S,): which way it faces."""
+    action_view: Ints
+    """(S,): the view that it moves through. At STOP, the view that it arrived facing."""
+    action_angles: np.ndarray
+    """(S, 4): the exact bearing of the move, relative to ``column``. Zeros at STOP."""
+    moving: np.ndarray
+    """(S,): false at STOP."""
+    entities: Entities | None
+
+    def batch(self, chosen: Ints) -> RouteBatch:
+        """Gather some routes on the host, where shapes can be known without waiting for a GPU."""
+        length = self.length[chosen][:, None]
+        time = np.arange(length.max())
+        mask = time < length
+        # Repeats of real steps round the shapes up. Nothing reads their results.
+        size = round_up(length.sum(), 16)
+        route, step = (np.resize(index, size) for index in np.nonzero(mask))
+        steps = self.first[chosen][route] + step
+        place = (np.cumsum(length)[:, None] - length + time) * mask
+        backwards = (place + length - 1 - 2 * time) * mask
+        labels, present = np.zeros(0, np.int64), np.zeros((len(steps), 0), np.float32)
+        if self.entities:
+            views = (VIEWS * self.row[steps] + self.action_view[steps]).tolist()
+            seen = [self.entities.in_view.get(view, ()) for view in views]
+            flat = np.array([label for group in seen for label in group], np.int64)
+            labels, which = np.unique(flat, return_inverse=True)
+            labels = np.resize(labels, round_up(len(labels), 64))
+            present = np.zeros((len(steps), len(labels)), np.float32)
+            present[np.repeat(np.arange(len(steps)), [len(group) for group in seen]), which] = 1
+        arrays = {
+            "row": self.row[steps],
+            "column": self.column[steps],
+            "action_view": self.action_view[steps],
+            "action_angles": self.action_angles[steps],
+            "moving": self.moving[steps],
+            "labels": labels,
+            "present": present,
+            "mask": mask,
+            "order": np.stack([place, backwards]),
+            "slot": np.stack([step, length[route, 0] - 1 - step]) * len(chosen) + route,
+        }
+        return RouteBatch(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+
+
+def walk_routes(world: World, episodes: Sequence[Episode], entities: Entities | None) -> Routes:
+    """Follow each path as the simulator's agent does, turning to face each move's view."""
+    length = np.array([len(episode.path) for episode in episodes])
+    first = np.cumsum(length) - length
+    row = np.array([row for episode in episodes for row in world.path_rows(episode)])
+    moving = np.ones(len(row), bool)
+    moving[first + length - 1] = False
+    is_next = world.neighbour[row] == np.roll(row, -1)[:, None]
+
+    def episode_at(steps: np.ndarray) -> tuple[Episode, int]:
+        route = int(np.searchsorted(first, steps.argmax(), "right")) - 1
+        return episodes[route], int(steps.argmax() - first[route])
+
+    if (jumps := moving & ~is_next.any(axis=1)).any():
+        episode, _ = episode_at(jumps)
+        world.graphs[episode.scan].walk(episode.path, f"Path {episode.path_id}")
+    move = row, is_next.argmax(axis=1)
+    facing = np.roll(world.view[move], 1)
+    facing[first] = snap([episode.heading for episode in episodes])
+    column = facing % COLUMNS
+    action_view = np.where(moving, world.view[move], facing)
+    angles = angle_features(world.heading[move] - column * STEP, world.elevation[move])
+    if entities and (unseen := ~entities.examined[VIEWS * row + action_view]).any():
+        episode, step = episode_at(unseen)
+        raise WaywordError(
+            f"Path {episode.path_id} needs the objects in view {action_view[unseen.argmax()]} of "
+            f"{episode.scan}/{episode.path[step]}, which no detector examined; "
+            f"{unseen.sum():,} steps are affected in all. Detect on those views too."
+        )
+    return Routes(first, length, row, column, action_view, angles * moving[:, None], moving, entities)

@@ -1,0 +1,81 @@
+"""The speaker with its training data."""
+
+import logging
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from wayword.features.devices import Hardware, to_device
+from wayword.features.errors import WaywordError, listing
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.text import Vocabulary, tokenize
+from wayword.scoring.ngrams import bleu, ngram_scores
+from wayword.training.batches import LengthBatches
+from wayword.training.checkpoint import ModelCard, load_weights
+from wayword.training.models.speaker import Speaker
+from wayword.training.settings import SpeakerSettings
+from wayword.training.speaker.entities import load_entities
+from wayword.training.speaker.generation import describe
+from wayword.training.speaker.losses import speaker_losses
+from wayword.training.speaker.routes import walk_routes
+from wayword.training.speaker.texts import encode_texts, load_spans
+from wayword.training.world import feature_kind, load_split, load_world, refuse_leak
+
+log = logging.getLogger(__name__)
+
+
+class SpeakerTask:
+    def __init__(self, snapshot: Snapshot, settings: SpeakerSettings, hardware: Hardware) -> None:
+        self.settings, self.device = settings, hardware.device
+        training = load_split(snapshot, settings.train_split)
+        checking = load_split(snapshot, settings.select_split)
+        refuse_leak(snapshot, training, f"The split {settings.train_split}")
+        if silent := [e.path_id for e in training + checking if not e.instructions]:
+            raise WaywordError(f"Paths {listing(silent)} have no instruction to learn from. Remove them.")
+        scans = (episode.scan for episode in training + checking)
+        self.world = load_world(snapshot, scans, hardware.device, hardware.dtype)
+        entities = load_entities(snapshot, self.world, settings)
+        self.facts = entities.facts if entities else None
+        self.routes = walk_routes(self.world, training, entities)
+        self.check_routes = walk_routes(self.world, checking, entities)
+        self.references = [[" ".join(tokenize(text)) for text in e.instructions] for e in checking]
+
+        instructions = (text for episode in training for text in episode.instructions)
+        self.vocabulary = Vocabulary.count(instructions, settings.min_count)
+        spans = load_spans(snapshot, settings.train_split) if settings.aligns else None
+        self.texts = encode_texts(training, self.vocabulary, settings.max_length, spans)
+        self.batches = LengthBatches(self.texts.length, settings.batch_size, settings.seed)
+
+        self.card = ModelCard(
+            kind="speaker",
+            settings=settings.model_dump(mode="json"),
+            snapshot=snapshot.id,
+            vocabulary=list(self.vocabulary.words),
+            features=feature_kind(snapshot),
+            glove_width=self.facts.width if self.facts else 0,
+        )
+        torch.manual_seed(settings.seed)
+        width = self.card.features["width"]
+        self.model = Speaker(settings, len(self.vocabulary), width, self.card.glove_width)
+        if settings.init:
+            load_weights(Path(settings.init), self.card, self.model)
+        self.model.to(self.device)
+        log.info(
+            "Training the speaker on %d instructions, %d words and features %d wide (%s, %s).",
+            len(self.texts.route), len(self.vocabulary), width, self.device, hardware.dtype,
+        )  # fmt: skip
+
+    def losses(self, iteration: int) -> dict[str, Tensor]:
+        chosen = self.batches[iteration]
+        routes = to_device(self.routes.batch(self.texts.route[chosen]), self.device)
+        texts = to_device(self.texts.batch(chosen), self.device)
+        memory = self.model.encoder(routes, self.world.features, self.facts)
+        align = self.settings.aligns and iteration >= self.settings.alignment_start
+        return speaker_losses(self.model.decoder, memory, routes.mask, texts, self.settings, align)
+
+    def validate(self, model: Speaker) -> dict[str, float]:
+        texts = describe(model, self.world, self.check_routes, self.vocabulary, self.settings.max_generated)
+        scores = ngram_scores(texts, range(len(texts)), self.references)
+        corpus = scores.bleu_statistics.sum(axis=0)
+        return {"bleu_4": float(bleu(corpus, 4)), "cider": float(scores.cider.mean())}

@@ -1,0 +1,71 @@
+"""Training instructions as token ids, with the sub-instruction of each word."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wayword.features.episodes import Episode
+from wayword.features.geometry import Ints
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import read_table
+from wayword.features.text import EOS, PAD, Vocabulary, tokenize
+from wayword.training.batches import round_up
+
+Spans = Mapping[tuple[str, int], Sequence[Sequence[int]]]
+"""By path id and instruction number."""
+
+
+@dataclass(frozen=True)
+class TextBatch:
+    inputs: Tensor
+    """(B, W): BOS and the words."""
+    targets: Tensor
+    """(B, W): the words and EOS, then PAD."""
+    chunks: Tensor
+    """(B, M, W): 1 where the position predicts a word of sub-instruction m."""
+
+
+@dataclass(frozen=True)
+class Texts:
+    route: Ints
+    """(E,): the episode of each instruction."""
+    length: Ints
+    """(E,): words and EOS."""
+    tokens: Ints
+    """(E, longest + 1): BOS, words, EOS, PAD."""
+    chunk: Ints
+    """(E, longest): the sub-instruction of the word that a position predicts, or -1."""
+
+    def batch(self, chosen: Ints) -> TextBatch:
+        width = min(round_up(self.length[chosen].max(), 4), self.chunk.shape[1])
+        chunk = self.chunk[chosen, None, :width]
+        chunks = (chunk == np.arange(max(chunk.max() + 1, 1))[:, None]).astype(np.float32)
+        arrays = self.tokens[chosen, :width], self.tokens[chosen, 1 : width + 1], chunks
+        return TextBatch(*map(torch.from_numpy, arrays))
+
+
+def load_spans(snapshot: Snapshot, split: str) -> Spans:
+    rows = read_table(snapshot.open("subinstructions", split), "subinstructions").to_pylist()
+    return {(row["path_id"], row["instruction"]): row["spans"] for row in rows}
+
+
+def encode_texts(
+    episodes: Sequence[Episode], vocabulary: Vocabulary, max_length: int, spans: Spans | None
+) -> Texts:
+    """Encode every instruction. One past ``max_length`` positions is cut, and ends in EOS."""
+    items = [
+        (route, (episode.path_id, number), vocabulary.encode(tokenize(text))[: max_length - 2])
+        for route, episode in enumerate(episodes)
+        for number, text in enumerate(episode.instructions)
+    ]
+    length = np.array([len(words) + 1 for _, _, words in items])
+    tokens = np.full((len(items), length.max() + 1), PAD)
+    chunk = np.full((len(items), length.max()), -1)
+    for i, (_, key, words) in enumerate(items):
+        tokens[i, : len(words) + 2] = vocabulary.bos, *words, EOS
+        for number, (start, end) in enumerate(spans[key] if spans else ()):
+            chunk[i, start : min(end, len(words))] = number
+    return Texts(np.array([route for route, _, _ in items]), length, tokens, chunk)

@@ -1,0 +1,93 @@
+"""The scans that a model sees: all their viewpoints as rows of a few arrays."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wayword.features.episodes import Episode
+from wayword.features.errors import WaywordError, listing
+from wayword.features.geometry import Floats, Ints
+from wayword.features.navgraph import NavGraph
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_episodes, load_graph
+from wayword.features.store.views import load_views
+
+
+@dataclass(frozen=True)
+class World:
+    """Row n is a viewpoint that has features. Moves are padded to the most that one has, A."""
+
+    graphs: dict[str, NavGraph]
+    rows: dict[tuple[str, str], int]
+    """By scan and viewpoint id."""
+    features: Tensor
+    """(N, 36, width), on the device."""
+    neighbour: Ints
+    """(N, A) rows; -1 is padding."""
+    view: Ints
+    """(N, A): the view that faces the neighbour."""
+    heading: Floats
+    """(N, A)"""
+    elevation: Floats
+    """(N, A)"""
+
+    def path_rows(self, episode: Episode) -> list[int]:
+        try:
+            return [self.rows[episode.scan, name] for name in episode.path]
+        except KeyError as error:
+            raise WaywordError(
+                f"Path {episode.path_id} visits {'/'.join(error.args[0])}, which has no view "
+                "features. Build the store with features that cover it."
+            ) from None
+
+
+def feature_kind(snapshot: Snapshot) -> dict[str, Any]:
+    """Describe the view features: their width, and what is known of their origin."""
+    partition = next(iter(snapshot.table("views").values()))
+    return {key: value for key, value in partition.meta.items() if key != "viewpoints"}
+
+
+def load_split(snapshot: Snapshot, split: str) -> list[Episode]:
+    return load_episodes(snapshot.open("episodes", split))
+
+
+def refuse_leak(snapshot: Snapshot, episodes: Sequence[Episode], what: str) -> None:
+    """Refuse training routes in the scans of a split that stands for unseen buildings."""
+    for split, partition in snapshot.table("episodes").items():
+        held_out = set(partition.meta["scans"]) if "unseen" in split or split == "test" else set()
+        if leaked := [episode for episode in episodes if episode.scan in held_out]:
+            raise WaywordError(
+                f"{what} would leak {split} into training: paths "
+                f"{listing(e.path_id for e in leaked)} are in its scans "
+                f"{listing(sorted({e.scan for e in leaked}))}. Remove them."
+            )
+
+
+def load_world(
+    snapshot: Snapshot, scans: Iterable[str], device: torch.device, dtype: torch.dtype
+) -> World:
+    """Load scans one at a time into one tensor."""
+    graphs = {s: load_graph(snapshot.open("graphs", s), s) for s in sorted(set(scans))}
+    kind = feature_kind(snapshot)
+    count = sum(snapshot.partition("views", scan).meta["viewpoints"] for scan in graphs)
+    features = torch.empty((count, kind["views"], kind["width"]), dtype=dtype, device=device)
+    shape = count, max(1, *(int(graph.adjacent.sum(axis=1).max()) for graph in graphs.values()))
+    rows: dict[tuple[str, str], int] = {}
+    neighbour, view = np.full(shape, -1), np.zeros(shape, np.int64)
+    heading, elevation = np.zeros(shape), np.zeros(shape)
+    for scan, graph in graphs.items():
+        names, values = load_views(snapshot.open("views", scan))
+        features[len(rows) : len(rows) + len(names)] = torch.from_numpy(values)
+        rows.update({(scan, name): row for row, name in enumerate(names, len(rows))})
+        row_of = np.array([rows.get((scan, name), -1) for name in graph.viewpoints])
+        moves = graph.moves
+        slot = np.arange(len(moves.source)) - np.searchsorted(moves.source, moves.source)
+        seen = row_of[moves.source] >= 0
+        at = row_of[moves.source][seen], slot[seen]
+        neighbour[at], view[at] = row_of[moves.target][seen], moves.view[seen]
+        heading[at], elevation[at] = moves.heading[seen], moves.elevation[seen]
+    return World(graphs, rows, features, neighbour, view, heading, elevation)
