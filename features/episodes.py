@@ -26,6 +26,11 @@ class Episode:
     instructions: tuple[str, ...]
 
 
+def is_held_out(split: str) -> bool:
+    """Say whether a split stands for buildings that training never sees."""
+    return "unseen" in split or split == "test"
+
+
 def check_text(text: Any, where: object) -> str:
     """Return an instruction, refusing what is not text or is past the length limit."""
     if not isinstance(text, str):
@@ -61,7 +66,9 @@ def parse_episode(record: dict[str, Any], where: object) -> Episode:
         heading = math.nan
     # Twice round the circle is allowed for; more than that is almost surely degrees.
     if not abs(heading) <= 4 * math.pi:
-        raise WaywordError(f"{where}: heading must be in radians, not {excerpt(record['heading'])}.")
+        raise WaywordError(
+            f"{where}: heading must be in radians, not {excerpt(record['heading'])}."
+        )
     return Episode(
         path_id,
         as_id(record["scan"], where),

@@ -76,6 +76,10 @@ class NavGraph:
         edges = csr_array((moves.distance, (moves.source, moves.target)), self.adjacent.shape)
         return np.asarray(dijkstra(edges))
 
+    def length(self, nodes: Sequence[int]) -> float:
+        """Return the metres along a path of viewpoint positions."""
+        return float(np.linalg.norm(np.diff(self.positions[list(nodes)], axis=0), axis=1).sum())
+
     def walk(self, path: Sequence[str], where: object) -> list[int]:
         """Return the positions of a path's viewpoints, refusing a step that is not an edge."""
         try:
@@ -96,7 +100,9 @@ class NavGraph:
 
 def graph_files(folder: Path) -> dict[str, Path]:
     """Find the connectivity file, plain or gzip, of each scan in a folder."""
-    paths = sorted([*folder.glob(f"[!.]*{SUFFIX}.gz"), *folder.glob(f"[!.]*{SUFFIX}")], reverse=True)
+    paths = sorted(
+        [*folder.glob(f"[!.]*{SUFFIX}.gz"), *folder.glob(f"[!.]*{SUFFIX}")], reverse=True
+    )
     if not paths:
         raise WaywordError(
             f"{folder} holds no <scan>{SUFFIX} file. Name the connectivity folder of the "

@@ -18,7 +18,11 @@ _WHOLE_FLOAT = re.compile(r"\d+\.0+")
 
 
 class _RepeatedKeysError(ValueError):
-    pass
+    """The message lists the keys."""
+
+
+class RepeatedIdsError(WaywordError):
+    """A JSON object has the same key twice."""
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -48,7 +52,9 @@ def parse_json_values(text: str, where: object) -> list[Any]:
             "Check that the file is whole, and was written as JSON in UTF-8."
         ) from None
     except _RepeatedKeysError as error:
-        raise WaywordError(f"{where} repeats these ids or keys: {error}. Keep one each.") from None
+        raise RepeatedIdsError(
+            f"{where} repeats these ids or keys: {error}. Keep one of each."
+        ) from None
     except (RecursionError, ValueError):
         raise WaywordError(
             f"{where} holds a value that is nested too deeply or has too many digits. "
@@ -77,7 +83,9 @@ def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
             for batch in file.iter_batches(batch_size=16_384):
                 yield from batch.to_pylist()
     except (pa.ArrowException, OSError) as error:
-        raise WaywordError(f"{path} is not a whole Parquet file ({error}). Write it again.") from None
+        raise WaywordError(
+            f"{path} is not a whole Parquet file ({error}). Write it again."
+        ) from None
 
 
 def stream_records(path: Path) -> Iterator[tuple[str, Any]]:

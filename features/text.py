@@ -52,7 +52,9 @@ class Vocabulary:
     @classmethod
     def count(cls, instructions: Iterable[str], min_count: int) -> "Vocabulary":
         counts = Counter(token for text in instructions for token in tokenize(text))
-        kept = sorted((w for w, n in counts.items() if n >= min_count), key=lambda w: (-counts[w], w))
+        kept = sorted(
+            (w for w, n in counts.items() if n >= min_count), key=lambda w: (-counts[w], w)
+        )
         return cls((*SPECIAL_WORDS, *kept, BOS_WORD))
 
     def __len__(self) -> int:

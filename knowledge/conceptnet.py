@@ -102,7 +102,9 @@ def _database_edges(path: Path, wanted: Collection[str]) -> Iterator[_Edge]:
                 for concept in wanted:
                     rows = database.execute(query, {"text": concept, "english": english[0]})
                     for relation, entity, details in rows:
-                        yield _Edge(concept, relation_name(relation), entity, _weight(details, path))
+                        yield _Edge(
+                            concept, relation_name(relation), entity, _weight(details, path)
+                        )
     except sqlite3.DatabaseError as error:
         raise WaywordError(
             f"{path} is not a whole conceptnet-lite database ({error}). Load or download it again."

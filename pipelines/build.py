@@ -58,7 +58,6 @@ def _coverage(tables: Tables) -> dict[str, Any]:
 
 
 def build(
-    recipe: str,
     settings: StoreSettings,
     data: Path,
     store: Store,
@@ -102,7 +101,9 @@ def build(
                     report.counts[job.table]["failed"] += len(job.keys)
                     report.errors.append(f"{job.table}/{job.key}: {outcome.error}")
         waiting = [stage for stage in waiting if stage not in wave]
-        settled.update(s.table for s in wave if report.counts[s.table].keys() <= {"built", "reused"})
+        settled.update(
+            s.table for s in wave if report.counts[s.table].keys() <= {"built", "reused"}
+        )
     for stage in waiting:
         report.counts[stage.table]["stale"] += len(list(stage.keys(context)))
     report.coverage = _coverage(context.tables)
@@ -110,7 +111,9 @@ def build(
         context.sources.save()
         if not report.errors:
             try:
-                report.snapshot = publish_snapshot(store, recipe, context.tables, check_snapshot)
+                report.snapshot = publish_snapshot(
+                    store, settings.store_key, context.tables, check_snapshot
+                )
             except WaywordError as error:
                 report.errors.append(str(error))
     return report

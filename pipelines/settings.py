@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from wayword.features.files import fingerprint
 from wayword.features.settings import Settings
 
 
@@ -56,6 +57,12 @@ class StoreSettings(Settings):
     detections: DetectionSettings | None = None
     knowledge: KnowledgeSettings | None = None
     subinstructions: SubinstructionSettings | None = None
+
+    @property
+    def store_key(self) -> str:
+        """Names the current snapshot, so recipes that differ only in their models share it."""
+        sections = set(StoreSettings.model_fields)
+        return fingerprint(self.model_dump(mode="json", include=sections, exclude_defaults=True))
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:

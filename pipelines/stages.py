@@ -56,7 +56,9 @@ def _episodes(build: Context) -> Iterable[Job]:
     for split, name in build.settings.episodes.items():
         source = build.sources.get(name)
         writer = partial(writers.episodes, source.path)
-        yield PartitionJob("episodes", split, fingerprint(1, split, source.digest), writer, (source,))
+        yield PartitionJob(
+            "episodes", split, fingerprint(1, split, source.digest), writer, (source,)
+        )
 
 
 def _imported_views(build: Context) -> Iterable[Job]:
@@ -84,7 +86,9 @@ def _facts(build: Context) -> Iterable[Job]:
     settings = build.settings.knowledge
     assert settings is not None
     source = build.sources.get(settings.conceptnet)
-    labels = sorted({name for p in build.tables["detections"].values() for name in p.meta["labels"]})
+    labels = sorted(
+        {name for p in build.tables["detections"].values() for name in p.meta["labels"]}
+    )
     inputs = fingerprint(1, source.digest, labels, settings.keep)
     writer = partial(writers.facts, source.path, labels, settings.keep)
     yield PartitionJob("facts", "all", inputs, writer, (source,))
@@ -124,5 +128,7 @@ def stages(settings: StoreSettings) -> list[Stage]:
         chosen.append(Stage("facts", _facts, lambda _: ["all"], ("detections",)))
         chosen.append(Stage("vectors", _vectors, lambda _: ["all"], ("facts",)))
     if text := settings.subinstructions:
-        chosen.append(Stage("subinstructions", _subinstructions, lambda _: text.splits, ("episodes",)))
+        chosen.append(
+            Stage("subinstructions", _subinstructions, lambda _: text.splits, ("episodes",))
+        )
     return chosen

@@ -100,7 +100,9 @@ def ngram_scores(
 
     # COCO's CIDEr takes a text's length to be its number of bigrams.
     bigrams = np.maximum(lengths - 1, 0)
-    penalty = np.exp(-((bigrams[pair_candidate] - bigrams[pair_reference]) ** 2) / 2 / _CIDER_SIGMA**2)
+    penalty = np.exp(
+        -((bigrams[pair_candidate] - bigrams[pair_reference]) ** 2) / 2 / _CIDER_SIGMA**2
+    )
     total = np.bincount(pair_candidate, similarity * penalty, count)
     return NgramScores(statistics, 10 * total / ORDERS / choices)
 

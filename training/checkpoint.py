@@ -66,7 +66,8 @@ def check_inputs(path: Path, card: ModelCard, features: dict[str, Any], glove_wi
     if card.glove_width != glove_width:
         raise WaywordError(
             f"{path} was trained with word vectors {card.glove_width} wide, and here they are "
-            f"{glove_width} wide (0 means none). Use the knowledge settings that it was trained with."
+            f"{glove_width} wide (0 means none). Use the knowledge settings that it was trained "
+            "with."
         )
 
 

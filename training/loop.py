@@ -80,7 +80,9 @@ class Trainer:
             decay = min(settings.average, self.iteration / (self.iteration + 9))
             with torch.no_grad():
                 torch._foreach_lerp_(
-                    list[Tensor](self.averaged.parameters()), list[Tensor](self.model.parameters()), 1 - decay
+                    list[Tensor](self.averaged.parameters()),
+                    list[Tensor](self.model.parameters()),
+                    1 - decay,
                 )
         return {name: value.detach() for name, value in losses.items()}
 
@@ -129,10 +131,14 @@ class _Window:
 
     def means(self) -> dict[str, float]:
         means = {name: total.item() / self.counts[name] for name, total in self.sums.items()}
-        return means | {"seconds_per_iteration": (time.monotonic() - self.began) / self.counts["loss"]}
+        return means | {
+            "seconds_per_iteration": (time.monotonic() - self.began) / self.counts["loss"]
+        }
 
 
-def train(task: Task, settings: LoopSettings, hardware: Hardware, folder: Path, metric: str) -> None:
+def train(
+    task: Task, settings: LoopSettings, hardware: Hardware, folder: Path, metric: str
+) -> None:
     """Train to the last iteration, keeping ``last.pt`` and the ``best.pt`` by ``metric``."""
     trainer = Trainer(task, settings, hardware)
     if (folder / "last.pt").exists():
@@ -164,7 +170,13 @@ def train(task: Task, settings: LoopSettings, hardware: Hardware, folder: Path, 
                 curves.write(done, settings.select_split, scores)
                 report = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
                 bar.clear()
-                log.info("Iteration %d: loss %.3f; %s %s", done, means["loss"], settings.select_split, report)
+                log.info(
+                    "Iteration %d: loss %.3f; %s %s",
+                    done,
+                    means["loss"],
+                    settings.select_split,
+                    report,
+                )
                 if scores[metric] >= trainer.best:
                     trainer.best = scores[metric]
                     save_checkpoint(folder / "best.pt", task.card, trainer.weights())

@@ -14,21 +14,25 @@ from wayword.training.settings import LoopSettings
 log = logging.getLogger(__name__)
 
 # These change where or how loudly a model trains, so a run may be resumed under other values.
-_PROVENANCE = {"device", "precision", "log_every", "init"}
+_PROVENANCE = {"device", "precision", "log_every", "init", "name"}
 
 
-def run_folder(runs: Path, name: str, settings: LoopSettings, inputs: Iterable[Partition]) -> Path:
+def run_folder(runs: Path, settings: LoopSettings, inputs: Iterable[Partition]) -> Path:
     """Return the folder of the run that has these settings and reads these partitions."""
     start = None
     if settings.init:
-        init = Path(settings.init) / "best.pt" if Path(settings.init).is_dir() else Path(settings.init)
+        init = (
+            Path(settings.init) / "best.pt" if Path(settings.init).is_dir() else Path(settings.init)
+        )
         if not init.is_file():
             raise WaywordError(f"The checkpoint {init}, which init names, does not exist.")
         start = file_digest(init)
     # Leaving out defaults keeps a run's folder when a later release adds a setting.
-    chosen = settings.model_dump(mode="json", exclude=_PROVENANCE | {"preset"}, exclude_defaults=True)
+    chosen = settings.model_dump(
+        mode="json", exclude=_PROVENANCE | {"preset"}, exclude_defaults=True
+    )
     data = sorted((p.table, p.key, p.digest) for p in inputs)
-    return runs / name / fingerprint(chosen, start, data)[:12]
+    return runs / settings.name / fingerprint(chosen, start, data)[:12]
 
 
 def finish_run(folder: Path, settings: LoopSettings, work: Callable[[], None]) -> Path:

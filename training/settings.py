@@ -1,19 +1,23 @@
 """The sections of a recipe that describe models and their training. Defaults are the paper's."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from wayword.features.episodes import is_held_out
 from wayword.features.settings import Settings
 from wayword.features.text import MAX_TOKENS
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+RunName = Annotated[str, Field(pattern=r"^\w[\w .+=@-]*$", max_length=100)]
 Precision = Literal["auto", "bf16", "fp32"]
 
 
 class LoopSettings(Settings):
     """What the training loop needs, whatever the model."""
 
+    name: RunName
+    """Of the run, in the scores and under ``runs/``."""
     iterations: PositiveInt = 80_000
     batch_size: PositiveInt = 64
     learning_rate: float = Field(2e-4, gt=0)
@@ -37,6 +41,14 @@ class LoopSettings(Settings):
     device: str = "auto"
     precision: Precision = "auto"
     """``auto`` is bf16 where the hardware has it."""
+
+    @model_validator(mode="after")
+    def _check_selection(self) -> Self:
+        if is_held_out(self.select_split):
+            raise ValueError(
+                "select_split must not be held out: choosing on a split inflates its scores"
+            )
+        return self
 
 
 def _row(
@@ -67,6 +79,7 @@ PRESETS = {
 
 
 class SpeakerSettings(LoopSettings):
+    name: RunName = "speaker"
     preset: str | None = None
     """One of :data:`PRESETS`. A key that the recipe sets itself wins over it."""
     select_metric: Literal["cider", "bleu_4"] = "cider"
@@ -74,6 +87,8 @@ class SpeakerSettings(LoopSettings):
     hidden_size: int = Field(512, gt=0, multiple_of=2)
     embedding_size: PositiveInt = 256
     angle_size: int = Field(128, gt=0, multiple_of=4)
+    feature_scale: float = Field(1, gt=0)
+    """Multiplies the view features. Sparse ones are otherwise drowned by the angles."""
     dropout: Rate = 0.55
     feature_dropout: Rate = 0.3
     dropconnect: Rate = 0

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.episodes import Episode
+from wayword.features.episodes import Episode, is_held_out
 from wayword.features.errors import WaywordError, listing
 from wayword.features.geometry import Floats, Ints
 from wayword.features.navgraph import NavGraph
@@ -58,7 +58,7 @@ def load_split(snapshot: Snapshot, split: str) -> list[Episode]:
 def refuse_leak(snapshot: Snapshot, episodes: Sequence[Episode], what: str) -> None:
     """Refuse training routes in the scans of a split that stands for unseen buildings."""
     for split, partition in snapshot.table("episodes").items():
-        held_out = set(partition.meta["scans"]) if "unseen" in split or split == "test" else set()
+        held_out = set(partition.meta["scans"]) if is_held_out(split) else set()
         if leaked := [episode for episode in episodes if episode.scan in held_out]:
             raise WaywordError(
                 f"{what} would leak {split} into training: paths "

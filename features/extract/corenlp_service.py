@@ -10,7 +10,9 @@ class DependencyService:
         nlp = jpype.JPackage("edu").stanford.nlp
         self._word = nlp.ling.Word
         self._list = jpype.JClass("java.util.ArrayList")
-        self._tagger = nlp.tagger.maxent.MaxentTagger(nlp.tagger.maxent.MaxentTagger.DEFAULT_JAR_PATH)
+        self._tagger = nlp.tagger.maxent.MaxentTagger(
+            nlp.tagger.maxent.MaxentTagger.DEFAULT_JAR_PATH
+        )
         parser = nlp.parser.nndep.DependencyParser
         self._parser = parser.loadFromModelFile(parser.DEFAULT_MODEL)
 

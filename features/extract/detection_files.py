@@ -64,7 +64,9 @@ def _parse(record: Any, where: str) -> tuple[str, dict[str, Any]]:
             raise WaywordError(f"{where}: label must be a class name, not {excerpt(label)}.")
         score = _number(record.get("score"))
         if not 0 <= score <= 1:
-            raise WaywordError(f"{where}: score must be 0 to 1, not {excerpt(record.get('score'))}.")
+            raise WaywordError(
+                f"{where}: score must be 0 to 1, not {excerpt(record.get('score'))}."
+            )
         if box is not None:
             box = [_number(x) for x in box] if isinstance(box, list) else []
             if len(box) != 4 or any(x != x for x in box):

@@ -33,7 +33,7 @@ class Agreement(NamedTuple):
 def read_fgr2r(path: Path) -> list[Chunked]:
     """Read ``new_instructions``, a Python literal inside a string, without running it."""
     items = read_json(path)
-    found = []
+    found: list[Chunked] = []
     for item, episode in zip(items, parse_episodes(items, path), strict=True):
         try:
             literal = ast.literal_eval(item["new_instructions"][:_MAX_LITERAL])

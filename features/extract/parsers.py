@@ -1,5 +1,6 @@
 """Dependency parsers. Both read the speaker's own tokens, so their results need no alignment."""
 
+import re
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Literal, Protocol
@@ -31,9 +32,9 @@ CORENLP = (
 )
 
 # CoreNLP's tagger learned from news, and reads "exit the room" or "walk past" as noun phrases.
-_COMMANDS = frozenset(
-    "climb continue cross descend enter exit face follow go head keep leave make move pass "
-    "proceed stand stay step stop take travel turn veer wait walk".split()
+_COMMANDS = re.compile(
+    "climb|continue|cross|descend|enter|exit|face|follow|go|head|keep|leave|make|move|pass|"
+    "proceed|stand|stay|step|stop|take|travel|turn|veer|wait|walk"
 )
 _BEFORE_COMMAND = frozenset(("and", "then", ",", "now", "please", "but"))
 
@@ -54,7 +55,9 @@ def _as_written(tokens: Sequence[str]) -> list[str]:
 
 def _command_tags(tokens: Sequence[str]) -> list[str | None]:
     return [
-        "VB" if token in _COMMANDS and (i == 0 or tokens[i - 1] in _BEFORE_COMMAND) else None
+        "VB"
+        if _COMMANDS.fullmatch(token) and (i == 0 or tokens[i - 1] in _BEFORE_COMMAND)
+        else None
         for i, token in enumerate(tokens)
     ]
 

@@ -81,7 +81,9 @@ class Store:
         """Say whether every file of a partition is there, at its size."""
         folder = self.root / partition.folder
         try:
-            return all((folder / n).stat().st_size == size for n, (size, _) in partition.files.items())
+            return all(
+                (folder / n).stat().st_size == size for n, (size, _) in partition.files.items()
+            )
         except FileNotFoundError:
             return False
 
@@ -103,7 +105,10 @@ class Store:
             files = {}
             for path in sorted(p for p in attempt.rglob("*") if p.is_file()):
                 sync(path)
-                files[path.relative_to(attempt).as_posix()] = (path.stat().st_size, file_digest(path))
+                files[path.relative_to(attempt).as_posix()] = (
+                    path.stat().st_size,
+                    file_digest(path),
+                )
         except BaseException:
             shutil.rmtree(attempt, ignore_errors=True)
             raise

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from urllib.parse import quote
 
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import check_format, fingerprint, publish_json
@@ -41,22 +40,22 @@ class Snapshot:
         return self.store.open(self.partition(table, key))
 
 
-def _pointer(store: Store, recipe: str) -> Path:
-    return store.root / "current" / f"{quote(recipe, safe='')}.json"
+def _pointer(store: Store, key: str) -> Path:
+    return store.root / "current" / f"{key}.json"
 
 
 def publish_snapshot(
-    store: Store, recipe: str, tables: Tables, check: Callable[[Snapshot], None]
+    store: Store, key: str, tables: Tables, check: Callable[[Snapshot], None]
 ) -> Snapshot:
-    """Make these partitions the current ones of a recipe. A new choice must pass ``check``."""
+    """Make these partitions the current ones under a key. A new choice must pass ``check``."""
     records = {t: {k: asdict(p) for k, p in sorted(ps.items())} for t, ps in tables.items()}
     snapshot = Snapshot(store, fingerprint(records), tables)
     path = store.root / "snapshots" / f"{snapshot.id}.json"
     if read_record(path) is None:
         check(snapshot)
         publish_json(path, {"format": FORMAT, "tables": records})
-    if read_record(_pointer(store, recipe)) != {"snapshot": snapshot.id}:
-        publish_json(_pointer(store, recipe), {"snapshot": snapshot.id})
+    if read_record(_pointer(store, key)) != {"snapshot": snapshot.id}:
+        publish_json(_pointer(store, key), {"snapshot": snapshot.id})
     return snapshot
 
 
@@ -78,13 +77,13 @@ def open_snapshot(store: Store, name: str) -> Snapshot:
     return Snapshot(store, name, tables)
 
 
-def current_snapshot(store: Store, recipe: str) -> Snapshot:
-    """Open what the last successful build of a recipe published."""
+def current_snapshot(store: Store, key: str) -> Snapshot:
+    """Open what the last successful build published under a key."""
     store.check()
-    pointer = read_record(_pointer(store, recipe))
+    pointer = read_record(_pointer(store, key))
     if pointer is None:
         raise WaywordError(
-            f"{store.root} holds no build of the recipe {recipe}. Run `wayword build` with that "
-            "recipe first, or name another folder with --work."
+            f"{store.root} holds no build of this recipe's sources. Run `wayword build` with the "
+            "same recipe and --set options first, or name another folder with --work."
         )
     return open_snapshot(store, pointer["snapshot"])

@@ -19,7 +19,9 @@ class Attention(nn.Module):
         self.key = nn.Linear(size, size, bias=False)
         self.mix = nn.Linear(2 * size, size, bias=False)
 
-    def forward(self, states: Tensor, memory: Tensor, mask: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, states: Tensor, memory: Tensor, mask: Tensor, keys: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return [context; state] (B, W, 2H) and weights (B, W, T) on memory (B, T, H).
 
         ``keys`` is ``self.key(memory)``: a route has fewer steps than its text has words.
@@ -30,7 +32,9 @@ class Attention(nn.Module):
 
 
 class InstructionDecoder(nn.Module):
-    def __init__(self, words: int, embedding: int, hidden: int, dropout: float, dropconnect: float) -> None:
+    def __init__(
+        self, words: int, embedding: int, hidden: int, dropout: float, dropconnect: float
+    ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, embedding, padding_idx=PAD)
         self.lstm = nn.LSTM(embedding, hidden, batch_first=True)
@@ -38,14 +42,20 @@ class InstructionDecoder(nn.Module):
         self.output = nn.Linear(hidden, words)
         self.drop = Dropout(dropout)
         self.dropconnect = dropconnect
-        self.lstm.weight_hh_l0.requires_grad_(not dropconnect)  # type: ignore[operator]
+        self.lstm.weight_hh_l0.requires_grad_(not dropconnect)
 
-    def read(self, tokens: Tensor, dtype: torch.dtype, state: State | None = None) -> tuple[Tensor, State]:
+    def read(
+        self, tokens: Tensor, dtype: torch.dtype, state: State | None = None
+    ) -> tuple[Tensor, State]:
         """Return the LSTM's outputs (B, W, H) after dropout, and its last state."""
         words = self.drop(self.embedding(tokens).to(dtype))
         if self.training and self.dropconnect:
-            matrix = nn.functional.dropout(self.lstm.get_parameter("weight_hh_l0"), self.dropconnect)
-            states, last = torch.func.functional_call(self.lstm, {"weight_hh_l0": matrix}, (words, state))
+            matrix = nn.functional.dropout(
+                self.lstm.get_parameter("weight_hh_l0"), self.dropconnect
+            )
+            states, last = torch.func.functional_call(
+                self.lstm, {"weight_hh_l0": matrix}, (words, state)
+            )
         else:
             states, last = self.lstm(words, state)
         return self.drop(states.to(dtype)), last
@@ -72,6 +82,8 @@ class InstructionDecoder(nn.Module):
             if stop_early and not (going := word[:, 0] != EOS).all():
                 if not going.any():
                     return words[:, : step + 1]
-                live, word, memory, mask, keys = (t[going] for t in (live, word, memory, mask, keys))
+                live, word, memory, mask, keys = (
+                    t[going] for t in (live, word, memory, mask, keys)
+                )
                 state = state[0][:, going], state[1][:, going]
         return words

@@ -7,7 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wayword.features.geometry import COLUMNS, STEP, VIEWS, adjacent_views, angle_features, view_angles
+from wayword.features.geometry import (
+    COLUMNS,
+    STEP,
+    VIEWS,
+    adjacent_views,
+    angle_features,
+    view_angles,
+)
 from wayword.training.models.knowledge import FactTable, KnowledgeSummary
 from wayword.training.models.layers import Dropout, RouteLstm
 from wayword.training.models.panorama import attend_views
@@ -50,7 +57,7 @@ class RouteEncoder(nn.Module):
     def __init__(self, settings: SpeakerSettings, width: int, glove_width: int) -> None:
         super().__init__()
         hidden, view_size = settings.hidden_size, width + settings.angle_size
-        self.repeats = settings.angle_size // 4
+        self.repeats, self.feature_scale = settings.angle_size // 4, settings.feature_scale
         self.action_lstm = RouteLstm(view_size, hidden)
         self.to_views = nn.Linear(hidden, view_size, bias=False)
         self.query: nn.Module = nn.Identity()
@@ -61,19 +68,30 @@ class RouteEncoder(nn.Module):
             nn.init.uniform_(self.to_views.weight, -(view_size**-0.5), view_size**-0.5)
         self.knowledge = None
         if settings.knowledge != "none":
-            self.knowledge = KnowledgeSummary(settings.knowledge, glove_width, settings.knowledge_size)
+            self.knowledge = KnowledgeSummary(
+                settings.knowledge, glove_width, settings.knowledge_size
+            )
         known = self.knowledge.size if self.knowledge else 0
         self.merge = nn.Linear(view_size + hidden + known, hidden, bias=False)
         self.panorama_lstm = RouteLstm(hidden, hidden)
         self.drop, self.drop_features = Dropout(settings.dropout), Dropout(settings.feature_dropout)
-        gains = np.where(adjacent_views(), 0.95, 0.05) if settings.neighbour_mask else np.ones((VIEWS, VIEWS))
+        gains = (
+            np.where(adjacent_views(), 0.95, 0.05)
+            if settings.neighbour_mask
+            else np.ones((VIEWS, VIEWS))
+        )
         self.register_buffer("gains", torch.tensor(gains, dtype=torch.float32), persistent=False)
         self.register_buffer("angles", panorama_angles(), persistent=False)
 
     def forward(self, routes: RouteBatch, features: Tensor, facts: FactTable | None) -> Tensor:
         """Return the decoder's memory (B, T, hidden). ``features`` is (N, 36, width)."""
-        image = self.drop_features(features[routes.row, routes.action_view]) * routes.moving[:, None]
-        actions = torch.cat([image.float(), routes.action_angles.repeat(1, self.repeats)], dim=1)
+        image = (
+            self.drop_features(features[routes.row, routes.action_view]) * routes.moving[:, None]
+        )
+        actions = torch.cat(
+            [image.float() * self.feature_scale, routes.action_angles.repeat(1, self.repeats)],
+            dim=1,
+        )
         action_states = self.drop(self.action_lstm(actions, routes.order, routes.slot))  # Eq. 2
 
         # The angle features are four values tiled, so attention needs only the four.
@@ -84,13 +102,18 @@ class RouteEncoder(nn.Module):
             features,
             routes.row,
             self.angles[routes.column],
-            torch.cat([query[:, :width], of_angles.to(query.dtype)], dim=1),
+            torch.cat([query[:, :width] * self.feature_scale, of_angles.to(query.dtype)], dim=1),
             self.gains[routes.action_view],
             self.drop_features.p if self.training else 0,
         )
-        parts = [seen[:, :width], seen[:, width:].repeat(1, self.repeats), action_states]
+        parts = [
+            seen[:, :width] * self.feature_scale,
+            seen[:, width:].repeat(1, self.repeats),
+            action_states,
+        ]
         if self.knowledge is not None:
             parts.append(self.knowledge(facts, routes.labels, routes.present))
         merged = self.drop(self.merge(torch.cat(parts, dim=1)).tanh())
-        memory: Tensor = self.drop(self.panorama_lstm(merged, routes.order, routes.slot))  # Eq. 6
-        return memory.index_select(0, routes.order[0].flatten()).unflatten(0, routes.mask.shape)
+        memory = self.drop(self.panorama_lstm(merged, routes.order, routes.slot))  # Eq. 6
+        padded: Tensor = memory.index_select(0, routes.order[0].flatten())
+        return padded.view(*routes.mask.shape, -1)

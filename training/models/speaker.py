@@ -14,5 +14,9 @@ class Speaker(nn.Module):
         super().__init__()
         self.encoder = RouteEncoder(settings, width, glove_width)
         self.decoder = InstructionDecoder(
-            words, settings.embedding_size, settings.hidden_size, settings.dropout, settings.dropconnect
+            words,
+            settings.embedding_size,
+            settings.hidden_size,
+            settings.dropout,
+            settings.dropconnect,
         )

@@ -26,7 +26,9 @@ def warp(cost: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         # Entering row i at column k and running along it to j costs running[j] - before[k].
         entry = torch.minimum(total[:, i, :-1], total[:, i, 1:])
         total[:, i + 1, 1:] = running[:, i] + (entry - before[:, i]).cummin(dim=1).values
-    choice = torch.stack([total[:, :-1, :-1], total[:, :-1, 1:], total[:, 1:, :-1]], dim=3).argmin(dim=3)
+    choice = torch.stack([total[:, :-1, :-1], total[:, :-1, 1:], total[:, 1:, :-1]], dim=3).argmin(
+        dim=3
+    )
     cells = torch.arange(height * width, device=cost.device)
     previous = (cells - ((choice < 2) * width + (choice != 1)).flatten(1)).clamp(min=0)
     at = ((rows.clamp(min=1) - 1) * width + columns - 1)[:, None]
@@ -38,7 +40,9 @@ def warp(cost: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def align_words(states: Tensor, memory: Tensor, mask: Tensor, chunks: Tensor, margin: int) -> Tensor:
+def align_words(
+    states: Tensor, memory: Tensor, mask: Tensor, chunks: Tensor, margin: int
+) -> Tensor:
     """Return Eq. 9's targets (B, W, T): the viewpoints that each word's sub-instruction covers.
 
     Args:

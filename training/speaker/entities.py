@@ -33,7 +33,11 @@ def _fact_table(snapshot: Snapshot, most: int) -> tuple[list[str], FactTable]:
             f"speaker.facts is {most}, and the store keeps {keep} for each label. Raise "
             "knowledge.keep and run `wayword build`."
         )
-    facts = [f for f in read_table(snapshot.open("facts", "all"), "facts").to_pylist() if f["rank"] < most]
+    facts = [
+        f
+        for f in read_table(snapshot.open("facts", "all"), "facts").to_pylist()
+        if f["rank"] < most
+    ]
     if not facts:
         raise WaywordError(
             "No detected label has a ConceptNet fact. Check the labels, or train with "
@@ -53,7 +57,9 @@ def _fact_table(snapshot: Snapshot, most: int) -> tuple[list[str], FactTable]:
         row = labels[fact["label"]]
         objects[row] = vectors[index.get(entity_word(fact["concept"]), -1)]
         pairs[row, fact["rank"]] = (
-            vectors[[index.get(word, -1) for word in relation_words(fact["relation"])]].mean(axis=0),
+            vectors[[index.get(word, -1) for word in relation_words(fact["relation"])]].mean(
+                axis=0
+            ),
             vectors[index.get(entity_word(fact["entity"]), -1)],
         )
         real[row, fact["rank"]] = True
@@ -69,11 +75,15 @@ def load_entities(snapshot: Snapshot, world: World, settings: SpeakerSettings) -
     examined = np.zeros((len(world.features), VIEWS), bool)
     for scan, graph in world.graphs.items():
         folder = snapshot.open("detections", scan)
-        rows = {name: world.rows[scan, name] for name in graph.viewpoints if (scan, name) in world.rows}
+        rows = {
+            name: world.rows[scan, name] for name in graph.viewpoints if (scan, name) in world.rows
+        }
         if snapshot.partition("detections", scan).meta["examined"] == "all":
             examined[list(rows.values())] = True
         else:
-            for name, view in zip(*read_table(folder, "examined").to_pydict().values(), strict=True):
+            for name, view in zip(
+                *read_table(folder, "examined").to_pydict().values(), strict=True
+            ):
                 if name in rows:
                     examined[rows[name], view] = True
         table = read_table(folder, "detections", ["viewpoint", "view", "label", "score"])

@@ -9,7 +9,9 @@ from wayword.training.settings import SpeakerSettings
 
 
 def _inputs(snapshot: Snapshot, settings: SpeakerSettings) -> list[Partition]:
-    splits = [snapshot.partition("episodes", s) for s in (settings.train_split, settings.select_split)]
+    splits = [
+        snapshot.partition("episodes", s) for s in (settings.train_split, settings.select_split)
+    ]
     by_scan, whole = ["graphs", "views"], []
     if settings.knowledge != "none":
         by_scan.append("detections")
@@ -20,9 +22,9 @@ def _inputs(snapshot: Snapshot, settings: SpeakerSettings) -> list[Partition]:
     return splits + whole + [snapshot.partition(table, scan) for table in by_scan for scan in scans]
 
 
-def fit_speaker(snapshot: Snapshot, settings: SpeakerSettings, runs: Path, name: str) -> Path:
+def fit_speaker(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Path:
     """Train, resume or reuse the speaker of these settings, and return its best checkpoint."""
-    folder = run_folder(runs, name, settings, _inputs(snapshot, settings))
+    folder = run_folder(runs, settings, _inputs(snapshot, settings))
 
     def work() -> None:
         from wayword.features.devices import choose_hardware

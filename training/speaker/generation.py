@@ -22,7 +22,9 @@ _BATCH = 512
 
 
 @torch.no_grad()
-def describe(model: Speaker, world: World, routes: Routes, vocabulary: Vocabulary, most: int) -> list[str]:
+def describe(
+    model: Speaker, world: World, routes: Routes, vocabulary: Vocabulary, most: int
+) -> list[str]:
     """Decode each route greedily, in float32. A text that reaches ``most`` tokens is cut there."""
     facts = routes.entities.facts if routes.entities else None
     texts = []
@@ -37,10 +39,14 @@ def describe(model: Speaker, world: World, routes: Routes, vocabulary: Vocabular
 class TrainedSpeaker:
     """A checkpoint, ready to describe routes in some scans of a snapshot."""
 
-    def __init__(self, checkpoint: Path, snapshot: Snapshot, scans: set[str], device: str = "auto") -> None:
+    def __init__(
+        self, checkpoint: Path, snapshot: Snapshot, scans: set[str], device: str = "auto"
+    ) -> None:
         card, state = load_checkpoint(checkpoint)
         if card.kind != "speaker":
-            raise WaywordError(f"{checkpoint} holds a {card.kind} model. Give a speaker's checkpoint.")
+            raise WaywordError(
+                f"{checkpoint} holds a {card.kind} model. Give a speaker's checkpoint."
+            )
         self.settings = SpeakerSettings(**card.settings)
         self.vocabulary = Vocabulary(tuple(card.vocabulary))
         place = choose_hardware(device).device
@@ -48,10 +54,14 @@ class TrainedSpeaker:
         self.entities = load_entities(snapshot, self.world, self.settings)
         glove_width = self.entities.facts.width if self.entities else 0
         check_inputs(checkpoint, card, feature_kind(snapshot), glove_width)
-        self.model = Speaker(self.settings, len(self.vocabulary), card.features["width"], glove_width)
+        self.model = Speaker(
+            self.settings, len(self.vocabulary), card.features["width"], glove_width
+        )
         self.model.load_state_dict(state["model"])
         self.model.to(place).eval()
 
     def describe(self, episodes: Sequence[Episode]) -> list[str]:
         routes = walk_routes(self.world, episodes, self.entities)
-        return describe(self.model, self.world, routes, self.vocabulary, self.settings.max_generated)
+        return describe(
+            self.model, self.world, routes, self.vocabulary, self.settings.max_generated
+        )

@@ -26,7 +26,9 @@ def speaker_losses(
         # reading them in one call gives the gradient of a word-by-word loop.
         # Weights that autocast caches without gradients would get none in the pass below.
         kind = memory.device.type
-        with torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), dtype=torch.bfloat16, cache_enabled=False):
+        with torch.autocast(
+            kind, enabled=torch.is_autocast_enabled(kind), dtype=torch.bfloat16, cache_enabled=False
+        ):
             own = decoder.greedy(memory, mask, inputs.shape[1] - 1, stop_early=False)
         inputs = torch.cat([inputs[:, :1], own], dim=1)
     states, _ = decoder.read(inputs, memory.dtype)

@@ -17,7 +17,7 @@ from wayword.training.world import World
 
 @dataclass(frozen=True)
 class Routes:
-    """The steps of many routes, end to end. A route of N viewpoints has N steps; the last is STOP."""
+    """The steps of many routes, end to end. N viewpoints give N steps; the last is STOP."""
 
     first: Ints
     """(R,): each route's first step."""
@@ -99,4 +99,6 @@ def walk_routes(world: World, episodes: Sequence[Episode], entities: Entities | 
             f"{episode.scan}/{episode.path[step]}, which no detector examined; "
             f"{unseen.sum():,} steps are affected in all. Detect on those views too."
         )
-    return Routes(first, length, row, column, action_view, angles * moving[:, None], moving, entities)
+    return Routes(
+        first, length, row, column, action_view, angles * moving[:, None], moving, entities
+    )

@@ -32,7 +32,9 @@ class SpeakerTask:
         checking = load_split(snapshot, settings.select_split)
         refuse_leak(snapshot, training, f"The split {settings.train_split}")
         if silent := [e.path_id for e in training + checking if not e.instructions]:
-            raise WaywordError(f"Paths {listing(silent)} have no instruction to learn from. Remove them.")
+            raise WaywordError(
+                f"Paths {listing(silent)} have no instruction to learn from. Remove them."
+            )
         scans = (episode.scan for episode in training + checking)
         self.world = load_world(snapshot, scans, hardware.device, hardware.dtype)
         entities = load_entities(snapshot, self.world, settings)
@@ -75,7 +77,9 @@ class SpeakerTask:
         return speaker_losses(self.model.decoder, memory, routes.mask, texts, self.settings, align)
 
     def validate(self, model: Speaker) -> dict[str, float]:
-        texts = describe(model, self.world, self.check_routes, self.vocabulary, self.settings.max_generated)
+        texts = describe(
+            model, self.world, self.check_routes, self.vocabulary, self.settings.max_generated
+        )
         scores = ngram_scores(texts, range(len(texts)), self.references)
         corpus = scores.bleu_statistics.sum(axis=0)
         return {"bleu_4": float(bleu(corpus, 4)), "cider": float(scores.cider.mean())}

@@ -1,0 +1,1 @@
+"""Readers of the references and predictions that users bring."""

@@ -1,0 +1,125 @@
+"""What scoring one set of predictions gives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from wayword.scoring.metrics import ROUTE, TEXT, additive
+
+_TEXT = pa.string()
+_TUPLES = pa.list_(pa.struct({"words": pa.list_(_TEXT), "matched": pa.bool_()}))
+_PHRASES = pa.list_(
+    pa.struct(
+        {
+            "position": pa.int32(),
+            "phrase": _TEXT,
+            "direction": _TEXT,
+            "matched": pa.bool_(),
+            "on_route": pa.bool_(),
+        }
+    )
+)
+
+SCHEMA = pa.schema(
+    {
+        "item": _TEXT,
+        "path_id": _TEXT,
+        "scan": _TEXT,
+        "weight": pa.float64(),
+        "path": pa.list_(_TEXT),
+        "path_length": pa.float64(),
+        "text": _TEXT,
+        "tokens": _TEXT,
+        "reference_texts": pa.list_(_TEXT),
+        "route": pa.list_(_TEXT),
+        "candidate_tuples": _TUPLES,
+        "reference_tuples": _TUPLES,
+        "candidate_phrases": _PHRASES,
+        "reference_phrases": _PHRASES,
+        "turns": pa.list_(
+            pa.struct({"step": pa.int32(), "degrees": pa.float64(), "directions": pa.list_(_TEXT)})
+        ),
+        "bleu_statistics": pa.list_(pa.float64()),
+        "meteor_statistics": pa.list_(pa.float64()),
+        **dict.fromkeys(TEXT + ROUTE, pa.float64()),
+    }
+)
+
+
+def item_table(columns: Mapping[str, Any]) -> pa.Table:
+    """Build a table of items. A column that is not given is null, and so is NaN."""
+    count = len(columns["item"])
+    arrays = []
+    for column in SCHEMA:
+        values = columns.get(column.name)
+        if values is None:
+            arrays.append(pa.nulls(count, column.type))
+        elif isinstance(values, pa.Array | pa.ChunkedArray):
+            arrays.append(values)
+        elif isinstance(values, np.ndarray) and values.ndim == 2:
+            offsets = values.shape[1] * np.arange(count + 1)
+            arrays.append(pa.ListArray.from_arrays(offsets, values.ravel()))
+        else:
+            arrays.append(pa.array(values, column.type, from_pandas=True))
+    return pa.Table.from_arrays(arrays, schema=SCHEMA)
+
+
+@dataclass(frozen=True)
+class Result:
+    dataset: str
+    split: str
+    signature: str
+    """Scores are comparable only when this is the same."""
+    predictions: str
+    """A digest of what was scored."""
+    items: pa.Table
+    """A row for each prediction and a column for each metric, null where it has no value."""
+    missing: int = 0
+    """Paths or instructions with no prediction. Above 0, the score is partial."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Metrics that could not be computed, each with the reason."""
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """The number of items that have a value, for each metric that any has."""
+        counts = {name: len(self.items) - self.items[name].null_count for name in TEXT + ROUTE}
+        return {name: count for name, count in counts.items() if count}
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """Corpus values, unscaled."""
+        return {name: additive(self.items, name).corpus() for name in self.counts}
+
+    @cached_property
+    def paths(self) -> int:
+        return len(set(self.items["path_id"].to_pylist()))
+
+    @property
+    def combination(self) -> str:
+        """How items were combined, in words."""
+        if self.items["text"].null_count:
+            return f"Means over {len(self.items):,} routes."
+        if len(self.items) == self.paths:
+            return f"One candidate for each of {self.paths:,} paths."
+        return (
+            f"{len(self.items):,} candidates for {self.paths:,} paths, each scored alone. A path's "
+            "candidates share its weight equally, in the means and in BLEU's and METEOR's counts."
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "metrics": self.metrics,
+            "signature": self.signature,
+            "dataset": self.dataset,
+            "split": self.split,
+            "items": len(self.items),
+            "paths": self.paths,
+            "counts": self.counts,
+            "combination": self.combination,
+            "partial": self.missing > 0,
+            "skipped": self.skipped,
+        }

@@ -1,0 +1,123 @@
+"""SQL over a folder of scores. Each reader has its own in-memory DuckDB."""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pyarrow as pa
+
+from wayword.features.errors import WaywordError
+from wayword.features.files import publishing
+from wayword.scoring.database import connect, packaged_sql
+from wayword.scoring.metrics import ROUTE, TEXT
+from wayword.scoring.result import SCHEMA
+from wayword.scoring.tables import LABELS, latest, read_folder
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+VIEWS = (
+    "leaderboard",
+    "scores",
+    "items",
+    "texts",
+    "routes",
+    "tuples",
+    "phrases",
+    "turns",
+    "scorings",
+)
+
+_LABELS = dict.fromkeys(LABELS, pa.string())
+_CORPUS = pa.list_(pa.struct({"metric": pa.string(), "value": pa.float64(), "items": pa.int64()}))
+_SCORINGS = pa.schema(
+    _LABELS
+    | {
+        "scored_at": pa.timestamp("us"),
+        "latest": pa.bool_(),
+        "partial": pa.bool_(),
+        "metrics": _CORPUS,
+        "file": pa.string(),
+    }
+)
+
+
+class Rows(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+def open_scores(folder: str | os.PathLike[str]) -> "DuckDBPyConnection":
+    """Return a connection that has the views, as the folder stands now."""
+    scorings = read_folder(Path(folder))
+    current = {scoring.file for scoring in latest(scorings)}
+    history = [
+        {
+            **{name: getattr(s, name) for name in LABELS},
+            "scored_at": s.time // 1000,
+            "latest": s.file in current,
+            "partial": s.missing > 0,
+            "metrics": [(name, value, s.counts[name]) for name, value in s.metrics.items()],
+            "file": s.file.name,
+        }
+        for s in scorings
+    ]
+    database = connect()
+    database.from_arrow(pa.Table.from_pylist(history, _SCORINGS)).create("scorings")
+    database.from_arrow(pa.schema([*pa.schema(_LABELS), *SCHEMA]).empty_table()).create("no_items")
+    source = "FROM no_items"
+    if current:
+        # DuckDB reads each name as a pattern, and a folder such as run=3 as a column.
+        files = ", ".join(_literal(glob.escape(str(file.absolute()))) for file in sorted(current))
+        options = "union_by_name = true, hive_partitioning = false"
+        source += f" UNION ALL BY NAME FROM read_parquet([{files}], {options})"
+    database.execute(f"CREATE VIEW scored_items AS {source}")
+    database.execute(packaged_sql("views.sql").format(metrics=", ".join(TEXT + ROUTE)))
+    return database
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator["DuckDBPyConnection"]:
+    import duckdb
+
+    try:
+        with open_scores(folder) as database:
+            yield database
+    except duckdb.Error as error:
+        raise WaywordError(f"{error}\nThe views are {', '.join(VIEWS)}.") from None
+
+
+def query(folder: Path, sql: str) -> Rows:
+    """Run statements, and return the rows of the last."""
+    with _reading(folder) as database:
+        result = database.sql(sql)
+        if result is None:
+            return Rows([], [])
+        table = pa.table(result)
+    names: list[str] = []
+    for name in table.column_names:
+        # A join can repeat a name, and a JSON object cannot.
+        names.append(
+            next(
+                n
+                for n in (name, *(f"{name}_{i}" for i in range(1, len(names) + 1)))
+                if n not in names
+            )
+        )
+    return Rows(names, list(zip(*(c.to_pylist() for c in table.columns), strict=True)))
+
+
+def export_database(folder: Path, out: Path) -> None:
+    """Write a DuckDB file that holds each view as a table, and needs nothing else."""
+    with publishing(out) as temporary, _reading(folder) as database:
+        database.execute(f"ATTACH {_literal(str(temporary.absolute()))} AS exported")
+        for view in VIEWS:
+            database.execute(f"CREATE TABLE exported.{view} AS FROM {view}")
+        database.execute("DETACH exported")

@@ -1,0 +1,81 @@
+"""Turn accuracy: the share of an instruction's direction phrases that its route bears out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wayword.features.episodes import Episode
+from wayword.features.geometry import wrap
+from wayword.features.navgraph import NavGraph
+from wayword.scoring.directions import Phrase, in_order
+
+JUDGED = ("left", "right", "around")
+
+
+class Thresholds(NamedTuple):
+    """Degrees. These were chosen on R2R's training split."""
+
+    start: float = 75
+    """People seldom mention a small turn before the first move."""
+    turn: float = 35
+    around: float = 120
+    bend: float = 15
+    """Successive changes to one side, each at least this large, add up to a curve."""
+
+
+class Turn(NamedTuple):
+    step: int
+    """The viewpoint's position in the route, from 0."""
+    degrees: float
+    """Positive to the right."""
+    directions: tuple[str, ...]
+    """What it may be called."""
+
+
+def heading_changes(episode: Episode, graph: NavGraph) -> list[float]:
+    """Return the change of heading before each move, in degrees."""
+    nodes = np.array(graph.walk(episode.path, f"Path {episode.path_id}"))
+    headings, _ = graph.bearings(nodes[:-1], nodes[1:])
+    return list(np.degrees(wrap(np.diff(headings, prepend=episode.heading))).tolist())
+
+
+def route_turns(changes: Sequence[float], limits: Thresholds = Thresholds()) -> list[Turn]:  # noqa: B008
+    """Find the turns in a route's changes of heading."""
+    turns = []
+    curve, named = 0.0, False
+    for step, change in enumerate(changes):
+        if step > 1 and min(abs(change), abs(curve)) >= limits.bend and change * curve > 0:
+            curve += change
+        else:
+            curve, named = change, False
+        least = limits.turn if step else limits.start
+        directions = []
+        # Gentle bends make one turn between them, unless their curve has had a sharp one.
+        if least < abs(change) <= limits.around or (
+            not named and abs(change) <= least < abs(curve)
+        ):
+            directions.append("right" if change > 0 else "left")
+        if abs(curve) > limits.around and (
+            directions or abs(curve - change) <= limits.around or abs(change) > least
+        ):
+            directions.append("around")
+        if directions:
+            named = True
+            turns.append(Turn(step, change, tuple(directions)))
+    return turns
+
+
+def match_turns(phrases: Sequence[Phrase], turns: Sequence[Turn]) -> list[bool | None]:
+    """Say of each phrase whether it matches a turn, in order. None for a direction not judged."""
+    slots = in_order([phrase.direction for phrase in phrases], [turn.directions for turn in turns])
+    return [
+        slot is not None if phrase.direction in JUDGED else None
+        for phrase, slot in zip(phrases, slots, strict=True)
+    ]
+
+
+def turn_accuracy(marks: Sequence[bool | None]) -> float:
+    """Return the share of judged phrases that are right: NaN, for no value, if there are none."""
+    judged = [mark for mark in marks if mark is not None]
+    return sum(judged) / len(judged) if judged else np.nan

@@ -1,0 +1,46 @@
+-- The views of a folder of scores. They read two relations:
+--   scored_items: the rows of each run's latest file for each split
+--   scorings: a row for each file, with its corpus values
+
+CREATE VIEW leaderboard AS
+SELECT run, dataset, split, unnest(metrics, recursive := true), signature
+FROM scorings WHERE latest;
+
+CREATE VIEW scores AS
+SELECT run, dataset, split, item, scan, metric, value, signature
+FROM (SELECT run, dataset, split, item, scan, signature, {metrics} FROM scored_items)
+UNPIVOT (value FOR metric IN ({metrics}));
+
+CREATE VIEW items AS
+SELECT run, dataset, split, item, path_id, scan, weight, len(path) AS path_steps, path_length,
+    {metrics}, signature
+FROM scored_items;
+
+CREATE VIEW texts AS
+SELECT run, dataset, split, item, path_id, scan, text, tokens, reference_texts
+FROM scored_items WHERE text IS NOT NULL;
+
+CREATE VIEW routes AS
+SELECT run, dataset, split, item, path_id, scan, route, path
+FROM scored_items WHERE route IS NOT NULL;
+
+CREATE VIEW tuples AS
+SELECT run, dataset, split, item, scan, side,
+    ['object', 'attribute', 'relation'][len(t.words)] AS kind,
+    array_to_string(t.words, ' ') AS tuple, t.words AS words, t.matched AS matched,
+    CASE WHEN t.matched THEN 'matched' WHEN side = 'candidate' THEN 'invented' ELSE 'missed' END AS status
+FROM (
+    SELECT run, dataset, split, item, scan, 'candidate' AS side, unnest(candidate_tuples) AS t FROM scored_items
+    UNION ALL
+    SELECT run, dataset, split, item, scan, 'reference', unnest(reference_tuples) FROM scored_items
+);
+
+CREATE VIEW phrases AS
+SELECT run, dataset, split, item, scan, 'candidate' AS side, unnest(candidate_phrases, recursive := true)
+FROM scored_items
+UNION ALL
+SELECT run, dataset, split, item, scan, 'reference', unnest(reference_phrases, recursive := true)
+FROM scored_items;
+
+CREATE VIEW turns AS
+SELECT run, dataset, split, item, scan, unnest(turns, recursive := true) FROM scored_items;

@@ -1,0 +1,119 @@
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from toy import Line
+
+from wayword.features.files import cache_folder
+from wayword.workflows.cli import main
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_configure():
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    os.environ["NO_GCE_CHECK"] = "true"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def jars(tmp_path_factory):
+    """Tests share the user's jars, and start with no cached parse."""
+    shared = cache_folder() / "jars"
+    shared.mkdir(parents=True, exist_ok=True)
+    cache = tmp_path_factory.mktemp("cache")
+    (cache / "jars").symlink_to(shared)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WAYWORD_CACHE", str(cache))
+        yield shared
+
+
+@pytest.fixture
+def cold_cache(jars, tmp_path, monkeypatch):
+    cache = tmp_path / "cold cache"
+    cache.mkdir()
+    (cache / "jars").symlink_to(jars)
+    monkeypatch.setenv("WAYWORD_CACHE", str(cache))
+    return cache
+
+
+@pytest.fixture
+def no_java(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("WAYWORD_DATA"):
+        pytest.skip("WAYWORD_DATA does not name a folder of real data")
+    return Path(os.environ["WAYWORD_DATA"]).absolute()
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    def refused(self, *words):
+        assert self.status != 0, self.out
+        for word in words:
+            assert str(word) in self.err
+        return self
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run the command line in this process, in a scratch folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def line(tmp_path):
+    return Line(tmp_path / "line")
+
+
+@pytest.fixture(scope="session")
+def demo_build(tmp_path_factory):
+    """The demo's sources and their store: a recipe, a data folder, a work folder, a snapshot."""
+    from wayword.workflows import steps
+    from wayword.workflows.demo.sources import write_sources
+    from wayword.workflows.recipe import load_recipe
+
+    root = tmp_path_factory.mktemp("demo")
+    write_sources(root / "data", houses=5, routes=24)
+    recipe = load_recipe("demo")
+    report = steps.build(recipe, root / "data", root / "work")
+    assert not report.errors
+    return recipe, root / "data", root / "work", report.snapshot
+
+
+@pytest.fixture
+def demo_work(demo_build, tmp_path):
+    """A private copy of the demo's work folder."""
+    return Path(shutil.copytree(demo_build[2], tmp_path / "demo work"))

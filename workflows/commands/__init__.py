@@ -1,0 +1,1 @@
+"""The commands. Each loads its heavy libraries only when it runs."""

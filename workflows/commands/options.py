@@ -1,0 +1,29 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from wayword.workflows.tabular import Format
+
+DATA, WORK, SCORES = Path("data"), Path("work"), Path("work/scores")
+
+RecipeName = Annotated[
+    str, Argument(metavar="RECIPE", help="A TOML file, or a packaged recipe's name.")
+]
+Data = Annotated[Path, Option("--data", help="The root of the recipe's sources.")]
+Work = Annotated[Path, Option("--work", help="Holds store/, runs/ and scores/.")]
+Sets = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe's key.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+Scores = Annotated[Path, Option("--scores", help="The folder of scores.")]
+Dataset = Annotated[
+    Path, Option("--dataset", help="The split's references, such as R2R_val_unseen.json.")
+]
+Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
+TableFormat = Annotated[
+    Format, Option("--format", case_sensitive=False, help="How to print the table.")
+]
+Metrics = Annotated[str | None, Option("--metrics", help="Names joined by commas. All by default.")]

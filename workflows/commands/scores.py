@@ -1,0 +1,198 @@
+"""Commands that score predictions and read the scores. They need no store, torch or Beam."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from wayword.features.errors import WaywordError, listing
+from wayword.workflows.commands.options import SCORES, Dataset, Json, Metrics, Scores, TableFormat
+from wayword.workflows.tabular import Format, render, to_json
+
+if TYPE_CHECKING:
+    from wayword.scoring.tables import Scoring
+
+IdColumn = Annotated[
+    str | None, Option(help="The id's column or field, if it has an unusual name.")
+]
+TextColumn = Annotated[str | None, Option(help="The prediction's column or field, likewise.")]
+
+
+class Protocol(StrEnum):
+    r2r = "r2r"
+    coco = "coco"
+
+
+class Unit(StrEnum):
+    path = "path"
+    scan = "scan"
+
+
+def score(
+    file: Annotated[Path, Argument(help="Instructions or routes, from any system.")],
+    dataset: Dataset,
+    graphs: Annotated[
+        Path | None, Option(help="Connectivity files, for routes and turn_accuracy.")
+    ] = None,
+    metrics: Metrics = None,
+    name: Annotated[str | None, Option(help="The run's name. By default, the file's.")] = None,
+    scores: Scores = SCORES,
+    save: Annotated[bool, Option(help="Record the result in the folder of scores.")] = True,
+    protocol: Annotated[
+        Protocol, Option(case_sensitive=False, help="How texts are tokenised.")
+    ] = Protocol.r2r,
+    lexicon: Annotated[
+        str, Option(help="Direction phrases: r2r, urbanwalk or a TOML file.")
+    ] = "r2r",
+    split: Annotated[
+        str | None, Option(help="The split's name. By default, from the dataset's.")
+    ] = None,
+    partial: Annotated[bool, Option("--partial", help="Allow missing predictions.")] = False,
+    vocab: Annotated[Path | None, Option(help="One word a line, for token ids.")] = None,
+    id_column: IdColumn = None,
+    text_column: TextColumn = None,
+    as_json: Json = False,
+) -> None:
+    """Score a file of predictions against a split."""
+    from wayword.scoring import ReadOptions, Scorer, publish
+    from wayword.scoring.inputs.references import plain_name
+    from wayword.workflows.summaries import result_summary
+
+    name = plain_name(file) if name is None else name
+    with Scorer(
+        dataset,
+        graphs=graphs,
+        metrics=metrics,
+        protocol=protocol.value,
+        lexicon=lexicon,
+        split=split,
+    ) as scorer:
+        result = scorer(file, partial=partial, options=ReadOptions(id_column, text_column, vocab))
+    print(to_json({**result.to_json(), "run": name}) if as_json else result_summary(result, name))
+    if save and result.metrics:
+        publish(result, name, scores)
+    if metrics and result.skipped:
+        raise Exit(1)
+
+
+def _pair(
+    scores: Path, runs: tuple[str, str], split: str | None, dataset: str | None
+) -> tuple["Scoring", "Scoring"]:
+    from wayword.scoring.tables import latest, read_folder
+
+    scorings = latest(read_folder(scores))
+    found = [{(s.dataset, s.split): s for s in scorings if s.run == run} for run in runs]
+    for run, places in zip(runs, found, strict=True):
+        if not places:
+            known = listing(sorted({s.run for s in scorings}), 30) or "none"
+            raise WaywordError(f"{scores} has no run named {run}. Its runs are: {known}.")
+    shared = [
+        p for p in found[0] if p in found[1] and dataset in (None, p[0]) and split in (None, p[1])
+    ]
+    if len(shared) != 1:
+        where = [listing(" ".join(place) for place in places) for places in found]
+        raise WaywordError(
+            f"{runs[0]} was scored on {where[0]}, and {runs[1]} on {where[1]}. "
+            "Choose one that both have, with --split or --dataset."
+        )
+    return found[0][shared[0]], found[1][shared[0]]
+
+
+def compare(
+    run_a: str,
+    run_b: str,
+    scores: Scores = SCORES,
+    split: Annotated[str | None, Option(help="Needed if the runs share several.")] = None,
+    dataset: Annotated[str | None, Option(help="Its name, such as R2R; likewise.")] = None,
+    metrics: Metrics = None,
+    by: Annotated[Unit, Option(case_sensitive=False, help="What is resampled.")] = Unit.path,
+    samples: int = 10_000,
+    seed: Annotated[int, Option(min=0)] = 0,
+    style: TableFormat = Format.text,
+    as_json: Json = False,
+) -> None:
+    """Give RUN_B minus RUN_A on each metric, with a 95% interval and a paired p-value."""
+    from wayword.scoring import compare as compare_results
+    from wayword.scoring.metrics import metric_names
+    from wayword.workflows.summaries import differences_table, scale_note
+
+    a, b = _pair(scores, (run_a, run_b), split, dataset)
+    found = compare_results(
+        a.load(), b.load(), metric_names(metrics) if metrics else None, by.value, samples, seed
+    )
+    style = Format.json if as_json else style
+    if style in (Format.json, Format.csv):
+        labels = {"run_a": run_a, "run_b": run_b, "split": a.split, "signature": a.signature}
+        rows = [asdict(difference) | labels for difference in found]
+        print(render(list(rows[0]), [list(row.values()) for row in rows], style))
+        return
+    print(differences_table(found, run_a, run_b, style))
+    note = (
+        f"The difference is the second run minus the first, from {samples:,} resamples of "
+        f"{found[0].units:,} {by}s{' (a partial score)' if a.missing else ''}. "
+        f"{scale_note([d.metric for d in found])}"
+    )
+    print(f"% {note}" if style is Format.latex else f"\n{note}")
+
+
+def sql(
+    query: Annotated[
+        str, Argument(help="DuckDB SQL over leaderboard, scores and the other views.")
+    ],
+    scores: Scores = SCORES,
+    style: TableFormat = Format.text,
+    as_json: Json = False,
+) -> None:
+    """Query the scores."""
+    from wayword.scoring.sql import query as run_query
+
+    columns, rows = run_query(scores, query)
+    if columns or as_json:
+        print(render(columns, rows, Format.json if as_json else style))
+
+
+def _refuse_overwriting(out: Path, *inputs: Path) -> None:
+    if out.is_dir() or any(
+        out.exists() and path.exists() and out.samefile(path) for path in inputs
+    ):
+        raise WaywordError(f"{out} is a folder or one of the inputs. Name a new file.")
+
+
+def export(
+    file: Annotated[Path, Argument(help="Routes, in any accepted layout.")],
+    dataset: Dataset,
+    graphs: Annotated[Path, Option(help="The folder of connectivity files.")],
+    out: Annotated[Path, Option(help="The submission file to write.")],
+    id_column: IdColumn = None,
+    text_column: TextColumn = None,
+    as_json: Json = False,
+) -> None:
+    """Check routes as the leaderboard does, and write them as a submission."""
+    from wayword.features.files import publish_json
+    from wayword.scoring import ReadOptions, Scorer
+
+    _refuse_overwriting(out, file, dataset)
+    entries = Scorer(dataset, graphs=graphs).submission(
+        file, options=ReadOptions(id_column, text_column)
+    )
+    publish_json(out, entries, indent=None)
+    print(to_json({"submission": out, "items": len(entries)}) if as_json else out)
+
+
+def export_db(
+    out: Annotated[Path, Argument(help="The DuckDB file to write.")],
+    scores: Scores = SCORES,
+    replace: Annotated[bool, Option("--replace", help="Overwrite OUT if it exists.")] = False,
+) -> None:
+    """Write the views as tables of a standalone DuckDB file."""
+    from wayword.scoring.sql import export_database
+
+    _refuse_overwriting(out)
+    if out.exists() and not replace:
+        raise WaywordError(
+            f"{out} exists, and may hold tables of your own. Add --replace to overwrite it."
+        )
+    export_database(scores, out)
+    print(out)

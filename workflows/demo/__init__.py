@@ -1,0 +1,1 @@
+"""The demo, on small generated houses."""

@@ -1,0 +1,120 @@
+"""Recipes: TOML files that name sources, stages, models and evaluations."""
+
+import tomllib
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+from pydantic import BaseModel, ValidationError, model_validator
+
+from wayword.features.errors import WaywordError, listing
+from wayword.features.files import read_text
+from wayword.features.settings import Settings
+from wayword.pipelines.settings import StoreSettings
+from wayword.training.settings import LoopSettings, SpeakerSettings
+
+PACKAGED = Path(__file__).parent / "recipes"
+
+
+class EvaluationSettings(Settings):
+    splits: tuple[str, ...] = ("val_seen", "val_unseen")
+    metrics: tuple[str, ...] | None = None
+    """For instructions. All of them by default."""
+    protocol: Literal["r2r", "coco"] = "r2r"
+    lexicon: str = "r2r"
+
+
+class Recipe(StoreSettings):
+    note: str = ""
+    """Printed with the recipe's scores."""
+    speaker: SpeakerSettings | None = None
+    evaluate: EvaluationSettings = EvaluationSettings()
+
+    @property
+    def models(self) -> dict[str, LoopSettings]:
+        return {name: value for name, value in self if isinstance(value, LoopSettings)}
+
+    @model_validator(mode="after")
+    def _check_models(self) -> Self:
+        for name, model in self.models.items():
+            splits = {model.train_split, model.select_split, *self.evaluate.splits}
+            if lost := sorted(splits - self.episodes.keys()):
+                raise ValueError(
+                    f"[{name}] and [evaluate] use {listing(lost)}, which [episodes] lacks"
+                )
+            if not self.views:
+                raise ValueError(f"[{name}] needs [views]")
+        if self.speaker and self.speaker.knowledge != "none" and not self.knowledge:
+            raise ValueError(
+                'the speaker needs [knowledge] and [detections], or knowledge = "none"'
+            )
+        parsed = self.subinstructions.splits if self.subinstructions else ()
+        if self.speaker and self.speaker.aligns and self.speaker.train_split not in parsed:
+            raise ValueError(
+                "the speaker's alignment losses need [subinstructions] of its training split"
+            )
+        return self
+
+
+def recipe_file(name: str) -> Path:
+    """Find a recipe file, or a packaged recipe by name."""
+    packaged = {path.stem: path for path in sorted(PACKAGED.glob("*.toml"))}
+    path = Path(name) if Path(name).is_file() else packaged.get(name)
+    if path is None:
+        raise WaywordError(f"The recipe {name} is not a file, nor one of {listing(packaged, 20)}.")
+    return path
+
+
+def _override(table: dict[str, Any], assignment: str) -> None:
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise WaywordError(
+            f"--set takes key=value, such as speaker.iterations=100, not {assignment!r}."
+        )
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        value = None if text.strip() == "null" else text.strip()
+    *sections, last = key.strip().split(".")
+    for section in sections:
+        table = table.setdefault(section, {})
+        if not isinstance(table, dict):
+            raise WaywordError(f"--set {key}: {section} is a value, and has no keys.")
+    table[last] = value
+
+
+def _known_keys(location: Sequence[int | str]) -> list[str]:
+    model: type[BaseModel] = Recipe
+    for part in location:
+        if (field := model.model_fields.get(str(part))) is not None:
+            kinds = (field.annotation, *get_args(field.annotation))
+            model = next(
+                (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), model
+            )
+    return list(model.model_fields)
+
+
+def _explain(error: Any) -> str:
+    place, message = error["loc"], error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        close = get_close_matches(place[-1].lower(), _known_keys(place[:-1]), 1)
+        message = "unknown key" + (f"; did you mean {close[0]}?" if close else "")
+    return f"\n  {'.'.join(map(str, place))}: {message}" if place else f"\n  {message}"
+
+
+def load_recipe(name: str, assignments: Sequence[str] = ()) -> Recipe:
+    """Read a recipe and apply ``key=value`` assignments. The value ``null`` means none."""
+    path = recipe_file(name)
+    try:
+        table = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise WaywordError(f"{path} is not valid TOML: {error}.") from None
+    for assignment in assignments:
+        _override(table, assignment)
+    try:
+        return Recipe(**table)
+    except ValidationError as error:
+        raise WaywordError(
+            f"The recipe {name} is not valid:" + "".join(map(_explain, error.errors()))
+        ) from None

@@ -1,0 +1,57 @@
+"""Scores as tables for people."""
+
+from collections.abc import Mapping, Sequence
+
+from wayword.scoring import Difference, Result
+from wayword.scoring.metrics import ROUTE, TEXT
+from wayword.workflows.tabular import Format, render
+
+_TEXT_NOTE = "Text metrics are shown times 100."
+_ROUTE_NOTE = "pl and ne are metres; the other route metrics run from 0 to 1."
+
+
+def shown(metric: str, value: float, sign: str = "") -> str:
+    return f"{100 * value:{sign}.2f}" if metric in TEXT else f"{value:{sign}.3f}"
+
+
+def scale_note(metrics: Sequence[str]) -> str:
+    notes = [(_TEXT_NOTE, TEXT), (_ROUTE_NOTE, ROUTE)]
+    return " ".join(note for note, names in notes if any(metric in names for metric in metrics))
+
+
+def result_summary(result: Result, run: str) -> str:
+    rows = [
+        (name, shown(name, value), result.counts[name]) for name, value in result.metrics.items()
+    ]
+    partial = f" PARTIAL: {result.missing:,} have no prediction." if result.missing else ""
+    return "\n".join(
+        [
+            f"{run} on {result.dataset} {result.split}. {result.combination}{partial}",
+            render(["metric", "value", "items"], rows, Format.text),
+            scale_note(list(result.metrics)),
+            f"Signature: {result.signature}",
+        ]
+    )
+
+
+def results_table(results: Mapping[str, Result]) -> str:
+    """Return a column for each named result."""
+    names = [name for name in TEXT + ROUTE if any(name in r.metrics for r in results.values())]
+    rows = [
+        [n, *(shown(n, r.metrics[n]) if n in r.metrics else None for r in results.values())]
+        for n in names
+    ]
+    return render(["metric", *results], rows, Format.text) + "\n" + scale_note(names)
+
+
+def differences_table(differences: Sequence[Difference], a: str, b: str, style: Format) -> str:
+    rows = [
+        [
+            d.metric,
+            *(shown(d.metric, value) for value in (d.a, d.b)),
+            *(shown(d.metric, value, "+") for value in (d.difference, d.low, d.high)),
+            f"{d.p:.4f}",
+        ]
+        for d in differences
+    ]
+    return render(["metric", a, b, "difference", "95% low", "95% high", "p"], rows, style)
