@@ -26,7 +26,7 @@ def copy_pycocoevalcap(folder: Path) -> Path:
 
 
 def official_spice(items: list[dict], copy: Path) -> dict[str, dict]:
-    """Run the jar on items of ``image_id``, ``test`` and ``refs``, and return its detailed output."""
+    """Run the jar on items of ``image_id``, ``test`` and ``refs``, for its detailed output."""
     (copy / "in.json").write_text(json.dumps(items))
     command = [
         old_java(),

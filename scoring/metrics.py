@@ -60,7 +60,9 @@ def additive(items: pa.Table, metric: str) -> Additive:
     weight = items["weight"].to_numpy()[:, None]
     if metric == "meteor" or metric in BLEU:
         column = items[f"{metric.partition('_')[0]}_statistics"].combine_chunks()
-        counts = column.flatten().to_numpy().reshape(len(items), -1)
+        # flatten() would do, but imports pyarrow.compute: a tenth of a cached scoring's time.
+        first, end = column.offsets.to_numpy()[[0, -1]]
+        counts = column.values.to_numpy()[first:end].reshape(len(items), -1)
         return Additive(
             weight * counts, meteor if metric == "meteor" else partial(bleu, order=int(metric[-1]))
         )

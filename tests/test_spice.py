@@ -189,7 +189,8 @@ def test_no_java(cli, cold_cache, no_java, tmp_path):
 def test_two_scorers_at_once_then_a_damaged_cache(tmp_path, cold_cache):
     folder = tmp_path / "my runs/é"
     files = write_json(folder / "p.json", PREDICTIONS), write_json(folder / "d.json", REFERENCES)
-    code = "import atexit, sys; atexit.register(lambda: print({'torch', 'apache_beam', 'zarr'} & sys.modules.keys()))\n"
+    heavy = "{'torch', 'apache_beam', 'zarr'}"
+    code = f"import atexit, sys; atexit.register(lambda: print({heavy} & sys.modules.keys()))\n"
     code += "from wayword.workflows.cli import main; main()"
 
     def start():

@@ -1,5 +1,6 @@
 """The ``wayword`` command."""
 
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -37,6 +38,9 @@ def make_app() -> Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Results go to standard output, and logs and progress to standard error."""
+    # Reading files makes millions of small objects and no cycles. By default the collector
+    # would walk them all again every 700.
+    gc.set_threshold(200_000)
     log = logging.getLogger("wayword")
     handler = logging.StreamHandler(sys.stderr)
     log.addHandler(handler)

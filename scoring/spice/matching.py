@@ -55,12 +55,12 @@ def _senses(
 
 
 def _listed(
-    tuples: _Flat, rows: Ints, first: Ints, matched: np.ndarray, names: pa.Array
+    tuples: _Flat, rows: Ints, first: Ints, matched: np.ndarray, names: np.ndarray
 ) -> pa.Array:
     """Return the tuples at ``rows`` as lists that begin at ``first``."""
     size = tuples.columns["size"][rows]
     slots = np.stack([tuples.columns[name][rows] for name in "abc"], axis=1)
-    words = names.take(slots[np.arange(3) < size[:, None]])
+    words = pa.array(names[slots[np.arange(3) < size[:, None]]], pa.string())
     lists = pa.ListArray.from_arrays(np.append(0, np.cumsum(size)), words)
     return pa.ListArray.from_arrays(
         first, pa.StructArray.from_arrays([lists, matched], ["words", "matched"])
@@ -102,7 +102,7 @@ def spice_scores(
     hit, found = np.zeros(len(ours.graph), bool), np.zeros(len(rows), bool)
     candidate, reference = np.asarray(pairs["candidate"]), np.asarray(pairs["reference"])
     hit[candidate] = found[reference - shift[ours.graph[candidate]]] = True
-    names = pa.array([concept.replace(LEMMAS, "/") for concept in concepts], pa.string())
+    names = np.array([concept.replace(LEMMAS, "/") for concept in concepts], dtype=object)
     return SpiceScores(
         {name: np.ma.filled(np.ma.asarray(values), np.nan) for name, values in scores.items()},
         _listed(ours, ours.columns["id"], ours.first, hit, names),

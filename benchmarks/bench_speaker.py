@@ -1,0 +1,49 @@
+"""One training iteration of the whole KEFA speaker at the paper's sizes, against a plain one.
+
+Routes, instructions and knowledge are R2R's. The 2,048-wide features are random.
+"""
+
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import torch
+from measure import ratio, real_data, seconds_per_call
+from plain_speaker import PlainSpeaker
+
+from wayword.features.devices import choose_hardware, to_device
+from wayword.training.loop import Trainer
+from wayword.training.models.speaker import Speaker
+from wayword.training.settings import SpeakerSettings
+from wayword.training.speaker.task import SpeakerTask
+from wayword.workflows import steps
+from wayword.workflows.recipe import load_recipe
+
+
+def figures(scratch: Path):
+    snapshot = steps.build(load_recipe("r2r-annotations"), real_data(), scratch).snapshot
+    settings, hardware = SpeakerSettings(alignment_start=0), choose_hardware()
+    device = hardware.device
+    task = SpeakerTask(snapshot, settings, hardware)
+    features = torch.rand((len(task.world.features), 36, 2048), dtype=hardware.dtype, device=device)
+    task.world = replace(task.world, features=features)
+    task.model = Speaker(settings, len(task.vocabulary), 2048, task.facts.width).to(device)
+    plain = PlainSpeaker(task, packed=False).to(device)
+    optimizer = torch.optim.Adam(plain.parameters(), settings.learning_rate, foreach=False)
+    iterations = count()
+
+    def plain_step():
+        chosen = task.batches[next(iterations)]
+        batch = task.routes.batch(task.texts.route[chosen]), task.texts.batch(chosen)
+        loss = plain(*(to_device(part, device) for part in batch))["loss"]
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), settings.clip)
+        optimizer.step()
+        loss.item()
+
+    slow = seconds_per_call(plain_step, 2, 12)
+    trainer = Trainer(task, settings, hardware)
+    # Long enough to meet batches of every length.
+    fast = seconds_per_call(lambda: trainer.step()["loss"].item(), 40, 110)
+    yield ratio("speaker_step", ">= 4", slow, fast)

@@ -1,0 +1,68 @@
+"""What the benchmarks share."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+WAYWORD = Path(sys.executable).with_name("wayword")
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    target: str
+    detail: str = ""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float
+    """The largest resident memory of any one process."""
+
+
+# A child's peak memory starts from its parent's, so a small process does the launching.
+_LAUNCH = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def real_data() -> Path:
+    return Path(os.environ["WAYWORD_DATA"]).absolute()
+
+
+def process_cost(command: list, environment: dict | None = None, repeats: int = 1) -> Cost:
+    """Run a whole process, and return the median of its times and its peak memory."""
+    environment = dict(environment or os.environ)
+    # An installed package has its bytecode.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    costs = []
+    for _ in range(repeats):
+        launch = [sys.executable, "-c", _LAUNCH, *map(str, command)]
+        done = subprocess.run(launch, env=environment, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        costs.append([float(number) for number in done.stdout.split()])
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Cost(median(c[0] for c in costs), max(c[1] for c in costs) * unit / 1e9)
+
+
+def seconds_per_call(work: Callable[[], object], warm_up: int, calls: int) -> float:
+    """Return the mean time of a call, after some that are not counted."""
+    for _ in range(warm_up):
+        work()
+    began = time.perf_counter()
+    for _ in range(calls):
+        work()
+    return (time.perf_counter() - began) / calls
+
+
+def ratio(name: str, target: str, plain: float, ours: float) -> Figure:
+    return Figure(name, plain / ours, target, f"{plain:.3g} s against {ours:.3g} s")
