@@ -1,6 +1,7 @@
 """Routes and their instructions, from files in R2R's layout."""
 
 import math
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +43,8 @@ def check_text(text: Any, where: object) -> str:
         )
     if not text.isascii() and text.encode(errors="replace").decode() != text:
         raise WaywordError(f"{where}: the text holds half of a surrogate pair. Remove it.")
-    return text
+    # macOS writes an accent as a character of its own, which would cut the word in two.
+    return unicodedata.normalize("NFC", text)
 
 
 def parse_episode(record: dict[str, Any], where: object) -> Episode:

@@ -114,6 +114,10 @@ def test_token_ids(scorer, tmp_path):
         scorer({1: [6], 2: [4]}, options=options)
 
 
+def test_decomposed_accents(scorer):
+    assert scorer({1: "cafe\u0301", 2: B}).items["tokens"][0].as_py() == "café"
+
+
 def test_lists_of_candidates(scorer):
     assert scorer({1: [A, B], 2: [B]}).items["item"].to_pylist() == ["1_0", "1_1", "2"]
 

@@ -165,6 +165,17 @@ def test_only_new_sentences_are_parsed_and_seen_text_needs_no_java(
     assert Scorer(dataset)(PREDICTIONS).items == first.items
 
 
+def test_position_in_the_text_changes_tuples_as_in_the_official_jar():
+    sentence = (
+        "the stairs will be on your left and the kitchen area "
+        "will be ahead of you and on the right ."
+    )
+    parser = SpiceParser()
+    first, third = parser.raw_tuples({sentence: "", f"stop . stop . {sentence}": ""}).values()
+    parser.close()
+    assert ["stair", "left", "on"] in first and ["stair", "left", "of"] in third
+
+
 def test_no_java(cli, cold_cache, no_java, tmp_path):
     command = (
         "score",

@@ -25,19 +25,29 @@ _JAVA_OPTIONS = ("-Xmx6g", "-Xms768m")
 _BATCH = 256
 
 
+def _unparsable(sentence: str, owners: Mapping[str, str]) -> WaywordError:
+    return WaywordError(
+        f"SPICE cannot parse a sentence of {owners[sentence]}: {sentence[:80]!r}. Shorten or mend "
+        "it, or choose metrics other than SPICE."
+    )
+
+
 class SpiceParser:
-    """Every rule of SPICE reads one sentence, so tuples are cached by sentence."""
+    """Trees, the slow part, are cached by sentence, and tuples by sentence and position.
+
+    Each rule reads one sentence, but CoreNLP hashes a word with its sentence's position in the
+    text, and the order of those hashes can change a relation's name.
+    """
 
     def __init__(self) -> None:
         self._splits = TextCache(f"{PARSER}/sentences")
+        self._parses = TextCache(f"{PARSER}/trees")
         self._tuples = TextCache(f"{PARSER}/tuples")
         self._synsets = TextCache(f"{PARSER}/synsets")
         self._graphs = TextCache(f"{PARSER}/graphs")
         self._worker: JavaWorker | None = None
-        self.parsed = 0
-        """Sentences sent to the parser so far."""
 
-    def _call(self, method: str, items: list[str]) -> Any:
+    def _call(self, method: str, items: list[Any]) -> Any:
         if self._worker is None or not self._worker.alive:
             find_java()
             jars = [coco_file("spice/spice-1.0.jar"), *map(fetch, SPICE_CORENLP)]
@@ -50,11 +60,11 @@ class SpiceParser:
         if self._worker:
             self._worker.close()
 
-    def _parse(self, owners: Mapping[str, str]) -> dict[str, list[list[str]]]:
-        """Return the raw tuples of sentences. ``owners`` names the item of each, for messages."""
-        tuples = self._tuples.get(owners)
+    def _trees(self, owners: Mapping[str, str]) -> dict[str, str]:
+        """Return the trees of sentences. ``owners`` names the item of each, for messages."""
+        trees = self._parses.get(owners)
         # Sentences of like length keep the threads busy to the end of each batch.
-        new = sorted((s for s in owners if s not in tuples), key=len, reverse=True)
+        new = sorted((s for s in owners if s not in trees), key=len, reverse=True)
         for sentence in new:
             if (length := sentence.count(" ") + 1) > MAX_SENTENCE_TOKENS:
                 raise WaywordError(
@@ -64,29 +74,36 @@ class SpiceParser:
                 )
         if new:
             log.info("Parsing %d new sentences for SPICE.", len(new))
-        done: dict[str, list[list[str]]] = {}
+        done: dict[str, str] = {}
         try:
             with progress("SPICE", len(new), "sentence") as bar:
                 for start in range(0, len(new), _BATCH):
                     batch = new[start : start + _BATCH]
-                    for sentence, found in zip(batch, self._call("parse", batch), strict=True):
-                        if found is None:
-                            raise WaywordError(
-                                f"SPICE cannot parse a sentence of {owners[sentence]}: "
-                                f"{sentence[:80]!r}. Mend it, or choose metrics other than SPICE."
-                            )
-                        done[sentence] = found
-                    self.parsed += len(batch)
+                    for sentence, tree in zip(batch, self._call("parse", batch), strict=True):
+                        if tree is None:
+                            raise _unparsable(sentence, owners)
+                        done[sentence] = tree
                     bar.update(len(batch))
         finally:
-            self._tuples.put(done)
-        return tuples | done
+            self._parses.put(done)
+        return trees | done
 
     def raw_tuples(self, texts: Mapping[str, str]) -> dict[str, list[list[str]]]:
         """Return the parser's tuples for each text, in order. ``texts`` maps a text to its item."""
         splits = self._splits.fill(texts, lambda new: self._call("split", new))
-        tuples = self._parse({s: item for text, item in texts.items() for s in splits[text]})
-        return {text: [t for sentence in splits[text] for t in tuples[sentence]] for text in texts}
+        owners = {sentence: item for text, item in texts.items() for sentence in splits[text]}
+        keys = {text: [f"{i} {s}" for i, s in enumerate(splits[text])] for text in texts}
+
+        def apply_rules(new: list[str]) -> list[list[list[str]]]:
+            placed = [key.split(" ", 1) for key in new]
+            trees = self._trees({sentence: owners[sentence] for _, sentence in placed})
+            found: list[Any] = self._call("tuples", [(int(i), s, trees[s]) for i, s in placed])
+            if None in found:
+                raise _unparsable(placed[found.index(None)][1], owners)
+            return found
+
+        tuples = self._tuples.fill((key for group in keys.values() for key in group), apply_rules)
+        return {text: [t for key in keys[text] for t in tuples[key]] for text in texts}
 
     def synsets(self, words: Iterable[str]) -> dict[str, list[int]]:
         return self._synsets.fill(words, lambda new: self._call("synsets", new))

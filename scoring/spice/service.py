@@ -1,10 +1,12 @@
 """SPICE 1.0's own parser, driven a sentence at a time. Runs in a Java worker.
 
 It calls the jar's rules in process, which avoids the two parts that fail on current Java (the
-JavaScript printer and the LMDB cache), and leaves out named entities, which no rule reads.
+JavaScript printer and the LMDB cache). It leaves out what no rule reads: named entities, and two
+of CoreNLP's three dependency graphs.
 """
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,47 +17,51 @@ _PARALLEL_TOKENS = 100
 _MOST_THREADS = 8
 
 
-def _protected(owner: Any, name: str, *types: Any) -> Any:
+def _method(owner: Any, name: str, *types: Any) -> Any:
     method = owner.class_.getDeclaredMethod(name, *(kind.class_ for kind in types))
     method.setAccessible(True)
     return method
 
 
+def _field(instance: Any, name: str) -> Any:
+    field = instance.getClass().getDeclaredField(name)
+    field.setAccessible(True)
+    return field.get(instance)
+
+
 class SpiceService:
     def __init__(self) -> None:
-        self._nlp = jpype.JPackage("edu").stanford.nlp
-        self._keys = self._nlp.ling.CoreAnnotations
+        nlp, spice = jpype.JPackage("edu").stanford.nlp, jpype.JPackage("edu").anu.spice
+        self._nlp, self._keys = nlp, nlp.ling.CoreAnnotations
         self._list = jpype.JClass("java.util.ArrayList")
-        spice = jpype.JPackage("edu").anu.spice
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._pool = ThreadPoolExecutor(min(cores or 1, _MOST_THREADS))
-        self._parser = self._pool.submit(self._pipeline, "parse,lemma")
-        self._splitter = self._pipeline("tokenize,ssplit")
+        self._thread = threading.local()
+        properties = jpype.JClass("java.util.Properties")
+        # The annotator that SPICE's pipeline would make gives the parser and its settings.
+        loading = self._pool.submit(nlp.pipeline.ParserAnnotator, "parse", properties())
+        splitting = properties()
+        splitting.setProperty("annotators", "tokenize,ssplit")
+        self._splitter = nlp.pipeline.StanfordCoreNLP(splitting)
+        self._lemmatiser = nlp.pipeline.MorphaAnnotator(False)
         self._rules = spice.SpiceParser(None, 1, jpype.JClass("java.lang.Boolean").TRUE)
-        self._apply_rules = _protected(
-            spice.SpiceParser, "parseAnnotation", self._nlp.pipeline.Annotation
+        self._apply_rules = _method(spice.SpiceParser, "parseAnnotation", nlp.pipeline.Annotation)
+        self._graph = spice.SceneGraph(_field(self._rules, "synonyms"))
+        self._look_up = _method(spice.SceneGraph, "getSynSets", jpype.JString)
+        self._grammar, self._structures, self._extras = (
+            _field(loading.result(), name) for name in ("parser", "gsf", "extraDependencies")
         )
-        synonyms = spice.SpiceParser.class_.getDeclaredField("synonyms")
-        synonyms.setAccessible(True)
-        self._graph = spice.SceneGraph(synonyms.get(self._rules))
-        self._look_up = _protected(spice.SceneGraph, "getSynSets", jpype.JString)
-
-    def _pipeline(self, annotators: str) -> Any:
-        properties = jpype.JClass("java.util.Properties")()
-        properties.setProperty("annotators", annotators)
-        return self._nlp.pipeline.StanfordCoreNLP(properties, False)
 
     def split(self, texts: list[str]) -> list[list[str]]:
         """Return each text's sentences, as CoreNLP's tokens joined by spaces."""
         result = []
         for text in texts:
             sentences = self._splitter.process(text).get(self._keys.SentencesAnnotation)
-            result.append(
-                [" ".join(t.word() for t in s.get(self._keys.TokensAnnotation)) for s in sentences]
-            )
+            tokens = (sentence.get(self._keys.TokensAnnotation) for sentence in sentences)
+            result.append([" ".join(token.word() for token in group) for group in tokens])
         return result
 
-    def _tuples(self, sentence: str) -> list[list[str]] | None:
+    def _tokens(self, sentence: str, position: int) -> Any:
         tokens = self._list()
         for index, word in enumerate(sentence.split(" "), 1):
             token = self._nlp.ling.CoreLabel()
@@ -63,29 +69,65 @@ class SpiceService:
             token.setValue(word)
             token.setOriginalText(word)
             token.setIndex(index)
-            token.setSentIndex(0)
+            token.setSentIndex(position)
             tokens.add(token)
-        parsed = self._nlp.pipeline.Annotation(sentence)
+        return tokens
+
+    def _tree(self, sentence: str, query: Any) -> str | None:
+        try:
+            tree = query.getBestParse() if query.parse(self._tokens(sentence, 0)) else None
+        except jpype.JException:  # out of memory, above all
+            tree = None
+        if tree is None:
+            return None
+        # The sentence gives the words back, so none needs escaping here.
+        for leaf in tree.getLeaves():
+            leaf.setValue("w")
+        return str(tree.toString())
+
+    def _short_tree(self, sentence: str) -> str | None:
+        if not hasattr(self._thread, "query"):
+            self._thread.query = self._grammar.parserQuery()
+        return self._tree(sentence, self._thread.query)
+
+    def parse(self, sentences: list[str]) -> list[str | None]:
+        """Return each sentence's bracketed tree, or null if it cannot be parsed."""
+        short = [s for s in sentences if s.count(" ") < _PARALLEL_TOKENS]
+        done = dict(zip(short, self._pool.map(self._short_tree, short), strict=True))
+        return [
+            done[s] if s in done else self._tree(s, self._grammar.parserQuery()) for s in sentences
+        ]
+
+    def _tuples(self, position: int, sentence: str, brackets: str) -> list[list[str]] | None:
+        nlp, tokens = self._nlp, self._tokens(sentence, position)
+        factory = nlp.trees.LabeledScoredTreeFactory(nlp.ling.CoreLabel.factory())
+        tree = nlp.trees.PennTreeReader(
+            jpype.JClass("java.io.StringReader")(brackets), factory
+        ).readTree()
+        for leaf, tag, token in zip(tree.getLeaves(), tree.preTerminalYield(), tokens, strict=True):
+            leaf.setLabel(token)
+            token.setTag(tag.value())
+        tree.indexSpans(0)
+        parsed, document = nlp.pipeline.Annotation(sentence), nlp.pipeline.Annotation(sentence)
         parsed.set(self._keys.TokensAnnotation, tokens)
-        document = self._nlp.pipeline.Annotation(sentence)
         document.set(self._keys.SentencesAnnotation, self._list([parsed]))
         try:
-            self._parser.result().annotate(document)
-            # When it fails or runs out of memory, CoreNLP only logs, and gives a flat tree.
-            if parsed.get(self._nlp.trees.TreeCoreAnnotations.TreeAnnotation).value() == "X":
-                return None
+            structure = self._structures.newGrammaticalStructure(tree)
+            parsed.set(
+                nlp.semgraph.SemanticGraphCoreAnnotations.CollapsedCCProcessedDependenciesAnnotation,
+                nlp.semgraph.SemanticGraphFactory.generateCCProcessedDependencies(
+                    structure, self._extras
+                ),
+            )
+            self._lemmatiser.annotate(document)
             proposed = self._apply_rules.invoke(self._rules, document)
         except jpype.JException:
             return None
-        found = proposed.getClass().getField("tuples")
-        found.setAccessible(True)
-        return [[str(word) for word in item] for item in found.get(proposed)]
+        return [[str(word) for word in item] for item in _field(proposed, "tuples")]
 
-    def parse(self, sentences: list[str]) -> list[list[list[str]] | None]:
-        """Return each sentence's raw tuples, or null if it cannot be parsed."""
-        short = [s for s in sentences if s.count(" ") < _PARALLEL_TOKENS]
-        done = dict(zip(short, self._pool.map(self._tuples, short), strict=True))
-        return [done[s] if s in done else self._tuples(s) for s in sentences]
+    def tuples(self, sentences: list[list[Any]]) -> list[list[list[str]] | None]:
+        """Return the raw tuples of each [position in its text, sentence, tree]."""
+        return [self._tuples(*sentence) for sentence in sentences]
 
     def synsets(self, words: list[str]) -> list[list[int]]:
         """Return the WordNet synsets that SPICE gives each word or phrase."""
