@@ -12,6 +12,7 @@ from wayword.workflows.tabular import Format, render, to_json
 NEEDS = {
     "speaker": ["WAYWORD_DATA"],
     "view_import": [],
+    "pixels": [],
     "agreement": ["WAYWORD_DATA"],
     "routes": ["WAYWORD_DATA"],
     "scorer": ["WAYWORD_DATA", "WAYWORD_OLD_JAVA"],

@@ -67,14 +67,20 @@ class NavGraph:
         return Moves(source, target, snap(heading, elevation), heading, elevation, distance)
 
     @cached_property
-    def distances(self) -> Floats:
-        """(V, V) shortest-path lengths in metres, infinite where there is no path."""
+    def shortest_paths(self) -> tuple[Floats, np.ndarray]:
+        """(V, V) each: metres, and the viewpoint before the goal, which is negative if none is."""
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import dijkstra
 
         moves = self.moves
         edges = csr_array((moves.distance, (moves.source, moves.target)), self.adjacent.shape)
-        return np.asarray(dijkstra(edges))
+        metres, before = dijkstra(edges, return_predecessors=True)
+        return metres, before
+
+    @property
+    def distances(self) -> Floats:
+        """(V, V) shortest-path lengths in metres, infinite where there is no path."""
+        return self.shortest_paths[0]
 
     def length(self, nodes: Sequence[int]) -> float:
         """Return the metres along a path of viewpoint positions."""
@@ -96,6 +102,13 @@ class NavGraph:
                     f"{self.viewpoints[b]}. List every viewpoint that the route passes."
                 )
         return nodes
+
+
+def level_pose(position: Sequence[float], heading: float) -> Floats:
+    """Return an upright camera's (4, 4) pose: x right, y down and z along ``heading``."""
+    sin, cos = np.sin(heading), np.cos(heading)
+    x, y, z = position
+    return np.array([[cos, 0, sin, x], [-sin, 0, cos, y], [0, -1, 0, z], [0, 0, 0, 1]])
 
 
 def graph_files(folder: Path) -> dict[str, Path]:

@@ -11,11 +11,12 @@ from wayword.features.errors import WaywordError, listing
 from wayword.features.store.checks import check_snapshot
 from wayword.features.store.partitions import Partition, Store
 from wayword.features.store.snapshots import Snapshot, Tables, publish_snapshot
-from wayword.pipelines.jobs import Job
+from wayword.pipelines.context import Context
+from wayword.pipelines.jobs import FailedJob, ImportJob, PartitionJob
 from wayword.pipelines.run import run_jobs
 from wayword.pipelines.settings import StoreSettings
 from wayword.pipelines.sources import Sources, check_sources
-from wayword.pipelines.stages import Context, stages
+from wayword.pipelines.stages import stages
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +28,20 @@ STATES = ("built", "reused", "failed", "stale")
 class BuildReport:
     counts: dict[str, Counter[str]] = field(default_factory=dict)
     """Partitions by table and state."""
-    errors: list[str] = field(default_factory=list)
+    work: dict[str, Counter[str]] = field(default_factory=dict)
+    """By table, the viewpoints and views that a model looked at, or in a dry run would."""
+    failures: dict[str, list[str]] = field(default_factory=dict)
+    """The partitions that each message is about."""
     coverage: dict[str, Any] = field(default_factory=dict)
     snapshot: Snapshot | None = None
+
+    @property
+    def errors(self) -> list[str]:
+        return [f"{listing(places, 3)}: {message}" for message, places in self.failures.items()]
+
+    def fail(self, table: str, key: str, partitions: int, message: str) -> None:
+        self.counts[table]["failed"] += partitions
+        self.failures.setdefault(message, []).append(f"{table}/{key}")
 
     def total(self, state: str) -> int:
         return sum(counts[state] for counts in self.counts.values())
@@ -39,6 +51,7 @@ class BuildReport:
             **{state: self.total(state) for state in STATES},
             "snapshot": self.snapshot.id if self.snapshot else None,
             "tables": {t: {state: c[state] for state in STATES} for t, c in self.counts.items()},
+            "work": self.work,
             "coverage": self.coverage,
             "errors": self.errors,
         }
@@ -72,7 +85,9 @@ def build(
     else:
         store.create()
     waiting = stages(settings)
-    context = Context(settings, Sources(data, store), store, {stage.table: {} for stage in waiting})
+    context = Context(
+        settings, Sources(data, store), store, {stage.table: {} for stage in waiting}, dry_run
+    )
     report = BuildReport({stage.table: Counter() for stage in waiting})
     settled: set[str] = set()
 
@@ -83,23 +98,27 @@ def build(
 
     # A fingerprint needs the content of the partitions upstream, so stages run in waves.
     while wave := [stage for stage in waiting if settled.issuperset(stage.needs)]:
-        stale: list[Job] = []
+        stale: list[PartitionJob | ImportJob] = []
         for job in (job for stage in wave for job in stage.jobs(context)):
-            if found := job.find(store):
+            if isinstance(job, FailedJob):
+                report.fail(job.table, job.key, 1, job.error)
+            elif found := job.find(store):
                 accept(found)
-            elif dry_run:
-                report.counts[job.table]["stale"] += len(job.keys)
             else:
                 stale.append(job)
-        if stale:
+                if isinstance(job, PartitionJob) and job.work:
+                    report.work.setdefault(job.table, Counter()).update(job.work)
+        if dry_run:
+            for job in stale:
+                report.counts[job.table]["stale"] += len(job.keys)
+        elif stale:
             log.info("Building %s.", listing(dict.fromkeys(job.table for job in stale)))
             context.sources.save()
             for job, outcome in zip(stale, run_jobs(stale, store, beam_options), strict=True):
                 if found := job.find(store):
                     accept(found, outcome.written)
                 else:
-                    report.counts[job.table]["failed"] += len(job.keys)
-                    report.errors.append(f"{job.table}/{job.key}: {outcome.error}")
+                    report.fail(job.table, job.key, len(job.keys), str(outcome.error))
         waiting = [stage for stage in waiting if stage not in wave]
         settled.update(
             s.table for s in wave if report.counts[s.table].keys() <= {"built", "reused"}
@@ -115,5 +134,5 @@ def build(
                     store, settings.store_key, context.tables, check_snapshot
                 )
             except WaywordError as error:
-                report.errors.append(str(error))
+                report.failures[str(error)] = ["snapshot"]
     return report

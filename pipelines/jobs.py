@@ -1,7 +1,7 @@
 """Units of work. A job carries all that a worker needs, and leaves its result in the store."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -21,6 +21,8 @@ class PartitionJob:
     """The fingerprint."""
     writer: Writer
     sources: tuple[Source, ...] = ()
+    work: Mapping[str, int] = field(default_factory=dict)
+    """The viewpoints and views that it must look at."""
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -96,4 +98,13 @@ class ImportJob:
         return written
 
 
-Job = PartitionJob | ImportJob
+@dataclass(frozen=True)
+class FailedJob:
+    """A partition whose sources were found wanting when it was planned."""
+
+    table: str
+    key: str
+    error: str
+
+
+Job = PartitionJob | ImportJob | FailedJob

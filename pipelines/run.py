@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from wayword.features.errors import WaywordError
 from wayword.features.files import publish_json
+from wayword.features.progress import listener
 from wayword.features.store.partitions import Store, read_record
-from wayword.pipelines.jobs import Job
+from wayword.pipelines.jobs import ImportJob, PartitionJob
+from wayword.pipelines.watch import mark, watching
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +23,11 @@ class Outcome:
     error: str | None
 
 
-def _work(numbered: tuple[int, Job], store: Store, outcomes: Path) -> None:
+def _work(numbered: tuple[int, PartitionJob | ImportJob], store: Store, outcomes: Path) -> None:
     """Run one job. A failure is recorded and not raised, so that the other jobs finish."""
     number, job = numbered
     written, error = [], None
+    token = listener.set(partial(mark, outcomes / f"{number}.progress"))
     try:
         written = job.run(store)
     except (WaywordError, OSError) as failure:
@@ -31,10 +35,14 @@ def _work(numbered: tuple[int, Job], store: Store, outcomes: Path) -> None:
     except Exception as failure:
         log.exception("Unexpected failure in %s/%s", job.table, job.key)
         error = f"{type(failure).__name__}: {failure}"
+    finally:
+        listener.reset(token)
     publish_json(outcomes / f"{number}.json", {"written": written, "error": error})
 
 
-def run_jobs(jobs: Sequence[Job], store: Store, beam_options: Sequence[str]) -> list[Outcome]:
+def run_jobs(
+    jobs: Sequence[PartitionJob | ImportJob], store: Store, beam_options: Sequence[str]
+) -> list[Outcome]:
     """Run jobs that do not depend on each other, and return their outcomes in order."""
     # Beam warns at import about cloud clients that are not installed.
     logging.disable(logging.WARNING)
@@ -48,7 +56,8 @@ def run_jobs(jobs: Sequence[Job], store: Store, beam_options: Sequence[str]) -> 
     options = PipelineOptions(["--runner=FnApiRunner", *beam_options])
     if "dask" in options.view_as(StandardOptions).runner.lower():
         raise WaywordError("Beam's Dask runner drops work without an error. Use another runner.")
-    with store.scratch() as outcomes:
+    viewpoints = sum(job.work.get("viewpoints", 0) for job in jobs if isinstance(job, PartitionJob))
+    with store.scratch() as outcomes, watching(outcomes, viewpoints):
         try:
             with beam.Pipeline(options=options) as pipeline:
                 planned = pipeline | "Plan" >> beam.Create(list(enumerate(jobs)))

@@ -3,37 +3,111 @@
 Paths are relative to the data folder, unless they are absolute.
 """
 
+from collections.abc import Collection
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from wayword.features.files import fingerprint
 from wayword.features.settings import Settings
 
 
+def _refuse_keys(settings: Settings, keys: Collection[str], reason: str) -> None:
+    if given := sorted(
+        key for key in settings.model_fields_set & set(keys) if getattr(settings, key) is not None
+    ):
+        raise ValueError(f"{', '.join(given)} cannot be used {reason}")
+
+
 class GraphSettings(Settings):
     folder: str = "connectivity"
     """Holds ``<scan>_connectivity.json`` files."""
+    scans: tuple[str, ...] | None = None
+    """All of the folder's by default."""
+
+
+class BuildingSettings(Settings):
+    table: str
+    """Positions and links, in place of connectivity files."""
+    name: str = Field("building", pattern=r"^\w[\w .-]*$")
+
+
+class UrbanWalkSettings(Settings):
+    annotations: dict[str, str] = Field(min_length=1)
+    """A file for each split, in place of graphs and episodes."""
+    shares: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """How splits that name the same file divide it. Equally by default."""
+    seed: NonNegativeInt = 0
+
+
+class ImageSettings(Settings):
+    folder: str
+    width: int = Field(640, ge=16, le=4096)
+    """Of each view, in pixels."""
+    height: int = Field(480, ge=16, le=4096)
+    vfov: float = Field(60, ge=10, le=150)
+    """Degrees."""
+
+
+class ExtractionSettings(Settings):
+    """Where the models run. No partition depends on these."""
+
+    device: str = "auto"
+    batch_size: PositiveInt | None = None
 
 
 class ViewSettings(Settings):
-    file: str
-    """The field's base64 TSV: plain, gzip or zip."""
+    file: str | None = None
+    """Features to import: the field's base64 TSV (plain, gzip or zip), or HDF5."""
     columns: tuple[NonNegativeInt, NonNegativeInt] | None = None
     """The first column to keep and one past the last. All of them by default."""
+    backbone: str = "resnet152.tv_in1k"
+    """Without ``file``, this timm model looks at the images."""
+    weights: str | None = None
+    """A local file, in place of the hub's."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.file:
+            _refuse_keys(self, ("backbone", "weights", "precision"), "with file")
+        else:
+            _refuse_keys(self, ("columns",), "without file")
         if self.columns and self.columns[0] >= self.columns[1]:
             raise ValueError("columns must be [first, end] with first below end")
         return self
 
 
 class DetectionSettings(Settings):
-    file: str
-    """JSON Lines or Parquet."""
+    file: str | None = None
+    """Detections to import: JSON Lines or Parquet."""
     examined: Literal["all", "listed"] = "all"
     """``all``: a view with no row is empty. ``listed``: it was never looked at."""
+    detector: Literal["grid-r50", "grid-x101", "grid-x152", "bottom-up-r101"] | None = None
+    """A Visual Genome Faster R-CNN, which needs ``weights`` and ``labels``."""
+    weights: str | None = None
+    labels: str | None = None
+    short_side: int = Field(600, ge=32, le=4096)
+    proposals: PositiveInt | None = None
+    model: str | None = None
+    """A Hugging Face object detector: its name, or its folder."""
+    views: Literal["actions", "all"] = "actions"
+    min_score: float = Field(0.1, ge=0, lt=1)
+    """The lowest score that is stored. A model applies its own threshold when it reads."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(bool(source) for source in (self.file, self.detector, self.model)) != 1:
+            raise ValueError("give exactly one of file, detector and model")
+        if self.detector and not (self.weights and self.labels):
+            raise ValueError("detector needs weights and labels")
+        if not self.detector:
+            _refuse_keys(self, ("weights", "labels", "short_side", "proposals"), "without detector")
+        if self.file:
+            _refuse_keys(self, ("views", "min_score"), "with file")
+        else:
+            _refuse_keys(self, ("examined",), "without file")
+        return self
 
 
 class KnowledgeSettings(Settings):
@@ -51,23 +125,45 @@ class SubinstructionSettings(Settings):
 
 class StoreSettings(Settings):
     graphs: GraphSettings = GraphSettings()
+    building: BuildingSettings | None = None
+    urbanwalk: UrbanWalkSettings | None = None
     episodes: dict[str, str] = Field(default_factory=dict)
     """An R2R file for each split."""
+    images: ImageSettings | None = None
+    extraction: ExtractionSettings = ExtractionSettings()
     views: ViewSettings | None = None
     detections: DetectionSettings | None = None
     knowledge: KnowledgeSettings | None = None
     subinstructions: SubinstructionSettings | None = None
 
     @property
+    def splits(self) -> list[str]:
+        return list(self.urbanwalk.annotations if self.urbanwalk else self.episodes)
+
+    @property
+    def reads_images(self) -> bool:
+        return any(stage and not stage.file for stage in (self.views, self.detections))
+
+    @property
     def store_key(self) -> str:
         """Names the current snapshot, so recipes that differ only in their models share it."""
-        sections = set(StoreSettings.model_fields)
+        sections = set(StoreSettings.model_fields) - {"extraction"}
         return fingerprint(self.model_dump(mode="json", include=sections, exclude_defaults=True))
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:
+        if self.urbanwalk:
+            _refuse_keys(self, ("graphs", "building", "episodes"), "with [urbanwalk]")
+            if self.views and self.views.file:
+                raise ValueError("[urbanwalk] has single frames, so its views cannot be imported")
+            if lost := self.urbanwalk.shares.keys() - set(self.splits):
+                raise ValueError(f"urbanwalk.shares names {sorted(lost)}, which has no annotations")
+        if self.building:
+            _refuse_keys(self, ("graphs",), "with [building]")
+        if self.reads_images and not self.images:
+            raise ValueError("[views] or [detections] without a file to import needs [images]")
         if self.knowledge and not self.detections:
             raise ValueError("[knowledge] looks up detected labels, so it needs [detections]")
-        if self.subinstructions and (lost := set(self.subinstructions.splits) - set(self.episodes)):
+        if self.subinstructions and (lost := set(self.subinstructions.splits) - set(self.splits)):
             raise ValueError(f"subinstructions.splits names {sorted(lost)}, which [episodes] lacks")
         return self

@@ -17,10 +17,16 @@ _HOW_TO_GET = {
     "episodes": "R2R's files are in source/R2R-original of YicongHong/Fine-Grained-R2R.",
     "views.file": "The ResNet-152 features are linked from the Matterport3DSimulator README.",
     "detections.file": (
-        "No public download has detections: run a Visual Genome detector on Matterport3D's views "
-        "(images on request, https://niessner.github.io/Matterport/) and write one JSON object a "
-        "line with scan, viewpoint, view, label and score. The recipe r2r-no-knowledge needs none."
+        "No public download has detections. The recipe r2r-pixels runs a Visual Genome detector on "
+        "Matterport3D's images, and r2r-no-knowledge needs none. Your own detector's are JSON "
+        "objects, one a line, with scan, viewpoint, view, label and score."
     ),
+    "urbanwalk": "UrbanWalk is linked from the h2xlab/ASSISTER repository.",
+    "building.table": "It has the columns viewpoint, x, y, z, heading and links.",
+    "images.folder": "Matterport3D's images are on request: https://niessner.github.io/Matterport/",
+    "views.weights": "Leave it out to download the backbone's weights.",
+    "detections.weights": "See facebookresearch/grid-feats-vqa or airsplay/py-bottom-up-attention.",
+    "detections.labels": "It is the checkpoint's list of classes, or its annotation JSON.",
     "knowledge.conceptnet": "conceptnet-assertions-5.7.0.csv.gz is on ConceptNet's downloads page.",
     "knowledge.glove": "glove.840B.300d.zip is on the Stanford NLP group's GloVe page.",
 }
@@ -28,17 +34,23 @@ _HOW_TO_GET = {
 
 def _named_paths(settings: StoreSettings) -> dict[str, str]:
     named = {f"episodes.{split}": file for split, file in settings.episodes.items()}
+    if settings.urbanwalk:
+        named |= {
+            f"urbanwalk.annotations.{s}": file for s, file in settings.urbanwalk.annotations.items()
+        }
     for key in _HOW_TO_GET:
         section, _, field = key.partition(".")
         if field and (value := getattr(getattr(settings, section), field, None)):
             named[key] = value
+    if settings.urbanwalk or settings.building:
+        del named["graphs.folder"]
     return named
 
 
 def check_sources(settings: StoreSettings, data: Path) -> None:
     """Name every missing source at once, before any work starts."""
     missing = [
-        f"  {key}: {data / name}. {_HOW_TO_GET.get(key, _HOW_TO_GET['episodes'])}"
+        f"  {key}: {data / name}. {_HOW_TO_GET.get(key) or _HOW_TO_GET[key.partition('.')[0]]}"
         for key, name in _named_paths(settings).items()
         if not (data / name).exists()
     ]

@@ -4,55 +4,47 @@ A fingerprint hashes the stage's version, the settings that change its output, a
 its sources and upstream partitions. Raise a version when a stage's output changes.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import astuple
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
+
+import numpy as np
 
 from wayword.features.extract.parsers import parser_identity
 from wayword.features.files import fingerprint
-from wayword.features.navgraph import graph_files
-from wayword.features.store.partitions import Store
-from wayword.features.store.snapshots import Tables
-from wayword.pipelines import writers
+from wayword.pipelines import vision, writers
+from wayword.pipelines.context import Context, Stage
 from wayword.pipelines.jobs import ImportJob, Job, PartitionJob
 from wayword.pipelines.settings import StoreSettings
-from wayword.pipelines.sources import Sources
-
-
-@dataclass(frozen=True)
-class Context:
-    settings: StoreSettings
-    sources: Sources
-    store: Store
-    tables: Tables
-    """The partitions that are settled so far."""
-
-    def folder(self, table: str, key: str) -> Path:
-        return self.store.root / self.tables[table][key].folder
-
-    def graph_files(self) -> dict[str, Path]:
-        return graph_files(self.sources.data / self.settings.graphs.folder)
-
-
-@dataclass(frozen=True)
-class Stage:
-    table: str
-    jobs: Callable[[Context], Iterable[Job]]
-    """Called once the tables that the stage ``needs`` are settled."""
-    keys: Callable[[Context], Iterable[str]]
-    """The partitions to expect, known before anything is built."""
-    needs: tuple[str, ...] = ()
 
 
 def _graphs(build: Context) -> Iterable[Job]:
-    for scan, path in build.graph_files().items():
-        source = build.sources.get(path)
-        inputs = fingerprint(1, scan, source.digest)
-        yield PartitionJob("graphs", scan, inputs, partial(writers.graph, path, scan), (source,))
+    for scan, origin in build.scans.items():
+        if isinstance(origin, Path):
+            source = build.sources.get(origin)
+            writer = partial(writers.graph, origin, scan)
+            yield PartitionJob(
+                "graphs", scan, fingerprint(1, scan, source.digest), writer, (source,)
+            )
+        else:
+            graph = build.graph(scan)
+            content = (
+                graph.viewpoints,
+                graph.poses.tolist(),
+                np.flatnonzero(graph.adjacent).tolist(),
+            )
+            yield PartitionJob(
+                "graphs", scan, fingerprint(1, scan, content), partial(writers.known_graph, graph)
+            )
 
 
 def _episodes(build: Context) -> Iterable[Job]:
+    for split, streets in build.streets.items():
+        sampled = [episode for street in streets for episode in street.episodes()]
+        inputs = fingerprint(1, split, [astuple(episode) for episode in sampled])
+        yield PartitionJob("episodes", split, inputs, partial(writers.known_episodes, sampled))
     for split, name in build.settings.episodes.items():
         source = build.sources.get(name)
         writer = partial(writers.episodes, source.path)
@@ -63,16 +55,16 @@ def _episodes(build: Context) -> Iterable[Job]:
 
 def _imported_views(build: Context) -> Iterable[Job]:
     settings = build.settings.views
-    assert settings is not None
+    assert settings and settings.file
     source = build.sources.get(settings.file)
     spool = partial(writers.imported_views, source.path, settings.columns)
-    scans = tuple(build.graph_files())
+    scans = tuple(build.scans)
     yield ImportJob("views", fingerprint(1, settings.columns), "", source, spool, scans)
 
 
 def _imported_detections(build: Context) -> Iterable[Job]:
     settings = build.settings.detections
-    assert settings is not None
+    assert settings and settings.file
     source = build.sources.get(settings.file)
     graphs = build.tables["graphs"]
     folders = {scan: build.folder("graphs", scan) for scan in graphs}
@@ -115,15 +107,19 @@ def _subinstructions(build: Context) -> Iterable[Job]:
 
 def stages(settings: StoreSettings) -> list[Stage]:
     """Return the stages that a recipe asks for, each after those that it needs."""
-    scans = Context.graph_files
+    scans = attrgetter("scans")
     chosen = [
         Stage("graphs", _graphs, scans),
-        Stage("episodes", _episodes, lambda _: settings.episodes),
+        Stage("episodes", _episodes, lambda _: settings.splits),
     ]
     if settings.views:
-        chosen.append(Stage("views", _imported_views, scans))
-    if settings.detections:
+        chosen.append(
+            Stage("views", _imported_views if settings.views.file else vision.view_jobs, scans)
+        )
+    if settings.detections and settings.detections.file:
         chosen.append(Stage("detections", _imported_detections, scans, ("graphs",)))
+    elif settings.detections:
+        chosen.append(Stage("detections", vision.detection_jobs, scans))
     if settings.knowledge:
         chosen.append(Stage("facts", _facts, lambda _: ["all"], ("detections",)))
         chosen.append(Stage("vectors", _vectors, lambda _: ["all"], ("facts",)))

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from wayword.features.episodes import read_episodes
+from wayword.features.episodes import Episode, read_episodes
 from wayword.features.errors import WaywordError, listing
 from wayword.features.extract.detection_files import SpooledDetections, spool_detections
 from wayword.features.extract.parsers import ParserName, open_parser
 from wayword.features.extract.subinstructions import subinstruction_spans
-from wayword.features.extract.view_files import SpooledViews, read_view_tsv, spool_views
-from wayword.features.navgraph import read_graph
+from wayword.features.extract.view_files import SpooledViews, read_view_file, spool_views
+from wayword.features.navgraph import NavGraph, read_graph
 from wayword.features.store import tables
 from wayword.features.store.partitions import Meta
 from wayword.knowledge.conceptnet import top_facts
@@ -22,6 +22,14 @@ def graph(source: Path, scan: str, folder: Path) -> Meta:
     return tables.write_graph(folder, read_graph(source, scan))
 
 
+def known_graph(known: NavGraph, folder: Path) -> Meta:
+    return tables.write_graph(folder, known)
+
+
+def known_episodes(known: Sequence[Episode], folder: Path) -> Meta:
+    return tables.write_episodes(folder, known)
+
+
 def episodes(source: Path, folder: Path) -> Meta:
     return tables.write_episodes(folder, read_episodes(source))
 
@@ -29,7 +37,7 @@ def episodes(source: Path, folder: Path) -> Meta:
 def imported_views(
     source: Path, columns: tuple[int, int] | None, scratch: Path
 ) -> dict[str, SpooledViews]:
-    return spool_views(read_view_tsv(source), columns, scratch)
+    return spool_views(read_view_file(source), columns, scratch)
 
 
 def imported_detections(

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_speaker import PlainSpeaker, plain_warp
-from toy import episode
+from toy import DEVICES, episode
 
 from wayword import WaywordError
 from wayword.features.devices import choose_hardware
@@ -29,10 +29,6 @@ SMALL = {
     "knowledge_size": 6,
     "batch_size": 9,
 }
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
 
 
 def make_task(demo_build, precision="fp32", device="cpu", **changes):
@@ -55,7 +51,7 @@ def losses_of(task, routes, texts):
 
 def test_fast_speaker_equals_the_plain_one(demo_build, monkeypatch):
     monkeypatch.setattr(panorama, "_BLOCK_VALUES", 10_000)
-    task, _ = make_task(demo_build, feature_scale=2)
+    task, _ = make_task(demo_build, feature_scale=0.1)
     with torch.no_grad():
         for parameter in task.model.parameters():
             parameter.normal_(0, 0.4)

@@ -80,7 +80,13 @@ def test_demo_from_a_wheel_outside_the_checkout(cli, tmp_path):
     query = "SELECT metric, value FROM leaderboard WHERE run = 'speaker' AND split = 'val_unseen'"
     rows = cli("sql", query, "--scores", "work/demo/scores", "--json").json
     scores = {row["metric"]: row["value"] for row in rows}
-    assert scores["turn_accuracy"] > 0.9 and scores["spice_object"] > 0.8
+    assert scores["turn_accuracy"] > 0.9 and scores["spice_object"] > 0.85
+    blank = cli(
+        "sql", query.replace("'speaker'", "'blank-views'"), "--scores", "work/demo/scores", "--json"
+    ).json
+    assert scores["spice_object"] > 0.2 + next(
+        row["value"] for row in blank if row["metric"] == "spice_object"
+    )
 
     files = set(Path("work/demo/scores").iterdir())
     again = cli("run", "demo", "--data", "work/demo/demo-data", "--work", "work/demo", "--json")

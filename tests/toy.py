@@ -4,10 +4,27 @@ import base64
 import json
 
 import numpy as np
+import pytest
+import torch
+from PIL import Image
 
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import current_snapshot
 from wayword.workflows.recipe import load_recipe
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+TINY = """
+[images]
+folder = "scans"
+width = 32
+height = 24
+[views]
+backbone = "resnet18.a1_in1k"
+precision = "fp32"
+"""
 
 
 def write_json(path, value):
@@ -88,6 +105,15 @@ class Line:
     def write_views(self, scans="st", names="ABCD", width=4, changed=()):
         rows = (tsv_row(s, n, numbered_views(width, s in changed)) for s in scans for n in names)
         return write_lines(self.folder / "views.tsv", rows)
+
+    def write_skyboxes(self):
+        random = np.random.default_rng(0)
+        for scan in "st":
+            folder = self.folder / "scans" / scan / "matterport_skybox_images"
+            folder.mkdir(parents=True)
+            for name in "ABCD":
+                strip = random.integers(0, 256, (16, 96, 3), dtype=np.uint8)
+                Image.fromarray(strip).save(folder / f"{name}_skybox_small.jpg")
 
     def command(self, name, *sets):
         options = [part for assignment in sets for part in ("--set", assignment)]

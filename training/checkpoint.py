@@ -57,7 +57,7 @@ def _describe(features: dict[str, Any]) -> str:
 def check_inputs(path: Path, card: ModelCard, features: dict[str, Any], glove_width: int) -> None:
     """Refuse a checkpoint that was trained on another kind of input than the store holds."""
     # These may differ between two files that hold the same features.
-    free = {"source_width", "columns", "precision"}
+    free = {"source_width", "source_camera", "precision"}
     if any(card.features.get(k) != features.get(k) for k in {*card.features, *features} - free):
         raise WaywordError(
             f"{path} was trained on features {_describe(card.features)}, and the store's are "

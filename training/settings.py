@@ -87,8 +87,8 @@ class SpeakerSettings(LoopSettings):
     hidden_size: int = Field(512, gt=0, multiple_of=2)
     embedding_size: PositiveInt = 256
     angle_size: int = Field(128, gt=0, multiple_of=4)
-    feature_scale: float = Field(1, gt=0)
-    """Multiplies the view features. Sparse ones are otherwise drowned by the angles."""
+    feature_scale: NonNegativeFloat = 1
+    """Multiplies the view features: sparse ones are drowned by the angles. 0 blanks the views."""
     dropout: Rate = 0.55
     feature_dropout: Rate = 0.3
     dropconnect: Rate = 0

@@ -5,7 +5,8 @@ from importlib.util import find_spec
 from wayword.features.errors import UnavailableError
 
 _MODULES = {
-    "pipelines": ("apache_beam", "gensim", "zarr"),
+    "pipelines": ("apache_beam", "gensim", "h5py", "zarr"),
+    "vision": ("PIL", "timm", "torch", "transformers"),
     "training": ("torch", "tensorboardX", "zarr"),
 }
 
@@ -16,4 +17,13 @@ def require(*extras: str) -> None:
         raise UnavailableError(
             f"This command needs {', '.join(missing)}. In the Wayword checkout run: "
             f'pip install ".[{",".join(extras)}]"'
+        )
+
+
+def require_detectron2() -> None:
+    if find_spec("detectron2") is None:
+        raise UnavailableError(
+            "The Visual Genome detectors need detectron2, which pip does not have. In the Wayword "
+            "checkout run: conda env create -f environment.yml. Or use a Hugging Face model, such "
+            'as model = "facebook/detr-resnet-50", in place of detector, weights and labels.'
         )

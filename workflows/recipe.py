@@ -39,7 +39,7 @@ class Recipe(StoreSettings):
     def _check_models(self) -> Self:
         for name, model in self.models.items():
             splits = {model.train_split, model.select_split, *self.evaluate.splits}
-            if lost := sorted(splits - self.episodes.keys()):
+            if lost := sorted(splits - set(self.splits)):
                 raise ValueError(
                     f"[{name}] and [evaluate] use {listing(lost)}, which [episodes] lacks"
                 )

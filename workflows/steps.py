@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wayword.features.episodes import Episode, read_episodes
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import publish_json
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import Snapshot, current_snapshot, open_snapshot
-from wayword.workflows.extras import require
+from wayword.features.store.tables import load_episodes
+from wayword.workflows.extras import require, require_detectron2
 from wayword.workflows.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
@@ -31,7 +33,9 @@ class Scored:
 def build(
     recipe: Recipe, data: Path, work: Path, dry_run: bool = False, beam_options: Sequence[str] = ()
 ) -> "BuildReport":
-    require("pipelines")
+    require("pipelines", *(["vision"] if recipe.reads_images else []))
+    if recipe.detections and recipe.detections.detector:
+        require_detectron2()
     from wayword.pipelines.build import build as build_store
 
     return build_store(recipe, data, Store(work / "store"), dry_run, beam_options)
@@ -72,20 +76,51 @@ def snapshot_for(
     return open_snapshot(Store(work / "store"), card.snapshot)
 
 
-def generate(checkpoint: Path, snapshot: Snapshot, split: str, out: Path, device: str) -> int:
-    """Write an instruction for each path of a split, and return how many there are."""
+def describe(
+    checkpoint: Path, snapshot: Snapshot, episodes: Sequence[Episode], device: str
+) -> list[str]:
+    """Return a speaker's instruction for each route."""
     require("training")
     from wayword.training.speaker.generation import TrainedSpeaker
-    from wayword.training.world import load_split
 
-    episodes = load_split(snapshot, split)
-    texts = TrainedSpeaker(checkpoint, snapshot, {e.scan for e in episodes}, device).describe(
+    return TrainedSpeaker(checkpoint, snapshot, {e.scan for e in episodes}, device).describe(
         episodes
     )
+
+
+def generate(checkpoint: Path, snapshot: Snapshot, split: str, out: Path, device: str) -> int:
+    """Write an instruction for each path of a split, and return how many there are."""
+    episodes = load_episodes(snapshot.open("episodes", split))
+    texts = describe(checkpoint, snapshot, episodes, device)
     publish_json(
         out, [{"path_id": e.path_id, "text": t} for e, t in zip(episodes, texts, strict=True)]
     )
     return len(texts)
+
+
+def label_routes(checkpoint: Path, snapshot: Snapshot, routes: Path, out: Path, device: str) -> int:
+    """Write a file's routes again, each with the speaker's instruction, and return how many."""
+    episodes = read_episodes(routes)
+    texts = describe(checkpoint, snapshot, episodes, device)
+    publish_json(
+        out, [asdict(e) | {"instructions": [t]} for e, t in zip(episodes, texts, strict=True)]
+    )
+    return len(texts)
+
+
+def _references(recipe: Recipe, snapshot: Snapshot, split: str, data: Path, work: Path) -> Path:
+    """Return a split's dataset file. UrbanWalk's routes are sampled, so theirs is written here."""
+    if not recipe.urbanwalk:
+        return data / recipe.episodes[split]
+    path = (
+        work
+        / "references"
+        / snapshot.partition("episodes", split).digest[:12]
+        / f"UrbanWalk_{split}.json"
+    )
+    if not path.exists():
+        publish_json(path, [asdict(e) for e in load_episodes(snapshot.open("episodes", split))])
+    return path
 
 
 def run_models(recipe: Recipe, snapshot: Snapshot, data: Path, work: Path) -> list[Scored]:
@@ -101,8 +136,8 @@ def run_models(recipe: Recipe, snapshot: Snapshot, data: Path, work: Path) -> li
     load_lexicon(lexicon, wanted.protocol)
     scorers = {
         split: Scorer(
-            data / recipe.episodes[split],
-            graphs=data / recipe.graphs.folder,
+            _references(recipe, snapshot, split, data, work),
+            graphs=None if recipe.urbanwalk or recipe.building else data / recipe.graphs.folder,
             metrics=wanted.metrics,
             protocol=wanted.protocol,
             lexicon=lexicon,

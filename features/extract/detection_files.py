@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from wayword.features.errors import WaywordError, excerpt, listing
+from wayword.features.extract.detectors.labels import clean_label
 from wayword.features.geometry import VIEWS
 from wayword.features.progress import progress
 from wayword.features.records import as_id, fields, stream_records
 from wayword.features.store.partitions import Meta
 from wayword.features.store.tables import SCHEMAS, write_table
 
-BACKGROUND = "__background__"
 _SPOOL_ROWS = 200_000
 _REQUIRED = frozenset(("scan", "viewpoint", "view", "label"))
 
@@ -59,7 +59,7 @@ def _parse(record: Any, where: str) -> tuple[str, dict[str, Any]]:
         raise WaywordError(f"{where}: view must be 0 to 35, not {excerpt(record['view'])}.")
     row: dict[str, Any] = {"viewpoint": as_id(record["viewpoint"], where), "view": int(view)}
     label, box = record["label"], record.get("box")
-    if label is not None and label != BACKGROUND:
+    if label is not None and (not isinstance(label, str) or clean_label(label) is not None):
         if not isinstance(label, str) or not label.strip():
             raise WaywordError(f"{where}: label must be a class name, not {excerpt(label)}.")
         score = _number(record.get("score"))
@@ -71,7 +71,7 @@ def _parse(record: Any, where: str) -> tuple[str, dict[str, Any]]:
             box = [_number(x) for x in box] if isinstance(box, list) else []
             if len(box) != 4 or any(x != x for x in box):
                 raise WaywordError(f"{where}: box must be four numbers: x1, y1, x2, y2.")
-        row |= {"label": " ".join(label.lower().split()), "score": score, "box": box}
+        row |= {"label": clean_label(label), "score": score, "box": box}
     return as_id(record["scan"], where), row
 
 

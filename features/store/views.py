@@ -1,4 +1,4 @@
-"""View features of one scan: a Zarr array (viewpoints, 36, width) of float16."""
+"""View features of one scan: a Zarr array (viewpoints, views, width) of float16."""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -55,7 +55,7 @@ def write_views(folder: Path, viewpoints: Sequence[str], panoramas: Iterable[Hal
                 dimension_names=("viewpoint", "view", "channel"),
             )
         array[start : min(start + _CHUNK_ROWS, len(viewpoints))] = block
-    assert array is not None
+    assert array is not None and next(rows, None) is None
     return {"viewpoints": len(viewpoints), "views": array.shape[1], "width": array.shape[2]}
 
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from wayword.features.episodes import MAX_STEPS, check_text
 from wayword.features.errors import WaywordError, excerpt, listing
 from wayword.features.files import read_text
+from wayword.features.item_files import read_items
 from wayword.features.records import RepeatedIdsError, as_id, field_name, fields
 from wayword.scoring.inputs.references import References
-from wayword.scoring.inputs.tables import read_items
 
 ID_FIELDS = ("instr_id", "instruction_id", "image_id", "path_id", "id", "item")
 """The first that a record has is its id."""
@@ -275,7 +275,7 @@ def parse_predictions(
 def read_predictions(path: Path, options: ReadOptions, references: References) -> Predictions:
     names = {field_name(options.id_column)} if options.id_column else ID_FIELDS
     try:
-        content = read_items(path, names)
+        content = read_items(path, names, "Add a header such as id,text, or use --id-column.")
     except RepeatedIdsError as error:
         raise WaywordError(f"Cannot score against {references.file}: {error}") from None
     return parse_predictions(content, str(path), options, references)

@@ -96,14 +96,17 @@ class RouteEncoder(nn.Module):
 
         # The angle features are four values tiled, so attention needs only the four.
         query = self.to_views(self.query(action_states) * self.scale)
-        width = features.shape[2]
+        _, views, width = features.shape
+        angles, gains = self.angles[routes.column], self.gains[routes.action_view]
+        if views == 1:  # a street frame, which looks straight ahead
+            angles, gains = angles[:, COLUMNS, None], torch.ones_like(gains[:, :1])
         of_angles = query[:, width:].unflatten(1, (self.repeats, 4)).sum(dim=1)
         seen = attend_views(
             features,
             routes.row,
-            self.angles[routes.column],
+            angles,
             torch.cat([query[:, :width] * self.feature_scale, of_angles.to(query.dtype)], dim=1),
-            self.gains[routes.action_view],
+            gains,
             self.drop_features.p if self.training else 0,
         )
         parts = [

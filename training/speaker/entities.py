@@ -78,7 +78,14 @@ def load_entities(snapshot: Snapshot, world: World, settings: SpeakerSettings) -
         rows = {
             name: world.rows[scan, name] for name in graph.viewpoints if (scan, name) in world.rows
         }
-        if snapshot.partition("detections", scan).meta["examined"] == "all":
+        meta = snapshot.partition("detections", scan).meta
+        if settings.min_score < meta.get("min_score", 0):
+            raise WaywordError(
+                f"speaker.min_score is {settings.min_score}, and the store keeps detections only "
+                "down to "
+                f"{meta['min_score']}. Lower detections.min_score and run `wayword build`."
+            )
+        if meta["examined"] == "all":
             examined[list(rows.values())] = True
         else:
             for name, view in zip(

@@ -91,6 +91,8 @@ def walk_routes(world: World, episodes: Sequence[Episode], entities: Entities | 
     facing[first] = snap([episode.heading for episode in episodes])
     column = facing % COLUMNS
     action_view = np.where(moving, world.view[move], facing)
+    if world.features.shape[1] == 1:  # a street frame is its viewpoint's only view
+        action_view = np.zeros_like(action_view)
     angles = angle_features(world.heading[move] - column * STEP, world.elevation[move])
     if entities and (unseen := ~entities.examined[VIEWS * row + action_view]).any():
         episode, step = episode_at(unseen)

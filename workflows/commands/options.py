@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from wayword.features.errors import WaywordError
 from wayword.workflows.tabular import Format
 
 DATA, WORK, SCORES = Path("data"), Path("work"), Path("work/scores")
@@ -27,3 +28,17 @@ TableFormat = Annotated[
     Format, Option("--format", case_sensitive=False, help="How to print the table.")
 ]
 Metrics = Annotated[str | None, Option("--metrics", help="Names joined by commas. All by default.")]
+Replace = Annotated[bool, Option("--replace", help="Overwrite the file if it exists.")]
+
+
+def refuse_existing(out: Path, replace: bool) -> None:
+    """Guard a file that may be the user's own work, and cannot be made again."""
+    if out.exists() and not replace:
+        raise WaywordError(f"{out} exists. Name a new file, or add --replace to overwrite it.")
+
+
+def refuse_input(out: Path, *inputs: Path | None) -> None:
+    if out.is_dir() or any(
+        path and out.exists() and path.exists() and out.samefile(path) for path in inputs
+    ):
+        raise WaywordError(f"{out} is a folder or one of the inputs. Name a new file with --out.")

@@ -15,6 +15,7 @@ from wayword.workflows.commands.options import (
     RecipeName,
     Sets,
     Work,
+    refuse_input,
 )
 from wayword.workflows.extras import require
 from wayword.workflows.tabular import Format, render, to_json
@@ -46,11 +47,15 @@ def _coverage_lines(coverage: dict[str, Any]) -> list[str]:
 def _build_summary(report: "BuildReport") -> str:
     from wayword.pipelines.build import STATES
 
+    work = [
+        f"Work for {t}: {n['views']:,} views of {n['viewpoints']:,} viewpoints."
+        for t, n in report.work.items()
+    ]
     rows = [
         [table, *(counts[state] for state in STATES)] for table, counts in report.counts.items()
     ]
     return "\n".join(
-        [render(["table", *STATES], rows, Format.text), *_coverage_lines(report.coverage)]
+        [render(["table", *STATES], rows, Format.text), *work, *_coverage_lines(report.coverage)]
     )
 
 
@@ -101,8 +106,11 @@ def fit(
 def generate(
     checkpoint: Annotated[Path, Argument(help="The path that training printed.")],
     split: Annotated[str, Option(help="A split of the store.")] = "val_unseen",
+    routes: Annotated[
+        Path | None, Option(help="Describe this file's routes, and not a split.")
+    ] = None,
     out: Annotated[
-        Path | None, Option(help="By default SPLIT.json, beside the checkpoint.")
+        Path | None, Option(help="By default, beside the checkpoint or the routes.")
     ] = None,
     recipe: Annotated[
         str | None, Option(help="Read this recipe's store, not the one trained on.")
@@ -118,9 +126,16 @@ def generate(
     require("training")
     from wayword.workflows import steps
 
-    out = out or (checkpoint if checkpoint.is_dir() else checkpoint.parent) / f"{split}.json"
+    beside = checkpoint if checkpoint.is_dir() else checkpoint.parent
+    out = out or (
+        routes.with_name(f"{routes.stem}.described.json") if routes else beside / f"{split}.json"
+    )
+    refuse_input(out, routes, checkpoint)
     snapshot = steps.snapshot_for(checkpoint, work, recipe, sets or ())
-    count = steps.generate(checkpoint, snapshot, split, out, device)
+    if routes:
+        count = steps.label_routes(checkpoint, snapshot, routes, out, device)
+    else:
+        count = steps.generate(checkpoint, snapshot, split, out, device)
     print(to_json({"predictions": out, "items": count}) if as_json else out)
 
 
@@ -141,10 +156,10 @@ def _report_run(report: "BuildReport", scored: list["Scored"], note: str, as_jso
         return
     print(_build_summary(report))
     for run, checkpoint in {s.run: s.checkpoint for s in scored}.items():
-        print(f"\n{run}: {checkpoint}")
-        print(results_table({s.result.split: s.result for s in scored if s.run == run}))
-    if scored and note:
-        print(note)
+        print(f"Checkpoint of {run}: {checkpoint}")
+    if scored:
+        print("\n" + results_table({f"{s.run} {s.result.split}": s.result for s in scored}))
+        print(note, end="\n" * bool(note))
 
 
 def run(
@@ -174,7 +189,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Run the whole flow on small generated houses. Needs no data set."""
-    require("pipelines", "training")
+    require("pipelines", "training", "vision")
     from wayword.workflows import steps
     from wayword.workflows.demo.sources import write_sources
     from wayword.workflows.recipe import load_recipe
@@ -186,7 +201,11 @@ def demo(
     _raise_failures(report)
     assert report.snapshot is not None
     scored = steps.run_models(recipe, report.snapshot, data, work)
-    _report_run(report, scored, recipe.note, as_json)
+    blank = load_recipe(
+        "demo", [*(sets or ()), "speaker.name=blank-views", "speaker.feature_scale=0"]
+    )
+    control = steps.run_models(blank, report.snapshot, data, work)
+    _report_run(report, scored + control, recipe.note, as_json)
     if scored and not as_json:
         print(f"\nSample instructions for {scored[-1].result.split}:")
         for item in scored[-1].result.items.slice(0, 3).to_pylist():

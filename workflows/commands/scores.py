@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from wayword.features.errors import WaywordError, listing
-from wayword.workflows.commands.options import SCORES, Dataset, Json, Metrics, Scores, TableFormat
+from wayword.workflows.commands.options import (
+    SCORES,
+    Dataset,
+    Json,
+    Metrics,
+    Replace,
+    Scores,
+    TableFormat,
+    refuse_existing,
+    refuse_input,
+)
 from wayword.workflows.tabular import Format, render, to_json
 
 if TYPE_CHECKING:
@@ -153,13 +163,6 @@ def sql(
         print(render(columns, rows, Format.json if as_json else style))
 
 
-def _refuse_overwriting(out: Path, *inputs: Path) -> None:
-    if out.is_dir() or any(
-        out.exists() and path.exists() and out.samefile(path) for path in inputs
-    ):
-        raise WaywordError(f"{out} is a folder or one of the inputs. Name a new file.")
-
-
 def export(
     file: Annotated[Path, Argument(help="Routes, in any accepted layout.")],
     dataset: Dataset,
@@ -173,7 +176,7 @@ def export(
     from wayword.features.files import publish_json
     from wayword.scoring import ReadOptions, Scorer
 
-    _refuse_overwriting(out, file, dataset)
+    refuse_input(out, file, dataset)
     entries = Scorer(dataset, graphs=graphs).submission(
         file, options=ReadOptions(id_column, text_column)
     )
@@ -184,15 +187,11 @@ def export(
 def export_db(
     out: Annotated[Path, Argument(help="The DuckDB file to write.")],
     scores: Scores = SCORES,
-    replace: Annotated[bool, Option("--replace", help="Overwrite OUT if it exists.")] = False,
+    replace: Replace = False,
 ) -> None:
     """Write the views as tables of a standalone DuckDB file."""
     from wayword.scoring.sql import export_database
 
-    _refuse_overwriting(out)
-    if out.exists() and not replace:
-        raise WaywordError(
-            f"{out} exists, and may hold tables of your own. Add --replace to overwrite it."
-        )
+    refuse_existing(out, replace)
     export_database(scores, out)
     print(out)

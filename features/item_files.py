@@ -17,6 +17,9 @@ _TITLE_ROWS = 20
 _ID = re.compile(r"\d+(\.0+)?(_\d+)*")
 
 
+_Header = tuple[str, int, list[str]]
+
+
 def _rows(text: str, separator: str, quoting: Any = csv.QUOTE_MINIMAL) -> Any:
     lines = io.StringIO(text, newline="")
     return csv.reader(
@@ -24,7 +27,7 @@ def _rows(text: str, separator: str, quoting: Any = csv.QUOTE_MINIMAL) -> Any:
     )
 
 
-def _find_header(text: str, path: Path, id_names: Collection[str]) -> tuple[str, int, list[str]]:
+def _find_header(text: str, id_names: Collection[str]) -> _Header | None:
     """Return the separator, the number of lines before the data, and the columns' names."""
     lines = list(islice(io.StringIO(text, newline=""), _TITLE_ROWS))
     for number, line in enumerate(lines):
@@ -39,20 +42,17 @@ def _find_header(text: str, path: Path, id_names: Collection[str]) -> tuple[str,
             if sum(map(bool, names)) > 1 and any(name in id_names for name in names):
                 return separator, number + 1, names
     first = next((line for line in lines if line.strip()), "")
-    for separator in _SEPARATORS:
+    for separator in _SEPARATORS if "instr_id" in id_names else "":
+        # Predictions often come with no header.
         if separator in first and _ID.fullmatch(first.partition(separator)[0].strip('" ')):
             return separator, 0, ["id", "text"]
-    raise WaywordError(
-        f"{path} is not JSON or Parquet, and no line near its top names an id column "
-        f"({listing(sorted(id_names))}) beside another. Add a header such as id,text, or name "
-        "yours with --id-column."
-    )
+    return None
 
 
 def _table_records(
-    text: str, path: Path, id_names: Collection[str], quoting: Any = csv.QUOTE_MINIMAL
+    text: str, path: Path, header: _Header, quoting: Any = csv.QUOTE_MINIMAL
 ) -> list[Any]:
-    separator, skipped, names = _find_header(text, path, id_names)
+    separator, skipped, names = header
     if repeated := {name for name in names if name and names.count(name) > 1}:
         raise WaywordError(f"{path} has more than one column named {listing(repeated)}. Keep one.")
     body = "".join(islice(io.StringIO(text, newline=""), skipped, None))
@@ -75,7 +75,7 @@ def _table_records(
     except csv.Error as error:
         if separator == "\t" and quoting != csv.QUOTE_NONE:
             # Scripts write TSV by joining on tabs, and then a quotation mark is only text.
-            return _table_records(text, path, id_names, csv.QUOTE_NONE)
+            return _table_records(text, path, header, csv.QUOTE_NONE)
         raise WaywordError(
             f"{path}, line {reader.line_num + skipped}: {error}. Check that each quoted text is "
             "closed, doubles the quotation marks inside it, and is an instruction's length."
@@ -83,7 +83,7 @@ def _table_records(
     return records
 
 
-def read_items(path: Path, id_names: Collection[str]) -> Any:
+def read_items(path: Path, id_names: Collection[str], fix: str) -> Any:
     """Return a JSON value, or a list of records. A text table's header has one of ``id_names``."""
     data = read_bytes(path)
     if data.startswith(PARQUET_MAGIC):
@@ -94,4 +94,9 @@ def read_items(path: Path, id_names: Collection[str]) -> Any:
     if re.match(r"\s*([\[{]|$)", text):
         values = parse_json_values(text, path)
         return values[0] if len(values) == 1 else values
-    return _table_records(text, path, id_names)
+    if (header := _find_header(text, id_names)) is None:
+        raise WaywordError(
+            f"{path} does not begin as JSON or Parquet does, and no line near its top names an id "
+            f"column ({listing(sorted(id_names))}) beside another. {fix}"
+        )
+    return _table_records(text, path, header)

@@ -1,0 +1,74 @@
+"""ResNet-152 on 640 x 480 views of a drawn skybox, against a plain float32 loop.
+
+Speed does not depend on the weights, so ResNet-152 is timed with random ones. Agreement with
+float32 does, and is measured on the real ResNet-50.
+"""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from measure import Figure, ratio, seconds_per_call
+
+from wayword.features.devices import choose_hardware
+from wayword.features.extract.backbone import Backbone, load_timm
+from wayword.features.extract.images import Camera, find_pictures
+from wayword.features.extract.pixels import view_features
+from wayword.features.extract.shots import Shot
+from wayword.features.extract.skybox import render_views
+from wayword.features.extract.weights import timm_weights
+from wayword.features.navgraph import level_pose
+from wayword.workflows.demo.drawing import draw_faces
+from wayword.workflows.demo.houses import make_house
+
+
+def plain_features(model, views: torch.Tensor) -> torch.Tensor:
+    mean, std = (
+        torch.tensor(model.pretrained_cfg[key], device=views.device).view(3, 1, 1)
+        for key in ("mean", "std")
+    )
+    with torch.no_grad():
+        return torch.cat([model((view[None] / 255 - mean) / std) for view in views])
+
+
+def figures(scratch: Path):
+    camera, hardware, pose = Camera(), choose_hardware(), level_pose((0, 0, 0), 0.3)
+    device = hardware.device
+    for number, face in enumerate(draw_faces(make_house("s", 3, random.Random(0)), (1, 1))):
+        face.resize((1024, 1024)).save(scratch / f"v_skybox{number}_sami.jpg")
+    picture = find_pictures(scratch, "s", ["v"])["v"]
+    pixels = picture.load(camera)
+
+    def render():
+        return render_views(pixels, "faces", pose, range(36), camera, device).cpu()
+
+    views = render().to(device)
+    rendering = seconds_per_call(render, 1, 5)
+
+    name, weights = "resnet152.tv_in1k", scratch / "random.pth"
+    torch.save(timm.create_model(name).state_dict(), weights)
+    model = load_timm(name, weights, camera).to(device)
+    slow = 3 * seconds_per_call(lambda: plain_features(model, views[:12]).cpu(), 1, 1)
+    backbone = Backbone(name, weights, camera, hardware)
+    shots = [Shot("v", picture, pose, tuple(range(36)))] * 2
+    backbone(views[:1])
+    fast = (
+        seconds_per_call(lambda: list(view_features(shots, camera, backbone, device, None)), 0, 1)
+        / 2
+    )
+    # Ours includes decoding and rendering, and the plain loop is handed its views.
+    yield ratio("view_features", ">= 3", slow, fast)
+    yield Figure(
+        "rendering_share", rendering / fast, "< 0.05", f"{36 / rendering:.0f} views a second"
+    )
+
+    name = "resnet50.a1_in1k"
+    weights = timm_weights(name, download=True)
+    ours = Backbone(name, weights, camera, hardware)
+    theirs = plain_features(load_timm(name, weights, camera).to(device), views)
+    cosines = torch.cosine_similarity(torch.cat([ours(view[None]) for view in views]), theirs)
+    yield Figure(
+        "feature_cosine", float(np.min(cosines.tolist())), ">= 0.998", "the lowest of 36 views"
+    )

@@ -1,0 +1,84 @@
+"""View features from a frozen timm model (KEFA's F)."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from wayword.features.devices import Hardware
+from wayword.features.errors import WaywordError
+from wayword.features.extract.images import Camera
+
+
+def load_timm(name: str, weights: Path, camera: Camera) -> Any:
+    """Return a model without its classifier, in float32. Every weight must come from the file."""
+    import timm
+    from safetensors import SafetensorError
+
+    config = timm.get_pretrained_cfg(name)
+    # Transformers are built for one size, and timm resamples their position embeddings.
+    sized: dict[str, Any] = (
+        {"img_size": (camera.height, camera.width)} if config and config.fixed_input_size else {}
+    )
+    source = {"file": str(weights), "custom_load": False}
+    try:
+        model = timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay=source, num_classes=0, **sized
+        )
+    except (
+        RuntimeError,
+        pickle.UnpicklingError,
+        SafetensorError,
+        EOFError,
+        LookupError,
+        AssertionError,
+        TypeError,
+    ) as error:
+        reason = (
+            "it holds more than tensors"
+            if isinstance(error, pickle.UnpicklingError)
+            else " ".join(str(error).split())[:300]
+        )
+        raise WaywordError(
+            f"{weights} does not load as {name} at {camera.width} x {camera.height} ({reason}). "
+            "Check that it is whole, and holds that model's weights."
+        ) from None
+    return model.eval()
+
+
+def _fold_batch_norms(model: nn.Module) -> nn.Module:
+    from torch.fx.experimental.optimization import fuse
+
+    if not any(type(module) is nn.BatchNorm2d for module in model.modules()):
+        return model
+    try:
+        return fuse(model, inplace=True)
+    except (torch.fx.proxy.TraceError, TypeError, RuntimeError):
+        return model  # it branches on its input; unfused, it gives the same features
+
+
+class Backbone:
+    """Pools whole views, with no resizing or cropping."""
+
+    def __init__(self, name: str, weights: Path, camera: Camera, hardware: Hardware) -> None:
+        model = load_timm(name, weights, camera)
+        self.hardware = hardware
+        self._mean, self._std = (
+            255 * torch.tensor(model.pretrained_cfg[key], device=hardware.device).view(3, 1, 1)
+            for key in ("mean", "std")
+        )
+        self._model = _fold_batch_norms(model).requires_grad_(False)
+        self._model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for module in self._model.modules():
+            if type(module) is nn.Conv2d:
+                module.to(hardware.dtype)  # once, where autocast would do it at every call
+
+    @torch.inference_mode()
+    def __call__(self, views: Tensor) -> Tensor:
+        """Map 8-bit RGB views (n, 3, height, width) to float32 features (n, width)."""
+        images = (views.contiguous(memory_format=torch.channels_last) - self._mean) / self._std
+        with self.hardware.autocast():
+            features: Tensor = self._model(images)
+        return features.float()

@@ -1,0 +1,210 @@
+"""The stages that look at pixels: view features and detections, a scan to a job."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from wayword.features.errors import WaywordError, listing
+from wayword.features.extract import weights
+from wayword.features.extract.detection_files import write_detections
+from wayword.features.extract.images import Camera, ImageFile, Picture, find_pictures
+from wayword.features.extract.shots import Shot, plan_shots
+from wayword.features.files import fingerprint
+from wayword.features.store.partitions import Meta
+from wayword.features.store.tables import SCHEMAS
+from wayword.features.store.views import write_views
+from wayword.features.urbanwalk import Street
+from wayword.pipelines.context import Context
+from wayword.pipelines.jobs import FailedJob, Job, PartitionJob
+from wayword.pipelines.settings import DetectionSettings, ExtractionSettings
+from wayword.pipelines.sources import Source
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a worker needs in order to load a model. Equal models load once."""
+
+    name: str
+    files: tuple[Path, ...]
+    digest: str
+    """Of the files, so that weights that change under one name are loaded again."""
+    camera: Camera
+    extraction: ExtractionSettings
+
+    @property
+    def meta(self) -> Meta:
+        return {"model": self.name, "weights": self.digest, "camera": list(self.camera)}
+
+
+@lru_cache(maxsize=1)
+def _backbone(model: Model, precision: str) -> Any:
+    from wayword.features.devices import choose_hardware
+    from wayword.features.extract.backbone import Backbone
+
+    return Backbone(
+        model.name,
+        model.files[0],
+        model.camera,
+        choose_hardware(model.extraction.device, precision),
+    )
+
+
+@lru_cache(maxsize=1)
+def _detector(model: Model, settings: DetectionSettings) -> tuple[Any, Any]:
+    from wayword.features.devices import choose_hardware
+    from wayword.features.extract.detectors.faster_rcnn import FasterRcnn
+    from wayword.features.extract.detectors.hub import HubDetector
+
+    device = choose_hardware(model.extraction.device).device
+    if settings.model:
+        return HubDetector(model.files[0].parent, settings.min_score, device), device
+    sizes = settings.short_side, settings.proposals
+    return FasterRcnn(
+        model.name, model.files[0], model.files[1], settings.min_score, *sizes, device
+    ), device
+
+
+def _write_views(
+    model: Model, precision: str, shots: Sequence[Shot], goals: Mapping[str, Any], folder: Path
+) -> Meta:
+    from wayword.features.extract.pixels import view_features
+
+    backbone = _backbone(model, precision)
+    rows = view_features(
+        shots, model.camera, backbone, backbone.hardware.device, model.extraction.batch_size
+    )
+    names = [shot.viewpoint for shot in shots]
+    if goals:
+        rows = (
+            np.hstack([row, np.array([goals[n]], np.float16)])
+            for n, row in zip(names, rows, strict=True)
+        )
+    used = str(backbone.hardware.dtype).removeprefix("torch.")
+    return write_views(folder, names, rows) | model.meta | {"precision": used}
+
+
+def _write_detections(
+    model: Model, settings: DetectionSettings, shots: Sequence[Shot], _: Any, folder: Path
+) -> Meta:
+    from wayword.features.extract.pixels import detection_rows
+
+    found = detection_rows(
+        shots, model.camera, *_detector(model, settings), model.extraction.batch_size
+    )
+    parts = [SCHEMAS["detections"].empty_table()]
+    parts += (pa.Table.from_pylist(rows, SCHEMAS["detections"]) for rows in found)
+    written = write_detections(folder, pa.concat_tables(parts), examined_all=False)
+    return written | model.meta | {"min_score": settings.min_score}
+
+
+def _pictures(build: Context, scan: str, viewpoints: Sequence[str]) -> dict[str, Picture]:
+    assert build.settings.images is not None
+    root = build.sources.data / build.settings.images.folder
+    if not isinstance(street := build.scans[scan], Street):
+        return find_pictures(root, scan, viewpoints)
+    files = {name: root / frame.file for name, frame in street.frames.items()}
+    if missing := [file for file in files.values() if not file.is_file()]:
+        raise WaywordError(
+            f"These frames do not exist: {listing(missing, 3)}. Check images.folder."
+        )
+    return {name: Picture("frame", (ImageFile(file),)) for name, file in files.items()}
+
+
+def _scan_jobs(
+    build: Context,
+    table: str,
+    settings: Any,
+    sources: Sequence[Source],
+    every_view: bool,
+    write: Callable[..., Meta],
+) -> Iterator[Job]:
+    """A fingerprint holds images, poses and chosen views, so new links cost no features."""
+    for scan, origin in build.scans.items():
+        try:
+            graph = build.graph(scan)
+            if not graph.index:
+                raise WaywordError(f"Scan {scan} has no included viewpoint. Remove its graph.")
+            shots = plan_shots(graph, _pictures(build, scan, list(graph.index)), every_view)
+            paths = dict.fromkeys(file.path for shot in shots for file in shot.picture.files)
+            images = {path: build.sources.get(path) for path in paths}
+        except (WaywordError, OSError) as error:
+            yield FailedJob(table, scan, str(error))
+            continue
+        goals = (
+            {n: f.goal_features for n, f in origin.frames.items()}
+            if isinstance(origin, Street)
+            else {}
+        )
+        seen = [
+            (
+                s.viewpoint,
+                s.picture.kind,
+                [images[f.path].digest for f in s.picture.files],
+                s.pose[:3, :3].tolist(),
+                s.views,
+            )
+            for s in shots
+        ]
+        work = {"viewpoints": len(shots), "views": sum(len(shot.views) for shot in shots)}
+        inputs = fingerprint(1, scan, settings, seen, goals)
+        yield PartitionJob(
+            table, scan, inputs, partial(write, shots, goals), (*sources, *images.values()), work
+        )
+
+
+def _model(build: Context, name: str, files: Sequence[Path | None]) -> tuple[Model, list[Source]]:
+    """A file is None in a dry run that would have to download it. Nothing is current then."""
+    images = build.settings.images
+    assert images is not None
+    sources = [build.sources.get(file) for file in files if file]
+    digests = [source.digest for source in sources]
+    digest = digests[0] if len(digests) == 1 else fingerprint(digests)
+    camera = Camera(images.width, images.height, images.vfov)
+    return Model(
+        name, tuple(s.path for s in sources), digest, camera, build.settings.extraction
+    ), sources
+
+
+def view_jobs(build: Context) -> Iterator[Job]:
+    settings = build.settings.views
+    assert settings is not None
+    name = weights.timm_name(settings.backbone)
+    file = (
+        Path(settings.weights)
+        if settings.weights
+        else weights.timm_weights(name, not build.dry_run)
+    )
+    model, sources = _model(build, name, [file])
+    write = partial(_write_views, model, settings.precision)
+    return _scan_jobs(build, "views", (model.meta, settings.precision), sources, True, write)
+
+
+def detection_jobs(build: Context) -> Iterator[Job]:
+    settings = build.settings.detections
+    assert settings is not None
+    if settings.model:
+        local = build.sources.data / settings.model
+        folder = local if local.is_dir() else weights.hub_model(settings.model, not build.dry_run)
+        model, sources = _model(
+            build, settings.model, weights.model_files(folder) if folder else []
+        )
+    else:
+        assert settings.detector and settings.weights and settings.labels
+        model, sources = _model(
+            build, settings.detector, [Path(settings.weights), Path(settings.labels)]
+        )
+    chosen = settings.model_dump(include={"detector", "min_score", "short_side", "proposals"})
+    write = partial(_write_detections, model, settings)
+    return _scan_jobs(
+        build,
+        "detections",
+        (model.digest, model.camera, chosen),
+        sources,
+        settings.views == "all",
+        write,
+    )
