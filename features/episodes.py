@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,17 +81,22 @@ def parse_episode(record: dict[str, Any], where: object) -> Episode:
     )
 
 
-def parse_episodes(items: Any, path: Path) -> list[Episode]:
-    """Check the items of an R2R file."""
-    items = [items] if isinstance(items, dict) else items
-    if not isinstance(items, list) or not items:
-        raise WaywordError(f"{path}: expected a list of R2R items, not {excerpt(items)}.")
-    places = (f"{path}, item {number}" for number in range(1, len(items) + 1))
-    episodes = [parse_episode(fields(i, at), at) for i, at in zip(items, places, strict=True)]
-    counts = Counter(episode.path_id for episode in episodes)
+def checked_episodes(items: Iterable[Any], path: Path) -> Iterator[Episode]:
+    """Check the items of an R2R file, one at a time."""
+    counts: Counter[str] = Counter()
+    for number, item in enumerate(items, 1):
+        where = f"{path}, item {number}"
+        episode = parse_episode(fields(item, where), where)
+        counts[episode.path_id] += 1
+        yield episode
+    if not counts:
+        raise WaywordError(f"{path} holds no R2R item.")
     if repeated := [path_id for path_id, count in counts.items() if count > 1]:
         raise WaywordError(f"{path} repeats path_id {listing(repeated)}. Give each path its own.")
-    return episodes
+
+
+def parse_episodes(items: Any, path: Path) -> list[Episode]:
+    return list(checked_episodes(items if isinstance(items, list) else [items], path))
 
 
 def read_episodes(path: Path) -> list[Episode]:

@@ -7,7 +7,7 @@ import os
 import zipfile
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
@@ -21,7 +21,8 @@ _BLOCK = 1 << 20
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[IO[bytes]]:
+def open_source(path: Path) -> Iterator[IO[bytes]]:
+    """Open a plain, gzip or one-member zip file. Errors inside the block are blamed on it."""
     try:
         with path.open("rb", buffering=_BLOCK) as raw:
             magic = raw.peek(4)[:4]  # type: ignore[attr-defined]
@@ -58,7 +59,7 @@ def read_bytes(path: Path) -> bytes:
     """Return the content of a plain, gzip or one-member zip file."""
     blocks: list[bytes] = []
     size = 0
-    with _open(path) as stream:
+    with open_source(path) as stream:
         while block := stream.read(_BLOCK):
             blocks.append(block)
             size += len(block)
@@ -87,7 +88,7 @@ def read_text(path: Path) -> str:
 
 def read_lines(path: Path, max_line: int) -> Iterator[tuple[int, bytes]]:
     """Stream the lines that are not blank, without their ends, with numbers counted from 1."""
-    with _open(path) as stream:
+    with open_source(path) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(max_line + 1), b""), 1):
             if len(line) > max_line:
                 raise WaywordError(
@@ -100,7 +101,7 @@ def read_lines(path: Path, max_line: int) -> Iterator[tuple[int, bytes]]:
 
 def starts_with(path: Path, magic: bytes) -> bool:
     """Say whether a file's content begins with these bytes."""
-    with _open(path) as stream:
+    with open_source(path) as stream:
         return stream.read(len(magic)) == magic
 
 
@@ -127,6 +128,15 @@ def publish_json(path: Path, value: Any, indent: int | None = 1) -> None:
     """Write JSON so that readers see the old file or the whole new one."""
     with publishing(path) as temporary:
         temporary.write_text(json.dumps(value, indent=indent) + "\n", encoding="utf-8")
+
+
+def publish_json_list(path: Path, items: Iterable[Any]) -> None:
+    """Write a JSON list an item at a time."""
+    with publishing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        file.write("[")
+        for number, item in enumerate(items):
+            file.write("," * bool(number) + "\n" + json.dumps(item))
+        file.write("\n]\n")
 
 
 def file_digest(path: Path) -> str:

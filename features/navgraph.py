@@ -67,20 +67,50 @@ class NavGraph:
         return Moves(source, target, snap(heading, elevation), heading, elevation, distance)
 
     @cached_property
-    def shortest_paths(self) -> tuple[Floats, np.ndarray]:
-        """(V, V) each: metres, and the viewpoint before the goal, which is negative if none is."""
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import dijkstra
-
+    def _exits(self) -> list[tuple[int, Ints, Floats]]:
+        """Each viewpoint that has neighbours, with them and the (n, 1) metres to them."""
         moves = self.moves
-        edges = csr_array((moves.distance, (moves.source, moves.target)), self.adjacent.shape)
-        metres, before = dijkstra(edges, return_predecessors=True)
-        return metres, before
+        sources, first = np.unique(moves.source, return_index=True)
+        parts = np.split(moves.target, first[1:]), np.split(moves.distance[:, None], first[1:])
+        return list(zip(sources.tolist(), *parts, strict=False))
 
-    @property
+    @cached_property
     def distances(self) -> Floats:
-        """(V, V) shortest-path lengths in metres, infinite where there is no path."""
-        return self.shortest_paths[0]
+        """(V, V) shortest-path lengths in metres, infinite where there is no path.
+
+        Bellman-Ford on whole rows, so that training needs no graph library. A viewpoint is relaxed
+        again only when a neighbour's row has changed.
+        """
+        metres = np.where(np.eye(len(self.viewpoints), dtype=bool), 0, np.inf)
+        stale, exits = np.ones(len(metres), bool), self._exits
+        while stale.any():
+            for node, neighbours, edges in exits:
+                if stale[node]:
+                    stale[node] = False
+                    through = (edges + metres[neighbours]).min(axis=0)
+                    if (through < metres[node]).any():
+                        np.minimum(metres[node], through, out=metres[node])
+                        stale |= self.adjacent[:, node]
+            stale &= self.adjacent.any(axis=1)
+            exits = exits[::-1]
+        return metres
+
+    @cached_property
+    def next_hop(self) -> NDArray[np.int32]:
+        """(V, V): where the shortest path from the row to the column goes first, or -1."""
+        hops = np.full(self.adjacent.shape, -1, np.int32)
+        for node, neighbours, edges in self._exits:
+            hops[node] = neighbours[(edges + self.distances[neighbours]).argmin(axis=0)]
+            hops[node, neighbours] = neighbours
+        hops[np.isinf(self.distances) | np.eye(len(hops), dtype=bool)] = -1
+        return hops
+
+    def shortest_path(self, start: int, goal: int) -> list[int]:
+        """Return viewpoint positions, both ends included. There must be a path."""
+        nodes = [start]
+        while nodes[-1] != goal and len(nodes) <= len(self.viewpoints):
+            nodes.append(int(self.next_hop[nodes[-1], goal]))
+        return nodes
 
     def length(self, nodes: Sequence[int]) -> float:
         """Return the metres along a path of viewpoint positions."""

@@ -2,17 +2,26 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from wayword.features.errors import WaywordError, excerpt, listing
-from wayword.features.files import decode, read_bytes, read_lines, read_text, starts_with
+from wayword.features.files import (
+    decode,
+    open_source,
+    read_bytes,
+    read_lines,
+    read_text,
+    starts_with,
+)
 
 PARQUET_MAGIC = b"PAR1"
 MAX_RECORD_BYTES = 16 << 20
 
+_MAX_DEPTH = 100
 _SPACE = re.compile(r"\s*")
 _WHOLE_FLOAT = re.compile(r"\d+\.0+")
 
@@ -71,6 +80,57 @@ def read_json(path: Path) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+class _Rationed:
+    """A stream that refuses to give more than one record's worth until it is renewed."""
+
+    def __init__(self, stream: IO[bytes], path: Path) -> None:
+        self._stream, self._path = stream, path
+        self.left = MAX_RECORD_BYTES
+
+    def read(self, size: int) -> bytes:
+        self.left -= len(data := self._stream.read(size))
+        if self.left < 0:
+            raise WaywordError(
+                f"{self._path} has an item past the limit of {MAX_RECORD_BYTES >> 20} MiB. Check "
+                "that this is the right file."
+            )
+        return data
+
+
+def stream_json_items(path: Path) -> Iterator[Any]:
+    """Stream the items of a JSON list, of any length, or the values of a JSON Lines file."""
+    import ijson
+
+    with open_source(path) as stream:
+        head = stream.read(4096)
+        stream.seek(len(BOM_UTF8) * head.startswith(BOM_UTF8))
+        is_list = head.removeprefix(BOM_UTF8).lstrip().startswith(b"[")
+        rationed = _Rationed(stream, path)
+        # Events carry no path, whose length would grow with the square of the nesting.
+        events = ijson.basic_parse(rationed, multiple_values=True, use_float=True)
+        builder, depth = ijson.ObjectBuilder(), 0
+        try:
+            for event, value in events:
+                opens, closes = event.startswith("start"), event.startswith("end")
+                depth += opens - closes
+                if depth > _MAX_DEPTH:
+                    raise WaywordError(
+                        f"{path} is nested more than {_MAX_DEPTH} deep. Check that this is the "
+                        "right file."
+                    )
+                if depth - opens >= is_list:
+                    builder.event(event, value)
+                    if depth == is_list:
+                        yield builder.value
+                        builder, rationed.left = ijson.ObjectBuilder(), MAX_RECORD_BYTES
+        except (ijson.JSONError, UnicodeDecodeError) as error:
+            raise WaywordError(
+                f"{path} is not valid JSON ({str(error).strip().splitlines()[0][:80]}). Check that "
+                "the "
+                "file is whole, and was written as JSON in UTF-8."
+            ) from None
+
+
 def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
     """Stream the rows of a Parquet file."""
     import pyarrow as pa
@@ -121,3 +181,8 @@ def as_id(value: Any, where: object) -> str:
         raise WaywordError(f"{where}: an id is a whole number or a string, not {excerpt(value)}.")
     text = str(value).strip()
     return text.partition(".")[0] if _WHOLE_FLOAT.fullmatch(text) else text
+
+
+def id_as_given(name: str) -> int | str:
+    """Return an id for the field's code, which expects a number where it can be one."""
+    return int(name) if re.fullmatch(r"0|[1-9][0-9]{0,17}", name) else name

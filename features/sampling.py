@@ -10,15 +10,14 @@ from wayword.features.errors import WaywordError
 from wayword.features.navgraph import NavGraph
 
 
-def _shortest_routes(graph: NavGraph) -> tuple[np.ndarray, np.ndarray]:
-    """Return (V, V): each shortest route's viewpoint before the goal, and its viewpoint count."""
-    before = graph.shortest_paths[1]
-    starts = np.arange(len(before))[:, None]
-    counts, at = np.ones(before.shape, np.int16), before
-    while (going := at >= 0).any():
-        counts += going
-        at = np.where(going, before[starts, at.clip(min=0)], -1)
-    return before, counts
+def _viewpoint_counts(graph: NavGraph, most: int) -> np.ndarray:
+    """Return (V, V): the viewpoints on each shortest route, counted only up to ``most`` + 1."""
+    hops = graph.next_hop
+    counts, at = np.ones(hops.shape, np.int16), hops
+    for _ in range(min(most, len(hops))):
+        counts += at >= 0
+        at = np.where(at >= 0, hops[at, np.arange(len(hops))], -1)
+    return counts
 
 
 def sample_routes(
@@ -32,10 +31,10 @@ def sample_routes(
     random = np.random.default_rng(seed)
     found = []
     for graph in graphs:
-        before, counts = _shortest_routes(graph)
+        counts = _viewpoint_counts(graph, steps[1])
         fits = (max(steps[0], 2) <= counts) & (counts <= steps[1]) & (graph.distances >= min_metres)
-        found.append((graph, before, np.argwhere(fits)))
-    first = np.cumsum([0, *(len(ends) for _, _, ends in found)])
+        found.append((graph, np.argwhere(fits)))
+    first = np.cumsum([0, *(len(ends) for _, ends in found)])
     if not first[-1]:
         raise WaywordError(
             f"No shortest route has {steps[0]} to {steps[1]} viewpoints and is {min_metres:g} "
@@ -44,10 +43,7 @@ def sample_routes(
         )
     for number, drawn in enumerate(random.choice(first[-1], min(count, first[-1]), replace=False)):
         which = int(np.searchsorted(first, drawn, "right")) - 1
-        graph, before, ends = found[which]
-        start, goal = ends[drawn - first[which]]
-        nodes = [goal]
-        while nodes[-1] != start:
-            nodes.append(before[start, nodes[-1]])
-        path = tuple(graph.viewpoints[node] for node in reversed(nodes))
+        graph, ends = found[which]
+        nodes = graph.shortest_path(*ends[drawn - first[which]].tolist())
+        path = tuple(graph.viewpoints[node] for node in nodes)
         yield Episode(str(number), graph.scan, path, round(random.uniform(0, math.tau), 3), ())

@@ -118,6 +118,13 @@ class KnowledgeSettings(Settings):
     """Facts stored for each label. A model reads the first few."""
 
 
+class WordSettings(Settings):
+    """GloVe vectors of the instructions' own words, for the policies."""
+
+    glove: str
+    splits: tuple[str, ...] = ("train",)
+
+
 class SubinstructionSettings(Settings):
     parser: Literal["stanza", "corenlp"] = "stanza"
     splits: tuple[str, ...] = ("train",)
@@ -134,6 +141,7 @@ class StoreSettings(Settings):
     views: ViewSettings | None = None
     detections: DetectionSettings | None = None
     knowledge: KnowledgeSettings | None = None
+    words: WordSettings | None = None
     subinstructions: SubinstructionSettings | None = None
 
     @property
@@ -164,6 +172,7 @@ class StoreSettings(Settings):
             raise ValueError("[views] or [detections] without a file to import needs [images]")
         if self.knowledge and not self.detections:
             raise ValueError("[knowledge] looks up detected labels, so it needs [detections]")
-        if self.subinstructions and (lost := set(self.subinstructions.splits) - set(self.splits)):
-            raise ValueError(f"subinstructions.splits names {sorted(lost)}, which [episodes] lacks")
+        for name, stage in (("words", self.words), ("subinstructions", self.subinstructions)):
+            if stage and (lost := set(stage.splits) - set(self.splits)):
+                raise ValueError(f"{name}.splits names {sorted(lost)}, which [episodes] lacks")
         return self

@@ -14,7 +14,10 @@ _SETTLED_NS = 2_000_000_000
 
 _HOW_TO_GET = {
     "graphs.folder": "It is the connectivity folder of peteanderson80/Matterport3DSimulator.",
-    "episodes": "R2R's files are in source/R2R-original of YicongHong/Fine-Grained-R2R.",
+    "episodes": (
+        "R2R's files are in source/R2R-original of YicongHong/Fine-Grained-R2R, and `wayword r4r` "
+        "makes R4R's from them."
+    ),
     "views.file": "The ResNet-152 features are linked from the Matterport3DSimulator README.",
     "detections.file": (
         "No public download has detections. The recipe r2r-pixels runs a Visual Genome detector on "
@@ -28,6 +31,7 @@ _HOW_TO_GET = {
     "detections.weights": "See facebookresearch/grid-feats-vqa or airsplay/py-bottom-up-attention.",
     "detections.labels": "It is the checkpoint's list of classes, or its annotation JSON.",
     "knowledge.conceptnet": "conceptnet-assertions-5.7.0.csv.gz is on ConceptNet's downloads page.",
+    "words.glove": "glove.840B.300d.zip is on the Stanford NLP group's GloVe page.",
     "knowledge.glove": "glove.840B.300d.zip is on the Stanford NLP group's GloVe page.",
 }
 

@@ -95,6 +95,16 @@ def _vectors(build: Context) -> Iterable[Job]:
     yield PartitionJob("vectors", "all", inputs, writer, (source,))
 
 
+def _words(build: Context) -> Iterable[Job]:
+    settings = build.settings.words
+    assert settings is not None
+    source = build.sources.get(settings.glove)
+    for split in settings.splits:
+        inputs = fingerprint(1, source.digest, build.tables["episodes"][split].digest)
+        writer = partial(writers.instruction_words, source.path, build.folder("episodes", split))
+        yield PartitionJob("words", split, inputs, writer, (source,))
+
+
 def _subinstructions(build: Context) -> Iterable[Job]:
     settings = build.settings.subinstructions
     assert settings is not None
@@ -123,6 +133,8 @@ def stages(settings: StoreSettings) -> list[Stage]:
     if settings.knowledge:
         chosen.append(Stage("facts", _facts, lambda _: ["all"], ("detections",)))
         chosen.append(Stage("vectors", _vectors, lambda _: ["all"], ("facts",)))
+    if words := settings.words:
+        chosen.append(Stage("words", _words, lambda _: words.splits, ("episodes",)))
     if text := settings.subinstructions:
         chosen.append(
             Stage("subinstructions", _subinstructions, lambda _: text.splits, ("episodes",))

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from wayword.features.episodes import Episode, read_episodes
+from wayword.features.episodes import Episode, checked_episodes
 from wayword.features.errors import WaywordError, listing
 from wayword.features.extract.detection_files import SpooledDetections, spool_detections
 from wayword.features.extract.parsers import ParserName, open_parser
 from wayword.features.extract.subinstructions import subinstruction_spans
 from wayword.features.extract.view_files import SpooledViews, read_view_file, spool_views
 from wayword.features.navgraph import NavGraph, read_graph
+from wayword.features.records import stream_json_items
 from wayword.features.store import tables
 from wayword.features.store.partitions import Meta
+from wayword.features.text import tokenize
 from wayword.knowledge.conceptnet import top_facts
 from wayword.knowledge.glove import read_vectors
 from wayword.knowledge.labels import entity_word, relation_words
@@ -31,7 +33,7 @@ def known_episodes(known: Sequence[Episode], folder: Path) -> Meta:
 
 
 def episodes(source: Path, folder: Path) -> Meta:
-    return tables.write_episodes(folder, read_episodes(source))
+    return tables.write_episodes(folder, checked_episodes(stream_json_items(source), source))
 
 
 def imported_views(
@@ -62,6 +64,17 @@ def vectors(source: Path, facts_folder: Path, folder: Path) -> Meta:
     for fact in tables.read_table(facts_folder, "facts").to_pylist():
         words |= {entity_word(fact["concept"]), entity_word(fact["entity"])}
         words.update(relation_words(fact["relation"]))
+    return _write_vectors(source, words, folder)
+
+
+def instruction_words(source: Path, episodes_folder: Path, folder: Path) -> Meta:
+    texts = {
+        text for episode in tables.load_episodes(episodes_folder) for text in episode.instructions
+    }
+    return _write_vectors(source, {token for text in texts for token in tokenize(text)}, folder)
+
+
+def _write_vectors(source: Path, words: set[str], folder: Path) -> Meta:
     found = read_vectors(source, words)
     if words and not found:
         raise WaywordError(

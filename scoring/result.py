@@ -24,6 +24,14 @@ _PHRASES = pa.list_(
     )
 )
 
+_CHOICES = dict.fromkeys(("viewpoint", "teacher", "chosen", "generative", "discriminative"), _TEXT)
+
+TRACE_COLUMNS = {
+    "decisions": pa.list_(pa.struct({"followed": _TEXT, "step": pa.int32(), **_CHOICES})),
+    "tent": pa.list_(pa.list_(pa.float32())),
+    "tent_tokens": pa.list_(_TEXT),
+}
+
 SCHEMA = pa.schema(
     {
         "item": _TEXT,
@@ -45,6 +53,7 @@ SCHEMA = pa.schema(
         ),
         "bleu_statistics": pa.list_(pa.float64()),
         "meteor_statistics": pa.list_(pa.float64()),
+        **TRACE_COLUMNS,
         **dict.fromkeys(TEXT + ROUTE, pa.float64()),
     }
 )
@@ -93,6 +102,11 @@ class Result:
     def metrics(self) -> dict[str, float]:
         """Corpus values, unscaled."""
         return {name: additive(self.items, name).corpus() for name in self.counts}
+
+    @property
+    def traced(self) -> bool:
+        """Whether a policy's decisions come with the routes."""
+        return bool(self.items["decisions"].null_count < len(self.items))
 
     @cached_property
     def paths(self) -> int:

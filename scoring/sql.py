@@ -28,6 +28,10 @@ VIEWS = (
     "tuples",
     "phrases",
     "turns",
+    "decisions",
+    "action_precision",
+    "policy_agreement",
+    "tent",
     "scorings",
 )
 

@@ -33,6 +33,7 @@ class Scoring:
     signature: str
     predictions: str
     missing: int
+    traced: bool
     metrics: dict[str, float]
     counts: dict[str, int]
     time: int
@@ -112,7 +113,7 @@ def publish(result: Result, run: str, folder: str | os.PathLike[str]) -> None:
         result.predictions,
         result.signature,
     ):
-        if result.metrics.items() <= previous.metrics.items():
+        if result.metrics.items() <= previous.metrics.items() and result.traced <= previous.traced:
             return
         result = _add_to(previous.load(), result)
     elif previous:
@@ -122,7 +123,7 @@ def publish(result: Result, run: str, folder: str | os.PathLike[str]) -> None:
     file = Path(folder, f"{prefix}{now}-{os.urandom(3).hex()}.parquet")
     scoring = Scoring(
         run, result.dataset, result.split, result.signature, result.predictions, result.missing,
-        result.metrics, result.counts, now, file,
+        result.traced, result.metrics, result.counts, now, file,
     )  # fmt: skip
     header = {key: value for key, value in asdict(scoring).items() if key != "file"}
     table = result.items

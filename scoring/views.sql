@@ -44,3 +44,32 @@ FROM scored_items;
 
 CREATE VIEW turns AS
 SELECT run, dataset, split, item, scan, unnest(turns, recursive := true) FROM scored_items;
+
+CREATE VIEW decisions AS
+SELECT run, dataset, split, item, scan, unnest(decisions, recursive := true) FROM scored_items;
+
+-- Figure 2 of the generative policy's paper.
+CREATE VIEW action_precision AS
+SELECT run, dataset, split, followed, step, count(*) AS decisions,
+    avg((chosen = teacher)::INT) AS "precision",
+    avg((generative = teacher)::INT) AS generative,
+    avg((discriminative = teacher)::INT) AS discriminative
+FROM decisions WHERE teacher IS NOT NULL GROUP BY ALL;
+
+-- Figure 5.
+CREATE VIEW policy_agreement AS
+SELECT run, dataset, split, followed, step, count(*) AS decisions,
+    avg((generative = discriminative)::INT) AS agreement
+FROM decisions WHERE generative IS NOT NULL AND discriminative IS NOT NULL GROUP BY ALL;
+
+CREATE VIEW tent AS
+SELECT * EXCLUDE (entropy), nullif(entropy, 'NaN'::FLOAT) AS tent
+FROM (
+    SELECT run, dataset, split, item, scan, step, unnest(range(len(entropies))) AS position,
+        unnest(tent_tokens) AS token, unnest(entropies) AS entropy
+    FROM (
+        SELECT run, dataset, split, item, scan, tent_tokens,
+            unnest(range(len(tent))) AS step, unnest(tent) AS entropies
+        FROM scored_items
+    )
+);

@@ -10,6 +10,7 @@ from wayword.features.text import MAX_TOKENS
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 RunName = Annotated[str, Field(pattern=r"^\w[\w .+=@-]*$", max_length=100)]
+TeacherName = Literal["shortest", "supervised", "fidelity"]
 Precision = Literal["auto", "bf16", "fp32"]
 
 
@@ -133,3 +134,87 @@ class SpeakerSettings(LoopSettings):
     @property
     def aligns(self) -> bool:
         return self.attention_loss or self.contrastive_loss
+
+
+class PolicySettings(LoopSettings):
+    """What the two policies share."""
+
+    iterations: PositiveInt = 100_000
+    batch_size: PositiveInt = 25
+    learning_rate: float = Field(1e-4, gt=0)
+    weight_decay: NonNegativeFloat = 5e-4
+    clip: float | None = Field(None, gt=0)
+    select_metric: Literal["sr", "spl", "cls", "sdtw"] = "sr"
+
+    hidden_size: PositiveInt = 512
+    projection_size: PositiveInt = 256
+    embedding_size: PositiveInt | None = None
+    """If set, word vectors are projected to this size. The paper reads GloVe as it is."""
+    angle_size: int = Field(128, gt=0, multiple_of=4)
+    feature_scale: NonNegativeFloat = 1
+    dropout: Rate = 0.5
+
+    teacher: TeacherName = "shortest"
+    eta: float = Field(1 / 3, ge=0, le=1)
+    """The chance, at each step of each episode, of sampling from the policy (Eq. 6)."""
+    average_over: Literal["step", "batch"] = "step"
+    """``step`` weighs each step's unfinished episodes as a whole batch, as the paper's code does."""
+    max_steps: int = Field(20, ge=1, le=1000)
+
+    augmented: tuple[str, ...] = ()
+    """Splits of [episodes] to train on as well at first, besides the routes of [augmentation]."""
+    augmented_iterations: NonNegativeInt = 0
+    train_repeats: PositiveInt = 1
+    """How many times each training instruction stands among the augmented ones."""
+
+    min_count: PositiveInt = 5
+    max_length: int = Field(100, ge=2, le=MAX_TOKENS)
+    """Tokens of an instruction, EOS included. A longer one is cut."""
+
+
+class DiscriminativeSettings(PolicySettings):
+    name: RunName = "discriminative"
+
+
+class GenerativeSettings(PolicySettings):
+    name: RunName = "generative"
+    pretrain_iterations: NonNegativeInt = 20_000
+    """As a language model of whole routes, before ``iterations`` as a policy."""
+    pretrain_batch_size: PositiveInt = 100
+    pretrain_learning_rate: float = Field(1e-4, gt=0)
+
+    @property
+    def pretraining(self) -> LoopSettings | None:
+        if not self.pretrain_iterations or self.init:
+            return None
+        own = {
+            key: getattr(self, f"pretrain_{key}")
+            for key in ("iterations", "batch_size", "learning_rate")
+        }
+        return self.model_copy(update=own)
+
+
+POLICY_SETTINGS: dict[str, type[PolicySettings]] = {
+    "discriminative": DiscriminativeSettings,
+    "generative": GenerativeSettings,
+}
+
+
+class CombinedSettings(Settings):
+    name: RunName = "combined"
+    betas: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field((0.5,), min_length=1)
+    """Weights of the generative policy. The best on the split that chooses checkpoints is used."""
+    backtracking: bool = True
+    """Also evaluate with backtracking, as the run ``<name>-backtracking``."""
+
+
+class AugmentationSettings(Settings):
+    """Routes for the speaker to label. The defaults are those of Fried et al. (2018)."""
+
+    count: PositiveInt = 178_000
+    min_steps: int = Field(4, ge=2)
+    max_steps: int = Field(7, ge=2)
+    min_metres: NonNegativeFloat = 5
+    seed: NonNegativeInt = 0
+    routes: str | None = None
+    """A split of [episodes] to label, in place of sampled routes."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typer import Typer
 
 from wayword.features.errors import WaywordError
-from wayword.workflows.commands import recipes, scores, views
+from wayword.workflows.commands import policies, recipes, scores, views
 
 
 def make_app() -> Typer:
@@ -25,6 +25,9 @@ def make_app() -> Typer:
         recipes.build,
         recipes.fit,
         recipes.generate,
+        policies.navigate,
+        policies.augment,
+        policies.r4r,
         views.sample,
         views.views,
         views.export_features,

@@ -12,7 +12,15 @@ from wayword.features.errors import WaywordError, listing
 from wayword.features.files import read_text
 from wayword.features.settings import Settings
 from wayword.pipelines.settings import StoreSettings
-from wayword.training.settings import LoopSettings, SpeakerSettings
+from wayword.training.settings import (
+    AugmentationSettings,
+    CombinedSettings,
+    DiscriminativeSettings,
+    GenerativeSettings,
+    LoopSettings,
+    PolicySettings,
+    SpeakerSettings,
+)
 
 PACKAGED = Path(__file__).parent / "recipes"
 
@@ -23,12 +31,18 @@ class EvaluationSettings(Settings):
     """For instructions. All of them by default."""
     protocol: Literal["r2r", "coco"] = "r2r"
     lexicon: str = "r2r"
+    traces: bool = True
+    """Keep the policies' decisions for SQL. It takes a second walk, along the references."""
 
 
 class Recipe(StoreSettings):
     note: str = ""
     """Printed with the recipe's scores."""
     speaker: SpeakerSettings | None = None
+    augmentation: AugmentationSettings | None = None
+    discriminative: DiscriminativeSettings | None = None
+    generative: GenerativeSettings | None = None
+    combined: CombinedSettings | None = None
     evaluate: EvaluationSettings = EvaluationSettings()
 
     @property
@@ -54,6 +68,32 @@ class Recipe(StoreSettings):
             raise ValueError(
                 "the speaker's alignment losses need [subinstructions] of its training split"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_policies(self) -> Self:
+        names = [run.name for run in (*self.models.values(), self.combined) if run]
+        if len(set(names)) < len(names):
+            raise ValueError(f"the runs need different names, not {listing(names)}")
+        if self.combined and not (self.discriminative and self.generative):
+            raise ValueError("[combined] needs [discriminative] and [generative]")
+        if self.augmentation and not self.speaker:
+            raise ValueError("[augmentation] needs a [speaker] to label its routes")
+        for name, policy in self.models.items():
+            if not isinstance(policy, PolicySettings):
+                continue
+            if not self.words or policy.train_split not in self.words.splits:
+                raise ValueError(f"[{name}] needs [words] of its training split")
+            if lost := set(policy.augmented) - set(self.splits):
+                raise ValueError(f"{name}.augmented names {listing(lost)}, which [episodes] lacks")
+            if policy.augmented_iterations and not (policy.augmented or self.augmentation):
+                raise ValueError(
+                    f"{name}.augmented_iterations needs [augmentation] or {name}.augmented"
+                )
+            if policy.augmented and not policy.augmented_iterations:
+                raise ValueError(
+                    f"{name}.augmented is used only for {name}.augmented_iterations, which is 0"
+                )
         return self
 
 

@@ -1,33 +1,24 @@
 """The steps of a recipe. Each does only what is not up to date."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wayword.features.episodes import Episode, read_episodes
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import publish_json
-from wayword.features.store.partitions import Store
+from wayword.features.records import id_as_given
+from wayword.features.store.partitions import Partition, Store
 from wayword.features.store.snapshots import Snapshot, current_snapshot, open_snapshot
-from wayword.features.store.tables import load_episodes
+from wayword.features.store.tables import load_episodes, load_graph
+from wayword.training.settings import PolicySettings, SpeakerSettings
 from wayword.workflows.extras import require, require_detectron2
 from wayword.workflows.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
     from wayword.pipelines.build import BuildReport
-    from wayword.scoring import Result
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Scored:
-    run: str
-    checkpoint: Path
-    predictions: Path
-    result: "Result"
 
 
 def build(
@@ -52,10 +43,38 @@ def fit(recipe: Recipe, model: str, snapshot: Snapshot, work: Path) -> Path:
             f"The recipe has no [{model}]. Its models are: {listing(recipe.models) or 'none'}."
         )
     require("training")
+    from wayword.training.policy.fitting import fit_policy
     from wayword.training.speaker.fitting import fit_speaker
 
-    assert recipe.speaker is not None
-    return fit_speaker(snapshot, recipe.speaker, work / "runs")
+    settings = recipe.models[model]
+    if isinstance(settings, SpeakerSettings):
+        return fit_speaker(snapshot, settings, work / "runs")
+    assert isinstance(settings, PolicySettings)
+    augmented = [snapshot.partition("episodes", split) for split in settings.augmented]
+    if settings.augmented_iterations and recipe.augmentation:
+        augmented += labelled_routes(recipe, snapshot, work)
+    return fit_policy(model, snapshot, settings, augmented, work / "runs")
+
+
+def labelled_routes(recipe: Recipe, snapshot: Snapshot, work: Path) -> list[Partition]:
+    """Return the routes of [augmentation], training the speaker first if need be."""
+    from wayword.training import augmentation
+
+    assert recipe.speaker and recipe.augmentation
+    speaker = fit(recipe, "speaker", snapshot, work)
+    return augmentation.label_routes(
+        snapshot, recipe.augmentation, speaker, recipe.speaker.train_split, recipe.speaker.device
+    )
+
+
+def r2r_items(snapshot: Snapshot, partitions: Sequence[Partition]) -> Iterator[dict[str, Any]]:
+    """Yield stored episodes in R2R's layout."""
+    graph_of = cache(lambda scan: load_graph(snapshot.open("graphs", scan), scan))
+    for partition in partitions:
+        for episode in load_episodes(snapshot.store.open(partition)):
+            graph, name = graph_of(episode.scan), episode.path_id
+            metres = graph.length(graph.walk(episode.path, f"Path {name}"))
+            yield vars(episode) | {"path_id": id_as_given(name), "distance": metres}
 
 
 def snapshot_for(
@@ -106,54 +125,3 @@ def label_routes(checkpoint: Path, snapshot: Snapshot, routes: Path, out: Path, 
         out, [asdict(e) | {"instructions": [t]} for e, t in zip(episodes, texts, strict=True)]
     )
     return len(texts)
-
-
-def _references(recipe: Recipe, snapshot: Snapshot, split: str, data: Path, work: Path) -> Path:
-    """Return a split's dataset file. UrbanWalk's routes are sampled, so theirs is written here."""
-    if not recipe.urbanwalk:
-        return data / recipe.episodes[split]
-    path = (
-        work
-        / "references"
-        / snapshot.partition("episodes", split).digest[:12]
-        / f"UrbanWalk_{split}.json"
-    )
-    if not path.exists():
-        publish_json(path, [asdict(e) for e in load_episodes(snapshot.open("episodes", split))])
-    return path
-
-
-def run_models(recipe: Recipe, snapshot: Snapshot, data: Path, work: Path) -> list[Scored]:
-    """Fit the recipe's models, predict its splits and score them."""
-    from wayword.scoring import Scorer, publish
-    from wayword.scoring.directions import load_lexicon
-
-    if recipe.speaker is None:
-        return []
-    wanted = recipe.evaluate
-    lexicon = data / wanted.lexicon if (data / wanted.lexicon).is_file() else wanted.lexicon
-    # Made first, so that a wrong setting is refused before hours of training.
-    load_lexicon(lexicon, wanted.protocol)
-    scorers = {
-        split: Scorer(
-            _references(recipe, snapshot, split, data, work),
-            graphs=None if recipe.urbanwalk or recipe.building else data / recipe.graphs.folder,
-            metrics=wanted.metrics,
-            protocol=wanted.protocol,
-            lexicon=lexicon,
-            split=split,
-        )
-        for split in wanted.splits
-    }
-    checkpoint = fit(recipe, "speaker", snapshot, work)
-    scored = []
-    for split, scorer in scorers.items():
-        predictions = checkpoint.parent / "predictions" / snapshot.id[:12] / f"{split}.json"
-        if not predictions.exists():
-            log.info("Generating %s.", split)
-            generate(checkpoint, snapshot, split, predictions, recipe.speaker.device)
-        with scorer:
-            result = scorer(predictions)
-        publish(result, recipe.speaker.name, work / "scores")
-        scored.append(Scored(recipe.speaker.name, checkpoint, predictions, result))
-    return scored

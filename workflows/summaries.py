@@ -1,6 +1,6 @@
 """Scores as tables for people."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from wayword.scoring import Difference, Result
 from wayword.scoring.metrics import ROUTE, TEXT
@@ -34,14 +34,27 @@ def result_summary(result: Result, run: str) -> str:
     )
 
 
-def results_table(results: Mapping[str, Result]) -> str:
-    """Return a column for each named result."""
-    names = [name for name in TEXT + ROUTE if any(name in r.metrics for r in results.values())]
-    rows = [
-        [n, *(shown(n, r.metrics[n]) if n in r.metrics else None for r in results.values())]
-        for n in names
-    ]
-    return render(["metric", *results], rows, Format.text) + "\n" + scale_note(names)
+def results_tables(results: Sequence[tuple[str, Result]]) -> str:
+    """Return named results: a column for each of instructions, and a row for each of routes."""
+    tables = []
+    for kind in (TEXT, ROUTE):
+        names = [name for name in kind if any(name in result.metrics for _, result in results)]
+        rows = [
+            [
+                f"{run} {r.split}",
+                *(shown(name, r.metrics[name]) if name in r.metrics else "" for name in names),
+            ]
+            for run, r in results
+            if r.metrics.keys() & set(names)
+        ]
+        if rows:
+            cells = (
+                list(zip(["metric", *names], *rows, strict=True))
+                if kind is TEXT
+                else [["run", *names], *rows]
+            )
+            tables.append(render(cells[0], cells[1:], Format.text) + "\n" + scale_note(names))
+    return "\n\n".join(tables)
 
 
 def differences_table(differences: Sequence[Difference], a: str, b: str, style: Format) -> str:

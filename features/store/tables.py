@@ -1,8 +1,9 @@
 """The files inside each Parquet partition: their schemas, and how to write and read them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
+from sys import intern
 from typing import Any
 
 import numpy as np
@@ -122,17 +123,32 @@ def load_graph(folder: Path, scan: str) -> NavGraph:
     return NavGraph(scan, tuple(index), poses, np.array(nodes["included"]), adjacent)
 
 
-def write_episodes(folder: Path, episodes: Sequence[Episode]) -> Meta:
-    write_rows(folder, "episodes", map(asdict, episodes))
-    return {
-        "paths": len(episodes),
-        "instructions": sum(len(episode.instructions) for episode in episodes),
-        "scans": sorted({episode.scan for episode in episodes}),
-    }
+def write_episodes(folder: Path, episodes: Iterable[Episode]) -> Meta:
+    """Write episodes as they come, since an augmentation file can hold a million."""
+    paths = instructions = 0
+    scans: set[str] = set()
+    schema, remaining = SCHEMAS["episodes"], iter(episodes)
+    with pq.ParquetWriter(
+        folder / "episodes.parquet", schema, compression="zstd", write_page_checksum=True
+    ) as writer:
+        while group := list(islice(remaining, 16_384)):
+            writer.write_table(pa.Table.from_pylist([vars(episode) for episode in group], schema))
+            paths += len(group)
+            instructions += sum(len(episode.instructions) for episode in group)
+            scans.update(episode.scan for episode in group)
+    return {"paths": paths, "instructions": instructions, "scans": sorted(scans)}
 
 
 def load_episodes(folder: Path) -> list[Episode]:
+    # Interned, a million routes share their few thousand viewpoint ids.
     return [
-        Episode(r["path_id"], r["scan"], tuple(r["path"]), r["heading"], tuple(r["instructions"]))
-        for r in read_table(folder, "episodes").to_pylist()
+        Episode(
+            r["path_id"],
+            intern(r["scan"]),
+            tuple(map(intern, r["path"])),
+            r["heading"],
+            tuple(r["instructions"]),
+        )
+        for batch in read_table(folder, "episodes").to_batches(16_384)
+        for r in batch.to_pylist()
     ]

@@ -17,7 +17,7 @@ from wayword.features.geometry import (
 )
 from wayword.training.models.knowledge import FactTable, KnowledgeSummary
 from wayword.training.models.layers import Dropout, RouteLstm
-from wayword.training.models.panorama import attend_views
+from wayword.training.models.panorama import attend_tiled
 from wayword.training.settings import SpeakerSettings
 
 
@@ -94,24 +94,13 @@ class RouteEncoder(nn.Module):
         )
         action_states = self.drop(self.action_lstm(actions, routes.order, routes.slot))  # Eq. 2
 
-        # The angle features are four values tiled, so attention needs only the four.
         query = self.to_views(self.query(action_states) * self.scale)
-        _, views, width = features.shape
         angles, gains = self.angles[routes.column], self.gains[routes.action_view]
-        if views == 1:  # a street frame, which looks straight ahead
+        if features.shape[1] == 1:  # a street frame, which looks straight ahead
             angles, gains = angles[:, COLUMNS, None], torch.ones_like(gains[:, :1])
-        of_angles = query[:, width:].unflatten(1, (self.repeats, 4)).sum(dim=1)
-        seen = attend_views(
-            features,
-            routes.row,
-            angles,
-            torch.cat([query[:, :width] * self.feature_scale, of_angles.to(query.dtype)], dim=1),
-            gains,
-            self.drop_features.p if self.training else 0,
-        )
+        dropout = self.drop_features.p if self.training else 0
         parts = [
-            seen[:, :width] * self.feature_scale,
-            seen[:, width:].repeat(1, self.repeats),
+            attend_tiled(features, routes.row, angles, query, gains, self.feature_scale, dropout),
             action_states,
         ]
         if self.knowledge is not None:

@@ -81,3 +81,25 @@ def attend_views(
         bias = (angles * of_angles[:, None]).sum(dim=2)
         image, weights = _Attend.apply(of_image, bias, gain, (features, rows, masks))
         return torch.cat([image, (weights[..., None] * angles).sum(dim=1).to(image.dtype)], dim=1)
+
+
+def attend_tiled(
+    features: Tensor,
+    rows: Tensor,
+    angles: Tensor,
+    query: Tensor,
+    gain: Tensor,
+    scale: float,
+    dropout: float = 0,
+) -> Tensor:
+    """Attend to views that are ``scale`` x their features, and then four ``angles`` tiled.
+
+    ``query`` and the result are as wide as such a view, and attention needs only the four.
+    """
+    width = features.shape[2]
+    of_angles = query[:, width:].reshape(len(query), -1, 4)
+    short = torch.cat([query[:, :width] * scale, of_angles.sum(dim=1).to(query.dtype)], dim=1)
+    seen = attend_views(features, rows, angles, short, gain, dropout)
+    return torch.cat(
+        [seen[:, :width] * scale, seen[:, width:].repeat(1, of_angles.shape[1])], dim=1
+    )

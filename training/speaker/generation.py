@@ -18,7 +18,7 @@ from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.routes import Routes, walk_routes
 from wayword.training.world import World, feature_kind, load_world
 
-_BATCH = 512
+_BATCH = 1024
 
 
 @torch.no_grad()

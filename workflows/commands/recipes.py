@@ -22,7 +22,7 @@ from wayword.workflows.tabular import Format, render, to_json
 
 if TYPE_CHECKING:
     from wayword.pipelines.build import BuildReport
-    from wayword.workflows.steps import Scored
+    from wayword.workflows.evaluation import Scored
 
 BeamOptions = Annotated[
     list[str] | None,
@@ -88,7 +88,7 @@ def build(
 
 def fit(
     recipe: RecipeName,
-    model: Annotated[str, Argument(help="speaker")],
+    model: Annotated[str, Argument(help="speaker, discriminative or generative")],
     data: Annotated[Path, Option("--data", help="Not read: training needs only the store.")] = DATA,
     work: Work = WORK,
     sets: Sets = None,
@@ -140,7 +140,7 @@ def generate(
 
 
 def _report_run(report: "BuildReport", scored: list["Scored"], note: str, as_json: bool) -> None:
-    from wayword.workflows.summaries import results_table
+    from wayword.workflows.summaries import results_tables
 
     if as_json:
         scores = [
@@ -156,9 +156,9 @@ def _report_run(report: "BuildReport", scored: list["Scored"], note: str, as_jso
         return
     print(_build_summary(report))
     for run, checkpoint in {s.run: s.checkpoint for s in scored}.items():
-        print(f"Checkpoint of {run}: {checkpoint}")
+        print(f"{run}: {checkpoint}")
     if scored:
-        print("\n" + results_table({f"{s.run} {s.result.split}": s.result for s in scored}))
+        print("\n" + results_tables([(s.run, s.result) for s in scored]))
         print(note, end="\n" * bool(note))
 
 
@@ -172,6 +172,7 @@ def run(
 ) -> None:
     """Build, fit, predict and score whatever is not up to date."""
     from wayword.workflows import steps
+    from wayword.workflows.evaluation import run_models
     from wayword.workflows.recipe import load_recipe
 
     loaded = load_recipe(recipe, sets or ())
@@ -180,7 +181,7 @@ def run(
     if report.snapshot is None:
         _report_run(report, [], "", as_json)
         return _raise_failures(report)
-    _report_run(report, steps.run_models(loaded, report.snapshot, data, work), loaded.note, as_json)
+    _report_run(report, run_models(loaded, report.snapshot, data, work), loaded.note, as_json)
 
 
 def demo(
@@ -192,6 +193,7 @@ def demo(
     require("pipelines", "training", "vision")
     from wayword.workflows import steps
     from wayword.workflows.demo.sources import write_sources
+    from wayword.workflows.evaluation import run_models
     from wayword.workflows.recipe import load_recipe
 
     recipe = load_recipe("demo", sets or ())
@@ -200,11 +202,11 @@ def demo(
     report = steps.build(recipe, data, work)
     _raise_failures(report)
     assert report.snapshot is not None
-    scored = steps.run_models(recipe, report.snapshot, data, work)
+    scored = run_models(recipe, report.snapshot, data, work)
     blank = load_recipe(
         "demo", [*(sets or ()), "speaker.name=blank-views", "speaker.feature_scale=0"]
     )
-    control = steps.run_models(blank, report.snapshot, data, work)
+    control = run_models(blank, report.snapshot, data, work)
     _report_run(report, scored + control, recipe.note, as_json)
     if scored and not as_json:
         print(f"\nSample instructions for {scored[-1].result.split}:")

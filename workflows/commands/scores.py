@@ -60,6 +60,7 @@ def score(
         str | None, Option(help="The split's name. By default, from the dataset's.")
     ] = None,
     partial: Annotated[bool, Option("--partial", help="Allow missing predictions.")] = False,
+    trace: Annotated[Path | None, Option(help="From `wayword navigate --trace`, for SQL.")] = None,
     vocab: Annotated[Path | None, Option(help="One word a line, for token ids.")] = None,
     id_column: IdColumn = None,
     text_column: TextColumn = None,
@@ -68,6 +69,7 @@ def score(
     """Score a file of predictions against a split."""
     from wayword.scoring import ReadOptions, Scorer, publish
     from wayword.scoring.inputs.references import plain_name
+    from wayword.scoring.traces import attach_traces
     from wayword.workflows.summaries import result_summary
 
     name = plain_name(file) if name is None else name
@@ -80,6 +82,8 @@ def score(
         split=split,
     ) as scorer:
         result = scorer(file, partial=partial, options=ReadOptions(id_column, text_column, vocab))
+    if trace:
+        result = attach_traces(result, trace)
     print(to_json({**result.to_json(), "run": name}) if as_json else result_summary(result, name))
     if save and result.metrics:
         publish(result, name, scores)

@@ -1,0 +1,108 @@
+"""The generative policy: Bayes' rule over a language model p(X | a, h) (Eqs. 2 and 3).
+
+All of a step's candidates share the history's state and memory, and the visual attention. A
+candidate costs one cell update and the decoding of the instruction, and the chosen candidate's
+state is the next history.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from wayword.features.text import PAD
+from wayword.training.batches import round_up
+from wayword.training.models.layers import lstm_cell
+from wayword.training.models.policy import Decision, Observation, Policy, State
+from wayword.training.models.word_scores import word_scores
+from wayword.training.settings import PolicySettings
+
+
+class GenerativePolicy(Policy):
+    """Its state is the history's hidden and cell state, its memory (B, steps, 2H) and its depth.
+
+    The memory holds each step as the attention's key and as its share of the mixing layer, so that
+    neither is computed for each word.
+    """
+
+    def __init__(self, settings: PolicySettings, words: int, width: int, glove_width: int) -> None:
+        super().__init__(settings, words, width, glove_width)
+        hidden = settings.hidden_size
+        self.from_action = nn.Linear(self.eyes.size, 4 * hidden, bias=False)
+        self.from_history = nn.Linear(self.eyes.size + hidden, 4 * hidden)
+        self.to_hidden = nn.Linear(hidden, hidden)
+        self.to_memory = nn.Linear(hidden, 2 * hidden, bias=False)
+        self.decoder = nn.LSTM(self.words.size, hidden, batch_first=True)
+        self.mix = nn.Linear(hidden, hidden, bias=False)
+        self.output = nn.Linear(hidden, words)
+
+    def begin(self, tokens: Tensor, steps: int) -> tuple[State, State]:
+        zeros = torch.zeros((len(tokens), self.hidden_size), device=tokens.device)
+        memory = zeros.new_zeros((len(tokens), round_up(steps, 4), 2 * self.hidden_size))
+        return (self.words(tokens[:, :-1]), tokens[:, 1:]), (
+            zeros,
+            zeros,
+            memory,
+            torch.zeros_like(tokens[:, 0]),
+        )
+
+    def extend(self, state: State, seen: Observation) -> State:
+        """Return the hidden state, cell state and memory entry of each candidate: (C, ...)."""
+        hidden, cell = state[:2]
+        shared = self.from_history(
+            torch.cat([self.drop(self.eyes.panorama(seen, hidden)), hidden], dim=1)
+        )
+        gates = self.from_action(self.drop(self.eyes.actions(seen))) + shared.index_select(
+            0, seen.agent
+        )
+        hidden, cell = lstm_cell(gates, cell.index_select(0, seen.agent))
+        return hidden, cell, self.to_memory(self.drop(hidden)).float()
+
+    def token_scores(
+        self, text: State, hidden: Tensor, cell: Tensor, memory: Tensor, mask: Tensor
+    ) -> Tensor:
+        """Return log p(w_k | a, h, w_<k) as (C, W), 0 at padding, given memory and its mask."""
+        words, targets = text
+        first = self.to_hidden(hidden).tanh()
+        states = self.drop(
+            self.decoder(words, (first[None].to(words.dtype), cell[None].to(words.dtype)))[0]
+        )
+        keys, values = memory.to(states.dtype).chunk(2, dim=2)
+        weights = (
+            torch.bmm(states, keys.mT).float().masked_fill(~mask[:, None], -math.inf).softmax(dim=2)
+        )
+        mixed = torch.baddbmm(self.mix(states), weights.to(states.dtype), values).tanh()
+        return word_scores(mixed.flatten(0, 1), self.output, targets.flatten()).view_as(targets) * (
+            targets != PAD
+        )
+
+    def decide(self, text: State, state: State, seen: Observation) -> Decision:
+        _, _, memory, depth = state
+        hidden, cell, entry = self.extend(state, seen)
+        depths = depth[seen.agent]
+        slots = torch.arange(round_up(int(depths.max()) + 1, 4) - 1, device=depth.device)
+        own = torch.cat(
+            [entry[:, None], memory[:, : len(slots)].index_select(0, seen.agent)], dim=1
+        )
+        mask = nn.functional.pad(slots < depths[:, None], (1, 0), value=True)
+        tokens = self.token_scores(
+            tuple(part.index_select(0, seen.agent) for part in text), hidden, cell, own, mask
+        )
+        pending = self.pending(state, seen, (hidden, cell, entry))
+        return Decision(
+            seen.log_probabilities(tokens.sum(dim=1)),
+            pending,
+            seen.spread(tokens.detach(), -math.inf),
+        )
+
+    def pending(self, state: State, seen: Observation, extended: State) -> State:
+        return seen.spread(torch.cat(extended, dim=1)), *state[2:]
+
+    def advance(self, pending: State, action: Tensor) -> State:
+        candidates, memory, depth = pending
+        chosen = candidates.gather(1, action[:, None, None].expand(-1, 1, candidates.shape[2]))
+        hidden, cell, entry = chosen.split(
+            [self.hidden_size, self.hidden_size, memory.shape[2]], dim=2
+        )
+        memory = memory.scatter(1, depth[:, None, None].expand_as(entry), entry)
+        return hidden[:, 0], cell[:, 0], memory, depth + 1

@@ -1,0 +1,83 @@
+"""Instructions with their routes, as arrays that batches are cut from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wayword.features.episodes import Episode
+from wayword.features.geometry import Ints
+from wayword.features.text import EOS, PAD, Vocabulary, tokenize
+from wayword.training.batches import round_up
+from wayword.training.policy.environment import Agents, Environment
+
+
+class Batch(NamedTuple):
+    agents: Agents
+    tokens: Tensor
+    """(B, W + 1): BOS, words, EOS, PAD."""
+    paths: Tensor
+    """(B, R): the reference's rows, padded with its goal."""
+    lengths: Tensor
+    """(B,)"""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A row for each instruction. Texts lie end to end, since a million padded ones are large."""
+
+    words: np.ndarray
+    first: Ints
+    length: Ints
+    """Of the words alone."""
+    route: Ints
+    paths: np.ndarray
+    steps: Ints
+    headings: np.ndarray
+    bos: int
+
+    def __len__(self) -> int:
+        return len(self.route)
+
+    def batch(self, chosen: Ints, environment: Environment) -> Batch:
+        length, route = self.length[chosen][:, None], self.route[chosen]
+        place = np.arange(-1, round_up(length.max() + 1, 4))
+        tokens = np.where(
+            place < length, self.words.take(self.first[chosen][:, None] + place, mode="clip"), PAD
+        )
+        tokens[:, 0], tokens[place == length] = self.bos, EOS
+        paths = self.paths[route, : self.steps[route].max()].astype(np.int64)
+        arrays = tokens, paths, self.steps[route]
+        tensors = (
+            torch.tensor(array, dtype=torch.long, device=environment.device) for array in arrays
+        )
+        return Batch(environment.start(paths[:, 0], self.headings[route]), *tensors)
+
+
+def encode_examples(
+    episodes: Sequence[Episode], environment: Environment, vocabulary: Vocabulary, max_length: int
+) -> Examples:
+    """Encode every instruction, in order. One past ``max_length`` tokens, with EOS, is cut."""
+    # A speaker's instructions repeat a great deal.
+    spans: dict[str, tuple[int, int]] = {}
+    words = [PAD]
+    for text in (text for episode in episodes for text in episode.instructions):
+        if text not in spans:
+            ids = vocabulary.encode(tokenize(text)[: max_length - 1])
+            spans[text] = len(words), len(ids)
+            words += ids
+    first, length = np.array([spans[text] for e in episodes for text in e.instructions]).T
+    route = np.repeat(np.arange(len(episodes)), [len(episode.instructions) for episode in episodes])
+    headings = np.array([episode.heading for episode in episodes])
+    return Examples(
+        np.array(words, np.int32),
+        first,
+        length,
+        route,
+        *environment.references(episodes),
+        headings,
+        vocabulary.bos,
+    )

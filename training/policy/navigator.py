@@ -1,0 +1,141 @@
+"""Routes from trained policies, in the leaderboard's layout."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wayword.features.devices import choose_hardware
+from wayword.features.episodes import Episode
+from wayword.features.errors import WaywordError
+from wayword.features.geometry import snap, view_angles
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.text import Vocabulary, tokenize
+from wayword.training.checkpoint import check_inputs, load_checkpoint
+from wayword.training.policy.environment import Environment
+from wayword.training.policy.examples import encode_examples
+from wayword.training.policy.navigation import Plan, Voter, Walk, navigate, walk_metrics
+from wayword.training.policy.task import MODELS
+from wayword.training.settings import POLICY_SETTINGS, PolicySettings
+from wayword.training.world import feature_kind, load_world
+
+
+class Navigator:
+    """One checkpoint, or one of each kind, ready to follow some episodes' instructions."""
+
+    def __init__(
+        self,
+        checkpoints: Sequence[Path],
+        snapshot: Snapshot,
+        episodes: Sequence[Episode],
+        device: str = "auto",
+    ) -> None:
+        loaded = [load_checkpoint(path) for path in checkpoints]
+        kinds = [card.kind for card, _ in loaded]
+        if len(set(kinds) & MODELS.keys()) < len(kinds):
+            raise WaywordError(
+                f"These checkpoints hold: {', '.join(kinds)}. Give a discriminative policy, a "
+                "generative one, or one of each."
+            )
+        self._items = [
+            (episode, k) for episode in episodes for k in range(len(episode.instructions))
+        ]
+        if not self._items:
+            raise WaywordError("These routes have no instruction to follow.")
+        self._settings: dict[str, PolicySettings] = {
+            c.kind: POLICY_SETTINGS[c.kind](**c.settings) for c, _ in loaded
+        }
+        self._first = self._settings[kinds[0]]
+        self._hardware = choose_hardware(device, self._first.precision)
+        world = load_world(
+            snapshot, (e.scan for e in episodes), self._hardware.device, self._hardware.dtype
+        )
+        self._environment = Environment(world)
+        self._voters = {}
+        for path, (card, state) in zip(checkpoints, loaded, strict=True):
+            # A policy carries its word vectors with it.
+            check_inputs(path, card, feature_kind(snapshot), card.glove_width)
+            settings, vocabulary = self._settings[card.kind], Vocabulary(tuple(card.vocabulary))
+            model = MODELS[card.kind](
+                settings, len(vocabulary), card.features["width"], card.glove_width
+            )
+            model.load_state_dict(state["model"])
+            examples = encode_examples(episodes, self._environment, vocabulary, settings.max_length)
+            self._voters[card.kind] = Voter(model.to(self._hardware.device).eval(), examples, 1)
+
+    def walk(
+        self,
+        beta: float = 0.5,
+        backtrack: bool = False,
+        traced: bool = False,
+        on_reference: bool = False,
+    ) -> list[Walk]:
+        """``beta`` is the generative policy's weight, when there are two."""
+        voters = self._voters
+        if len(voters) > 1:
+            weights = {"generative": beta, "discriminative": 1 - beta}
+            voters = {
+                kind: v._replace(weight=weights[kind])
+                for kind, v in voters.items()
+                if traced or weights[kind]
+            }
+        steps = max(settings.max_steps for settings in self._settings.values())
+        plan = Plan(steps, backtrack, self._first.teacher if traced else None, on_reference)
+        return navigate(self._environment, voters, plan, self._hardware)
+
+    def metrics(self, walks: Sequence[Walk]) -> dict[str, float]:
+        return walk_metrics(self._environment, next(iter(self._voters.values())).examples, walks)
+
+    def submission(self, walks: Sequence[Walk]) -> list[dict[str, Any]]:
+        world, entries = self._environment.world, []
+        for (episode, k), walk in zip(self._items, walks, strict=True):
+            moves = (world.view[a][world.neighbour[a] == b] for a, b in pairwise(walk.route))
+            # A step back along a one-way edge has no view of its own.
+            views = [int(snap(episode.heading))]
+            views += [int(view[0]) if len(view) else views[0] for view in moves]
+            headings, elevations = (angles.tolist() for angles in view_angles(np.array(views)))
+            names = [self._environment.names[row] for row in walk.route]
+            entries.append(
+                {
+                    "instr_id": f"{episode.path_id}_{k}",
+                    "trajectory": list(zip(names, headings, elevations, strict=True)),
+                }
+            )
+        return entries
+
+    def traces(self, own: Sequence[Walk], reference: Sequence[Walk] | None) -> list[dict[str, Any]]:
+        """Return rows for ``scoring.traces.write_traces``, from walks that were traced."""
+        names, rows = self._environment.names, []
+        for i, (episode, k) in enumerate(self._items):
+            decisions, tent = [], []
+            followed = {"own": own[i]} | ({"reference": reference[i]} if reference else {})
+            for route, walk in followed.items():
+                for step, made in enumerate(walk.decisions):
+                    here = made["viewpoint"]
+                    # A split without goals has no teacher.
+                    picks = {
+                        key: row
+                        for key, row in made.items()
+                        if key != "tent" and (reference or key != "teacher")
+                    }
+                    named = {
+                        key: "STOP" if row == here else names[row] for key, row in picks.items()
+                    }
+                    decisions.append(
+                        named | {"followed": route, "step": step, "viewpoint": names[here]}
+                    )
+            if settings := self._settings.get("generative"):
+                tokens = [*tokenize(episode.instructions[k])[: settings.max_length - 1], "<EOS>"]
+                tent = [made["tent"][: len(tokens)] for made in own[i].decisions]
+            rows.append(
+                {
+                    "item": f"{episode.path_id}_{k}",
+                    "route": [names[row] for row in own[i].route],
+                    "decisions": decisions,
+                    "tent": tent,
+                    "tent_tokens": tokens if settings else [],
+                }
+            )
+        return rows

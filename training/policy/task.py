@@ -1,0 +1,154 @@
+"""A policy with its training data."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wayword.features.devices import Hardware
+from wayword.features.errors import WaywordError, listing
+from wayword.features.store.partitions import Partition
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_episodes, read_table
+from wayword.features.text import PAD, Vocabulary
+from wayword.training.batches import LengthBatches
+from wayword.training.checkpoint import ModelCard, load_weights
+from wayword.training.models.discriminative import DiscriminativePolicy
+from wayword.training.models.generative import GenerativePolicy
+from wayword.training.models.policy import Policy
+from wayword.training.policy.environment import Environment
+from wayword.training.policy.examples import encode_examples
+from wayword.training.policy.losses import imitation_losses, language_losses
+from wayword.training.policy.navigation import Plan, Voter, navigate, walk_metrics
+from wayword.training.settings import LoopSettings, PolicySettings
+from wayword.training.world import feature_kind, load_split, load_world, refuse_leak
+
+log = logging.getLogger(__name__)
+
+MODELS = {"discriminative": DiscriminativePolicy, "generative": GenerativePolicy}
+
+
+class PolicyTask:
+    """Trains on the training and augmented routes together, and then on the training routes."""
+
+    def __init__(
+        self,
+        kind: str,
+        snapshot: Snapshot,
+        settings: PolicySettings,
+        augmented: Sequence[Partition],
+        hardware: Hardware,
+    ) -> None:
+        self.settings, self.hardware = settings, hardware
+        training, checking = (
+            load_split(snapshot, settings.train_split),
+            load_split(snapshot, settings.select_split),
+        )
+        extra = [episode for p in augmented for episode in load_episodes(snapshot.store.open(p))]
+        refuse_leak(snapshot, training, f"The split {settings.train_split}")
+        refuse_leak(snapshot, extra, "The augmentation")
+        if silent := [e.path_id for e in training + checking + extra if not e.instructions]:
+            raise WaywordError(
+                f"Paths {listing(silent)} have no instruction. To have the speaker write them, "
+                "name "
+                "their split in augmentation.routes."
+            )
+        scans = (episode.scan for episode in training + checking + extra)
+        self.environment = Environment(load_world(snapshot, scans, hardware.device, hardware.dtype))
+        vocabulary = Vocabulary.count(
+            (text for e in training for text in e.instructions), settings.min_count
+        )
+        self.examples = encode_examples(
+            training + extra, self.environment, vocabulary, settings.max_length
+        )
+        self.check_examples = encode_examples(
+            checking, self.environment, vocabulary, settings.max_length
+        )
+        self.own = sum(len(episode.instructions) for episode in training)
+        """The training split's instructions, which come first."""
+        self.batches = LengthBatches(
+            self.examples.length[: self.own], settings.batch_size, settings.seed
+        )
+        repeats = np.ones(len(self.examples), np.int64)
+        repeats[: self.own] = settings.train_repeats
+        self._mixed = np.repeat(np.arange(len(repeats)), repeats)
+        self._mixed_batches = LengthBatches(
+            self.examples.length[self._mixed], settings.batch_size, settings.seed
+        )
+
+        table = read_table(snapshot.open("words", settings.train_split), "vectors").to_pydict()
+        vectors = dict(zip(table["word"], table["vector"], strict=True))
+        self.card = ModelCard(
+            kind,
+            settings.model_dump(mode="json"),
+            snapshot.id,
+            list(vocabulary.words),
+            feature_kind(snapshot),
+            len(table["vector"][0]),
+        )
+        torch.manual_seed(settings.seed)
+        self.model: Policy = MODELS[kind](
+            settings, len(vocabulary), self.card.features["width"], self.card.glove_width
+        )
+        known = [i for i, word in enumerate(vocabulary.words) if word in vectors]
+        self.model.words.known[known] = True
+        self.model.words.glove[known] = torch.tensor(
+            [vectors[vocabulary.words[i]] for i in known]
+        ).view(len(known), self.card.glove_width)
+        if settings.init:
+            load_weights(Path(settings.init), self.card, self.model)
+        self.model.to(hardware.device)
+        log.info(
+            "Training the %s policy on %d instructions and %d augmented ones; "
+            "%d of %d words have "
+            "GloVe vectors (%s, %s).",
+            kind, self.own, len(self.examples) - self.own, len(known), len(vocabulary), hardware.device, hardware.dtype,
+        )  # fmt: skip
+
+    def losses(self, iteration: int) -> dict[str, Tensor]:
+        mixing = iteration < self.settings.augmented_iterations
+        chosen = self._mixed[self._mixed_batches[iteration]] if mixing else self.batches[iteration]
+        return imitation_losses(
+            self.model,
+            self.environment,
+            self.examples.batch(chosen, self.environment),
+            self.settings,
+        )
+
+    def validate(self, model: Policy) -> dict[str, float]:
+        voters = {self.card.kind: Voter(model, self.check_examples, 1)}
+        walks = navigate(self.environment, voters, Plan(self.settings.max_steps), self.hardware)
+        return walk_metrics(self.environment, self.check_examples, walks)
+
+
+class LanguageTask:
+    """The generative policy as a language model of whole routes, on the training split."""
+
+    def __init__(self, task: PolicyTask, settings: LoopSettings) -> None:
+        assert isinstance(task.model, GenerativePolicy)
+        self.model, self.card, self._task = task.model, task.card, task
+        self._batches = LengthBatches(
+            task.examples.length[: task.own], settings.batch_size, settings.seed
+        )
+
+    def losses(self, iteration: int) -> dict[str, Tensor]:
+        environment = self._task.environment
+        return language_losses(
+            self.model,
+            environment,
+            self._task.examples.batch(self._batches[iteration], environment),
+        )
+
+    @torch.no_grad()
+    def validate(self, model: GenerativePolicy) -> dict[str, float]:
+        environment, examples = self._task.environment, self._task.check_examples
+        total = tokens = 0.0
+        for chosen in np.array_split(np.argsort(examples.length), -(-len(examples) // 128)):
+            batch = examples.batch(chosen, environment)
+            with self._task.hardware.autocast():
+                total += language_losses(model, environment, batch)["loss"].item() * len(chosen)
+            tokens += (batch.tokens[:, 1:] != PAD).sum().item()
+        return {"log_likelihood": -total / tokens}

@@ -1,0 +1,118 @@
+"""Commands for the navigation policies and their data."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from wayword.features.errors import WaywordError
+from wayword.workflows.commands.options import (
+    WORK,
+    Device,
+    Json,
+    RecipeName,
+    Replace,
+    Sets,
+    Work,
+    refuse_existing,
+    refuse_input,
+)
+from wayword.workflows.extras import require
+from wayword.workflows.tabular import to_json
+
+
+def navigate(
+    checkpoints: Annotated[
+        list[Path], Argument(help="A policy's checkpoint, or one of each kind.")
+    ],
+    split: Annotated[str, Option(help="A split of the store.")] = "val_unseen",
+    out: Annotated[Path | None, Option(help="By default, beside the first checkpoint.")] = None,
+    beta: Annotated[
+        float, Option(min=0, max=1, help="The generative policy's weight, of two.")
+    ] = 0.5,
+    backtrack: Annotated[bool, Option("--backtrack", help="Go back, and never in a loop.")] = False,
+    trace: Annotated[
+        Path | None, Option(help="Also write each decision, for `score --trace`.")
+    ] = None,
+    recipe: Annotated[
+        str | None, Option(help="Read this recipe's store, not the one trained on.")
+    ] = None,
+    work: Annotated[
+        Path | None, Option(help="By default, the folder that holds the checkpoint.")
+    ] = None,
+    sets: Sets = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Follow each instruction of a split, write a leaderboard file, and print its path."""
+    require("training")
+    from wayword.workflows import policy_steps, steps
+
+    first = checkpoints[0]
+    name = split + f"-beta{beta:g}" * (len(checkpoints) > 1) + "-backtracking" * backtrack
+    out = out or (first if first.is_dir() else first.parent) / f"{name}.json"
+    for written in filter(None, (out, trace)):
+        refuse_input(written, *checkpoints)
+    snapshot = steps.snapshot_for(first, work, recipe, sets or ())
+    count = policy_steps.navigate(checkpoints, snapshot, split, out, trace, beta, backtrack, device)
+    print(to_json({"predictions": out, "items": count}) if as_json else out)
+
+
+def augment(
+    recipe: RecipeName,
+    out: Annotated[Path | None, Option(help="Also export them, in R2R's layout.")] = None,
+    work: Work = WORK,
+    sets: Sets = None,
+    replace: Replace = False,
+    as_json: Json = False,
+) -> None:
+    """Sample routes in the training houses, and have the recipe's speaker label them."""
+    from wayword.features.files import publish_json_list
+    from wayword.workflows import steps
+    from wayword.workflows.recipe import load_recipe
+
+    loaded = load_recipe(recipe, sets or ())
+    if loaded.augmentation is None:
+        raise WaywordError(
+            f"The recipe {recipe} has no [augmentation]. Add one, as in --set "
+            "augmentation.count=1000."
+        )
+    if out:
+        refuse_existing(out, replace)
+    snapshot = steps.built_snapshot(loaded, work)
+    shards = steps.labelled_routes(loaded, snapshot, work)
+    if out:
+        publish_json_list(out, steps.r2r_items(snapshot, shards))
+    count = sum(shard.meta["paths"] for shard in shards)
+    print(
+        to_json({"routes": out, "items": count})
+        if as_json
+        else out or f"{count:,} routes are labelled."
+    )
+
+
+def r4r(
+    file: Annotated[Path, Argument(metavar="R2R_FILE", help="A split of R2R.")],
+    graphs: Annotated[Path, Option(help="The folder of connectivity files.")],
+    out: Annotated[Path, Option(help="The R4R file to write.")],
+    as_json: Json = False,
+) -> None:
+    """Build a split of R4R by joining R2R's paths."""
+    from wayword.features.episodes import read_episodes
+    from wayword.features.files import publish_json_list
+    from wayword.features.navgraph import GraphFolder
+    from wayword.features.r4r import join_paths
+
+    refuse_input(out, file)
+    items = list(join_paths(read_episodes(file), GraphFolder(graphs)))
+    if not items:
+        raise WaywordError(
+            f"No path of {file} starts within 3 metres of the end of one, so none can be joined."
+        )
+    publish_json_list(out, items)
+    counts = {"paths": len(items), "instructions": sum(len(item["instructions"]) for item in items)}
+    print(
+        to_json(counts | {"out": out})
+        if as_json
+        else f"{out}: {counts['paths']:,} paths, {counts['instructions']:,} instructions"
+    )
