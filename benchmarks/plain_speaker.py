@@ -45,7 +45,7 @@ def _bidirectional(fast: nn.Module) -> nn.LSTM:
     return lstm
 
 
-def _linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> nn.Linear:
+def linear_layer(weight: torch.Tensor, bias: torch.Tensor | None = None) -> nn.Linear:
     layer = nn.Linear(*weight.shape[::-1], bias=bias is not None)
     layer.load_state_dict({"weight": weight} | ({} if bias is None else {"bias": bias}))
     return layer
@@ -61,20 +61,23 @@ class PlainSpeaker(nn.Module):
         self.features = task.world.features.float()
         self.action_lstm = _bidirectional(encoder.action_lstm)
         self.panorama_lstm = _bidirectional(encoder.panorama_lstm)
-        self.query, self.key = _linear(encoder.query.weight), _linear(encoder.to_views.weight.T)
-        self.convolution = _linear(*encoder.knowledge.convolution.parameters())
+        self.query, self.key = (
+            linear_layer(encoder.query.weight),
+            linear_layer(encoder.to_views.weight.T),
+        )
+        self.convolution = linear_layer(*encoder.knowledge.convolution.parameters())
         self.unknown = nn.Parameter(encoder.knowledge.unknown.detach().clone())
-        self.merge = _linear(encoder.merge.weight)
+        self.merge = linear_layer(encoder.merge.weight)
         self.embedding = nn.Embedding.from_pretrained(
             decoder.embedding.weight.detach().clone(), freeze=False
         )
         self.lstm = nn.LSTM(decoder.lstm.input_size, decoder.lstm.hidden_size, batch_first=True)
         self.lstm.load_state_dict(decoder.lstm.state_dict())
         self.score, self.mix = (
-            _linear(decoder.attention.key.weight.T),
-            _linear(decoder.attention.mix.weight),
+            linear_layer(decoder.attention.key.weight.T),
+            linear_layer(decoder.attention.mix.weight),
         )
-        self.output = _linear(*decoder.output.parameters())
+        self.output = linear_layer(*decoder.output.parameters())
         self.drop, self.drop_features = (
             nn.Dropout(self.settings.dropout),
             nn.Dropout(self.settings.feature_dropout),

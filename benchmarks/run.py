@@ -11,6 +11,7 @@ from wayword.workflows.tabular import Format, render, to_json
 
 NEEDS = {
     "speaker": ["WAYWORD_DATA"],
+    "policy": ["WAYWORD_DATA"],
     "view_import": [],
     "pixels": [],
     "agreement": ["WAYWORD_DATA"],

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from toy import Line
+from toy import POLICY_SETS, Line
 
 from wayword.features.files import cache_folder
 from wayword.workflows.cli import main
@@ -111,6 +111,17 @@ def demo_build(tmp_path_factory):
     report = steps.build(recipe, root / "data", root / "work")
     assert not report.errors
     return recipe, root / "data", root / "work", report.snapshot
+
+
+@pytest.fixture(scope="session")
+def policy_build(demo_build):
+    """The same, with the word vectors that policies need."""
+    from wayword.workflows import steps
+    from wayword.workflows.recipe import load_recipe
+
+    _, data, work, _ = demo_build
+    recipe = load_recipe("demo", POLICY_SETS)
+    return recipe, data, work, steps.build(recipe, data, work).snapshot
 
 
 @pytest.fixture

@@ -50,6 +50,12 @@ def test_pickles_of_arrays_and_tensors_load(tmp_path, protocol):
     assert (state["a"].tolist(), state["b"].tolist()) == ([0, 1, 2], [1, 1])
 
 
+def test_torch_files_from_before_the_zip_format_load(tmp_path):
+    content = {"model": torch.nn.Linear(2, 1).state_dict()}
+    torch.save(content, tmp_path / "w.pth", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_checkpoint(tmp_path / "w.pth"), content)
+
+
 class Trap:
     def __init__(self, *call):
         self.call = call
@@ -58,13 +64,13 @@ class Trap:
         return self.call
 
 
-@pytest.mark.parametrize("form", ["pkl", "nested.pkl", "pth"])
+@pytest.mark.parametrize("form", ["pkl", "nested.pkl", "pth", "old.pth"])
 def test_checkpoint_code_is_never_run(tmp_path, form):
     trap, path = Trap(os.mkdir, (str(tmp_path / "ran"),)), tmp_path / f"w.{form}"
     if form == "nested.pkl":
         trap = Trap(torch.storage._load_from_bytes, (pickle.dumps(trap, 2),))
-    if form == "pth":
-        torch.save({"model": {"a": trap}}, path)
+    if form.endswith("pth"):
+        torch.save({"model": {"a": trap}}, path, _use_new_zipfile_serialization=form == "pth")
     else:
         path.write_bytes(pickle.dumps({"model": {"a": trap}}))
     with pytest.raises(WaywordError, match="never runs code"):

@@ -16,6 +16,7 @@ DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
 ]
+POLICY_SETS = ["words.glove=glove.txt"]
 TINY = """
 [images]
 folder = "scans"

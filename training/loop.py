@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -33,6 +33,10 @@ class Task(Protocol):
 
     @property
     def card(self) -> ModelCard: ...
+
+    @property
+    def parts(self) -> Sequence[nn.Module]:
+        """Those whose gradients are clipped separately."""
 
     def losses(self, iteration: int) -> dict[str, Tensor]:
         """Return ``loss``, and other values to log, for an iteration counted from 0."""
@@ -71,7 +75,7 @@ class Trainer:
         self.optimizer.zero_grad()
         losses["loss"].backward()
         if settings.clip:
-            for part in self.model.children():
+            for part in self.task.parts:
                 nn.utils.clip_grad_norm_(part.parameters(), settings.clip, foreach=True)
         self.optimizer.step()
         self.iteration += 1

@@ -158,7 +158,7 @@ class PolicySettings(LoopSettings):
     eta: float = Field(1 / 3, ge=0, le=1)
     """The chance, at each step of each episode, of sampling from the policy (Eq. 6)."""
     average_over: Literal["step", "batch"] = "step"
-    """``step`` weighs each step's unfinished episodes as a whole batch, as the paper's code does."""
+    """``step`` averages over each step's unfinished episodes, as the paper's code does."""
     max_steps: int = Field(20, ge=1, le=1000)
 
     augmented: tuple[str, ...] = ()

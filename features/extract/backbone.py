@@ -22,16 +22,27 @@ def load_timm(name: str, weights: Path, camera: Camera) -> Any:
     sized: dict[str, Any] = (
         {"img_size": (camera.height, camera.width)} if config and config.fixed_input_size else {}
     )
-    source = {"file": str(weights), "custom_load": False}
     try:
-        model = timm.create_model(
-            name, pretrained=True, pretrained_cfg_overlay=source, num_classes=0, **sized
+        # Asked for another number of classes than the file has, timm stops checking for missing
+        # weights. So the classifier is loaded too, and removed afterwards.
+        head = config.classifier if config else None
+        head = head if isinstance(head, str) else next(iter(head or ()), "")
+        classes = len(timm.models.load_state_dict(str(weights)).get(f"{head}.weight", ()))
+        source = {
+            "file": str(weights),
+            "custom_load": False,
+            "num_classes": classes,
+            "label_offset": 0,
+        }
+        model: Any = timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay=source, num_classes=classes, **sized
         )
     except (
         RuntimeError,
         pickle.UnpicklingError,
         SafetensorError,
         EOFError,
+        OSError,
         LookupError,
         AssertionError,
         TypeError,
@@ -45,6 +56,7 @@ def load_timm(name: str, weights: Path, camera: Camera) -> Any:
             f"{weights} does not load as {name} at {camera.width} x {camera.height} ({reason}). "
             "Check that it is whole, and holds that model's weights."
         ) from None
+    model.reset_classifier(0)
     return model.eval()
 
 

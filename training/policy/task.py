@@ -103,10 +103,14 @@ class PolicyTask:
         self.model.to(hardware.device)
         log.info(
             "Training the %s policy on %d instructions and %d augmented ones; "
-            "%d of %d words have "
-            "GloVe vectors (%s, %s).",
-            kind, self.own, len(self.examples) - self.own, len(known), len(vocabulary), hardware.device, hardware.dtype,
+            "%d of %d words have GloVe vectors (%s, %s).",
+            kind, self.own, len(self.examples) - self.own, len(known), len(vocabulary),
+            hardware.device, hardware.dtype,
         )  # fmt: skip
+
+    @property
+    def parts(self) -> list[Policy]:
+        return [self.model]
 
     def losses(self, iteration: int) -> dict[str, Tensor]:
         mixing = iteration < self.settings.augmented_iterations
@@ -129,7 +133,7 @@ class LanguageTask:
 
     def __init__(self, task: PolicyTask, settings: LoopSettings) -> None:
         assert isinstance(task.model, GenerativePolicy)
-        self.model, self.card, self._task = task.model, task.card, task
+        self.model, self.card, self.parts, self._task = task.model, task.card, task.parts, task
         self._batches = LengthBatches(
             task.examples.length[: task.own], settings.batch_size, settings.seed
         )

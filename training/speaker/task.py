@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from wayword.features.devices import Hardware, to_device
 from wayword.features.errors import WaywordError, listing
@@ -67,6 +67,10 @@ class SpeakerTask:
             "Training the speaker on %d instructions, %d words and features %d wide (%s, %s).",
             len(self.texts.route), len(self.vocabulary), width, self.device, hardware.dtype,
         )  # fmt: skip
+
+    @property
+    def parts(self) -> list[nn.Module]:
+        return [self.model.encoder, self.model.decoder]
 
     def losses(self, iteration: int) -> dict[str, Tensor]:
         chosen = self.batches[iteration]

@@ -5,7 +5,8 @@ import io
 import pickle
 from collections import OrderedDict
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -25,31 +26,48 @@ _DATA_ONLY: dict[str, Any] = {
     "numpy.core.multiarray.scalar": _REBUILD_SCALAR,
     "numpy.core.numeric._frombuffer": _REBUILD_FROM_BUFFER,
     "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
+    "torch._utils._rebuild_parameter": torch._utils._rebuild_parameter,
     # torch's own function of this name would unpickle its argument with no limits.
-    "torch.storage._load_from_bytes": lambda data: torch.load(
-        io.BytesIO(data), "cpu", weights_only=True
-    ),
+    "torch.storage._load_from_bytes": lambda data: _load_torch(io.BytesIO(data)),
 }
 
 
 class _DataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if (
-            found := _DATA_ONLY.get(f"{module}.{name}".replace("numpy._core", "numpy.core"))
-        ) is None:
+        found = _DATA_ONLY.get(f"{module}.{name}".replace("numpy._core", "numpy.core"))
+        if found is None:
             raise pickle.UnpicklingError(f"{module}.{name}")
         return found
+
+
+def _load_pickle(stream: IO[bytes], **_: Any) -> Any:
+    return _DataUnpickler(stream, encoding="latin1").load()
+
+
+def _load_torch(stream: IO[bytes]) -> Any:
+    """``weights_only`` refuses files from before torch 1.6, as grid-feats-vqa's may be."""
+    module = SimpleNamespace(__name__=__name__, Unpickler=_DataUnpickler, load=_load_pickle)
+    is_zip = stream.read(2) == b"PK"
+    stream.seek(0)
+    if is_zip:  # with any other loader, torch would run a TorchScript archive
+        return torch.load(stream, "cpu", weights_only=True)
+    return torch.load(io.BytesIO(stream.read()), "cpu", module, weights_only=False)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Return ``model``, and the hints that detectron2 reads beside it, from a .pth or .pkl file."""
     try:
-        if path.suffix.lower() == ".pkl":
-            with path.open("rb") as stream:
-                content = _DataUnpickler(stream, encoding="latin1").load()
-        else:
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, TypeError):
+        with path.open("rb") as stream:
+            content = _load_pickle(stream) if path.suffix.lower() == ".pkl" else _load_torch(stream)
+    except (
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        OSError,
+        LookupError,
+        ValueError,
+        TypeError,
+    ):
         content = None
     if not isinstance(content, dict):
         raise WaywordError(

@@ -1,0 +1,75 @@
+"""One training iteration of the generative policy at the paper's sizes, against a plain one.
+
+Routes and instructions are R2R's, the 2,048-wide features are random, and the policy is untrained.
+Both implementations walk the same routes: the plain one repeats the fast one's actions.
+"""
+
+import multiprocessing
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import torch
+from measure import Figure, ratio, real_data, seconds_per_call
+from plain_policy import PlainGenerativePolicy, record_actions
+
+from wayword.features.devices import choose_hardware
+from wayword.training.loop import Trainer
+from wayword.training.models.generative import GenerativePolicy
+from wayword.training.policy.task import PolicyTask
+from wayword.training.settings import GenerativeSettings
+from wayword.workflows import steps
+from wayword.workflows.recipe import load_recipe
+
+_WARM_UP, _TIMED = 8, 3
+
+
+def _measure(snapshot):
+    settings, hardware = GenerativeSettings(), choose_hardware()
+    task = PolicyTask("generative", snapshot, settings, [], hardware)
+    world = task.environment.world
+    features = torch.rand(
+        (len(world.features), 36, 2048), dtype=hardware.dtype, device=hardware.device
+    )
+    task.environment.world = replace(world, features=features)
+    task.model = GenerativePolicy(settings, len(task.card.vocabulary), 2048, 300).to(
+        hardware.device
+    )
+    trainer, taken, walked = Trainer(task, settings, hardware), record_actions(task.model), []
+
+    def fast_step():
+        trainer.step()["loss"].item()
+        walked.append(taken.copy())
+        taken.clear()
+
+    fast = seconds_per_call(fast_step, _WARM_UP, _TIMED)
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+    plain, iterations = PlainGenerativePolicy(task).to(hardware.device), count(_WARM_UP)
+    optimizer = torch.optim.Adam(plain.parameters(), settings.learning_rate, foreach=False)
+
+    def plain_step():
+        number = next(iterations)
+        loss, _ = plain(
+            task.examples.batch(task.batches[number], task.environment), walked[number].__getitem__
+        )
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    return seconds_per_call(plain_step, 0, _TIMED), fast, gigabytes
+
+
+def figures(scratch: Path):
+    unused = ["speaker", "augmentation", "discriminative", "generative", "combined"]
+    unused += ["subinstructions", "knowledge", "detections"]
+    recipe = load_recipe("r2r-annotations-policies", [f"{section}=null" for section in unused])
+    snapshot = steps.build(recipe, real_data(), scratch).snapshot
+    # In a fresh process, so that the peak memory is this benchmark's own.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        slow, fast, gigabytes = pool.submit(_measure, snapshot).result()
+    yield ratio("generative_step", ">= 15", slow, fast)
+    yield Figure("generative_gb", gigabytes, "< 6")
