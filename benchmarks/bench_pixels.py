@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
-from measure import Figure, ratio, seconds_per_call
+from measure import WAYWORD, Figure, process_cost, ratio, seconds_per_call
 
 from wayword.features.devices import choose_hardware
 from wayword.features.extract.backbone import Backbone, load_timm
@@ -22,6 +22,7 @@ from wayword.features.extract.weights import timm_weights
 from wayword.features.navgraph import level_pose
 from wayword.workflows.demo.drawing import draw_faces
 from wayword.workflows.demo.houses import make_house
+from wayword.workflows.demo.sources import write_sources
 
 
 def plain_features(model, views: torch.Tensor) -> torch.Tensor:
@@ -31,6 +32,17 @@ def plain_features(model, views: torch.Tensor) -> torch.Tensor:
     )
     with torch.no_grad():
         return torch.cat([model((view[None] / 255 - mean) / std) for view in views])
+
+
+def _build_memory(scratch: Path, houses: int) -> float:
+    """Return the peak gigabytes of building the demo's view features."""
+    folder = scratch / str(houses)
+    write_sources(folder, houses)
+    sections = ("speaker", "subinstructions", "knowledge", "detections")
+    unused = [f"--set={section}=null" for section in sections]
+    return process_cost(
+        [WAYWORD, "build", "demo", "--data", folder, "--work", folder, *unused]
+    ).gigabytes
 
 
 def figures(scratch: Path):
@@ -72,3 +84,6 @@ def figures(scratch: Path):
     yield Figure(
         "feature_cosine", float(np.min(cosines.tolist())), ">= 0.998", "the lowest of 36 views"
     )
+
+    few, many = _build_memory(scratch, 3), _build_memory(scratch, 30)
+    yield Figure("pixels_10x_memory", many / few, "about 1", f"{many:.2f} GB against {few:.2f} GB")

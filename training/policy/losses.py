@@ -19,7 +19,8 @@ def imitation_losses(
     text, state = policy.begin(batch.tokens, settings.max_steps)
     teacher = Teacher(settings.teacher, environment, batch.paths, batch.lengths)
     agents, active = batch.agents, torch.ones_like(batch.lengths, dtype=torch.bool)
-    losses, counts = [], []
+    losses: list[Tensor] = []
+    counts: list[Tensor] = []
     while len(losses) < settings.max_steps and active.any():
         decision = policy.decide(text, state, environment.observe(agents, active))
         label = teacher(agents.row) * active

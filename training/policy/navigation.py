@@ -122,8 +122,10 @@ def _walk_batch(
             if plan.on_reference:
                 scores = torch.zeros_like(scores).scatter_(1, label[:, None], 1)
         choices = [
-            Choice(step, STOP) if search.done else search.choose(*offer, last=step == steps - 1)
-            for search, *offer in zip(searches, scores.tolist(), targets.tolist(), strict=True)
+            Choice(step, STOP) if search.done else search.choose(values, ends, step == steps - 1)
+            for search, values, ends in zip(
+                searches, scores.tolist(), targets.tolist(), strict=True
+            )
         ]
         expansion, action = torch.tensor(choices, device=environment.device).unbind(dim=1)
         latest = {"agents": tuple(agents), **{name: d.pending for name, d in decisions.items()}}
