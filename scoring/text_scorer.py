@@ -68,6 +68,8 @@ class TextScorer:
         if self.graphs is not None and self.references.episodes:
             for path in dict.fromkeys(paths):
                 episode = self.references.episodes[path]
+                if len(episode.path) == 1:
+                    continue  # the test split hides its routes
                 graph = self.graphs[episode.scan]
                 lengths[path] = graph.length(graph.walk(episode.path, f"Path {path}"))
                 turns[path] = route_turns(heading_changes(episode, graph))
@@ -78,15 +80,15 @@ class TextScorer:
             best = theirs[path][best_reference(said, theirs[path])]
             slots = in_order([p.direction for p in said], [(p.direction,) for p in best])
             pairs = {i: slot for i, slot in enumerate(slots) if slot is not None}
-            marks = match_turns(said, turns[path]) if judge_turns else None
+            marks = match_turns(said, turns[path]) if judge_turns and path in turns else None
             columns["candidate_phrases"].append(_phrase_rows(said, pairs, marks))
             columns["reference_phrases"].append(_phrase_rows(best, pairs.values(), None))
             columns["counts"].append((len(said), len(best), len(pairs)))
             accuracies.append(turn_accuracy(marks or ()))
         if turns:
-            columns["path_length"] = [lengths[path] for path in paths]
+            columns["path_length"] = [lengths.get(path) for path in paths]
         if judge_turns:
-            columns |= {"turn_accuracy": accuracies, "turns": [turns[path] for path in paths]}
+            columns |= {"turn_accuracy": accuracies, "turns": [turns.get(path) for path in paths]}
         return columns
 
     def _spice(self, tokens: list[str], items: Mapping[str, str], counts: list[Any]) -> Columns:

@@ -67,6 +67,15 @@ def test_mirror_choice(tmp_path):
     assert central_mirror(settings_xml(tmp_path, ("*,!central", "others"))) is None
 
 
+def test_launcher_without_a_java_behind_it(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/java").write_text("#!/bin/sh\necho No runtime >&2; exit 1\n")
+    (tmp_path / "bin/java").chmod(0o755)
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    with pytest.raises(UnavailableError, match=r"No runtime.*Install Java"):
+        JavaWorker("collections:Counter", [])
+
+
 def test_worker_failure_is_reported():
     worker = JavaWorker("collections:Counter", [])
     assert worker.call("total") == 0

@@ -198,6 +198,12 @@ def test_turn_accuracy(line):
     assert (result.metrics["turn_accuracy"], result.counts["turn_accuracy"]) == (0.5, 3)
 
 
+def test_turns_are_not_judged_where_the_route_is_hidden(line):
+    dataset = line.write_split(episode(1, "A"), split="test")
+    result = Scorer(dataset, graphs=line.graphs, metrics="turn_accuracy,rouge_l")({1: "Turn left."})
+    assert list(result.metrics) == ["rouge_l"]
+
+
 def test_turn_accuracy_separates_people_from_swapped_turns(data):
     scorer = Scorer(
         data / "r2r/R2R_val_unseen.json", graphs=data / "connectivity", metrics="turn_accuracy"

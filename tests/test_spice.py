@@ -13,6 +13,7 @@ from toy import episode, write_json
 from wayword import WaywordError
 from wayword.scoring import Scorer
 from wayword.scoring.cache import TextCache
+from wayword.scoring.jars import coco_file
 from wayword.scoring.metrics import SPICE
 from wayword.scoring.protocols import prepare
 from wayword.scoring.spice.graph import merge_tuples
@@ -208,10 +209,19 @@ def test_two_scorers_at_once_then_a_damaged_cache(tmp_path, cold_cache):
         command = [sys.executable, "-c", code, "score", files[0], "--dataset", files[1], "--json"]
         return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
 
+    def installed():
+        return {
+            file: file.stat().st_mtime_ns
+            for file in coco_file("").rglob("*")
+            if "__pycache__" not in file.parts and file.is_file()
+        }
+
+    before = installed()
     outputs = [job.communicate()[0] for job in [start(), start()]]
     for file in cold_cache.glob("scoring/**/*.parquet"):
         file.write_bytes(file.read_bytes()[:-20])
     assert outputs == [start().communicate()[0]] * 2
+    assert installed() == before  # so a read-only install works
     result, imported = outputs[0].splitlines()
     assert json.loads(result)["metrics"]["spice"] > 0 and imported == "set()"
 

@@ -150,6 +150,8 @@ class PolicySettings(LoopSettings):
     projection_size: PositiveInt = 256
     embedding_size: PositiveInt | None = None
     """If set, word vectors are projected to this size. The paper reads GloVe as it is."""
+    learned_words: Literal["missing", "all"] = "missing"
+    """``all`` adds a learned vector to each GloVe one, in which left and right are much alike."""
     angle_size: int = Field(128, gt=0, multiple_of=4)
     feature_scale: NonNegativeFloat = 1
     dropout: Rate = 0.5

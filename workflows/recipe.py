@@ -77,6 +77,8 @@ class Recipe(StoreSettings):
             raise ValueError(f"the runs need different names, not {listing(names)}")
         if self.combined and not (self.discriminative and self.generative):
             raise ValueError("[combined] needs [discriminative] and [generative]")
+        if self.augmentation and self.augmentation.routes not in (None, *self.splits):
+            raise ValueError("augmentation.routes must name a split of [episodes]")
         if self.augmentation and not self.speaker:
             raise ValueError("[augmentation] needs a [speaker] to label its routes")
         for name, policy in self.models.items():

@@ -6,6 +6,7 @@ restarted or forked, and their licences (GPL and AGPL) stay on the far side of a
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -33,6 +34,19 @@ def find_java() -> Path:
     return Path(found).resolve()
 
 
+def _java_home() -> str:
+    """Ask Java where it lives, since the program on PATH may be only a launcher, as on macOS."""
+    command = [str(find_java()), "-XshowSettings:properties", "-version"]
+    said = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", check=False
+    ).stderr
+    if not (found := re.search(r"^\s*java\.home = (.+)$", said, re.MULTILINE)):
+        raise UnavailableError(
+            f"Java did not start ({' '.join(said.split())[:200]}). {INSTALL_JAVA}"
+        )
+    return found[1].strip()
+
+
 def _stop(process: "subprocess.Popen[str]", errors: IO[bytes]) -> None:
     process.kill()
     with suppress(OSError):
@@ -44,7 +58,7 @@ class JavaWorker:
     """An instance of ``service`` (``"module:Class"``) whose methods take and give JSON values."""
 
     def __init__(self, service: str, jars: Sequence[Path], options: Sequence[str] = ()) -> None:
-        java = find_java()
+        home = _java_home()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the process
         self._process = subprocess.Popen(
             # -P keeps the user's working folder off the worker's import path.
@@ -53,7 +67,7 @@ class JavaWorker:
             stdout=subprocess.PIPE,
             stderr=self._errors,
             encoding="ascii",
-            env={**os.environ, "JAVA_HOME": str(java.parent.parent)},
+            env={**os.environ, "JAVA_HOME": home},
         )
         self.close = weakref.finalize(self, _stop, self._process, self._errors)
         self._send([service, [str(jar) for jar in jars], list(options)])

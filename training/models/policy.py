@@ -66,19 +66,18 @@ class WordVectors(nn.Module):
     glove: Tensor
     known: Tensor
 
-    def __init__(self, words: int, width: int, size: int | None) -> None:
+    def __init__(self, words: int, width: int, size: int | None, learn_all: bool) -> None:
         super().__init__()
         self.register_buffer("glove", torch.zeros(words, width))
         self.register_buffer("known", torch.zeros(words, 1, dtype=torch.bool))
         # About the spread of GloVe's own values.
         self.learned = nn.Parameter(0.4 * torch.randn(words, width))
         self.project = nn.Linear(width, size, bias=False) if size else nn.Identity()
-        self.size = size or width
+        self.size, self.learn_all = size or width, learn_all
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return nn.functional.embedding(
-            tokens, self.project(torch.where(self.known, self.glove, self.learned))
-        )
+        learned = self.learned if self.learn_all else self.learned * ~self.known
+        return nn.functional.embedding(tokens, self.project(self.glove + learned))
 
 
 class Eyes(nn.Module):
@@ -114,7 +113,9 @@ class Policy(nn.Module):
 
     def __init__(self, settings: PolicySettings, words: int, width: int, glove_width: int) -> None:
         super().__init__()
-        self.words = WordVectors(words, glove_width, settings.embedding_size)
+        self.words = WordVectors(
+            words, glove_width, settings.embedding_size, settings.learned_words == "all"
+        )
         self.eyes = Eyes(settings, width)
         self.drop = Dropout(settings.dropout)
         self.hidden_size = settings.hidden_size

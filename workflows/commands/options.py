@@ -28,6 +28,13 @@ TableFormat = Annotated[
     Format, Option("--format", case_sensitive=False, help="How to print the table.")
 ]
 Metrics = Annotated[str | None, Option("--metrics", help="Names joined by commas. All by default.")]
+Split = Annotated[str, Option("--split", help="A split of the store.")]
+OtherRecipe = Annotated[
+    str | None, Option("--recipe", help="Read this recipe's store, not the one trained on.")
+]
+CheckpointWork = Annotated[
+    Path | None, Option("--work", help="By default, the folder that holds the checkpoint.")
+]
 Replace = Annotated[bool, Option("--replace", help="Overwrite the file if it exists.")]
 
 

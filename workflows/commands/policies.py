@@ -8,11 +8,14 @@ from typer import Argument, Option
 from wayword.features.errors import WaywordError
 from wayword.workflows.commands.options import (
     WORK,
+    CheckpointWork,
     Device,
     Json,
+    OtherRecipe,
     RecipeName,
     Replace,
     Sets,
+    Split,
     Work,
     refuse_existing,
     refuse_input,
@@ -25,7 +28,7 @@ def navigate(
     checkpoints: Annotated[
         list[Path], Argument(help="A policy's checkpoint, or one of each kind.")
     ],
-    split: Annotated[str, Option(help="A split of the store.")] = "val_unseen",
+    split: Split = "val_unseen",
     out: Annotated[Path | None, Option(help="By default, beside the first checkpoint.")] = None,
     beta: Annotated[
         float, Option(min=0, max=1, help="The generative policy's weight, of two.")
@@ -34,12 +37,8 @@ def navigate(
     trace: Annotated[
         Path | None, Option(help="Also write each decision, for `score --trace`.")
     ] = None,
-    recipe: Annotated[
-        str | None, Option(help="Read this recipe's store, not the one trained on.")
-    ] = None,
-    work: Annotated[
-        Path | None, Option(help="By default, the folder that holds the checkpoint.")
-    ] = None,
+    recipe: OtherRecipe = None,
+    work: CheckpointWork = None,
     sets: Sets = None,
     device: Device = "auto",
     as_json: Json = False,

@@ -9,11 +9,14 @@ from wayword.features.errors import WaywordError, listing
 from wayword.workflows.commands.options import (
     DATA,
     WORK,
+    CheckpointWork,
     Data,
     Device,
     Json,
+    OtherRecipe,
     RecipeName,
     Sets,
+    Split,
     Work,
     refuse_input,
 )
@@ -105,19 +108,15 @@ def fit(
 
 def generate(
     checkpoint: Annotated[Path, Argument(help="The path that training printed.")],
-    split: Annotated[str, Option(help="A split of the store.")] = "val_unseen",
+    split: Split = "val_unseen",
     routes: Annotated[
         Path | None, Option(help="Describe this file's routes, and not a split.")
     ] = None,
     out: Annotated[
         Path | None, Option(help="By default, beside the checkpoint or the routes.")
     ] = None,
-    recipe: Annotated[
-        str | None, Option(help="Read this recipe's store, not the one trained on.")
-    ] = None,
-    work: Annotated[
-        Path | None, Option(help="By default, the folder that holds the checkpoint.")
-    ] = None,
+    recipe: OtherRecipe = None,
+    work: CheckpointWork = None,
     sets: Sets = None,
     device: Device = "auto",
     as_json: Json = False,
