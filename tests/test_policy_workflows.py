@@ -21,10 +21,10 @@ from wayword.workflows.recipe import load_recipe
 SMALL = [
     "hidden_size=48",
     "projection_size=24",
-    "angle_size=8",
+    "angle_size=32",
     "dropout=0",
     "weight_decay=0",
-    "feature_scale=0.2",
+    "feature_scale=0.05",
 ]
 SMALL += [
     "learning_rate=6e-3",
@@ -87,7 +87,8 @@ def test_policies_learn_and_a_second_run_does_nothing(cli, trained, policy_build
         "combined-backtracking",
     ]
     # A random walk ends in the right room about one time in ten.
-    assert all(runs[name].result.metrics["sr"] > 0.4 for name in list(runs)[1:])
+    rates = {name: runs[name].result.metrics["sr"] for name in list(runs)[1:]}
+    assert min(rates.values()) > 0.4, rates
     beta = json.loads((runs["combined"].checkpoint / "beta.json").read_text())
     assert beta["split"] == "val_seen" and beta["sr"][str(beta["beta"])] == max(beta["sr"].values())
     again = cli("run", "demo", "--data", policy_build[1], *options(work))

@@ -140,6 +140,14 @@ def test_each_preset_trains_every_weight(demo_build, preset, precision, device):
             assert parameter.grad.isfinite().all() and parameter.grad.any(), name
 
 
+def test_standardised_features(demo_build):
+    task, _ = make_task(demo_build, standardise=True)
+    seen = task.world.features[np.unique(task.routes.row)].flatten(0, 1)
+    assert seen.mean(dim=0).abs().max() < 1e-3 and seen.std(dim=0).max() == pytest.approx(
+        1, abs=0.01
+    )
+
+
 def test_student_forcing_reads_its_own_words(demo_build):
     task, _ = make_task(demo_build, preset="row1")
     task.model.eval()

@@ -77,13 +77,11 @@ def test_recipe_trains_a_speaker_that_follows_the_goals(cli, tmp_path):
     write_json(folder / "annotations.json", annotations(range(600)))
     (folder / "Town05/rgb").mkdir(parents=True)
     for number in range(600):
-        Image.new("RGB", (96, 54), (number % 3 * 9, 90, 90)).save(
-            folder / f"Town05/rgb/{number:012}.jpg"
-        )
+        Image.new("RGB", (96, 54), (90, 90, 90)).save(folder / f"Town05/rgb/{number:012}.jpg")
     speaker = "hidden_size=48 embedding_size=16 angle_size=4 dropout=0"
     speaker += " feature_dropout=0 batch_size=16 learning_rate=1e-2"
     speaker += " iterations=500 validate_every=100 alignment_start=400"
-    speaker += " attention_weight=0.1 schedule=cosine feature_scale=2"
+    speaker += " attention_weight=0.1 schedule=cosine standardise=true"
     sets = [f"speaker.{key}" for key in speaker.split()]
     sets += [
         "images.width=32",

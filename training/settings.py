@@ -88,6 +88,8 @@ class SpeakerSettings(LoopSettings):
     hidden_size: int = Field(512, gt=0, multiple_of=2)
     embedding_size: PositiveInt = 256
     angle_size: int = Field(128, gt=0, multiple_of=4)
+    standardise: bool = False
+    """Centre and scale each channel of the view features, as seen along the training routes."""
     feature_scale: NonNegativeFloat = 1
     """Multiplies the view features: sparse ones are drowned by the angles. 0 blanks the views."""
     dropout: Rate = 0.55

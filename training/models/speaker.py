@@ -4,6 +4,7 @@ from torch import nn
 
 from wayword.training.models.decoder import InstructionDecoder
 from wayword.training.models.encoder import RouteEncoder
+from wayword.training.models.standardiser import Standardiser
 from wayword.training.settings import SpeakerSettings
 
 
@@ -12,6 +13,7 @@ class Speaker(nn.Module):
 
     def __init__(self, settings: SpeakerSettings, words: int, width: int, glove_width: int) -> None:
         super().__init__()
+        self.standardiser = Standardiser(width) if settings.standardise else None
         self.encoder = RouteEncoder(settings, width, glove_width)
         self.decoder = InstructionDecoder(
             words,

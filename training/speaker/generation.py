@@ -59,6 +59,8 @@ class TrainedSpeaker:
         )
         self.model.load_state_dict(state["model"])
         self.model.to(place).eval()
+        if self.model.standardiser is not None:
+            self.model.standardiser.apply_to(self.world.features)
 
     def describe(self, episodes: Sequence[Episode]) -> list[str]:
         routes = walk_routes(self.world, episodes, self.entities)

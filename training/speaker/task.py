@@ -60,9 +60,15 @@ class SpeakerTask:
         torch.manual_seed(settings.seed)
         width = self.card.features["width"]
         self.model = Speaker(settings, len(self.vocabulary), width, self.card.glove_width)
+        if self.model.standardiser is not None:
+            self.model.standardiser.measure(
+                self.world.features, sorted(set(self.routes.row.tolist()))
+            )
         if settings.init:
             load_weights(Path(settings.init), self.card, self.model)
         self.model.to(self.device)
+        if self.model.standardiser is not None:
+            self.model.standardiser.apply_to(self.world.features)
         log.info(
             "Training the speaker on %d instructions, %d words and features %d wide (%s, %s).",
             len(self.texts.route), len(self.vocabulary), width, self.device, hardware.dtype,
