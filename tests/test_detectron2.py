@@ -105,7 +105,11 @@ def make_checkpoint(architecture, folder):
         if isinstance(module, FrozenBatchNorm2d):
             module.register_forward_pre_hook(normalise)
             module.weight.fill_(0.2 if "conv3" in name else 1)
-    torch.nn.init.normal_(predictor.model.roi_heads.box_predictor.cls_score.weight, std=0.3)
+
+    def sharpen(layer, inputs):
+        layer.weight.normal_(std=6 / inputs[0].norm(dim=1).mean().item())
+
+    predictor.model.roi_heads.box_predictor.cls_score.register_forward_pre_hook(sharpen)
     predictor(IMAGE)
     state = predictor.model.state_dict()
     if architecture == "bottom-up-r101":

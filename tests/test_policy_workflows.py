@@ -24,7 +24,7 @@ SMALL = [
     "angle_size=32",
     "dropout=0",
     "weight_decay=0",
-    "feature_scale=0.05",
+    "feature_scale=0.02",
 ]
 SMALL += [
     "learning_rate=6e-3",

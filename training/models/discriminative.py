@@ -21,6 +21,8 @@ class DiscriminativePolicy(Policy):
         self.intent = nn.Linear(hidden, projected)
         self.action = nn.Linear(self.eyes.size, projected)
         self.readout = nn.Linear(projected, 1, bias=False)
+        # A score is a product of three factors. With all three small, learning starts very slowly.
+        nn.init.ones_(self.readout.weight)
 
     def begin(self, tokens: Tensor, steps: int) -> tuple[State, State]:
         """The words are read last to first, and then EOS, so the first action's are freshest."""
