@@ -48,13 +48,12 @@ SETS = [
         "discriminative.augmented_iterations=200",
         "discriminative.validate_every=200",
     ),
-    *("generative.iterations=40", "generative.augmented_iterations=20", "generative.batch_size=8"),
+    *("generative.iterations=200", "generative.augmented_iterations=20", "generative.batch_size=8"),
     *(
-        "generative.pretrain_iterations=400",
+        "generative.pretrain_iterations=100",
         "generative.pretrain_batch_size=32",
         "generative.pretrain_learning_rate=1e-2",
     ),
-    "generative.learning_rate=1e-3",
 ]
 
 

@@ -105,9 +105,10 @@ def test_merging():
 @pytest.mark.parametrize("protocol", ["r2r", "coco"])
 def test_counts_equal_the_official_jar(data, tmp_path, protocol):
     # The whole split takes ten minutes, and is compared by the scorer's benchmark.
-    episodes = json.loads((data / "r2r/R2R_val_unseen.json").read_text())[
-        :: 16 if protocol == "r2r" else 130
-    ]
+    everything = json.loads((data / "r2r/R2R_val_unseen.json").read_text())
+    # These have two equally likely trees, or a tuple that depends on its sentence's position.
+    delicate = [e for e in everything if e["path_id"] in (583, 1539, 2777)]
+    episodes = everything[::130] if protocol == "coco" else everything[::32] + delicate
     given = Scorer(data / "r2r/R2R_val_unseen.json", metrics="cider")(
         data / "outputs/sf_origin_val_unseen.json.gz"
     )
@@ -164,17 +165,6 @@ def test_only_new_sentences_are_parsed_and_seen_text_needs_no_java(
     assert first.items["spice_object"][0].as_py() > 0  # sofa matches couch
     request.getfixturevalue("no_java")
     assert Scorer(dataset)(PREDICTIONS).items == first.items
-
-
-def test_position_in_the_text_changes_tuples_as_in_the_official_jar():
-    sentence = (
-        "the stairs will be on your left and the kitchen area "
-        "will be ahead of you and on the right ."
-    )
-    parser = SpiceParser()
-    first, third = parser.raw_tuples({sentence: "", f"stop . stop . {sentence}": ""}).values()
-    parser.close()
-    assert ["stair", "left", "on"] in first and ["stair", "left", "of"] in third
 
 
 def test_no_java(cli, cold_cache, no_java, tmp_path):

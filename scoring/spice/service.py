@@ -6,7 +6,6 @@ of CoreNLP's three dependency graphs.
 """
 
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -36,7 +35,6 @@ class SpiceService:
         self._list = jpype.JClass("java.util.ArrayList")
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._pool = ThreadPoolExecutor(min(cores or 1, _MOST_THREADS))
-        self._thread = threading.local()
         properties = jpype.JClass("java.util.Properties")
         # The annotator that SPICE's pipeline would make gives the parser and its settings.
         loading = self._pool.submit(nlp.pipeline.ParserAnnotator, "parse", properties())
@@ -48,9 +46,10 @@ class SpiceService:
         self._apply_rules = _method(spice.SpiceParser, "parseAnnotation", nlp.pipeline.Annotation)
         self._graph = spice.SceneGraph(_field(self._rules, "synonyms"))
         self._look_up = _method(spice.SceneGraph, "getSynSets", jpype.JString)
-        self._grammar, self._structures, self._extras = (
-            _field(loading.result(), name) for name in ("parser", "gsf", "extraDependencies")
-        )
+        self._annotator, listed = loading.result(), jpype.JClass("java.util.List")
+        self._best_trees = _method(nlp.pipeline.ParserAnnotator, "doOneSentence", listed, listed)
+        self._structures = _field(self._annotator, "gsf")
+        self._extras = _field(self._annotator, "extraDependencies")
 
     def split(self, texts: list[str]) -> list[list[str]]:
         """Return each text's sentences, as CoreNLP's tokens joined by spaces."""
@@ -73,30 +72,24 @@ class SpiceService:
             tokens.add(token)
         return tokens
 
-    def _tree(self, sentence: str, query: Any) -> str | None:
+    def _tree(self, sentence: str) -> str | None:
+        # The annotator's own method: the parser's getBestParse breaks ties another way.
         try:
-            tree = query.getBestParse() if query.parse(self._tokens(sentence, 0)) else None
-        except jpype.JException:  # out of memory, above all
-            tree = None
-        if tree is None:
+            trees = self._best_trees.invoke(self._annotator, None, self._tokens(sentence, 0))
+        except jpype.JException:
+            return None
+        if not trees:  # it only logs that it ran out of memory
             return None
         # The sentence gives the words back, so none needs escaping here.
-        for leaf in tree.getLeaves():
+        for leaf in trees[0].getLeaves():
             leaf.setValue("w")
-        return str(tree.toString())
-
-    def _short_tree(self, sentence: str) -> str | None:
-        if not hasattr(self._thread, "query"):
-            self._thread.query = self._grammar.parserQuery()
-        return self._tree(sentence, self._thread.query)
+        return str(trees[0].toString())
 
     def parse(self, sentences: list[str]) -> list[str | None]:
         """Return each sentence's bracketed tree, or null if it cannot be parsed."""
         short = [s for s in sentences if s.count(" ") < _PARALLEL_TOKENS]
-        done = dict(zip(short, self._pool.map(self._short_tree, short), strict=True))
-        return [
-            done[s] if s in done else self._tree(s, self._grammar.parserQuery()) for s in sentences
-        ]
+        done = dict(zip(short, self._pool.map(self._tree, short), strict=True))
+        return [done[s] if s in done else self._tree(s) for s in sentences]
 
     def _tuples(self, position: int, sentence: str, brackets: str) -> list[list[str]] | None:
         nlp, tokens = self._nlp, self._tokens(sentence, position)
