@@ -15,6 +15,7 @@ from toy import DEVICES, TINY, numbered_views
 from wayword import WaywordError
 from wayword.features.devices import choose_hardware
 from wayword.features.extract import backbone
+from wayword.features.extract.fusion import fuse_layers
 from wayword.features.extract.images import SKYBOXES, Camera, find_pictures
 from wayword.features.extract.skybox import render_views
 from wayword.features.extract.weights import timm_name, timm_weights
@@ -63,6 +64,24 @@ def test_shapes_at_full_size(tmp_path, name, width):
         name, random_weights(name, tmp_path / "w.pth"), Camera(), choose_hardware("cpu")
     )
     assert model(torch.zeros((1, 3, 480, 640), dtype=torch.uint8)).shape == (1, width)
+
+
+@pytest.mark.parametrize(
+    "name", ["seresnet18", "resnext26ts", "resnet10t", "mobilenetv3_small_050"]
+)
+def test_fused_layers_give_the_same_features(name):
+    torch.manual_seed(0)
+    model, images = timm.create_model(name, num_classes=0).eval(), torch.randn(3, 3, 64, 96)
+    with torch.inference_mode():
+        for module in model.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.weight.uniform_(0.5, 1)
+        expected = model(images)
+        fused = fuse_layers(model, CPU, torch.float32)
+        for count in (2, 3):  # weights are packed for the first batch's shape
+            torch.testing.assert_close(
+                fused(images[:count]), expected[:count], rtol=1e-3, atol=1e-4
+            )
 
 
 def test_names_get_their_exact_tag():

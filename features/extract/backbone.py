@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from wayword.features.devices import Hardware
 from wayword.features.errors import WaywordError
+from wayword.features.extract.fusion import fuse_layers
 from wayword.features.extract.images import Camera
 
 
@@ -60,17 +61,6 @@ def load_timm(name: str, weights: Path, camera: Camera) -> Any:
     return model.eval()
 
 
-def _fold_batch_norms(model: nn.Module) -> nn.Module:
-    from torch.fx.experimental.optimization import fuse
-
-    if not any(type(module) is nn.BatchNorm2d for module in model.modules()):
-        return model
-    try:
-        return fuse(model, inplace=True)
-    except (torch.fx.proxy.TraceError, TypeError, RuntimeError):
-        return model  # it branches on its input; unfused, it gives the same features
-
-
 class Backbone:
     """Pools whole views, with no resizing or cropping."""
 
@@ -81,11 +71,7 @@ class Backbone:
             255 * torch.tensor(model.pretrained_cfg[key], device=hardware.device).view(3, 1, 1)
             for key in ("mean", "std")
         )
-        self._model = _fold_batch_norms(model).requires_grad_(False)
-        self._model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        for module in self._model.modules():
-            if type(module) is nn.Conv2d:
-                module.to(hardware.dtype)  # once, where autocast would do it at every call
+        self._model = fuse_layers(model, hardware.device, hardware.dtype)
 
     @torch.inference_mode()
     def __call__(self, views: Tensor) -> Tensor:
