@@ -28,6 +28,9 @@ class _FusedConvolution(nn.Module):
         if residual is None:
             return operations._convolution_pointwise(images, *arguments, self._activation, [], "")
         residual = residual.to(images.dtype)
+        if residual.is_contiguous():  # a 1 x 1 map is in both layouts, which torch 2.10 refuses
+            plain = operations._convolution_pointwise(images, *arguments, "none", [], "")
+            return (plain + residual).relu_()
         add = operations._convolution_pointwise.binary
         return add(images, residual, *arguments, "add", 1.0, "relu", [], "")
 
