@@ -44,8 +44,8 @@ SETS = [
     ),
     *("augmentation.min_steps=3", "augmentation.max_steps=4", "combined.betas=[0.3, 0.7]"),
     *(
-        "discriminative.iterations=400",
-        "discriminative.augmented_iterations=200",
+        "discriminative.iterations=600",
+        "discriminative.augmented_iterations=20",
         "discriminative.validate_every=200",
     ),
     *("generative.iterations=200", "generative.augmented_iterations=20", "generative.batch_size=8"),
@@ -55,6 +55,8 @@ SETS = [
         "generative.pretrain_learning_rate=1e-2",
     ),
 ]
+# With so few routes it would learn the views by heart, and the turns alone give the route.
+SETS.append("discriminative.feature_scale=0")
 
 
 def options(work, *changes):
