@@ -14,9 +14,9 @@ from wayword.features.progress import progress
 from wayword.scoring.cache import TextCache
 from wayword.scoring.jars import coco_file
 
-METEOR_STATISTICS = 23
-"""Lengths and function words of the two texts (4); content and function matches of each, by exact
-word, stem, synonym and paraphrase (16); chunks; matched words of each (2)."""
+# A row of statistics holds the lengths and function words of the two texts (4); content and
+# function matches of each, by exact word, stem, synonym and paraphrase (16); chunks; and matched
+# words of each (2).
 
 # METEOR 1.5's parameters for English.
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75

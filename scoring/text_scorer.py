@@ -1,6 +1,5 @@
 """The text metrics of candidates against one split's references."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -21,8 +20,6 @@ from wayword.scoring.protocols import Protocol, prepare
 from wayword.scoring.spice.matching import spice_scores
 from wayword.scoring.spice.parser import PARSER, SpiceParser
 from wayword.scoring.turns import heading_changes, match_turns, route_turns, turn_accuracy
-
-log = logging.getLogger(__name__)
 
 Columns = dict[str, Any]
 
