@@ -16,10 +16,10 @@ from measure import Figure, ratio, real_data, seconds_per_call
 from plain_policy import PlainGenerativePolicy, record_actions
 
 from wayword.features.devices import choose_hardware
-from wayword.training.loop import Trainer
 from wayword.training.models.generative import GenerativePolicy
 from wayword.training.policy.task import PolicyTask
 from wayword.training.settings import GenerativeSettings
+from wayword.training.trainer import Trainer
 from wayword.workflows import steps
 from wayword.workflows.recipe import load_recipe
 

@@ -12,10 +12,10 @@ from measure import ratio, real_data, seconds_per_call
 from plain_speaker import PlainSpeaker
 
 from wayword.features.devices import choose_hardware, to_device
-from wayword.training.loop import Trainer
 from wayword.training.models.speaker import Speaker
 from wayword.training.settings import SpeakerSettings
 from wayword.training.speaker.task import SpeakerTask
+from wayword.training.trainer import Trainer
 from wayword.workflows import steps
 from wayword.workflows.recipe import load_recipe
 

@@ -38,6 +38,18 @@ def real_data() -> Path:
     return Path(os.environ["WAYWORD_DATA"]).absolute()
 
 
+def annotations_snapshot(scratch: Path):
+    """Build r2r-annotations-policies, unless ``WAYWORD_WORK`` names a folder that holds it."""
+    from wayword.workflows import steps
+    from wayword.workflows.recipe import load_recipe
+
+    recipe = load_recipe("r2r-annotations-policies")
+    if work := os.environ.get("WAYWORD_WORK"):
+        return steps.built_snapshot(recipe, Path(work))
+    # Beside the benchmark's own folder, so that one run builds it once.
+    return steps.build(recipe, real_data(), scratch.parent / "annotations").snapshot
+
+
 def process_cost(command: list, environment: dict | None = None, repeats: int = 1) -> Cost:
     """Run a whole process, and return the median of its times and its peak memory."""
     environment = dict(environment or os.environ)

@@ -11,7 +11,7 @@ from wayword.features.geometry import Floats, Ints
 ORDERS = 4
 BLEU_STATISTICS = 2 + 2 * ORDERS
 
-_CIDER_SIGMA = 6.0
+CIDER_SIGMA = 6.0
 _ROUGE_BETA = 1.2
 
 
@@ -101,7 +101,7 @@ def ngram_scores(
     # COCO's CIDEr takes a text's length to be its number of bigrams.
     bigrams = np.maximum(lengths - 1, 0)
     penalty = np.exp(
-        -((bigrams[pair_candidate] - bigrams[pair_reference]) ** 2) / 2 / _CIDER_SIGMA**2
+        -((bigrams[pair_candidate] - bigrams[pair_reference]) ** 2) / 2 / CIDER_SIGMA**2
     )
     total = np.bincount(pair_candidate, similarity * penalty, count)
     return NgramScores(statistics, 10 * total / ORDERS / choices)

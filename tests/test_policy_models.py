@@ -6,13 +6,13 @@ from toy import DEVICES
 
 from wayword.features.devices import choose_hardware
 from wayword.features.text import PAD
-from wayword.training.loop import Trainer
 from wayword.training.models import word_scores
 from wayword.training.policy import navigation
 from wayword.training.policy.losses import imitation_losses, language_losses
 from wayword.training.policy.navigation import Plan, Voter, navigate, token_entropy
 from wayword.training.policy.task import LanguageTask, PolicyTask
 from wayword.training.settings import POLICY_SETTINGS
+from wayword.training.trainer import Trainer
 
 SMALL = {
     "hidden_size": 12,

@@ -232,11 +232,11 @@ def test_labelling_resumes_and_exports(cli, policy_build, work, monkeypatch):
     monkeypatch.setattr(augmentation, "_SHARD", 40)
     describe, sizes = TrainedSpeaker.describe, []
 
-    def failing(speaker, routes):
+    def failing(speaker, routes, decoding):
         sizes.append(len(routes))
         if len(sizes) == 2:
             raise OSError("No space left on device")
-        return describe(speaker, routes)
+        return describe(speaker, routes, decoding)
 
     monkeypatch.setattr(TrainedSpeaker, "describe", failing)
     command = "augment", "demo", *options(work, "augmentation.count=100"), "--out", "aug.json"

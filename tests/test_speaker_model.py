@@ -4,14 +4,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_speaker import PlainSpeaker, plain_warp
-from toy import DEVICES, episode
+from toy import DEVICES, episode, needs_gpu
 
 from wayword import WaywordError
 from wayword.features.devices import choose_hardware
 from wayword.features.episodes import parse_episode
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.batches import LengthBatches
-from wayword.training.loop import Trainer
+from wayword.training.checkpoint import load_checkpoint, save_checkpoint
 from wayword.training.models import panorama
 from wayword.training.models.layers import Dropout, dropout_masks
 from wayword.training.settings import PRESETS, SpeakerSettings
@@ -20,6 +20,7 @@ from wayword.training.speaker.losses import speaker_losses
 from wayword.training.speaker.routes import walk_routes
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import encode_texts
+from wayword.training.trainer import Trainer
 from wayword.training.world import load_world
 
 SMALL = {
@@ -140,6 +141,43 @@ def test_each_preset_trains_every_weight(demo_build, preset, precision, device):
             assert parameter.grad.isfinite().all() and parameter.grad.any(), name
 
 
+@needs_gpu
+@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "release"])
+def test_graphs_train_as_eager_steps_do_and_never_wait(demo_build, preset):
+    def train(cuda_graphs):
+        changes = {"preset": preset, "warmup": 20, "average": 0.9, "learning_rate": 1e-3}
+        task, hardware = make_task(demo_build, "fp32", "cuda", cuda_graphs=cuda_graphs, **changes)
+        trainer = Trainer(task, task.settings, hardware)
+        losses = [trainer.step()["loss"] for _ in range(20)]
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            losses += [trainer.step()["loss"] for _ in range(20)]
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return trainer, torch.stack(losses)
+
+    (replayed, ours), (eager, theirs) = train(True), train(False)
+    assert replayed.replayer.graphs and eager.replayer is None
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(replayed.weights(), eager.weights(), rtol=0, atol=1e-3)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_training_resumes_on_another_device(demo_build, tmp_path, first, second):
+    def trainer_on(device):
+        task, hardware = make_task(demo_build, "fp32", device, dropout=0, feature_dropout=0)
+        return Trainer(task, task.settings, hardware)
+
+    whole, resumed = trainer_on(first), trainer_on(second)
+    for _ in range(5):
+        whole.step()
+    save_checkpoint(tmp_path / "last.pt", whole.task.card, whole.state())
+    resumed.restore(load_checkpoint(tmp_path / "last.pt")[1])
+    for _ in range(10):
+        assert resumed.step()["loss"].item() == pytest.approx(whole.step()["loss"].item(), rel=2e-3)
+
+
 def test_standardised_features(demo_build):
     task, _ = make_task(demo_build, standardise=True)
     seen = task.world.features[np.unique(task.routes.row)].flatten(0, 1)
@@ -174,9 +212,7 @@ def test_greedy_equals_decoding_each_prefix_again(demo_build):
         )[:, -1]
         scores[:, [PAD, UNK, task.vocabulary.bos]] = -torch.inf
         words = torch.cat([words, scores.argmax(dim=1, keepdim=True)], dim=1)
-    texts = [
-        task.vocabulary.decode(row) for row in decoder.greedy(memory, routes.mask, 12).tolist()
-    ]
+    texts = [task.vocabulary.decode(row) for row in decoder.write(memory, routes.mask, 12).tolist()]
     assert texts == [task.vocabulary.decode(row) for row in words[:, 1:].tolist()]
     assert len({len(text.split()) for text in texts}) > 1
 

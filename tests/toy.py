@@ -12,10 +12,8 @@ from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import current_snapshot
 from wayword.workflows.recipe import load_recipe
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 POLICY_SETS = ["words.glove=glove.txt"]
 TINY = """
 [images]

@@ -13,7 +13,7 @@ from wayword.features.sampling import sample_routes
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_episodes, load_graph, write_episodes
-from wayword.training.settings import AugmentationSettings
+from wayword.training.settings import AugmentationSettings, DecodingSettings
 
 log = logging.getLogger(__name__)
 
@@ -72,13 +72,17 @@ def label_routes(
     routes = _routes(snapshot, settings, source)
     refuse_leak(snapshot, routes, "The augmentation")
     model = TrainedSpeaker(speaker, snapshot, {route.scan for route in routes}, device)
+    decoding = DecodingSettings()
+    if settings.temperature:
+        heat = max(settings.temperature, 0.01)
+        decoding = DecodingSettings(beams=0, samples=1, temperature=heat, seed=settings.seed)
     starts = range(0, len(routes), _SHARD)
     log.info("Labelling %d routes with the speaker.", len(routes))
 
     def write(shard: Sequence[Episode], folder: Path) -> dict[str, object]:
         labelled = [
             replace(e, instructions=(text,))
-            for e, text in zip(shard, model.describe(shard), strict=True)
+            for e, text in zip(shard, model.describe(shard, decoding), strict=True)
         ]
         return write_episodes(folder, labelled) | {"shards": len(starts)}
 

@@ -1,107 +1,26 @@
 """The training loop that every model shares: restore, step, validate, save."""
 
-import copy
 import logging
 import math
 import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Protocol
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from wayword.features.devices import Hardware
 from wayword.features.errors import WaywordError
 from wayword.features.progress import progress
-from wayword.training.checkpoint import ModelCard, load_checkpoint, save_checkpoint
+from wayword.training.checkpoint import load_checkpoint, save_checkpoint
 from wayword.training.logs import RunLog
 from wayword.training.settings import LoopSettings
+from wayword.training.trainer import Task, Trainer
 
 log = logging.getLogger(__name__)
-
-
-class Task(Protocol):
-    """A model with its data."""
-
-    @property
-    def model(self) -> nn.Module: ...
-
-    @property
-    def card(self) -> ModelCard: ...
-
-    @property
-    def parts(self) -> Sequence[nn.Module]:
-        """Those whose gradients are clipped separately."""
-
-    def losses(self, iteration: int) -> dict[str, Tensor]:
-        """Return ``loss``, and other values to log, for an iteration counted from 0."""
-
-    def validate(self, model: Any) -> dict[str, float]:
-        """Return metrics on the split that chooses the checkpoint."""
-
-
-def learning_rate(settings: LoopSettings, iteration: int) -> float:
-    rate = settings.learning_rate * min(1, (iteration + 1) / (settings.warmup + 1))
-    if settings.schedule == "cosine":
-        rate *= (1 + math.cos(math.pi * iteration / settings.iterations)) / 2
-    return rate
-
-
-class Trainer:
-    """The state that one iteration changes."""
-
-    def __init__(self, task: Task, settings: LoopSettings, hardware: Hardware) -> None:
-        self.task, self.settings, self.hardware = task, settings, hardware
-        self.model = task.model
-        self.averaged = copy.deepcopy(self.model) if settings.average else self.model
-        trained = [p for p in self.model.parameters() if p.requires_grad]
-        self.optimizer = torch.optim.Adam(trained, weight_decay=settings.weight_decay, fused=True)
-        self.iteration = 0
-        self.best = -math.inf
-
-    def step(self) -> dict[str, Tensor]:
-        settings = self.settings
-        # Seeding each iteration lets a resumed run draw what the first would have drawn.
-        torch.manual_seed(1_000_003 * settings.seed + self.iteration + 1)
-        self.optimizer.param_groups[0]["lr"] = learning_rate(settings, self.iteration)
-        self.model.train()
-        with self.hardware.autocast():
-            losses = self.task.losses(self.iteration)
-        self.optimizer.zero_grad()
-        losses["loss"].backward()
-        if settings.clip:
-            for part in self.task.parts:
-                nn.utils.clip_grad_norm_(part.parameters(), settings.clip, foreach=True)
-        self.optimizer.step()
-        self.iteration += 1
-        if settings.average:
-            # Early on, a shorter memory keeps the random start out of the average.
-            decay = min(settings.average, self.iteration / (self.iteration + 9))
-            with torch.no_grad():
-                torch._foreach_lerp_(
-                    list[Tensor](self.averaged.parameters()),
-                    list[Tensor](self.model.parameters()),
-                    1 - decay,
-                )
-        return {name: value.detach() for name, value in losses.items()}
-
-    def weights(self) -> dict[str, Any]:
-        return {"iteration": self.iteration, "model": self.averaged.state_dict()}
-
-    def state(self) -> dict[str, Any]:
-        live = {"live_model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
-        return self.weights() | live | {"best": self.best}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.averaged.load_state_dict(state["model"])
-        self.model.load_state_dict(state["live_model"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        self.iteration, self.best = state["iteration"], state["best"]
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from wayword.training.settings import LoopSettings
 log = logging.getLogger(__name__)
 
 # These change where or how loudly a model trains, so a run may be resumed under other values.
-_PROVENANCE = {"device", "precision", "log_every", "init", "name"}
+_PROVENANCE = {"device", "precision", "cuda_graphs", "log_every", "init", "name"}
 
 
 def run_folder(runs: Path, settings: LoopSettings, inputs: Iterable[Partition]) -> Path:

@@ -42,6 +42,8 @@ class LoopSettings(Settings):
     device: str = "auto"
     precision: Precision = "auto"
     """``auto`` is bf16 where the hardware has it."""
+    cuda_graphs: bool = True
+    """On CUDA, replay the speaker's iterations as graphs."""
 
     @model_validator(mode="after")
     def _check_selection(self) -> Self:
@@ -73,10 +75,71 @@ PRESETS = {
     "row7": _row("none", contrastive=True),
     "row8": _row("none", attention=True, contrastive=True),
     "row9": _row("conv", attention=True, contrastive=True),
+    "kefa": _row("conv", attention=True, contrastive=True),
     "plain": _row("none") | {"panorama_attention": "plain", "neighbour_mask": False},
     "release": _row("conv", attention=True) | {"dropconnect": 0.95, "max_entities": 3},
 }
-"""The rows of KEFA's Table 3, the plain speaker, and the model that KEFA's authors released."""
+"""The rows of KEFA's Table 3, its whole model, the plain speaker, and the released model."""
+
+
+class MetricWeights(Settings):
+    """A weighted sum of CIDEr-D, BLEU-4 and the F1 of the things that a text names."""
+
+    cider: NonNegativeFloat = 1
+    bleu: NonNegativeFloat = 1
+    things: NonNegativeFloat = 1
+
+
+class RewardSettings(Settings):
+    """A second stage of the speaker's training, on its own samples' scores."""
+
+    iterations: PositiveInt = 1_000
+    batch_size: PositiveInt = 32
+    learning_rate: float = Field(default=1e-4, gt=0)
+    validate_every: PositiveInt = 250
+    samples: int = Field(default=5, ge=2, le=64)
+    """For each route."""
+    likelihood: NonNegativeFloat = 1
+    """The weight of the usual loss, which keeps the language natural."""
+    weights: MetricWeights = MetricWeights()
+
+
+class DecodingSettings(Settings):
+    """How a speaker's instruction is found: candidates, and a choice among them."""
+
+    beams: int = Field(default=1, ge=0, le=256)
+    length_penalty: NonNegativeFloat = 1
+    """Beams compete by log-probability / length to this power."""
+    samples: int = Field(default=0, ge=0, le=1024)
+    temperature: float = Field(default=1, ge=0.01)
+    seed: NonNegativeInt = 0
+    references: int = Field(default=0, ge=0, le=1024)
+    """Above 0, choose the candidate that agrees best with this many further samples."""
+    weights: MetricWeights = MetricWeights()
+    follow: NonNegativeFloat = 0
+    """The weight, in the choice, of a policy's log-probability of the route given the text."""
+    shortlist: int = Field(default=16, ge=2, le=1024)
+    """How many candidates the policy is asked about."""
+
+    @property
+    def greedy(self) -> bool:
+        return (self.beams, self.samples) == (1, 0)
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        count, chooses = self.beams + self.samples, self.references or self.follow
+        if not count:
+            raise ValueError("beams and samples cannot both be 0")
+        if count == 1 and chooses:
+            raise ValueError(
+                "references and follow choose among candidates: raise beams or samples"
+            )
+        if self.samples and count > 1 and not chooses:
+            raise ValueError(
+                "set references or follow to choose among the samples, or draw a single text "
+                "with samples = 1 and beams = 0"
+            )
+        return self
 
 
 class SpeakerSettings(LoopSettings):
@@ -123,6 +186,8 @@ class SpeakerSettings(LoopSettings):
     max_length: int = Field(80, ge=3, le=MAX_TOKENS)
     """Positions of a training target, BOS and EOS included. A longer one is cut."""
     max_generated: int = Field(120, ge=1, le=MAX_TOKENS)
+
+    reward: RewardSettings | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -220,5 +285,7 @@ class AugmentationSettings(Settings):
     max_steps: int = Field(7, ge=2)
     min_metres: NonNegativeFloat = 5
     seed: NonNegativeInt = 0
+    temperature: NonNegativeFloat = 0
+    """Above 0, instructions are sampled, and so vary as people's do. At 0 they are greedy."""
     routes: str | None = None
     """A split of [episodes] to label, in place of sampled routes."""

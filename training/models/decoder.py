@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from wayword.features.text import EOS, PAD, UNK
+from wayword.training.batches import round_up
 from wayword.training.models.layers import Dropout
 
 State = tuple[Tensor, Tensor]
@@ -65,25 +66,61 @@ class InstructionDecoder(nn.Module):
         scores: Tensor = self.output(self.drop(self.attention.mix(attended).tanh()))
         return scores
 
+    @property
+    def bos(self) -> int:
+        return self.output.out_features - 1
+
+    def speakable(self, scores: Tensor) -> Tensor:
+        """Rule out PAD, UNK and BOS in scores (..., words), in place."""
+        scores[..., PAD] = scores[..., UNK] = scores[..., self.bos] = -math.inf
+        return scores
+
+    def next_scores(
+        self, word: Tensor, state: State | None, memory: Tensor, mask: Tensor, keys: Tensor
+    ) -> tuple[Tensor, State]:
+        """Read one word (B, 1), and return the next one's scores (B, words) and the state."""
+        states, state = self.read(word, memory.dtype, state)
+        scores = self.logits(self.attention(states, memory, mask, keys)[0])
+        return self.speakable(scores[:, 0].float()), state
+
     @torch.no_grad()
-    def greedy(self, memory: Tensor, mask: Tensor, steps: int, stop_early: bool = True) -> Tensor:
-        """Return the likeliest word at each step (B, up to ``steps``), never UNK, PAD or BOS."""
-        bos = self.output.out_features - 1
+    def write(
+        self,
+        memory: Tensor,
+        mask: Tensor,
+        steps: int,
+        draws: Tensor | None = None,
+        temperature: float = 1,
+        stop_early: bool = True,
+    ) -> Tensor:
+        """Return words (B, up to ``steps``): the likeliest at each step, or else samples.
+
+        ``draws`` (B, steps) are uniform numbers that choose the samples, so that a text depends
+        on its own and not on the batch. What follows a text's EOS has no meaning.
+        """
         keys = self.attention.key(memory)
         words = memory.new_full((len(memory), steps), EOS, dtype=torch.long)
         live = torch.arange(len(memory), device=memory.device)
-        word, state = torch.full_like(words[:, :1], bos), None
+        word, state = torch.full_like(words[:, :1], self.bos), None
+        going = torch.ones_like(live, dtype=torch.bool)
         for step in range(steps):
-            states, state = self.read(word, memory.dtype, state)
-            scores = self.logits(self.attention(states, memory, mask, keys)[0])
-            scores[..., PAD] = scores[..., UNK] = scores[..., bos] = -math.inf
-            word = scores.argmax(dim=2)
+            scores, state = self.next_scores(word, state, memory, mask, keys)
+            if draws is None:
+                word = scores.argmax(dim=1, keepdim=True)
+            else:
+                running = (scores / temperature).softmax(dim=1).cumsum(dim=1)
+                word = torch.searchsorted(running, (1 - draws[live, step, None]) * running[:, -1:])
             words[live, step] = word[:, 0]
-            if stop_early and not (going := word[:, 0] != EOS).all():
-                if not going.any():
-                    return words[:, : step + 1]
-                live, word, memory, mask, keys = (
-                    t[going] for t in (live, word, memory, mask, keys)
+            if not stop_early:
+                continue
+            going &= word[:, 0] != EOS
+            if not (left := int(going.sum())):
+                return words[:, : step + 1]
+            # Dropping rows copies the memory, and each new shape compiles a kernel on a CPU.
+            if (size := round_up(left, 64)) <= 0.8 * len(live):
+                kept = (~going).to(torch.uint8).argsort(stable=True)[:size]
+                live, going, word, memory, mask, keys = (
+                    t[kept] for t in (live, going, word, memory, mask, keys)
                 )
-                state = state[0][:, going], state[1][:, going]
+                state = state[0][:, kept], state[1][:, kept]
         return words

@@ -46,27 +46,36 @@ class GenerativePolicy(Policy):
             torch.zeros_like(tokens[:, 0]),
         )
 
+    def _drop_alike(self, values: Tensor, agent: Tensor, agents: int) -> Tensor:
+        """Apply dropout to candidates' values (C, ...), with one mask for each agent.
+
+        Candidates differ by little in a sum over all words. Masks of their own would drown that.
+        """
+        if not (self.training and self.drop.p):
+            return values
+        masks: Tensor = self.drop(values.new_ones((agents, *values.shape[1:])))
+        return values * masks.index_select(0, agent)
+
     def extend(self, state: State, seen: Observation) -> State:
         """Return the hidden state, cell state and memory entry of each candidate: (C, ...)."""
         hidden, cell = state[:2]
         shared = self.from_history(
             torch.cat([self.drop(self.eyes.panorama(seen, hidden)), hidden], dim=1)
         )
-        gates = self.from_action(self.drop(self.eyes.actions(seen))) + shared.index_select(
-            0, seen.agent
-        )
+        owners = seen.agent, len(hidden)
+        actions = self.from_action(self._drop_alike(self.eyes.actions(seen), *owners))
+        gates = actions + shared.index_select(0, seen.agent)
         hidden, cell = lstm_cell(gates, cell.index_select(0, seen.agent))
-        return hidden, cell, self.to_memory(self.drop(hidden)).float()
+        return hidden, cell, self.to_memory(self._drop_alike(hidden, *owners)).float()
 
     def token_scores(
-        self, text: State, hidden: Tensor, cell: Tensor, memory: Tensor, mask: Tensor
+        self, text: State, agent: Tensor, hidden: Tensor, cell: Tensor, memory: Tensor, mask: Tensor
     ) -> Tensor:
         """Return log p(w_k | a, h, w_<k) as (C, W), 0 at padding, given memory and its mask."""
-        words, targets = text
+        words, targets = (part.index_select(0, agent) for part in text)
         first = self.to_hidden(hidden).tanh()
-        states = self.drop(
-            self.decoder(words, (first[None].to(words.dtype), cell[None].to(words.dtype)))[0]
-        )
+        states = self.decoder(words, (first[None].to(words.dtype), cell[None].to(words.dtype)))[0]
+        states = self._drop_alike(states, agent, len(text[0]))
         keys, values = memory.to(states.dtype).chunk(2, dim=2)
         weights = (
             torch.bmm(states, keys.mT).float().masked_fill(~mask[:, None], -math.inf).softmax(dim=2)
@@ -85,9 +94,7 @@ class GenerativePolicy(Policy):
             [entry[:, None], memory[:, : len(slots)].index_select(0, seen.agent)], dim=1
         )
         mask = nn.functional.pad(slots < depths[:, None], (1, 0), value=True)
-        tokens = self.token_scores(
-            tuple(part.index_select(0, seen.agent) for part in text), hidden, cell, own, mask
-        )
+        tokens = self.token_scores(text, seen.agent, hidden, cell, own, mask)
         pending = self.pending(state, seen, (hidden, cell, entry))
         return Decision(
             seen.log_probabilities(tokens.sum(dim=1)),

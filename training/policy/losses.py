@@ -63,5 +63,6 @@ def language_losses(
         real = (step < batch.lengths)[:, None]
         hidden, cell = torch.where(real, state[0], hidden), torch.where(real, state[1], cell)
     mask = torch.arange(state[2].shape[1], device=hidden.device) < batch.lengths[:, None]
-    total = -policy.token_scores(text, hidden, cell, state[2], mask).sum()
+    agent = torch.arange(len(hidden), device=hidden.device)
+    total = -policy.token_scores(text, agent, hidden, cell, state[2], mask).sum()
     return {"loss": total / len(hidden), "cross_entropy": total / (text[1] != PAD).sum()}

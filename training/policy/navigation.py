@@ -140,7 +140,7 @@ def _walk_batch(
     return walks
 
 
-def _like_lengths(examples: Examples) -> Iterator[np.ndarray]:
+def like_lengths(examples: Examples) -> Iterator[np.ndarray]:
     order = np.argsort(examples.length, kind="stable")
     return (order[start : start + _BATCH] for start in range(0, len(order), _BATCH))
 
@@ -153,7 +153,7 @@ def navigate(
     examples = next(iter(voters.values())).examples
     walks: dict[int, Walk] = {}
     with hardware.autocast(), progress("navigating", len(examples), "instruction") as bar:
-        for chosen in _like_lengths(examples):
+        for chosen in like_lengths(examples):
             walks.update(
                 zip(chosen.tolist(), _walk_batch(environment, voters, chosen, plan), strict=True)
             )

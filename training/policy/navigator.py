@@ -18,8 +18,31 @@ from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import encode_examples
 from wayword.training.policy.navigation import Plan, Voter, Walk, navigate, walk_metrics
 from wayword.training.policy.task import MODELS
-from wayword.training.settings import POLICY_SETTINGS, PolicySettings
+from wayword.training.settings import POLICY_SETTINGS
 from wayword.training.world import feature_kind, load_world
+
+
+class TrainedPolicy:
+    """A policy's checkpoint, checked against a snapshot's features."""
+
+    def __init__(self, checkpoint: Path, snapshot: Snapshot) -> None:
+        card, state = load_checkpoint(checkpoint)
+        if card.kind not in MODELS:
+            raise WaywordError(f"{checkpoint} holds a {card.kind}. Give a policy's checkpoint.")
+        # A policy carries its word vectors with it.
+        check_inputs(checkpoint, card, feature_kind(snapshot), card.glove_width)
+        self.kind, self.settings = card.kind, POLICY_SETTINGS[card.kind](**card.settings)
+        self._vocabulary = Vocabulary(tuple(card.vocabulary))
+        self.model = MODELS[card.kind](
+            self.settings, len(self._vocabulary), card.features["width"], card.glove_width
+        )
+        self.model.load_state_dict(state["model"])
+
+    def voter(self, episodes: Sequence[Episode], environment: Environment) -> Voter:
+        examples = encode_examples(
+            episodes, environment, self._vocabulary, self.settings.max_length
+        )
+        return Voter(self.model.to(environment.device).eval(), examples, 1)
 
 
 class Navigator:
@@ -32,9 +55,9 @@ class Navigator:
         episodes: Sequence[Episode],
         device: str = "auto",
     ) -> None:
-        loaded = [load_checkpoint(path) for path in checkpoints]
-        kinds = [card.kind for card, _ in loaded]
-        if len(set(kinds) & MODELS.keys()) < len(kinds):
+        policies = [TrainedPolicy(path, snapshot) for path in checkpoints]
+        kinds = [policy.kind for policy in policies]
+        if len(set(kinds)) < len(kinds):
             raise WaywordError(
                 f"These checkpoints hold: {', '.join(kinds)}. Give a discriminative policy, a "
                 "generative one, or one of each."
@@ -44,26 +67,14 @@ class Navigator:
         ]
         if not self._items:
             raise WaywordError("These routes have no instruction to follow.")
-        self._settings: dict[str, PolicySettings] = {
-            c.kind: POLICY_SETTINGS[c.kind](**c.settings) for c, _ in loaded
-        }
+        self._settings = {policy.kind: policy.settings for policy in policies}
         self._first = self._settings[kinds[0]]
         self._hardware = choose_hardware(device, self._first.precision)
         world = load_world(
             snapshot, (e.scan for e in episodes), self._hardware.device, self._hardware.dtype
         )
         self._environment = Environment(world)
-        self._voters = {}
-        for path, (card, state) in zip(checkpoints, loaded, strict=True):
-            # A policy carries its word vectors with it.
-            check_inputs(path, card, feature_kind(snapshot), card.glove_width)
-            settings, vocabulary = self._settings[card.kind], Vocabulary(tuple(card.vocabulary))
-            model = MODELS[card.kind](
-                settings, len(vocabulary), card.features["width"], card.glove_width
-            )
-            model.load_state_dict(state["model"])
-            examples = encode_examples(episodes, self._environment, vocabulary, settings.max_length)
-            self._voters[card.kind] = Voter(model.to(self._hardware.device).eval(), examples, 1)
+        self._voters = {p.kind: p.voter(episodes, self._environment) for p in policies}
 
     def walk(
         self,

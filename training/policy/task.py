@@ -20,7 +20,7 @@ from wayword.training.models.discriminative import DiscriminativePolicy
 from wayword.training.models.generative import GenerativePolicy
 from wayword.training.models.policy import Policy
 from wayword.training.policy.environment import Environment
-from wayword.training.policy.examples import encode_examples
+from wayword.training.policy.examples import Batch, encode_examples
 from wayword.training.policy.losses import imitation_losses, language_losses
 from wayword.training.policy.navigation import Plan, Voter, navigate, walk_metrics
 from wayword.training.settings import LoopSettings, PolicySettings
@@ -33,6 +33,8 @@ MODELS = {"discriminative": DiscriminativePolicy, "generative": GenerativePolicy
 
 class PolicyTask:
     """Trains on the training and augmented routes together, and then on the training routes."""
+
+    replayable = False
 
     def __init__(
         self,
@@ -53,8 +55,7 @@ class PolicyTask:
         if silent := [e.path_id for e in training + checking + extra if not e.instructions]:
             raise WaywordError(
                 f"Paths {listing(silent)} have no instruction. To have the speaker write them, "
-                "name "
-                "their split in augmentation.routes."
+                "name their split in augmentation.routes."
             )
         scans = (episode.scan for episode in training + checking + extra)
         self.environment = Environment(load_world(snapshot, scans, hardware.device, hardware.dtype))
@@ -112,15 +113,13 @@ class PolicyTask:
     def parts(self) -> list[Policy]:
         return [self.model]
 
-    def losses(self, iteration: int) -> dict[str, Tensor]:
+    def batch(self, iteration: int) -> tuple[Batch]:
         mixing = iteration < self.settings.augmented_iterations
         chosen = self._mixed[self._mixed_batches[iteration]] if mixing else self.batches[iteration]
-        return imitation_losses(
-            self.model,
-            self.environment,
-            self.examples.batch(chosen, self.environment),
-            self.settings,
-        )
+        return (self.examples.batch(chosen, self.environment),)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return imitation_losses(self.model, self.environment, batch, self.settings)
 
     def validate(self, model: Policy) -> dict[str, float]:
         voters = {self.card.kind: Voter(model, self.check_examples, 1)}
@@ -131,6 +130,8 @@ class PolicyTask:
 class LanguageTask:
     """The generative policy as a language model of whole routes, on the training split."""
 
+    replayable = False
+
     def __init__(self, task: PolicyTask, settings: LoopSettings) -> None:
         assert isinstance(task.model, GenerativePolicy)
         self.model, self.card, self.parts, self._task = task.model, task.card, task.parts, task
@@ -138,13 +139,11 @@ class LanguageTask:
             task.examples.length[: task.own], settings.batch_size, settings.seed
         )
 
-    def losses(self, iteration: int) -> dict[str, Tensor]:
-        environment = self._task.environment
-        return language_losses(
-            self.model,
-            environment,
-            self._task.examples.batch(self._batches[iteration], environment),
-        )
+    def batch(self, iteration: int) -> tuple[Batch]:
+        return (self._task.examples.batch(self._batches[iteration], self._task.environment),)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return language_losses(self.model, self._task.environment, batch)
 
     @torch.no_grad()
     def validate(self, model: GenerativePolicy) -> dict[str, float]:

@@ -1,39 +1,60 @@
 """Instructions from a trained speaker."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from wayword.features.devices import choose_hardware, to_device
 from wayword.features.episodes import Episode
 from wayword.features.errors import WaywordError
+from wayword.features.files import fingerprint
+from wayword.features.geometry import Floats, Ints
+from wayword.features.progress import progress
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.text import Vocabulary
+from wayword.features.text import EOS, Vocabulary
 from wayword.training.checkpoint import check_inputs, load_checkpoint
 from wayword.training.models.speaker import Speaker
-from wayword.training.settings import SpeakerSettings
+from wayword.training.settings import DecodingSettings, SpeakerSettings
+from wayword.training.speaker.consensus import Consensus
 from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.routes import Routes, walk_routes
-from wayword.training.world import World, feature_kind, load_world
+from wayword.training.speaker.search import beam_search
+from wayword.training.world import World, feature_kind, load_split, load_world
 
-_BATCH = 1024
+if TYPE_CHECKING:
+    from wayword.training.policy.follower import Follower
+
+_ROWS = 1024
+"""Texts that are decoded together."""
+_GREEDY = DecodingSettings()
 
 
 @torch.no_grad()
+def _memories(
+    model: Speaker, world: World, routes: Routes, size: int
+) -> Iterator[tuple[Ints, Tensor, Tensor]]:
+    """Yield ``size`` routes at a time: their numbers, their memory and its mask."""
+    facts = routes.entities.facts if routes.entities else None
+    for start in range(0, len(routes.first), size):
+        chosen = np.arange(start, min(start + size, len(routes.first)))
+        batch = to_device(routes.batch(chosen), world.features.device)
+        yield chosen, model.encoder(batch, world.features, facts), batch.mask
+
+
 def describe(
     model: Speaker, world: World, routes: Routes, vocabulary: Vocabulary, most: int
 ) -> list[str]:
     """Decode each route greedily, in float32. A text that reaches ``most`` tokens is cut there."""
-    facts = routes.entities.facts if routes.entities else None
-    texts = []
-    for start in range(0, len(routes.first), _BATCH):
-        chosen = np.arange(start, min(start + _BATCH, len(routes.first)))
-        batch = to_device(routes.batch(chosen), world.features.device)
-        words = model.decoder.greedy(model.encoder(batch, world.features, facts), batch.mask, most)
-        texts += [vocabulary.decode(row) for row in words.tolist()]
-    return texts
+    return [
+        vocabulary.decode(row)
+        for _, memory, mask in _memories(model, world, routes, _ROWS)
+        for row in model.decoder.write(memory, mask, most).tolist()
+    ]
 
 
 class TrainedSpeaker:
@@ -47,10 +68,10 @@ class TrainedSpeaker:
             raise WaywordError(
                 f"{checkpoint} holds a {card.kind} model. Give a speaker's checkpoint."
             )
-        self.settings = SpeakerSettings(**card.settings)
+        self.settings, self._snapshot = SpeakerSettings(**card.settings), snapshot
         self.vocabulary = Vocabulary(tuple(card.vocabulary))
-        place = choose_hardware(device).device
-        self.world = load_world(snapshot, scans, place, torch.float16)
+        self._hardware = choose_hardware(device, self.settings.precision)
+        self.world = load_world(snapshot, scans, self._hardware.device, torch.float16)
         self.entities = load_entities(snapshot, self.world, self.settings)
         glove_width = self.entities.facts.width if self.entities else 0
         check_inputs(checkpoint, card, feature_kind(snapshot), glove_width)
@@ -58,12 +79,104 @@ class TrainedSpeaker:
             self.settings, len(self.vocabulary), card.features["width"], glove_width
         )
         self.model.load_state_dict(state["model"])
-        self.model.to(place).eval()
+        self.model.to(self._hardware.device).eval()
         if self.model.standardiser is not None:
             self.model.standardiser.apply_to(self.world.features)
 
-    def describe(self, episodes: Sequence[Episode]) -> list[str]:
-        routes = walk_routes(self.world, episodes, self.entities)
-        return describe(
-            self.model, self.world, routes, self.vocabulary, self.settings.max_generated
+    @cached_property
+    def consensus(self) -> Consensus:
+        split = self.settings.train_split
+        if split not in self._snapshot.tables.get("episodes", {}):
+            raise WaywordError(
+                f"Choosing by consensus needs the instructions of {split}, which this store lacks. "
+                "Add that split to [episodes], or decode with beams alone."
+            )
+        return Consensus(load_split(self._snapshot, split), self.vocabulary)
+
+    def _padded(self, words: Tensor, routes: int) -> Ints:
+        missing = self.settings.max_generated - words.shape[-1]
+        padded = torch.nn.functional.pad(words, (0, missing), value=EOS)
+        return padded.view(routes, -1, padded.shape[-1]).cpu().numpy()
+
+    def _sample(
+        self, memory: Tensor, mask: Tensor, seeds: Sequence[int], count: int, temperature: float
+    ) -> Ints:
+        steps = self.settings.max_generated
+        draws = [np.random.default_rng(seed).random((count, steps), np.float32) for seed in seeds]
+        repeated = (
+            t.repeat_interleave(count, dim=0) for t in (memory.to(self._hardware.dtype), mask)
         )
+        with self._hardware.autocast():
+            words = self.model.decoder.write(
+                next(repeated),
+                next(repeated),
+                steps,
+                torch.from_numpy(np.concatenate(draws)).to(memory.device),
+                temperature,
+            )
+        return self._padded(words, len(memory))
+
+    def propose(
+        self, episodes: Sequence[Episode], decoding: DecodingSettings
+    ) -> Iterator[tuple[Ints, Ints | None]]:
+        """Yield each route's candidates (C, W), beams first, and its drawn references (R, W)."""
+        routes = walk_routes(self.world, episodes, self.entities)
+        size = max(1, _ROWS // max(decoding.beams, decoding.samples, decoding.references))
+        for chosen, memory, mask in _memories(self.model, self.world, routes, size):
+            seeds = [
+                int(fingerprint(decoding.seed, e.scan, e.path, e.heading), 16)
+                for e in (episodes[i] for i in chosen)
+            ]
+            parts = []
+            if decoding.beams:
+                limits = self.settings.max_generated, decoding.beams, decoding.length_penalty
+                words = beam_search(self.model.decoder, memory, mask, *limits)
+                parts.append(self._padded(words, len(chosen)))
+            if decoding.samples:
+                parts.append(
+                    self._sample(memory, mask, seeds, decoding.samples, decoding.temperature)
+                )
+            references: Sequence[Ints | None] | Ints = [None] * len(chosen)
+            if decoding.references:
+                others = [seed + 1 for seed in seeds]
+                references = self._sample(memory, mask, others, decoding.references, 1)
+            yield from zip(np.concatenate(parts, axis=1), references, strict=True)
+
+    def _shortlist(
+        self, candidates: Ints, references: Ints | None, decoding: DecodingSettings
+    ) -> tuple[list[str], Floats]:
+        """Return a route's best different texts, best first, with their agreement."""
+        worth = np.zeros(len(candidates))
+        if references is not None:
+            worth = self.consensus(candidates, references).weighted(decoding.weights)
+        best: dict[str, float] = {}
+        for i in np.argsort(-worth, kind="stable"):
+            best.setdefault(self.vocabulary.decode(candidates[i].tolist()), worth[i])
+            if len(best) == (decoding.shortlist if decoding.follow else 1):
+                break
+        return list(best), np.array(list(best.values()))
+
+    def describe(
+        self,
+        episodes: Sequence[Episode],
+        decoding: DecodingSettings = _GREEDY,
+        follower: "Follower | None" = None,
+    ) -> list[str]:
+        """Return an instruction for each route. ``decoding.follow`` needs a ``follower``."""
+        if decoding.greedy:
+            routes = walk_routes(self.world, episodes, self.entities)
+            return describe(
+                self.model, self.world, routes, self.vocabulary, self.settings.max_generated
+            )
+        proposed = progress(
+            "describing", len(episodes), "route", iterable=self.propose(episodes, decoding)
+        )
+        lists = [self._shortlist(own, drawn, decoding) for own, drawn in proposed]
+        if not decoding.follow:
+            return [texts[0] for texts, _ in lists]
+        assert follower is not None
+        followed = follower.log_probabilities(episodes, [texts for texts, _ in lists])
+        return [
+            texts[int((worth + decoding.follow * logs).argmax())]
+            for (texts, worth), logs in zip(lists, followed, strict=True)
+        ]

@@ -11,6 +11,18 @@ from wayword.training.speaker.alignment import align_words, contrastive_loss, co
 from wayword.training.speaker.texts import TextBatch
 
 
+def own_words(
+    decoder: InstructionDecoder, memory: Tensor, mask: Tensor, steps: int, draws: Tensor | None
+) -> Tensor:
+    """Return samples, or without ``draws`` all ``steps`` likeliest words, during an iteration."""
+    # Weights that autocast caches without gradients would get none in the pass that follows.
+    kind = memory.device.type
+    with torch.autocast(
+        kind, enabled=torch.is_autocast_enabled(kind), dtype=torch.bfloat16, cache_enabled=False
+    ):
+        return decoder.write(memory, mask, steps, draws, stop_early=draws is not None)
+
+
 def speaker_losses(
     decoder: InstructionDecoder,
     memory: Tensor,
@@ -24,12 +36,7 @@ def speaker_losses(
     if settings.forcing == "student" and inputs.shape[1] > 1:
         # No gradient passes through the choice of a word, so choosing them all first and then
         # reading them in one call gives the gradient of a word-by-word loop.
-        # Weights that autocast caches without gradients would get none in the pass below.
-        kind = memory.device.type
-        with torch.autocast(
-            kind, enabled=torch.is_autocast_enabled(kind), dtype=torch.bfloat16, cache_enabled=False
-        ):
-            own = decoder.greedy(memory, mask, inputs.shape[1] - 1, stop_early=False)
+        own = own_words(decoder, memory, mask, inputs.shape[1] - 1, None)
         inputs = torch.cat([inputs[:, :1], own], dim=1)
     states, _ = decoder.read(inputs, memory.dtype)
     attended, weights = decoder.attention(states, memory, mask, decoder.attention.key(memory))

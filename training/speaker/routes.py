@@ -35,13 +35,16 @@ class Routes:
     """(S,): false at STOP."""
     entities: Entities | None
 
-    def batch(self, chosen: Ints) -> RouteBatch:
-        """Gather some routes on the host, where shapes can be known without waiting for a GPU."""
+    def batch(self, chosen: Ints, grain: int = 1) -> RouteBatch:
+        """Gather some routes on the host, where shapes can be known without waiting for a GPU.
+
+        A larger ``grain`` pads more, and so gives fewer shapes.
+        """
         length = self.length[chosen][:, None]
         time = np.arange(length.max())
         mask = time < length
         # Repeats of real steps round the shapes up. Nothing reads their results.
-        size = round_up(length.sum(), 16)
+        size = round_up(length.sum(), 16 * grain)
         route, step = (np.resize(index, size) for index in np.nonzero(mask))
         steps = self.first[chosen][route] + step
         place = (np.cumsum(length)[:, None] - length + time) * mask
@@ -52,7 +55,7 @@ class Routes:
             seen = [self.entities.in_view.get(view, ()) for view in views]
             flat = np.array([label for group in seen for label in group], np.int64)
             labels, which = np.unique(flat, return_inverse=True)
-            labels = np.resize(labels, round_up(len(labels), 64))
+            labels = np.resize(labels, round_up(len(labels), 64 * grain))
             present = np.zeros((len(steps), len(labels)), np.float32)
             present[np.repeat(np.arange(len(steps)), [len(group) for group in seen]), which] = 1
         arrays = {

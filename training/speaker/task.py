@@ -6,29 +6,33 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from wayword.features.devices import Hardware, to_device
+from wayword.features.devices import Hardware
 from wayword.features.errors import WaywordError, listing
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.text import Vocabulary, tokenize
 from wayword.scoring.ngrams import bleu, ngram_scores
 from wayword.training.batches import LengthBatches
 from wayword.training.checkpoint import ModelCard, load_weights
+from wayword.training.models.encoder import RouteBatch
 from wayword.training.models.speaker import Speaker
+from wayword.training.replay import Batch
 from wayword.training.settings import SpeakerSettings
 from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.generation import describe
 from wayword.training.speaker.losses import speaker_losses
 from wayword.training.speaker.routes import walk_routes
-from wayword.training.speaker.texts import encode_texts, load_spans
+from wayword.training.speaker.texts import TextBatch, encode_texts, load_spans
 from wayword.training.world import feature_kind, load_split, load_world, refuse_leak
 
 log = logging.getLogger(__name__)
 
 
 class SpeakerTask:
+    replayable = True
+
     def __init__(self, snapshot: Snapshot, settings: SpeakerSettings, hardware: Hardware) -> None:
         self.settings, self.device = settings, hardware.device
-        training = load_split(snapshot, settings.train_split)
+        self.episodes = training = load_split(snapshot, settings.train_split)
         checking = load_split(snapshot, settings.select_split)
         refuse_leak(snapshot, training, f"The split {settings.train_split}")
         if silent := [e.path_id for e in training + checking if not e.instructions]:
@@ -78,12 +82,16 @@ class SpeakerTask:
     def parts(self) -> list[nn.Module]:
         return [self.model.encoder, self.model.decoder]
 
-    def losses(self, iteration: int) -> dict[str, Tensor]:
+    def batch(self, iteration: int) -> Batch:
         chosen = self.batches[iteration]
-        routes = to_device(self.routes.batch(self.texts.route[chosen]), self.device)
-        texts = to_device(self.texts.batch(chosen), self.device)
-        memory = self.model.encoder(routes, self.world.features, self.facts)
+        # On a GPU, padding is nearly free, and each shape takes a graph of its own.
+        grain = 4 if self.device.type == "cuda" else 1
         align = self.settings.aligns and iteration >= self.settings.alignment_start
+        routes = self.routes.batch(self.texts.route[chosen], grain)
+        return routes, self.texts.batch(chosen, grain), align
+
+    def losses(self, routes: RouteBatch, texts: TextBatch, align: bool) -> dict[str, Tensor]:
+        memory = self.model.encoder(routes, self.world.features, self.facts)
         return speaker_losses(self.model.decoder, memory, routes.mask, texts, self.settings, align)
 
     def validate(self, model: Speaker) -> dict[str, float]:

@@ -39,10 +39,11 @@ class Texts:
     chunk: Ints
     """(E, longest): the sub-instruction of the word that a position predicts, or -1."""
 
-    def batch(self, chosen: Ints) -> TextBatch:
-        width = min(round_up(self.length[chosen].max(), 4), self.chunk.shape[1])
+    def batch(self, chosen: Ints, grain: int = 1) -> TextBatch:
+        width = min(round_up(self.length[chosen].max(), 4 * grain), self.chunk.shape[1])
         chunk = self.chunk[chosen, None, :width]
-        chunks = (chunk == np.arange(max(chunk.max() + 1, 1))[:, None]).astype(np.float32)
+        most = round_up(max(chunk.max() + 1, 1), grain)
+        chunks = (chunk == np.arange(most)[:, None]).astype(np.float32)
         arrays = self.tokens[chosen, :width], self.tokens[chosen, 1 : width + 1], chunks
         return TextBatch(*map(torch.from_numpy, arrays))
 
