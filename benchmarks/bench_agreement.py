@@ -20,7 +20,7 @@ def figures(scratch: Path):
     data = real_data()
     references = read_fgr2r(data / "fgr2r/FGR2R_val_seen.json")
     # The chunker was developed on the even path ids.
-    held_out = [r for r in references if int(r.path_id) % 2]
+    held_out = [r for r in references if int(r.episode.path_id) % 2]
     with closing(open_parser("corenlp")) as parser:
         for name, chosen in (("", references), ("_odd_paths", held_out)):
             found = agreement(chosen, subinstruction_spans([r.text for r in chosen], parser))

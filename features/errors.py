@@ -6,9 +6,33 @@ from collections.abc import Iterable
 class WaywordError(Exception):
     """Bad input or set-up. The message names the file, the item and the fix."""
 
+    exit_code = 1
+
 
 class UnavailableError(WaywordError):
     """A program, package or model that the work needs is not on this machine."""
+
+
+class BuildError(WaywordError):
+    """Some partitions could not be built."""
+
+    exit_code = 3
+
+
+class DamageError(WaywordError):
+    """Stored files are not as they were written."""
+
+    exit_code = 4
+
+
+class StorageError(WaywordError):
+    """The disk or the object store failed."""
+
+    exit_code = 5
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, raised where Ctrl-C would be, so that both clear up in the same way."""
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

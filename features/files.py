@@ -1,9 +1,12 @@
 """Reading users' files, compressed or not, and publishing ours whole or not at all."""
 
+import errno
 import gzip
 import hashlib
+import io
 import json
 import os
+import tempfile
 import zipfile
 import zlib
 from codecs import BOM_UTF8
@@ -13,24 +16,68 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from wayword.features.errors import WaywordError, listing
+from wayword.features.locations import is_remote, upload
 
 MAX_FILE_BYTES = 1 << 30
 """The most that is read into memory at once, after decompression."""
 
+MAX_EXPANSION = 200
+"""How many times its packed size an archive may give, beyond the first 64 MiB."""
+
+_FREE_BYTES = 64 << 20
+_MAX_BLANK_LINES = 100_000
 _BLOCK = 1 << 20
 
 
+def check_expansion(unpacked: int, packed: int, path: Path, fix: str) -> None:
+    if unpacked > _FREE_BYTES + MAX_EXPANSION * packed:
+        raise WaywordError(
+            f"{path} unpacks to more than {MAX_EXPANSION} times its size. If it is the right "
+            f"file, {fix}."
+        )
+
+
+class _Bounded(io.RawIOBase):
+    """Unpacked content, refused as soon as it outgrows the packed bytes read so far."""
+
+    def __init__(self, content: io.BufferedIOBase, packed: IO[bytes], path: Path) -> None:
+        self._content, self._packed, self._path = content, packed, path
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._content.readinto(buffer)
+        fix = "unpack it yourself and name the result"
+        check_expansion(self._content.tell(), self._packed.tell(), self._path, fix)
+        return count
+
+
+def open_member(archive: zipfile.ZipFile, name: str, path: Path) -> io.BufferedIOBase:
+    """Open a zip's member, unless zipfile would unpack it with no bound on memory."""
+    member = archive.getinfo(name)
+    if member.flag_bits & 1 or member.compress_type not in (
+        zipfile.ZIP_STORED,
+        zipfile.ZIP_DEFLATED,
+    ):
+        raise WaywordError(
+            f"{path} is encrypted, or packed by another method than Deflate. Unpack it yourself."
+        )
+    return cast(io.BufferedIOBase, archive.open(member))
+
+
 @contextmanager
-def open_source(path: Path) -> Iterator[IO[bytes]]:
+def open_source(path: Path) -> Iterator["io.BufferedReader[Any]"]:
     """Open a plain, gzip or one-member zip file. Errors inside the block are blamed on it."""
     try:
-        with path.open("rb", buffering=_BLOCK) as raw:
-            magic = raw.peek(4)[:4]  # type: ignore[attr-defined]
+        with io.BufferedReader(path.open("rb"), _BLOCK) as raw:
+            magic = raw.peek(4)[:4]
             if magic[:2] == b"\x1f\x8b":
-                yield cast(IO[bytes], gzip.GzipFile(fileobj=raw))
+                yield io.BufferedReader(_Bounded(gzip.GzipFile(fileobj=raw), raw, path), _BLOCK)
             elif magic == b"PK\x03\x04":
                 archive = zipfile.ZipFile(raw)
-                yield archive.open(_only_member(path, archive))
+                member = open_member(archive, _only_member(path, archive), path)
+                yield io.BufferedReader(_Bounded(member, raw, path), _BLOCK)
             else:
                 yield raw
     except FileNotFoundError:
@@ -88,6 +135,7 @@ def read_text(path: Path) -> str:
 
 def read_lines(path: Path, max_line: int) -> Iterator[tuple[int, bytes]]:
     """Stream the lines that are not blank, without their ends, with numbers counted from 1."""
+    last = 0
     with open_source(path) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(max_line + 1), b""), 1):
             if len(line) > max_line:
@@ -95,7 +143,13 @@ def read_lines(path: Path, max_line: int) -> Iterator[tuple[int, bytes]]:
                     f"{path}, line {number}: longer than the limit of {max_line:,} bytes. "
                     "Check that this is the right file, and that its lines end in LF or CRLF."
                 )
+            if number - last > _MAX_BLANK_LINES:
+                raise WaywordError(
+                    f"{path} has more than {_MAX_BLANK_LINES:,} blank lines after line {last}. "
+                    "Check that this is the right file."
+                )
             if not line.isspace():
+                last = number
                 yield number, line.removeprefix(BOM_UTF8).rstrip(b"\r\n")
 
 
@@ -113,13 +167,22 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def publishing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes ``path`` once the block has succeeded."""
+    """Yield a temporary local path that becomes ``path`` once the block has succeeded."""
+    if is_remote(path):
+        with tempfile.TemporaryDirectory(prefix="wayword-") as folder:
+            yield Path(folder, "partial")
+            upload(Path(folder, "partial"), path)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         yield temporary
         sync(temporary)
         temporary.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # which name no file
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -137,6 +200,14 @@ def publish_json_list(path: Path, items: Iterable[Any]) -> None:
         for number, item in enumerate(items):
             file.write("," * bool(number) + "\n" + json.dumps(item))
         file.write("\n]\n")
+
+
+def read_record(path: Path) -> Any:
+    """Read one of Wayword's own JSON files; ``None`` if it is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def file_digest(path: Path) -> str:

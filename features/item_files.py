@@ -3,14 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import decode, read_bytes
-from wayword.features.records import PARQUET_MAGIC, field_name, parquet_records, parse_json_values
+from wayword.features.records import PARQUET_MAGIC, field_name, parquet_records, parse_json
 
 _SEPARATORS = "\t,;|"
 _TITLE_ROWS = 20
@@ -27,7 +27,7 @@ def _rows(text: str, separator: str, quoting: Any = csv.QUOTE_MINIMAL) -> Any:
     )
 
 
-def _find_header(text: str, id_names: Collection[str]) -> _Header | None:
+def _find_header(text: str, id_names: Collection[str], unnamed: Sequence[str]) -> _Header | None:
     """Return the separator, the number of lines before the data, and the columns' names."""
     lines = list(islice(io.StringIO(text, newline=""), _TITLE_ROWS))
     for number, line in enumerate(lines):
@@ -42,10 +42,9 @@ def _find_header(text: str, id_names: Collection[str]) -> _Header | None:
             if sum(map(bool, names)) > 1 and any(name in id_names for name in names):
                 return separator, number + 1, names
     first = next((line for line in lines if line.strip()), "")
-    for separator in _SEPARATORS if "instr_id" in id_names else "":
-        # Predictions often come with no header.
+    for separator in _SEPARATORS if unnamed else "":
         if separator in first and _ID.fullmatch(first.partition(separator)[0].strip('" ')):
-            return separator, 0, ["id", "text"]
+            return separator, 0, list(unnamed)
     return None
 
 
@@ -83,8 +82,11 @@ def _table_records(
     return records
 
 
-def read_items(path: Path, id_names: Collection[str], fix: str) -> Any:
-    """Return a JSON value, or a list of records. A text table's header has one of ``id_names``."""
+def read_items(path: Path, id_names: Collection[str], fix: str, unnamed: Sequence[str] = ()) -> Any:
+    """Return a JSON value, or a list of records. A text table's header has one of ``id_names``.
+
+    With ``unnamed``, a table that begins with an id and no header has those columns.
+    """
     data = read_bytes(path)
     if data.startswith(PARQUET_MAGIC):
         return list(parquet_records(path))
@@ -92,9 +94,8 @@ def read_items(path: Path, id_names: Collection[str], fix: str) -> Any:
     if "\0" in text:
         raise WaywordError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     if re.match(r"\s*([\[{]|$)", text):
-        values = parse_json_values(text, path)
-        return values[0] if len(values) == 1 else values
-    if (header := _find_header(text, id_names)) is None:
+        return parse_json(text, path)
+    if (header := _find_header(text, id_names, unnamed)) is None:
         raise WaywordError(
             f"{path} does not begin as JSON or Parquet does, and no line near its top names an id "
             f"column ({listing(sorted(id_names))}) beside another. {fix}"

@@ -4,12 +4,13 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from wayword.features.errors import WaywordError, excerpt, listing
 from wayword.features.files import (
+    check_expansion,
     decode,
     open_source,
     read_bytes,
@@ -74,10 +75,14 @@ def parse_json_values(text: str, where: object) -> list[Any]:
     return values
 
 
-def read_json(path: Path) -> Any:
-    """Read a JSON value, or the list of the values in a JSON Lines file."""
-    values = parse_json_values(read_text(path), path)
+def parse_json(text: str, where: object) -> Any:
+    """Parse a JSON value, or the list of the values in JSON Lines."""
+    values = parse_json_values(text, where)
     return values[0] if len(values) == 1 else values
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
 
 
 class _Rationed:
@@ -102,9 +107,8 @@ def stream_json_items(path: Path) -> Iterator[Any]:
     import ijson
 
     with open_source(path) as stream:
-        head = stream.read(4096)
-        stream.seek(len(BOM_UTF8) * head.startswith(BOM_UTF8))
-        is_list = head.removeprefix(BOM_UTF8).lstrip().startswith(b"[")
+        stream.read(len(BOM_UTF8) * stream.peek().startswith(BOM_UTF8))
+        is_list = stream.peek().lstrip().startswith(b"[")
         rationed = _Rationed(stream, path)
         # Events carry no path, whose length would grow with the square of the nesting.
         events = ijson.basic_parse(rationed, multiple_values=True, use_float=True)
@@ -126,9 +130,27 @@ def stream_json_items(path: Path) -> Iterator[Any]:
         except (ijson.JSONError, UnicodeDecodeError) as error:
             raise WaywordError(
                 f"{path} is not valid JSON ({str(error).strip().splitlines()[0][:80]}). Check that "
-                "the "
-                "file is whole, and was written as JSON in UTF-8."
+                "the file is whole, and was written as JSON in UTF-8."
             ) from None
+
+
+def read_parquet(path: Path, columns: Sequence[str] | None = None) -> Any:
+    """Read a Parquet file of Wayword's own as a table, checking each page's checksum."""
+    import pyarrow.parquet as pq
+
+    with path.open("rb") as stream:
+        file = pq.ParquetFile(stream, page_checksum_verification=True)
+        return file.read(columns, use_threads=False)
+
+
+def _check_expansion(metadata: Any, path: Path) -> None:
+    """Parquet can hold a billion equal rows, or a huge equal value, in a few bytes."""
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    columns = [group.column(i) for group in groups for i in range(group.num_columns)]
+    packed = sum(column.total_compressed_size for column in columns)
+    # A value takes at least eight bytes once it is read.
+    unpacked = sum(column.total_uncompressed_size + 8 * column.num_values for column in columns)
+    check_expansion(unpacked, packed, path, "write it again without compression or dictionaries")
 
 
 def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
@@ -136,10 +158,11 @@ def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with path.open("rb") as stream:
-        compressed = stream.read(len(PARQUET_MAGIC)) != PARQUET_MAGIC
     try:
-        with pq.ParquetFile(pa.BufferReader(read_bytes(path)) if compressed else path) as file:
+        with path.open("rb") as stream:
+            plain = stream.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC
+            file = pq.ParquetFile(stream if plain else pa.BufferReader(read_bytes(path)))
+            _check_expansion(file.metadata, path)
             for batch in file.iter_batches(batch_size=16_384):
                 yield from batch.to_pylist()
     except (pa.ArrowException, OSError) as error:

@@ -23,6 +23,10 @@ def _splits(run: str) -> bool:
     return len(run) > 1 and _PUNCTUATION.issuperset(run) and bool(run.strip("."))
 
 
+Span = tuple[int, int]
+"""First token, and one past the last. An instruction's spans cover it with no gap or overlap."""
+
+
 def tokenize(text: str) -> list[str]:
     """Cut text into R2R's lower-case tokens.
 

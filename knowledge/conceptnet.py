@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from wayword.features.errors import WaywordError
 from wayword.features.files import decode, read_lines, starts_with
+from wayword.features.locations import local_copies
 from wayword.features.progress import progress
 from wayword.knowledge.labels import concepts, relation_name
 
@@ -93,7 +94,10 @@ def _assertion_edges(path: Path, wanted: Collection[str]) -> Iterator[_Edge]:
 def _database_edges(path: Path, wanted: Collection[str]) -> Iterator[_Edge]:
     # Plain SQL is 100 times faster than conceptnet-lite's ORM, and can be read-only.
     try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+        with (
+            local_copies(path) as (local,),
+            closing(sqlite3.connect(f"{local.absolute().as_uri()}?mode=ro", uri=True)) as database,
+        ):
             english = database.execute("SELECT id FROM language WHERE name = 'en'").fetchone()
             if english is None or database.execute("SELECT 1 FROM edge").fetchone() is None:
                 raise _no_edges(path)

@@ -40,7 +40,7 @@ class Context:
                 for s, name in settings.annotations.items()
                 if name == file
             }
-            found |= split_streets(self.sources.data / file, shares, settings.seed)
+            found |= split_streets(self.sources.path(file), shares, settings.seed)
         return found
 
     @cached_property
@@ -49,8 +49,8 @@ class Context:
         if self.settings.urbanwalk:
             return {street.scan: street for group in self.streets.values() for street in group}
         if building := self.settings.building:
-            return {building.name: read_building(self.sources.data / building.table, building.name)}
-        folder, chosen = self.sources.data / self.settings.graphs.folder, self.settings.graphs.scans
+            return {building.name: read_building(self.sources.path(building.table), building.name)}
+        folder, chosen = self.sources.path(self.settings.graphs.folder), self.settings.graphs.scans
         files = graph_files(folder)
         if unknown := [scan for scan in chosen or () if scan not in files]:
             raise WaywordError(
@@ -60,9 +60,9 @@ class Context:
 
     def graph(self, scan: str) -> NavGraph:
         source = self.scans[scan]
-        if isinstance(source, Path):
-            return read_graph(source, scan)
-        return source.graph() if isinstance(source, Street) else source
+        if isinstance(source, Street):
+            return source.graph()
+        return source if isinstance(source, NavGraph) else read_graph(source, scan)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Protocol
 
 from wayword.features.errors import WaywordError
-from wayword.features.files import fingerprint, publish_json
-from wayword.features.store.partitions import Meta, Partition, Store, Writer, read_record
+from wayword.features.files import fingerprint, publish_json, read_record
+from wayword.features.store.partitions import Meta, Partition, Store, Writer
+from wayword.pipelines.origins import Origin
 from wayword.pipelines.sources import Source
 
 
@@ -23,6 +24,11 @@ class PartitionJob:
     sources: tuple[Source, ...] = ()
     work: Mapping[str, int] = field(default_factory=dict)
     """The viewpoints and views that it must look at."""
+    origin: Origin = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.table}/{self.key}"
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -68,6 +74,11 @@ class ImportJob:
     spool: Callable[[Path], Mapping[str, Spooled]]
     keys: tuple[str, ...]
     """The scans that are expected. Only reading the source tells which it has."""
+    origin: Origin = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.table
 
     @property
     def key(self) -> str:
@@ -84,7 +95,7 @@ class ImportJob:
 
     def run(self, store: Store) -> list[str]:
         written = []
-        with store.scratch() as scratch:
+        with store.spool() as scratch:
             scans = self.spool(scratch)
             if not scans:
                 raise WaywordError(f"{self.source.path} holds no rows. Check that it is whole.")

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from wayword.features.errors import WaywordError
-from wayword.features.files import publish_json
+from wayword.features.files import publish_json, read_record
 from wayword.features.progress import listener
-from wayword.features.store.partitions import Store, read_record
+from wayword.features.store.partitions import Store
 from wayword.pipelines.jobs import ImportJob, PartitionJob
 from wayword.pipelines.watch import mark, watching
 
@@ -21,6 +21,7 @@ class Outcome:
     written: list[str]
     """Keys of the partitions that the job wrote."""
     error: str | None
+    seconds: float = 0
 
 
 def _work(numbered: tuple[int, PartitionJob | ImportJob], store: Store, outcomes: Path) -> None:

@@ -3,15 +3,18 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wayword.features.errors import WaywordError
-from wayword.features.files import file_digest, publish_json
-from wayword.features.store.partitions import Store, read_record
+from wayword.features.files import file_digest, publish_json, read_record
+from wayword.features.locations import filesystem, is_remote, locate
+from wayword.features.store.partitions import Store
 from wayword.pipelines.settings import StoreSettings
 
 # A file this fresh could change again within the same tick of the file system's clock.
 _SETTLED_NS = 2_000_000_000
 
+_GLOVE = "glove.840B.300d.zip is on the Stanford NLP group's GloVe page."
 _HOW_TO_GET = {
     "graphs.folder": "It is the connectivity folder of peteanderson80/Matterport3DSimulator.",
     "episodes": (
@@ -31,8 +34,8 @@ _HOW_TO_GET = {
     "detections.weights": "See facebookresearch/grid-feats-vqa or airsplay/py-bottom-up-attention.",
     "detections.labels": "It is the checkpoint's list of classes, or its annotation JSON.",
     "knowledge.conceptnet": "conceptnet-assertions-5.7.0.csv.gz is on ConceptNet's downloads page.",
-    "words.glove": "glove.840B.300d.zip is on the Stanford NLP group's GloVe page.",
-    "knowledge.glove": "glove.840B.300d.zip is on the Stanford NLP group's GloVe page.",
+    "words.glove": _GLOVE,
+    "knowledge.glove": _GLOVE,
 }
 
 
@@ -54,18 +57,22 @@ def _named_paths(settings: StoreSettings) -> dict[str, str]:
 def check_sources(settings: StoreSettings, data: Path) -> None:
     """Name every missing source at once, before any work starts."""
     missing = [
-        f"  {key}: {data / name}. {_HOW_TO_GET.get(key) or _HOW_TO_GET[key.partition('.')[0]]}"
+        f"  {key}: {locate(name, data)}. "
+        f"{_HOW_TO_GET.get(key) or _HOW_TO_GET[key.partition('.')[0]]}"
         for key, name in _named_paths(settings).items()
-        if not (data / name).exists()
+        if not locate(name, data).exists()
     ]
     if missing:
         raise WaywordError(
             "These sources do not exist. Name their root with --data, or one of them with "
-            "--set KEY=PATH.\n" + "\n".join(missing)
+            "--set KEY=PATH. `wayword fetch` downloads the public ones.\n" + "\n".join(missing)
         )
 
 
-def _stamp(path: Path) -> list[int]:
+def _stamp(path: Path) -> list[Any]:
+    if is_remote(path):
+        described = filesystem(path).info(str(path))
+        return [described["size"], described["ETag"]]
     status = path.stat()
     # The change time also catches an edit that puts the modification time back.
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
@@ -75,7 +82,7 @@ def _stamp(path: Path) -> list[int]:
 class Source:
     path: Path
     digest: str
-    stamp: list[int]
+    stamp: list[Any]
 
     def check_unchanged(self) -> None:
         """Refuse to commit what was read from a file other than the one that was hashed."""
@@ -92,14 +99,18 @@ class Sources:
         self._saved = read_record(self._file) or {}
         self._known = dict(self._saved)
 
+    def path(self, name: str | Path) -> Path:
+        """Find a recipe's path or address. What this returns may be given to it again."""
+        return locate(name, self.data) if isinstance(name, str) else name
+
     def get(self, name: str | Path) -> Source:
-        path = self.data / name
+        path = self.path(name)
         if not path.is_file():
             raise WaywordError(f"{path} is not a file. Check the recipe's path.")
         stamp = _stamp(path)
         known = self._known.get(str(path))
         digest = known["digest"] if known and known["stamp"] == stamp else file_digest(path)
-        if time.time_ns() - stamp[2] > _SETTLED_NS:
+        if is_remote(path) or time.time_ns() - stamp[2] > _SETTLED_NS:
             self._known[str(path)] = {"stamp": stamp, "digest": digest}
         return Source(path, digest, stamp)
 

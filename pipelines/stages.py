@@ -8,49 +8,55 @@ from collections.abc import Iterable
 from dataclasses import astuple
 from functools import partial
 from operator import attrgetter
-from pathlib import Path
 
 import numpy as np
 
 from wayword.features.extract.parsers import parser_identity
 from wayword.features.files import fingerprint
+from wayword.features.navgraph import NavGraph
+from wayword.features.store.partitions import Writer
+from wayword.features.urbanwalk import Street
 from wayword.pipelines import vision, writers
 from wayword.pipelines.context import Context, Stage
 from wayword.pipelines.jobs import ImportJob, Job, PartitionJob
+from wayword.pipelines.origins import Origin
 from wayword.pipelines.settings import StoreSettings
+from wayword.pipelines.sources import Source
+
+
+def _job(
+    table: str, key: str, origin: Origin, writer: Writer, *sources: Source, keyed: bool = True
+) -> PartitionJob:
+    """``origin`` holds all else that the partition depends on, in the order that is hashed."""
+    inputs = fingerprint(1, *[key] * keyed, *origin.values())
+    return PartitionJob(table, key, inputs, writer, sources, origin=origin)
 
 
 def _graphs(build: Context) -> Iterable[Job]:
-    for scan, origin in build.scans.items():
-        if isinstance(origin, Path):
-            source = build.sources.get(origin)
-            writer = partial(writers.graph, origin, scan)
-            yield PartitionJob(
-                "graphs", scan, fingerprint(1, scan, source.digest), writer, (source,)
-            )
-        else:
+    for scan, place in build.scans.items():
+        if isinstance(place, Street | NavGraph):
             graph = build.graph(scan)
             content = (
                 graph.viewpoints,
                 graph.poses.tolist(),
                 np.flatnonzero(graph.adjacent).tolist(),
             )
-            yield PartitionJob(
-                "graphs", scan, fingerprint(1, scan, content), partial(writers.known_graph, graph)
-            )
+            yield _job("graphs", scan, {"the graph": content}, partial(writers.known_graph, graph))
+        else:
+            source = build.sources.get(place)
+            origin = {"the connectivity file": source.digest}
+            yield _job("graphs", scan, origin, partial(writers.graph, place, scan), source)
 
 
 def _episodes(build: Context) -> Iterable[Job]:
     for split, streets in build.streets.items():
         sampled = [episode for street in streets for episode in street.episodes()]
-        inputs = fingerprint(1, split, [astuple(episode) for episode in sampled])
-        yield PartitionJob("episodes", split, inputs, partial(writers.known_episodes, sampled))
+        routes = {"the sampled routes": [astuple(episode) for episode in sampled]}
+        yield _job("episodes", split, routes, partial(writers.known_episodes, sampled))
     for split, name in build.settings.episodes.items():
         source = build.sources.get(name)
-        writer = partial(writers.episodes, source.path)
-        yield PartitionJob(
-            "episodes", split, fingerprint(1, split, source.digest), writer, (source,)
-        )
+        origin = {f"the file of episodes.{split}": source.digest}
+        yield _job("episodes", split, origin, partial(writers.episodes, source.path), source)
 
 
 def _imported_views(build: Context) -> Iterable[Job]:
@@ -58,8 +64,9 @@ def _imported_views(build: Context) -> Iterable[Job]:
     assert settings and settings.file
     source = build.sources.get(settings.file)
     spool = partial(writers.imported_views, source.path, settings.columns)
-    scans = tuple(build.scans)
-    yield ImportJob("views", fingerprint(1, settings.columns), "", source, spool, scans)
+    origin = {"views.file": source.digest, "views.columns": settings.columns}
+    shape = fingerprint(1, settings.columns)
+    yield ImportJob("views", shape, "", source, spool, tuple(build.scans), origin)
 
 
 def _imported_detections(build: Context) -> Iterable[Job]:
@@ -70,8 +77,13 @@ def _imported_detections(build: Context) -> Iterable[Job]:
     folders = {scan: build.folder("graphs", scan) for scan in graphs}
     spool = partial(writers.imported_detections, source.path, folders, settings.examined == "all")
     context = fingerprint({scan: partition.digest for scan, partition in graphs.items()})
+    origin = {
+        "detections.file": source.digest,
+        "detections.examined": settings.examined,
+        "the graphs": context,
+    }
     shape = fingerprint(1, settings.examined)
-    yield ImportJob("detections", shape, context, source, spool, tuple(graphs))
+    yield ImportJob("detections", shape, context, source, spool, tuple(graphs), origin)
 
 
 def _facts(build: Context) -> Iterable[Job]:
@@ -81,18 +93,22 @@ def _facts(build: Context) -> Iterable[Job]:
     labels = sorted(
         {name for p in build.tables["detections"].values() for name in p.meta["labels"]}
     )
-    inputs = fingerprint(1, source.digest, labels, settings.keep)
+    origin = {
+        "knowledge.conceptnet": source.digest,
+        "the detected labels": labels,
+        "knowledge.keep": settings.keep,
+    }
     writer = partial(writers.facts, source.path, labels, settings.keep)
-    yield PartitionJob("facts", "all", inputs, writer, (source,))
+    yield _job("facts", "all", origin, writer, source, keyed=False)
 
 
 def _vectors(build: Context) -> Iterable[Job]:
     settings = build.settings.knowledge
     assert settings is not None
     source = build.sources.get(settings.glove)
-    inputs = fingerprint(1, source.digest, build.tables["facts"]["all"].digest)
+    origin = {"knowledge.glove": source.digest, "the facts": build.tables["facts"]["all"].digest}
     writer = partial(writers.vectors, source.path, build.folder("facts", "all"))
-    yield PartitionJob("vectors", "all", inputs, writer, (source,))
+    yield _job("vectors", "all", origin, writer, source, keyed=False)
 
 
 def _words(build: Context) -> Iterable[Job]:
@@ -100,9 +116,10 @@ def _words(build: Context) -> Iterable[Job]:
     assert settings is not None
     source = build.sources.get(settings.glove)
     for split in settings.splits:
-        inputs = fingerprint(1, source.digest, build.tables["episodes"][split].digest)
+        episodes = build.tables["episodes"][split].digest
+        origin = {"words.glove": source.digest, "the episodes": episodes}
         writer = partial(writers.instruction_words, source.path, build.folder("episodes", split))
-        yield PartitionJob("words", split, inputs, writer, (source,))
+        yield _job("words", split, origin, writer, source, keyed=False)
 
 
 def _subinstructions(build: Context) -> Iterable[Job]:
@@ -110,9 +127,9 @@ def _subinstructions(build: Context) -> Iterable[Job]:
     assert settings is not None
     parser = parser_identity(settings.parser)
     for split in settings.splits:
-        inputs = fingerprint(1, split, parser, build.tables["episodes"][split].digest)
+        origin = {"the parser": parser, "the episodes": build.tables["episodes"][split].digest}
         writer = partial(writers.subinstructions, build.folder("episodes", split), settings.parser)
-        yield PartitionJob("subinstructions", split, inputs, writer)
+        yield _job("subinstructions", split, origin, writer)
 
 
 def stages(settings: StoreSettings) -> list[Stage]:

@@ -15,6 +15,7 @@ from wayword.features.extract.detection_files import write_detections
 from wayword.features.extract.images import Camera, ImageFile, Picture, find_pictures
 from wayword.features.extract.shots import Shot, plan_shots
 from wayword.features.files import fingerprint
+from wayword.features.locations import local_copies
 from wayword.features.store.partitions import Meta
 from wayword.features.store.tables import SCHEMAS
 from wayword.features.store.views import write_views
@@ -46,12 +47,9 @@ def _backbone(model: Model, precision: str) -> Any:
     from wayword.features.devices import choose_hardware
     from wayword.features.extract.backbone import Backbone
 
-    return Backbone(
-        model.name,
-        model.files[0],
-        model.camera,
-        choose_hardware(model.extraction.device, precision),
-    )
+    hardware = choose_hardware(model.extraction.device, precision)
+    with local_copies(*model.files) as files:
+        return Backbone(model.name, files[0], model.camera, hardware)
 
 
 @lru_cache(maxsize=1)
@@ -61,12 +59,13 @@ def _detector(model: Model, settings: DetectionSettings) -> tuple[Any, Any]:
     from wayword.features.extract.detectors.hub import HubDetector
 
     device = choose_hardware(model.extraction.device).device
-    if settings.model:
-        return HubDetector(model.files[0].parent, settings.min_score, device), device
-    sizes = settings.short_side, settings.proposals
-    return FasterRcnn(
-        model.name, model.files[0], model.files[1], settings.min_score, *sizes, device
-    ), device
+    with local_copies(*model.files) as files:
+        if settings.model:
+            return HubDetector(files[0].parent, settings.min_score, device), device
+        sizes = settings.short_side, settings.proposals
+        return FasterRcnn(
+            model.name, files[0], files[1], settings.min_score, *sizes, device
+        ), device
 
 
 def _write_views(
@@ -104,7 +103,7 @@ def _write_detections(
 
 def _pictures(build: Context, scan: str, viewpoints: Sequence[str]) -> dict[str, Picture]:
     assert build.settings.images is not None
-    root = build.sources.data / build.settings.images.folder
+    root = build.sources.path(build.settings.images.folder)
     if not isinstance(street := build.scans[scan], Street):
         return find_pictures(root, scan, viewpoints)
     files = {name: root / frame.file for name, frame in street.frames.items()}
@@ -124,7 +123,7 @@ def _scan_jobs(
     write: Callable[..., Meta],
 ) -> Iterator[Job]:
     """A fingerprint holds images, poses and chosen views, so new links cost no features."""
-    for scan, origin in build.scans.items():
+    for scan, place in build.scans.items():
         try:
             graph = build.graph(scan)
             if not graph.index:
@@ -136,8 +135,8 @@ def _scan_jobs(
             yield FailedJob(table, scan, str(error))
             continue
         goals = (
-            {n: f.goal_features for n, f in origin.frames.items()}
-            if isinstance(origin, Street)
+            {n: f.goal_features for n, f in place.frames.items()}
+            if isinstance(place, Street)
             else {}
         )
         seen = [
@@ -152,12 +151,17 @@ def _scan_jobs(
         ]
         work = {"viewpoints": len(shots), "views": sum(len(shot.views) for shot in shots)}
         inputs = fingerprint(1, scan, settings, seen, goals)
-        yield PartitionJob(
-            table, scan, inputs, partial(write, shots, goals), (*sources, *images.values()), work
-        )
+        origin = {
+            "the model or its settings": fingerprint(settings),
+            "the images, poses or links": fingerprint(seen, goals),
+        }
+        writer = partial(write, shots, goals)
+        yield PartitionJob(table, scan, inputs, writer, (*sources, *images.values()), work, origin)
 
 
-def _model(build: Context, name: str, files: Sequence[Path | None]) -> tuple[Model, list[Source]]:
+def _model(
+    build: Context, name: str, files: Sequence[str | Path | None]
+) -> tuple[Model, list[Source]]:
     """A file is None in a dry run that would have to download it. Nothing is current then."""
     images = build.settings.images
     assert images is not None
@@ -174,11 +178,7 @@ def view_jobs(build: Context) -> Iterator[Job]:
     settings = build.settings.views
     assert settings is not None
     name = weights.timm_name(settings.backbone)
-    file = (
-        Path(settings.weights)
-        if settings.weights
-        else weights.timm_weights(name, not build.dry_run)
-    )
+    file = settings.weights or weights.timm_weights(name, not build.dry_run)
     model, sources = _model(build, name, [file])
     write = partial(_write_views, model, settings.precision)
     return _scan_jobs(build, "views", (model.meta, settings.precision), sources, True, write)
@@ -188,16 +188,14 @@ def detection_jobs(build: Context) -> Iterator[Job]:
     settings = build.settings.detections
     assert settings is not None
     if settings.model:
-        local = build.sources.data / settings.model
+        local = build.sources.path(settings.model)
         folder = local if local.is_dir() else weights.hub_model(settings.model, not build.dry_run)
         model, sources = _model(
             build, settings.model, weights.model_files(folder) if folder else []
         )
     else:
         assert settings.detector and settings.weights and settings.labels
-        model, sources = _model(
-            build, settings.detector, [Path(settings.weights), Path(settings.labels)]
-        )
+        model, sources = _model(build, settings.detector, [settings.weights, settings.labels])
     chosen = settings.model_dump(include={"detector", "min_score", "short_side", "proposals"})
     write = partial(_write_detections, model, settings)
     return _scan_jobs(

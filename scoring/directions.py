@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import fingerprint, read_text
+from wayword.features.locations import locate
 from wayword.scoring.ngrams import common_lengths
 from wayword.scoring.protocols import Protocol, prepare
 
@@ -51,7 +52,7 @@ class Lexicon:
 def load_lexicon(source: str | Path, protocol: Protocol) -> Lexicon:
     """Read a packaged lexicon by name, or a TOML file of ``direction = ["phrase", ...]``."""
     packaged = {path.stem: path for path in sorted(_PACKAGED.glob("*.toml"))}
-    path = packaged.get(str(source).lower(), Path(source))
+    path = packaged.get(str(source).lower(), locate(source))
     if not path.exists():
         raise WaywordError(f"The lexicon {source} is not a file, nor one of {listing(packaged)}.")
     example = 'Write a line for each direction, such as: left = ["turn left", "go left"]'

@@ -1,15 +1,16 @@
 """The scorer of one split: make it once, and call it on each set of predictions."""
 
+import copy
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import fingerprint
+from wayword.features.locations import Place, locate
 from wayword.features.navgraph import GraphFolder
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.inputs.pairing import pair_routes, pair_texts
@@ -28,8 +29,7 @@ from wayword.scoring.text_scorer import TextScorer
 
 log = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
-Scorable = PathLike | Mapping[Any, Any] | Sequence[Mapping[str, Any]]
+Scorable = Place | Mapping[Any, Any] | Sequence[Mapping[str, Any]]
 """A file, a mapping from id to text or route, or a list of records."""
 
 
@@ -47,21 +47,21 @@ class Scorer:
 
     def __init__(
         self,
-        dataset: PathLike,
+        dataset: Place,
         *,
-        graphs: PathLike | None = None,
+        graphs: Place | None = None,
         metrics: str | Iterable[str] | None = None,
         protocol: Protocol = "r2r",
-        lexicon: PathLike = "r2r",
+        lexicon: Place = "r2r",
         split: str | None = None,
     ) -> None:
         if protocol not in ("r2r", "coco"):
             raise WaywordError(f"The protocol is r2r or coco, not {protocol!r}.")
         self._metrics = None if metrics is None else metric_names(metrics)
-        references = read_references(Path(dataset))
+        references = read_references(locate(dataset))
         self.references = replace(references, split=split or references.split)
-        self._graphs = None if graphs is None else GraphFolder(Path(graphs))
-        self._protocol, self._lexicon = protocol, os.fspath(lexicon)
+        self._graphs = None if graphs is None else GraphFolder(locate(graphs))
+        self._protocol, self._lexicon = protocol, str(locate(lexicon))
 
     @cached_property
     def _texts(self) -> TextScorer:
@@ -78,8 +78,8 @@ class Scorer:
 
     def _read(self, given: Scorable, options: ReadOptions | None) -> Predictions:
         options = options or ReadOptions()
-        if isinstance(given, str | os.PathLike):
-            return read_predictions(Path(given), options, self.references)
+        if isinstance(given, str | os.PathLike) or hasattr(given, "read_bytes"):
+            return read_predictions(locate(cast(Place, given)), options, self.references)
         return parse_predictions(given, "The input", options, self.references)
 
     def _wanted(self, predictions: Predictions) -> list[str]:
@@ -134,6 +134,24 @@ class Scorer:
         return Result(
             references.dataset, references.split, signature, digest, table, len(missing), skipped
         )
+
+    def following(self, instructions: Scorable, *, options: ReadOptions | None = None) -> "Scorer":
+        """Return a scorer of routes, for the same paths with these instructions as their own."""
+        given, references = self._read(instructions, options), self.references
+        if given.routes or not references.episodes:
+            raise WaywordError(
+                f"To be followed, {given.source} must hold instructions, and {references.file} "
+                "their routes."
+            )
+        texts: dict[str, tuple[str, ...]] = dict.fromkeys(references.texts, ())
+        for item, path in pair_texts(given, references, partial=False).paths.items():
+            texts[path] += (given.texts[item],)
+        episodes = {p: replace(e, instructions=texts[p]) for p, e in references.episodes.items()}
+        other = copy.copy(self)
+        other.references = replace(references, texts=texts, episodes=episodes, instruction_paths={})
+        for cached in ("_texts", "_routes"):
+            vars(other).pop(cached, None)
+        return other
 
     def submission(
         self, routes: Scorable, *, options: ReadOptions | None = None

@@ -127,3 +127,18 @@ def compare(
             Difference(name, before, after, after - before, low, high, p, len(index))
         )
     return differences
+
+
+def mean_interval(values: Floats) -> tuple[float, float]:
+    """Return the mean of a few runs' values, and half the width of its 95% interval by Student's t.
+
+    One value has no interval, which is NaN.
+    """
+    freedom = len(values) - 1
+    if not freedom:
+        return float(values[0]), np.nan
+    # With t = sqrt(freedom) tan(angle), the density is proportional to cos(angle)^(freedom - 1).
+    edges = np.linspace(0, np.pi / 2, 20_001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    quantile = np.sqrt(freedom) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+    return float(values.mean()), float(quantile * values.std(ddof=1) / np.sqrt(len(values)))

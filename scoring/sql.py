@@ -1,7 +1,6 @@
 """SQL over a folder of scores. Each reader has its own in-memory DuckDB."""
 
 import glob
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +10,11 @@ import pyarrow as pa
 
 from wayword.features.errors import WaywordError
 from wayword.features.files import publishing
+from wayword.features.locations import Place, filesystem, is_remote, locate
 from wayword.scoring.database import connect, packaged_sql
 from wayword.scoring.metrics import ROUTE, TEXT
 from wayword.scoring.result import SCHEMA
+from wayword.scoring.run_records import record_tables
 from wayword.scoring.tables import LABELS, latest, read_folder
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ VIEWS = (
     "policy_agreement",
     "tent",
     "scorings",
+    "runs",
+    "stages",
 )
 
 _LABELS = dict.fromkeys(LABELS, pa.string())
@@ -54,9 +57,10 @@ class Rows(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-def open_scores(folder: str | os.PathLike[str]) -> "DuckDBPyConnection":
+def open_scores(folder: Place) -> "DuckDBPyConnection":
     """Return a connection that has the views, as the folder stands now."""
-    scorings = read_folder(Path(folder))
+    root = locate(folder)
+    scorings = read_folder(root)
     current = {scoring.file for scoring in latest(scorings)}
     history = [
         {
@@ -72,6 +76,10 @@ def open_scores(folder: str | os.PathLike[str]) -> "DuckDBPyConnection":
     database = connect()
     database.from_arrow(pa.Table.from_pylist(history, _SCORINGS)).create("scorings")
     database.from_arrow(pa.schema([*pa.schema(_LABELS), *SCHEMA]).empty_table()).create("no_items")
+    for name, table in record_tables(root).items():
+        database.from_arrow(table).create(name)
+    if is_remote(root):
+        database.register_filesystem(filesystem(root))
     source = "FROM no_items"
     if current:
         # DuckDB reads each name as a pattern, and a folder such as run=3 as a column.

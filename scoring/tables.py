@@ -5,14 +5,17 @@ import logging
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wayword.features.errors import WaywordError
+from wayword.features.errors import DamageError, WaywordError
 from wayword.features.files import check_format, fingerprint, publishing
+from wayword.features.locations import Place, locate
+from wayword.features.records import read_parquet
 from wayword.scoring.result import SCHEMA, Result, item_table
 
 log = logging.getLogger(__name__)
@@ -44,10 +47,26 @@ class Scoring:
     def slot(self) -> tuple[str, str, str]:
         return self.run, self.dataset, self.split
 
+    def covers(self, predictions: str, signature: str, metrics: Iterable[str]) -> bool:
+        """Say whether this scored the same predictions in the same way, by all these metrics."""
+        same = (self.predictions, self.signature) == (predictions, signature)
+        return same and self.metrics.keys() >= set(metrics)
+
+    def check(self) -> None:
+        """Read every page, and compare the header, which has no checksum, with the rows."""
+        result = self.load()
+        agree = result.counts == self.counts and [*result.metrics] == [*self.metrics]
+        named = self.file.name.startswith(f"{_prefix(self.slot)}{self.time}-")
+        if not (
+            agree
+            and named
+            and np.allclose([*result.metrics.values()], [*self.metrics.values()], 1e-12, 0, True)
+        ):
+            raise _damaged(self.file, "its header and its rows disagree")
+
     def load(self) -> Result:
         try:
-            with pq.ParquetFile(self.file, page_checksum_verification=True) as file:
-                table = file.read(use_threads=False)
+            table = read_parquet(self.file)
         except (pa.ArrowException, OSError) as error:
             raise _damaged(self.file, error) from None
         items = item_table({name: table[name] for name in table.column_names})
@@ -56,19 +75,20 @@ class Scoring:
         )
 
 
-def _damaged(file: Path, error: Exception) -> WaywordError:
-    return WaywordError(
+def _damaged(file: Path, error: object) -> WaywordError:
+    return DamageError(
         f"The score file {file} is damaged ({error}). Delete it and score that run again."
     )
 
 
-def _read_header(file: Path) -> Scoring:
+def read_header(file: Path) -> Scoring:
     try:
-        header = json.loads(pq.read_metadata(file).metadata[_HEADER])
+        with file.open("rb") as stream:
+            header = json.loads(pq.read_metadata(stream).metadata[_HEADER])
+        check_format(header.pop("format"), FORMAT, file)
+        return Scoring(**header, file=file)
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise _damaged(file, error) from None
-    check_format(header.pop("format"), FORMAT, file)
-    return Scoring(**header, file=file)
 
 
 def _prefix(slot: tuple[str, str, str]) -> str:
@@ -78,8 +98,13 @@ def _prefix(slot: tuple[str, str, str]) -> str:
 
 def list_scorings(folder: Path, prefix: str = "scoring-") -> list[Scoring]:
     """Return a folder's scorings, oldest first."""
-    headers = map(_read_header, folder.glob(f"{prefix}*.parquet"))
+    headers = map(read_header, folder.glob(f"{prefix}*.parquet"))
     return sorted(headers, key=lambda scoring: (scoring.time, scoring.file.name))
+
+
+def last_scoring(folder: Path, slot: tuple[str, str, str]) -> Scoring | None:
+    """Return a run's latest scoring of a dataset's split."""
+    return next(reversed(list_scorings(folder, _prefix(slot))), None)
 
 
 def latest(scorings: Iterable[Scoring]) -> list[Scoring]:
@@ -103,16 +128,13 @@ def _add_to(old: Result, new: Result) -> Result:
     return replace(new, items=item_table(columns))
 
 
-def publish(result: Result, run: str, folder: str | os.PathLike[str]) -> None:
+def publish(result: Result, run: str, folder: Place) -> None:
     """Record a result as a run's scoring of its split. Recording it again changes nothing."""
     if not run.strip():
         raise WaywordError("The run's name is empty. Give one with --name.")
     prefix = _prefix((run, result.dataset, result.split))
-    previous = next(reversed(list_scorings(Path(folder), prefix)), None)
-    if previous and (previous.predictions, previous.signature) == (
-        result.predictions,
-        result.signature,
-    ):
+    previous = last_scoring(locate(folder), (run, result.dataset, result.split))
+    if previous and previous.covers(result.predictions, result.signature, ()):
         if result.metrics.items() <= previous.metrics.items() and result.traced <= previous.traced:
             return
         result = _add_to(previous.load(), result)
@@ -120,12 +142,12 @@ def publish(result: Result, run: str, folder: str | os.PathLike[str]) -> None:
         log.info("This replaces the earlier scoring of %s on %s.", run, result.split)
     # Later than the one before, even if another machine's clock wrote that.
     now = max(time.time_ns(), previous.time + 1 if previous else 0)
-    file = Path(folder, f"{prefix}{now}-{os.urandom(3).hex()}.parquet")
+    file = locate(folder) / f"{prefix}{now}-{os.urandom(3).hex()}.parquet"
     scoring = Scoring(
         run, result.dataset, result.split, result.signature, result.predictions, result.missing,
         result.traced, result.metrics, result.counts, now, file,
     )  # fmt: skip
-    header = {key: value for key, value in asdict(scoring).items() if key != "file"}
+    header = {key: value for key, value in vars(scoring).items() if key != "file"}
     table = result.items
     for place, name in enumerate(LABELS):
         table = table.add_column(place, name, pa.repeat(header[name], len(table)))

@@ -1,6 +1,5 @@
 """What a policy weighed at each step, kept beside its routes' scores for analysis in SQL."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,8 @@ import pyarrow.parquet as pq
 
 from wayword.features.errors import WaywordError
 from wayword.features.files import publishing
+from wayword.features.locations import Place, locate
+from wayword.features.records import read_parquet
 from wayword.scoring.result import SCHEMA, TRACE_COLUMNS, Result
 
 _SCHEMA = pa.schema([SCHEMA.field(name) for name in ("item", "route", *TRACE_COLUMNS)])
@@ -21,11 +22,10 @@ def write_traces(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), temporary, write_page_checksum=True)
 
 
-def attach_traces(result: Result, path: str | os.PathLike[str]) -> Result:
+def attach_traces(result: Result, path: Place) -> Result:
     """Add a trace file's columns to the result of the routes that it was written with."""
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            traces = file.read().cast(_SCHEMA)
+        traces = read_parquet(locate(path)).cast(_SCHEMA)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise WaywordError(
             f"{path} is not a trace from `wayword navigate --trace` ({error})."

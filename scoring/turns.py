@@ -24,6 +24,9 @@ class Thresholds(NamedTuple):
     """Successive changes to one side, each at least this large, add up to a curve."""
 
 
+_LIMITS = Thresholds()
+
+
 class Turn(NamedTuple):
     step: int
     """The viewpoint's position in the route, from 0."""
@@ -40,24 +43,24 @@ def heading_changes(episode: Episode, graph: NavGraph) -> list[float]:
     return list(np.degrees(wrap(np.diff(headings, prepend=episode.heading))).tolist())
 
 
-def route_turns(changes: Sequence[float], limits: Thresholds = Thresholds()) -> list[Turn]:  # noqa: B008
+def route_turns(changes: Sequence[float]) -> list[Turn]:
     """Find the turns in a route's changes of heading."""
     turns = []
     curve, named = 0.0, False
     for step, change in enumerate(changes):
-        if step > 1 and min(abs(change), abs(curve)) >= limits.bend and change * curve > 0:
+        if step > 1 and min(abs(change), abs(curve)) >= _LIMITS.bend and change * curve > 0:
             curve += change
         else:
             curve, named = change, False
-        least = limits.turn if step else limits.start
+        least = _LIMITS.turn if step else _LIMITS.start
         directions = []
         # Gentle bends make one turn between them, unless their curve has had a sharp one.
-        if least < abs(change) <= limits.around or (
+        if least < abs(change) <= _LIMITS.around or (
             not named and abs(change) <= least < abs(curve)
         ):
             directions.append("right" if change > 0 else "left")
-        if abs(curve) > limits.around and (
-            directions or abs(curve - change) <= limits.around or abs(change) > least
+        if abs(curve) > _LIMITS.around and (
+            directions or abs(curve - change) <= _LIMITS.around or abs(change) > least
         ):
             directions.append("around")
         if directions:

@@ -29,7 +29,7 @@ def test_second_build_does_nothing(cli, line):
     written = {
         p: p.stat().st_mtime_ns
         for p in line.work.rglob("*")
-        if p.is_file() and p.name != "sources.json"
+        if p.is_file() and p.name != "sources.json" and "leases" not in p.parts
     }
     second = cli(*line.command("build")).json
     assert (counts(first), counts(second)) == ((5, 0, 0), (0, 5, 0))

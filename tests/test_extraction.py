@@ -1,6 +1,5 @@
 import json
 import logging
-import os
 import time
 
 import h5py
@@ -10,7 +9,7 @@ import timm
 import torch
 from bench_pixels import plain_features
 from PIL import Image
-from toy import DEVICES, TINY, numbered_views
+from toy import DEVICES, TINY, Trap, numbered_views
 
 from wayword import WaywordError
 from wayword.features.devices import choose_hardware
@@ -155,12 +154,6 @@ def test_weights_that_change_under_one_name_are_never_mixed(cli, pixels):
     assert not np.allclose(load_views(snapshot.open("views", "s"))[1], old)
 
 
-class Trap:
-    def __reduce__(self):
-        return os.mkdir, ("ran",)
-
-
-@pytest.mark.parametrize("fault", ["code", "partial", "cut"])
 def test_bad_weights_never_fall_back_to_random_ones(cli, pixels, tmp_path, fault):
     state = timm.create_model("resnet18").state_dict()
     del state["layer4.1.conv2.weight"]

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -7,10 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from toy import episode, write_lines
+from toy import Trap, episode, write_lines
 
-from wayword.training import loop
 from wayword.training.checkpoint import load_checkpoint
+from wayword.training.trainer import Trainer
 
 QUICK = [
     "hidden_size=16",
@@ -40,7 +39,7 @@ def curves(checkpoint):
 @pytest.mark.parametrize("stop", ["crash", "interrupt"])
 def test_resume_continues_exactly(cli, demo_work, monkeypatch, stop):
     whole = Path(cli(*fit_demo(demo_work, "name=whole")).out.strip())
-    step, steps = loop.Trainer.step, []
+    step, steps = Trainer.step, []
 
     def failing(trainer):
         steps.append(trainer.iteration)
@@ -50,7 +49,7 @@ def test_resume_continues_exactly(cli, demo_work, monkeypatch, stop):
             signal.raise_signal(signal.SIGINT)
         return step(trainer)
 
-    monkeypatch.setattr(loop.Trainer, "step", failing)
+    monkeypatch.setattr(Trainer, "step", failing)
     cli(*fit_demo(demo_work)).refused()
     resumed = Path(cli(*fit_demo(demo_work)).out.strip())
     assert steps == ([*range(7), *range(4, 12)] if stop == "crash" else list(range(12)))
@@ -158,11 +157,6 @@ def test_unexamined_action_view_is_refused(cli, line):
     sets += ["knowledge.conceptnet=c.csv", "knowledge.glove=g.txt"]
     cli(*line.command("build", *sets))
     cli(*line.command("fit", *sets), "speaker").refused("view 15 of s/C", "no detector examined")
-
-
-class Trap:
-    def __reduce__(self):
-        return os.mkdir, ("ran",)
 
 
 def test_bad_checkpoints(cli, tmp_path, line_speaker):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 
 import numpy as np
 import pytest
@@ -122,3 +123,10 @@ class Line:
         return current_snapshot(
             Store(self.work / "store"), load_recipe(str(self.recipe), sets).store_key
         )
+
+
+class Trap:
+    """Unpickling this makes a folder named ran."""
+
+    def __reduce__(self):
+        return os.mkdir, ("ran",)

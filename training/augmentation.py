@@ -10,6 +10,7 @@ from wayword.features.episodes import Episode, is_held_out
 from wayword.features.files import file_digest, fingerprint
 from wayword.features.progress import progress
 from wayword.features.sampling import sample_routes
+from wayword.features.store.leases import Lease
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_episodes, load_graph, write_episodes
@@ -44,52 +45,59 @@ def _routes(
     return [e for e in drawn if (e.scan, e.path[0], e.path[-1]) not in taken][: settings.count]
 
 
-def label_routes(
-    snapshot: Snapshot, settings: AugmentationSettings, speaker: Path, train_split: str, device: str
-) -> list[Partition]:
-    """Return the labelled routes as partitions of the store. Finished ones are not made again."""
-    source = snapshot.partition("episodes", settings.routes or train_split)
-    seen = [
-        partition.digest
-        for table in ("graphs", "views", "detections", "facts", "vectors", "episodes")
-        for key, partition in sorted(snapshot.tables.get(table, {}).items())
-        if key in source.meta["scans"] or key == "all" or key.startswith("val")
-    ]
-    inputs = fingerprint(
-        1, file_digest(speaker), settings.model_dump(exclude_defaults=True), source.digest, seen
-    )
-    store = snapshot.store
-    if first := store.find("labelled", "0", inputs):
-        found = [
-            store.find("labelled", str(number), inputs) for number in range(first.meta["shards"])
+class Labelling:
+    """Routes labelled by a speaker, as partitions of the store. Finished ones are kept."""
+
+    def __init__(
+        self, snapshot: Snapshot, settings: AugmentationSettings, speaker: Path, train_split: str
+    ) -> None:
+        self._snapshot, self._settings, self._speaker = snapshot, settings, speaker
+        self._source = source = snapshot.partition("episodes", settings.routes or train_split)
+        seen = [
+            partition.digest
+            for table in ("graphs", "views", "detections", "facts", "vectors", "episodes")
+            for key, partition in sorted(snapshot.tables.get(table, {}).items())
+            if key in source.meta["scans"] or key == "all" or key.startswith("val")
         ]
-        if all(found):
-            return [partition for partition in found if partition]
-
-    from wayword.training.speaker.generation import TrainedSpeaker
-    from wayword.training.world import refuse_leak
-
-    routes = _routes(snapshot, settings, source)
-    refuse_leak(snapshot, routes, "The augmentation")
-    model = TrainedSpeaker(speaker, snapshot, {route.scan for route in routes}, device)
-    decoding = DecodingSettings()
-    if settings.temperature:
-        heat = max(settings.temperature, 0.01)
-        decoding = DecodingSettings(beams=0, samples=1, temperature=heat, seed=settings.seed)
-    starts = range(0, len(routes), _SHARD)
-    log.info("Labelling %d routes with the speaker.", len(routes))
-
-    def write(shard: Sequence[Episode], folder: Path) -> dict[str, object]:
-        labelled = [
-            replace(e, instructions=(text,))
-            for e, text in zip(shard, model.describe(shard, decoding), strict=True)
-        ]
-        return write_episodes(folder, labelled) | {"shards": len(starts)}
-
-    return [
-        store.find("labelled", str(number), inputs)
-        or store.write(
-            "labelled", str(number), inputs, partial(write, routes[start : start + _SHARD])
+        self._inputs = fingerprint(
+            1, file_digest(speaker), settings.model_dump(exclude_defaults=True), source.digest, seen
         )
-        for number, start in enumerate(progress("labelling", unit="shard", iterable=starts))
-    ]
+
+    def _shard(self, number: int) -> Partition | None:
+        return self._snapshot.store.find("labelled", str(number), self._inputs)
+
+    def shards(self) -> list[Partition]:
+        """Return all the shards, or none if any is still to be written."""
+        first = self._shard(0)
+        found = [self._shard(number) for number in range(first.meta["shards"] if first else 0)]
+        return [shard for shard in found if shard] if all(found) else []
+
+    def finish(self, device: str) -> None:
+        from wayword.training.speaker.generation import TrainedSpeaker
+        from wayword.training.world import refuse_leak
+
+        snapshot, settings = self._snapshot, self._settings
+        routes = _routes(snapshot, settings, self._source)
+        refuse_leak(snapshot, routes, "The augmentation")
+        model = TrainedSpeaker(self._speaker, snapshot, {route.scan for route in routes}, device)
+        decoding = DecodingSettings()
+        if settings.temperature:
+            heat = max(settings.temperature, 0.01)
+            decoding = DecodingSettings(beams=0, samples=1, temperature=heat, seed=settings.seed)
+        starts = range(0, len(routes), _SHARD)
+        log.info("Labelling %d routes with the speaker.", len(routes))
+
+        def write(shard: Sequence[Episode], folder: Path) -> dict[str, object]:
+            labelled = [
+                replace(e, instructions=(text,))
+                for e, text in zip(shard, model.describe(shard, decoding), strict=True)
+            ]
+            return write_episodes(folder, labelled) | {"shards": len(starts)}
+
+        # No snapshot names a shard, so only this keeps `wayword gc` from one half written.
+        with Lease(snapshot.store.leases, "build") as lease:
+            lease.wait_for("gc")
+            for number, start in enumerate(progress("labelling", unit="shard", iterable=starts)):
+                if self._shard(number) is None:
+                    writer = partial(write, routes[start : start + _SHARD])
+                    snapshot.store.write("labelled", str(number), self._inputs, writer)

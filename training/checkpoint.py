@@ -1,5 +1,6 @@
 """Checkpoints: tensors and plain values, written atomically and loaded without running code."""
 
+import io
 import pickle
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import check_format, publishing
+from wayword.training.checkpoint_files import check_intact, checkpoint_file, not_a_checkpoint
 
 FORMAT = 1
 
@@ -28,23 +30,23 @@ class ModelCard:
 
 
 def save_checkpoint(path: Path, card: ModelCard, state: dict[str, Any]) -> None:
-    with publishing(path) as temporary, temporary.open("wb") as stream:
-        torch.save({"format": FORMAT, "card": asdict(card), **state}, stream)
+    # Through memory, since torch turns a full disk's error into one that says nothing of it.
+    torch.save({"format": FORMAT, "card": asdict(card), **state}, content := io.BytesIO())
+    with publishing(path) as temporary:
+        temporary.write_bytes(content.getbuffer())
 
 
 def load_checkpoint(path: Path) -> tuple[ModelCard, dict[str, Any]]:
     """Load a checkpoint file, or the best one of a run's folder."""
-    path = path / "best.pt" if path.is_dir() else path
-    if not path.is_file():
-        raise WaywordError(f"{path} does not exist. Give the path that training printed.")
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError):
-        state = None
+    with (path := checkpoint_file(path)).open("rb") as stream:
+        check_intact(stream, path)
+        stream.seek(0)
+        try:
+            state = torch.load(stream, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError):
+            state = None
     if not isinstance(state, dict) or "card" not in state:
-        raise WaywordError(
-            f"{path} is not a whole Wayword checkpoint. Give the path that training printed."
-        )
+        raise not_a_checkpoint(path)
     check_format(state.get("format"), FORMAT, path)
     return ModelCard(**state.pop("card")), state
 

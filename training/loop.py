@@ -104,5 +104,6 @@ def train(
                     trainer.best = scores[metric]
                     save_checkpoint(folder / "best.pt", task.card, trainer.weights())
             if validating or stopping:
+                curves.keep()
                 save_checkpoint(folder / "last.pt", task.card, trainer.state())
             window = _Window()

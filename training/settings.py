@@ -118,6 +118,8 @@ class DecodingSettings(Settings):
     weights: MetricWeights = MetricWeights()
     follow: NonNegativeFloat = 0
     """The weight, in the choice, of a policy's log-probability of the route given the text."""
+    follower: Literal["discriminative", "generative"] = "discriminative"
+    """Which of a recipe's policies that is."""
     shortlist: int = Field(default=16, ge=2, le=1024)
     """How many candidates the policy is asked about."""
 
@@ -199,8 +201,45 @@ class SpeakerSettings(LoopSettings):
         return PRESETS[values["preset"]] | values
 
     @property
+    def tables(self) -> tuple[str, ...]:
+        """Those that describing a route reads."""
+        known = ("detections", "facts", "vectors") if self.knowledge != "none" else ()
+        return "graphs", "views", *known
+
+    def rewarded(self, start: str) -> "SpeakerSettings":
+        """Return the settings of the reward stage, which goes on from the checkpoint ``start``."""
+        assert self.reward is not None
+        stage = self.reward.model_dump(include=set(LoopSettings.model_fields))
+        return self.model_copy(update=stage | {"init": start})
+
+    @property
     def aligns(self) -> bool:
         return self.attention_loss or self.contrastive_loss
+
+
+class AblationSettings(Settings):
+    """Train the speaker under each preset and seed, in place of once."""
+
+    presets: tuple[str, ...] = Field(tuple(f"row{n}" for n in range(1, 10)), min_length=1)
+    seeds: tuple[NonNegativeInt, ...] = Field((0, 1, 2), min_length=1)
+    fgr2r: str | None = None
+    """A validation split of FGR2R, to measure each speaker's alignment against."""
+
+    @model_validator(mode="after")
+    def _check_presets(self) -> Self:
+        if not PRESETS.keys() >= set(self.presets):
+            raise ValueError(f"presets must be among {', '.join(PRESETS)}")
+        return self
+
+    def speakers(self, base: SpeakerSettings) -> list[SpeakerSettings]:
+        return [
+            base.model_copy(
+                update=PRESETS[preset]
+                | {"preset": preset, "seed": seed, "name": f"{preset}-seed{seed}"}
+            )
+            for seed in self.seeds
+            for preset in self.presets
+        ]
 
 
 class PolicySettings(LoopSettings):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from wayword.features.errors import WaywordError, listing
 from wayword.features.geometry import Floats, Ints
 from wayword.features.navgraph import NavGraph
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_episodes, load_graph
+from wayword.features.store.tables import load_graph
 from wayword.features.store.views import load_views
 
 
@@ -45,16 +44,6 @@ class World:
             ) from None
 
 
-def feature_kind(snapshot: Snapshot) -> dict[str, Any]:
-    """Describe the view features: their width, and what is known of their origin."""
-    partition = next(iter(snapshot.table("views").values()))
-    return {key: value for key, value in partition.meta.items() if key != "viewpoints"}
-
-
-def load_split(snapshot: Snapshot, split: str) -> list[Episode]:
-    return load_episodes(snapshot.open("episodes", split))
-
-
 def refuse_leak(snapshot: Snapshot, episodes: Sequence[Episode], what: str) -> None:
     """Refuse training routes in the scans of a split that stands for unseen buildings."""
     for split, partition in snapshot.table("episodes").items():
@@ -72,7 +61,7 @@ def load_world(
 ) -> World:
     """Load scans one at a time into one tensor."""
     graphs = {s: load_graph(snapshot.open("graphs", s), s) for s in sorted(set(scans))}
-    kind = feature_kind(snapshot)
+    kind = snapshot.feature_kind()
     count = sum(snapshot.partition("views", scan).meta["viewpoints"] for scan in graphs)
     features = torch.empty((count, kind["views"], kind["width"]), dtype=dtype, device=device)
     shape = count, max(1, *(int(graph.adjacent.sum(axis=1).max()) for graph in graphs.values()))

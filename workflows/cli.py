@@ -2,13 +2,15 @@
 
 import gc
 import logging
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from typer import Typer
 
-from wayword.features.errors import WaywordError
-from wayword.workflows.commands import policies, recipes, scores, views
+from wayword.features.errors import StorageError, Terminated, WaywordError
+from wayword.workflows.commands import policies, recipes, scores, speakers, upkeep, views
 
 
 def make_app() -> Typer:
@@ -24,7 +26,8 @@ def make_app() -> Typer:
         recipes.run,
         recipes.build,
         recipes.fit,
-        recipes.generate,
+        speakers.generate,
+        speakers.follow,
         policies.navigate,
         policies.augment,
         policies.r4r,
@@ -36,10 +39,55 @@ def make_app() -> Typer:
         scores.sql,
         scores.export,
         scores.export_db,
+        upkeep.status,
+        upkeep.verify,
+        upkeep.gc,
     ):
         app.command()(command)
     app.command("recipe")(recipes.show_recipe)
     return app
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    log, handler = logging.getLogger("wayword"), logging.StreamHandler(sys.stderr)
+    if not sys.stderr.isatty():
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    # Beam adds a handler to the root logger, which would print each line again.
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+@contextmanager
+def _obeying_sigterm() -> Iterator[None]:
+    """Treat a scheduler's SIGTERM as Ctrl-C, but exit with the code that a shell gives it."""
+    received = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        raise Terminated
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        if received:
+            sys.exit(128 + signal.SIGTERM)
+
+
+def _exit_code(error: Exception) -> int | None:
+    """Return None for an error that is a fault of Wayword's, and so deserves its traceback."""
+    if isinstance(error, WaywordError):
+        return error.exit_code
+    from_s3 = type(error).__module__.startswith(("botocore", "aiobotocore"))
+    return StorageError.exit_code if from_s3 or isinstance(error, OSError) else None
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -47,17 +95,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Reading files makes millions of small objects and no cycles. By default the collector
     # would walk them all again every 700.
     gc.set_threshold(200_000)
-    log = logging.getLogger("wayword")
-    handler = logging.StreamHandler(sys.stderr)
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    # Beam adds a handler to the root logger, which would print each line again.
-    log.propagate = False
-    try:
-        make_app()(arguments, prog_name="wayword")
-    except (WaywordError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
-    finally:
-        log.removeHandler(handler)
-        log.propagate = True
+    with _obeying_sigterm(), _logging():
+        try:
+            make_app()(arguments, prog_name="wayword")
+        except Exception as error:
+            if (code := _exit_code(error)) is None:
+                raise
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(code)

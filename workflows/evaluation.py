@@ -1,19 +1,34 @@
 """The second half of ``wayword run``: fit each model, predict each split, and score it."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
-from wayword.features.files import publish_json_list
+from wayword.features.files import (
+    file_digest,
+    fingerprint,
+    publish_json,
+    publish_json_list,
+    read_record,
+)
+from wayword.features.locations import locate
 from wayword.features.store.snapshots import Snapshot
 from wayword.scoring import Result, Scorer, publish
 from wayword.scoring.directions import load_lexicon
+from wayword.scoring.tables import last_scoring
 from wayword.scoring.traces import attach_traces
-from wayword.workflows import policy_steps, steps
+from wayword.training.settings import SpeakerSettings
+from wayword.workflows import policy_steps, speaker_steps, steps
+from wayword.workflows.journal import Journal, Waiting
 from wayword.workflows.recipe import Recipe
 
 log = logging.getLogger(__name__)
+
+_SCORER_VERSION = 1
+"""Raise it when a metric's value or signature changes, so that runs are scored again."""
 
 
 @dataclass(frozen=True)
@@ -25,120 +40,159 @@ class Scored:
     result: Result
 
 
-def _references(recipe: Recipe, snapshot: Snapshot, split: str, data: Path, work: Path) -> Path:
-    """Return a split's dataset file. UrbanWalk's routes are sampled, so theirs is written here."""
-    if not recipe.urbanwalk:
-        return data / recipe.episodes[split]
-    partition = snapshot.partition("episodes", split)
-    path = work / "references" / partition.digest[:12] / f"UrbanWalk_{split}.json"
-    if not path.exists():
-        publish_json_list(path, steps.r2r_items(snapshot, [partition]))
-    return path
+class _Predicted(NamedTuple):
+    checkpoint: Path
+    file: Path
+    trace: Path | None = None
 
 
-def _predictions(folder: Path, snapshot: Snapshot, name: str) -> Path:
-    return folder / "predictions" / snapshot.id[:12] / f"{name}.json"
+class _Evaluation:
+    def __init__(
+        self, recipe: Recipe, snapshot: Snapshot, data: Path, work: Path, journal: Journal
+    ) -> None:
+        self.recipe, self.snapshot, self.journal = recipe, snapshot, journal
+        self.data, self.work = data, work
+        self._fit = cache(lambda settings: steps.fit(recipe, settings, snapshot, work, journal))
+        self._scorers: dict[tuple[str, bool], Scorer] = {}
+        wanted = recipe.evaluate
+        own = locate(wanted.lexicon, data)
+        self._lexicon = own if own.is_file() else wanted.lexicon
+        self._lexicon_name = load_lexicon(self._lexicon, wanted.protocol).name
 
+    def _references(self, split: str) -> Path:
+        """Return a split's dataset file. UrbanWalk's routes are sampled, so it is written here."""
+        if not self.recipe.urbanwalk:
+            return locate(self.recipe.episodes[split], self.data)
+        partition = self.snapshot.partition("episodes", split)
+        path = self.work / "references" / partition.digest[:12] / f"UrbanWalk_{split}.json"
+        if not path.exists():
+            publish_json_list(path, steps.r2r_items(self.snapshot, [partition]))
+        return path
 
-def _speaker(
-    recipe: Recipe, snapshot: Snapshot, references: Mapping[str, Path], data: Path, work: Path
-) -> Iterator[Scored]:
-    assert recipe.speaker is not None
-    wanted = recipe.evaluate
-    lexicon = data / wanted.lexicon if (data / wanted.lexicon).is_file() else wanted.lexicon
-    graphs = None if recipe.urbanwalk or recipe.building else data / recipe.graphs.folder
-    # Made first, so that a wrong setting is refused before hours of training.
-    load_lexicon(lexicon, wanted.protocol)
-    scorers = {
-        split: Scorer(
-            file,
-            graphs=graphs,
-            metrics=wanted.metrics,
-            protocol=wanted.protocol,
-            lexicon=lexicon,
-            split=split,
-        )
-        for split, file in references.items()
-    }
-    checkpoint = steps.fit(recipe, "speaker", snapshot, work)
-    for split, scorer in scorers.items():
-        predictions = _predictions(checkpoint.parent, snapshot, split)
-        if not predictions.exists():
-            log.info("Generating %s.", split)
-            steps.generate(checkpoint, snapshot, split, predictions, recipe.speaker.device)
-        with scorer:
-            yield Scored(recipe.speaker.name, checkpoint, predictions, scorer(predictions))
-
-
-def _policies(
-    recipe: Recipe, snapshot: Snapshot, references: Mapping[str, Path], data: Path, work: Path
-) -> Iterator[Scored]:
-    scorers = {
-        s: Scorer(file, graphs=data / recipe.graphs.folder, split=s)
-        for s, file in references.items()
-    }
-
-    def score(
-        run: str,
-        checkpoints: Sequence[Path],
-        folder: Path,
-        device: str,
-        beta: float = 0.5,
-        backtrack: bool = False,
-    ) -> Iterator[Scored]:
-        for split, scorer in scorers.items():
-            routes = _predictions(folder, snapshot, split + "-backtracking" * backtrack)
-            trace = (
-                routes.with_suffix(".trace.parquet")
-                if recipe.evaluate.traces and not backtrack
-                else None
+    def _scorer(self, split: str, texts: bool) -> Scorer:
+        recipe, wanted = self.recipe, self.recipe.evaluate
+        if (split, texts) not in self._scorers:
+            self.close()
+            plain = recipe.urbanwalk or recipe.building
+            self._scorers[split, texts] = Scorer(
+                self._references(split),
+                graphs=None if plain and texts else locate(recipe.graphs.folder, self.data),
+                metrics=wanted.metrics if texts else None,
+                protocol=wanted.protocol,
+                lexicon=self._lexicon,
+                split=split,
             )
-            if not routes.exists() or (trace and not trace.exists()):
-                log.info("Navigating %s with %s.", split, run)
-                policy_steps.navigate(
-                    checkpoints, snapshot, split, routes, trace, beta, backtrack, device
-                )
-            result = attach_traces(scorer(routes), trace) if trace else scorer(routes)
-            yield Scored(run, checkpoints[0] if len(checkpoints) == 1 else folder, routes, result)
+        return self._scorers[split, texts]
 
-    fitted = []
-    for kind, settings in (
-        ("discriminative", recipe.discriminative),
-        ("generative", recipe.generative),
-    ):
-        if settings:
-            fitted.append(steps.fit(recipe, kind, snapshot, work))
-            yield from score(settings.name, fitted[-1:], fitted[-1].parent, settings.device)
-    if (combined := recipe.combined) and (first := recipe.generative):
-        folder = policy_steps.combined_folder(fitted, combined, work)
-        beta = policy_steps.choose_beta(
-            fitted,
-            snapshot,
-            combined,
-            first.select_split,
-            first.select_metric,
-            folder,
-            first.device,
+    def close(self) -> None:
+        for scorer in self._scorers.values():
+            scorer.close()
+
+    def _file(
+        self, folder: Path, name: str, split: str, tables: Sequence[str], *more: object
+    ) -> Path:
+        """Name predictions by what they are made from, so that other scans leave them current."""
+        read = sorted(p.digest for p in self.snapshot.seen_by([split], tables))
+        return folder / "predictions" / fingerprint(read, more)[:12] / f"{name}.json"
+
+    def _predict(
+        self, run: str, split: str, files: Sequence[Path], work: Callable[[], object]
+    ) -> None:
+        def predict() -> None:
+            log.info("Predicting %s with %s.", split, run)
+            work()
+
+        why = None if all(file.exists() for file in files) else "none from this model and data yet"
+        self.journal.do("predict", f"{run} {split}", why, predict)
+
+    def _speak(self, settings: SpeakerSettings, split: str) -> _Predicted:
+        decoding, checkpoint = self.recipe.decoding, self._fit(settings)
+        follower = self._fit(self.recipe.follower) if decoding.follow else None
+        chosen = decoding.model_dump(exclude_defaults=True), follower and follower.parent.name
+        file = self._file(checkpoint.parent, split, split, settings.tables, chosen)
+        speaker = speaker_steps.Speaking(
+            checkpoint, self.snapshot, settings.device, decoding, follower
         )
-        yield from score(combined.name, fitted, folder, first.device, beta)
-        if combined.backtracking:
-            yield from score(
-                f"{combined.name}-backtracking", fitted, folder, first.device, beta, backtrack=True
+        self._predict(settings.name, split, [file], partial(speaker.generate, split, file))
+        return _Predicted(checkpoint, file)
+
+    def _navigate(self, run: str, kinds: Sequence[str], backtrack: bool, split: str) -> _Predicted:
+        models = [self.recipe.models[kind] for kind in kinds]
+        checkpoints, last = [self._fit(settings) for settings in models], models[-1]
+        named, folder, beta = checkpoints[0], checkpoints[0].parent, 0.5
+        if len(kinds) > 1:
+            named = folder = policy_steps.combined_folder(checkpoints, self.recipe, self.work)
+            beta = policy_steps.choose_beta(
+                checkpoints, self.snapshot, self.recipe, folder, self.journal
             )
+        file = self._file(folder, split + "-backtracking" * backtrack, split, ("graphs", "views"))
+        traced = self.recipe.evaluate.traces and not backtrack
+        trace = file.with_suffix(".trace.parquet") if traced else None
+        how = split, file, trace, beta, backtrack, last.device
+        walk = partial(policy_steps.navigate, checkpoints, self.snapshot, *how)
+        self._predict(run, split, [file, trace or file], walk)
+        return _Predicted(named, file, trace)
+
+    def runs(self) -> Iterator[tuple[str, bool, Callable[[str], _Predicted]]]:
+        """Yield each run's name, whether it gives texts, and how to predict a split."""
+        for speaker in self.recipe.speakers:
+            yield speaker.name, True, partial(self._speak, speaker)
+        kinds = [kind for kind in self.recipe.models if kind != "speaker"]
+        walks = [(self.recipe.models[kind].name, [kind], False) for kind in kinds]
+        if combined := self.recipe.combined:
+            walks.append((combined.name, kinds, False))
+            walks += [(f"{combined.name}-backtracking", kinds, True)] * combined.backtracking
+        for name, voters, backtrack in walks:
+            yield name, False, partial(self._navigate, name, voters, backtrack)
+
+    def score(self, run: str, split: str, texts: bool, predicted: _Predicted) -> Scored:
+        """Score predictions, unless the run's latest scoring is of them and by these settings."""
+        checkpoint, file, trace = predicted
+        read = [p.digest for p in self.snapshot.seen_by([split], ["graphs"])]
+        wanted = self.recipe.evaluate.model_dump(
+            include={"metrics", "protocol"} if texts else set()
+        )
+        source = self.recipe.episodes.get(split), self._lexicon_name, _SCORER_VERSION
+        key = fingerprint(file_digest(file), trace is None, read, wanted, source)
+        receipt_file, scores = file.with_suffix(".scored"), self.work / "scores"
+        receipt, result = read_record(receipt_file) or {}, None
+        if receipt.get("key") == key:
+            last = last_scoring(scores, (run, receipt["dataset"], split))
+            if last and last.covers(
+                receipt["predictions"], receipt["signature"], receipt["metrics"]
+            ):
+                result = last.load() if last.traced or not trace else None
+
+        def work() -> None:
+            nonlocal result
+            result = self._scorer(split, texts)(file)
+            result = attach_traces(result, trace) if trace else result
+            publish(result, run, scores)
+            names = ("dataset", "signature", "predictions")
+            # A metric that was skipped, say for want of Java, is tried again next time.
+            asked = [*result.metrics, *(result.skipped if texts else ())]
+            kept = {"key": key, "metrics": asked, "snapshot": self.snapshot.id}
+            publish_json(receipt_file, kept | {name: getattr(result, name) for name in names})
+
+        why = "the settings or the recorded scores changed" if receipt else "not scored yet"
+        self.journal.do("score", f"{run} {split}", None if result else why, work)
+        assert result is not None
+        return Scored(run, checkpoint, file, result)
 
 
-def run_models(recipe: Recipe, snapshot: Snapshot, data: Path, work: Path) -> list[Scored]:
+def run_models(
+    recipe: Recipe, snapshot: Snapshot, data: Path, work: Path, journal: Journal | None = None
+) -> list[Scored]:
     """Do whatever is not up to date, and record each result as soon as it is known."""
-    scored = []
-    for wanted, evaluate in (
-        (recipe.speaker, _speaker),
-        (recipe.discriminative or recipe.generative, _policies),
-    ):
-        if wanted:
-            references = {
-                s: _references(recipe, snapshot, s, data, work) for s in recipe.evaluate.splits
-            }
-            for item in evaluate(recipe, snapshot, references, data, work):
-                publish(item.result, item.run, work / "scores")
-                scored.append(item)
+    journal, scored = journal or Journal(), []
+    evaluation = _Evaluation(recipe, snapshot, data, work, journal)
+    try:
+        for run, texts, predict in evaluation.runs():
+            for split in recipe.evaluate.splits:
+                try:
+                    scored.append(evaluation.score(run, split, texts, predict(split)))
+                except Waiting as cause:
+                    journal.put_off("score", f"{run} {split}", cause)
+    finally:
+        evaluation.close()
     return scored

@@ -1,14 +1,14 @@
 """The steps of a recipe that concern the navigation policies."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from wayword.features.files import fingerprint, publish_json
+from wayword.features.files import fingerprint, publish_json, read_record
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_episodes
-from wayword.training.settings import CombinedSettings
+from wayword.features.store.tables import load_split
+from wayword.workflows.journal import Journal
+from wayword.workflows.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def navigate(
     from wayword.scoring.traces import write_traces
     from wayword.training.policy.navigator import Navigator
 
-    episodes = load_episodes(snapshot.open("episodes", split))
+    episodes = load_split(snapshot, split)
     navigator = Navigator(checkpoints, snapshot, episodes, device)
     walks = navigator.walk(beta, backtrack, traced=trace is not None)
     if trace:
@@ -38,36 +38,30 @@ def navigate(
     return len(walks)
 
 
-def combined_folder(checkpoints: Sequence[Path], settings: CombinedSettings, work: Path) -> Path:
-    return (
-        work
-        / "runs"
-        / settings.name
-        / fingerprint([c.parent.name for c in checkpoints], settings.betas)[:12]
-    )
+def combined_folder(checkpoints: Sequence[Path], recipe: Recipe, work: Path) -> Path:
+    assert recipe.combined is not None
+    name = fingerprint([c.parent.name for c in checkpoints], recipe.combined.betas)[:12]
+    return work / "runs" / recipe.combined.name / name
 
 
 def choose_beta(
-    checkpoints: Sequence[Path],
-    snapshot: Snapshot,
-    settings: CombinedSettings,
-    split: str,
-    metric: str,
-    folder: Path,
-    device: str,
+    checkpoints: Sequence[Path], snapshot: Snapshot, recipe: Recipe, folder: Path, journal: Journal
 ) -> float:
-    """Return the generative policy's weight that does best by ``metric`` on ``split``."""
-    record = folder / "beta.json"
-    if len(settings.betas) == 1:
-        return settings.betas[0]
-    if not record.exists():
+    """Return the generative policy's weight that does best where its checkpoint was chosen."""
+    assert recipe.combined and recipe.generative
+    betas, record, device = recipe.combined.betas, folder / "beta.json", recipe.generative.device
+    split, metric = recipe.generative.select_split, recipe.generative.select_metric
+    if len(betas) == 1:
+        return betas[0]
+
+    def choose() -> None:
         from wayword.training.policy.navigator import Navigator
 
-        navigator = Navigator(
-            checkpoints, snapshot, load_episodes(snapshot.open("episodes", split)), device
-        )
-        values = {beta: navigator.metrics(navigator.walk(beta))[metric] for beta in settings.betas}
+        navigator = Navigator(checkpoints, snapshot, load_split(snapshot, split), device)
+        values = {beta: navigator.metrics(navigator.walk(beta))[metric] for beta in betas}
         best = max(values, key=values.__getitem__)
         log.info("Chose beta %g by %s on %s.", best, metric, split)
         publish_json(record, {"beta": best, "split": split, metric: values})
-    return float(json.loads(record.read_bytes())["beta"])
+
+    journal.do("choose", "beta", None if read_record(record) else "not chosen yet", choose)
+    return float(read_record(record)["beta"])

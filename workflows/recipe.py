@@ -1,20 +1,24 @@
 """Recipes: TOML files that name sources, stages, models and evaluations."""
 
+import re
 import tomllib
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError, field_validator, model_validator
 
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import read_text
+from wayword.features.locations import check_address
 from wayword.features.settings import Settings
 from wayword.pipelines.settings import StoreSettings
 from wayword.training.settings import (
+    AblationSettings,
     AugmentationSettings,
     CombinedSettings,
+    DecodingSettings,
     DiscriminativeSettings,
     GenerativeSettings,
     LoopSettings,
@@ -34,11 +38,23 @@ class EvaluationSettings(Settings):
     traces: bool = True
     """Keep the policies' decisions for SQL. It takes a second walk, along the references."""
 
+    @field_validator("metrics")
+    @classmethod
+    def _check_metrics(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """A wrong name is refused now, and not after hours of training."""
+        from wayword.scoring.metrics import TEXT, metric_names
+
+        if names is not None and (wrong := set(metric_names(names)) - set(TEXT)):
+            raise ValueError(f"instructions have no {listing(sorted(wrong))}")
+        return names
+
 
 class Recipe(StoreSettings):
     note: str = ""
     """Printed with the recipe's scores."""
     speaker: SpeakerSettings | None = None
+    decoding: DecodingSettings = DecodingSettings()
+    ablation: AblationSettings | None = None
     augmentation: AugmentationSettings | None = None
     discriminative: DiscriminativeSettings | None = None
     generative: GenerativeSettings | None = None
@@ -48,6 +64,17 @@ class Recipe(StoreSettings):
     @property
     def models(self) -> dict[str, LoopSettings]:
         return {name: value for name, value in self if isinstance(value, LoopSettings)}
+
+    @property
+    def speakers(self) -> list[SpeakerSettings]:
+        """Those that a run trains: the recipe's own, or its ablation's."""
+        if self.speaker is None:
+            return []
+        return self.ablation.speakers(self.speaker) if self.ablation else [self.speaker]
+
+    @property
+    def follower(self) -> LoopSettings:
+        return self.models[self.decoding.follower]
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
@@ -59,20 +86,25 @@ class Recipe(StoreSettings):
                 )
             if not self.views:
                 raise ValueError(f"[{name}] needs [views]")
-        if self.speaker and self.speaker.knowledge != "none" and not self.knowledge:
+        if any(speaker.knowledge != "none" for speaker in self.speakers) and not self.knowledge:
             raise ValueError(
                 'the speaker needs [knowledge] and [detections], or knowledge = "none"'
             )
         parsed = self.subinstructions.splits if self.subinstructions else ()
-        if self.speaker and self.speaker.aligns and self.speaker.train_split not in parsed:
+        if any(speaker.aligns and speaker.train_split not in parsed for speaker in self.speakers):
             raise ValueError(
                 "the speaker's alignment losses need [subinstructions] of its training split"
             )
+        if self.ablation and not self.speaker:
+            raise ValueError("[ablation] needs a [speaker] to vary")
+        if self.decoding.follow and self.decoding.follower not in self.models:
+            raise ValueError(f"decoding.follow needs [{self.decoding.follower}]")
         return self
 
     @model_validator(mode="after")
     def _check_policies(self) -> Self:
-        names = [run.name for run in (*self.models.values(), self.combined) if run]
+        runs = *self.speakers, self.discriminative, self.generative, self.combined
+        names = [run.name for run in runs if run]
         if len(set(names)) < len(names):
             raise ValueError(f"the runs need different names, not {listing(names)}")
         if self.combined and not (self.discriminative and self.generative):
@@ -152,11 +184,42 @@ def load_recipe(name: str, assignments: Sequence[str] = ()) -> Recipe:
         table = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise WaywordError(f"{path} is not valid TOML: {error}.") from None
+    return _validated(table, assignments, f"The recipe {name}")
+
+
+def _check_addresses(value: Any) -> None:
+    if isinstance(value, str):
+        check_address(value)
+    for part in value.values() if isinstance(value, dict) else ():
+        _check_addresses(part)
+
+
+def _validated(table: dict[str, Any], assignments: Sequence[str], what: str) -> Recipe:
     for assignment in assignments:
         _override(table, assignment)
     try:
+        _check_addresses(table)
         return Recipe(**table)
+    except RecursionError:
+        raise WaywordError(f"{what} is nested too deeply. Check that it is a recipe.") from None
     except ValidationError as error:
         raise WaywordError(
-            f"The recipe {name} is not valid:" + "".join(map(_explain, error.errors()))
+            f"{what} is not valid:" + "".join(map(_explain, error.errors()))
         ) from None
+
+
+def load_decoding(
+    name: str | None, assignments: Sequence[str]
+) -> tuple[DecodingSettings, list[str]]:
+    """Return how to decode, by a recipe or by assignments alone, and the other assignments."""
+    own = [text for text in assignments if re.match(r"\s*decoding\s*[.=]", text)]
+    others = [text for text in assignments if text not in own]
+    base = load_recipe(name, others).decoding if name else DecodingSettings()
+    table = {"decoding": base.model_dump()}
+    for assignment in own:
+        _override(table, assignment)
+    try:
+        return DecodingSettings(**table["decoding"] or {}), others
+    except ValidationError as error:
+        faults = (_explain(e | {"loc": ("decoding", *e["loc"])}) for e in error.errors())
+        raise WaywordError("The decoding is not valid:" + "".join(faults)) from None

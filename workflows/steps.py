@@ -1,20 +1,22 @@
 """The steps of a recipe. Each does only what is not up to date."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wayword.features.episodes import Episode, read_episodes
-from wayword.features.errors import WaywordError, listing
-from wayword.features.files import publish_json
+from wayword.features.errors import WaywordError
 from wayword.features.records import id_as_given
 from wayword.features.store.partitions import Partition, Store
 from wayword.features.store.snapshots import Snapshot, current_snapshot, open_snapshot
 from wayword.features.store.tables import load_episodes, load_graph
-from wayword.training.settings import PolicySettings, SpeakerSettings
+from wayword.training.augmentation import Labelling
+from wayword.training.checkpoint_files import trained_on
+from wayword.training.policy.fitting import policy_run
+from wayword.training.settings import POLICY_SETTINGS, LoopSettings, PolicySettings, SpeakerSettings
+from wayword.training.speaker.fitting import speaker_run
 from wayword.workflows.extras import require, require_detectron2
+from wayword.workflows.journal import Journal
 from wayword.workflows.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
@@ -36,35 +38,42 @@ def built_snapshot(recipe: Recipe, work: Path) -> Snapshot:
     return current_snapshot(Store(work / "store"), recipe.store_key)
 
 
-def fit(recipe: Recipe, model: str, snapshot: Snapshot, work: Path) -> Path:
+def fit(
+    recipe: Recipe, settings: LoopSettings, snapshot: Snapshot, work: Path, journal: Journal
+) -> Path:
     """Return the best checkpoint of one of the recipe's models, training it if need be."""
-    if model not in recipe.models:
-        raise WaywordError(
-            f"The recipe has no [{model}]. Its models are: {listing(recipe.models) or 'none'}."
-        )
     require("training")
-    from wayword.training.policy.fitting import fit_policy
-    from wayword.training.speaker.fitting import fit_speaker
-
-    settings = recipe.models[model]
+    name = settings.name
     if isinstance(settings, SpeakerSettings):
-        return fit_speaker(snapshot, settings, work / "runs")
-    assert isinstance(settings, PolicySettings)
-    augmented = [snapshot.partition("episodes", split) for split in settings.augmented]
-    if settings.augmented_iterations and recipe.augmentation:
-        augmented += labelled_routes(recipe, snapshot, work)
-    return fit_policy(model, snapshot, settings, augmented, work / "runs")
+        if settings.reward:
+            plain = settings.model_copy(update={"reward": None})
+            settings = settings.rewarded(str(fit(recipe, plain, snapshot, work, journal)))
+            name += " reward"
+        run = speaker_run(snapshot, settings, work / "runs")
+    else:
+        assert isinstance(settings, PolicySettings)
+        kind = next(kind for kind, own in POLICY_SETTINGS.items() if isinstance(settings, own))
+        augmented = [snapshot.partition("episodes", split) for split in settings.augmented]
+        if settings.augmented_iterations and recipe.augmentation:
+            augmented += labelled_routes(recipe, snapshot, work, journal)
+        run = policy_run(kind, snapshot, settings, augmented, work / "runs")
+    journal.do("fit", name, run.why_stale(), run.finish)
+    return run.best
 
 
-def labelled_routes(recipe: Recipe, snapshot: Snapshot, work: Path) -> list[Partition]:
+def labelled_routes(
+    recipe: Recipe, snapshot: Snapshot, work: Path, journal: Journal
+) -> list[Partition]:
     """Return the routes of [augmentation], training the speaker first if need be."""
-    from wayword.training import augmentation
-
     assert recipe.speaker and recipe.augmentation
-    speaker = fit(recipe, "speaker", snapshot, work)
-    return augmentation.label_routes(
-        snapshot, recipe.augmentation, speaker, recipe.speaker.train_split, recipe.speaker.device
+    # The reward narrows a speaker's language, and a policy learns best from varied text.
+    speaker = fit(
+        recipe, recipe.speaker.model_copy(update={"reward": None}), snapshot, work, journal
     )
+    labelling = Labelling(snapshot, recipe.augmentation, speaker, recipe.speaker.train_split)
+    why = None if labelling.shards() else "not labelled by this speaker yet"
+    journal.do("label", "routes", why, partial(labelling.finish, recipe.speaker.device))
+    return labelling.shards()
 
 
 def r2r_items(snapshot: Snapshot, partitions: Sequence[Partition]) -> Iterator[dict[str, Any]]:
@@ -81,9 +90,7 @@ def snapshot_for(
     checkpoint: Path, work: Path | None, recipe: str | None, sets: Sequence[str]
 ) -> Snapshot:
     """Open a recipe's current snapshot, or else the one that a checkpoint was trained on."""
-    from wayword.training.checkpoint import load_checkpoint
-
-    card, _ = load_checkpoint(checkpoint)
+    trained = trained_on(checkpoint)
     around = (
         folder for folder in checkpoint.absolute().parents if (folder / "store/store.json").exists()
     )
@@ -92,36 +99,4 @@ def snapshot_for(
         return built_snapshot(load_recipe(recipe, sets), work)
     if sets:
         raise WaywordError("--set changes a recipe. Name one with --recipe.")
-    return open_snapshot(Store(work / "store"), card.snapshot)
-
-
-def describe(
-    checkpoint: Path, snapshot: Snapshot, episodes: Sequence[Episode], device: str
-) -> list[str]:
-    """Return a speaker's instruction for each route."""
-    require("training")
-    from wayword.training.speaker.generation import TrainedSpeaker
-
-    return TrainedSpeaker(checkpoint, snapshot, {e.scan for e in episodes}, device).describe(
-        episodes
-    )
-
-
-def generate(checkpoint: Path, snapshot: Snapshot, split: str, out: Path, device: str) -> int:
-    """Write an instruction for each path of a split, and return how many there are."""
-    episodes = load_episodes(snapshot.open("episodes", split))
-    texts = describe(checkpoint, snapshot, episodes, device)
-    publish_json(
-        out, [{"path_id": e.path_id, "text": t} for e, t in zip(episodes, texts, strict=True)]
-    )
-    return len(texts)
-
-
-def label_routes(checkpoint: Path, snapshot: Snapshot, routes: Path, out: Path, device: str) -> int:
-    """Write a file's routes again, each with the speaker's instruction, and return how many."""
-    episodes = read_episodes(routes)
-    texts = describe(checkpoint, snapshot, episodes, device)
-    publish_json(
-        out, [asdict(e) | {"instructions": [t]} for e, t in zip(episodes, texts, strict=True)]
-    )
-    return len(texts)
+    return open_snapshot(Store(work / "store"), trained)

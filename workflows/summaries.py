@@ -1,7 +1,9 @@
 """Scores as tables for people."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from wayword.features.errors import listing
 from wayword.scoring import Difference, Result
 from wayword.scoring.metrics import ROUTE, TEXT
 from wayword.workflows.tabular import Format, render
@@ -68,3 +70,28 @@ def differences_table(differences: Sequence[Difference], a: str, b: str, style: 
         for d in differences
     ]
     return render(["metric", a, b, "difference", "95% low", "95% high", "p"], rows, style)
+
+
+def coverage_lines(coverage: dict[str, Any]) -> list[str]:
+    lines = []
+    if views := coverage.get("views"):
+        lines.append(
+            "View features: " + ", ".join(f"{key} {value}" for key, value in views.items()) + "."
+        )
+    for whole, what in (("labels", "facts"), ("words", "vectors")):
+        if whole in coverage:
+            lost = coverage[f"{whole}_without_{what}"]
+            examples = f": {listing(lost, 5)}" if lost else ""
+            lines.append(f"{len(lost):,} of {coverage[whole]:,} {whole} have no {what}{examples}.")
+    return lines
+
+
+def size_text(size: float) -> str:
+    unit = min(len(str(int(size))) - 1, 14) // 3
+    return f"{size / 1000**unit:.{int(unit > 0)}f} {('B', 'kB', 'MB', 'GB', 'TB')[unit]}"
+
+
+def steps_table(steps: Sequence[Mapping[str, Any]]) -> str:
+    """Show a journal's steps, with the reason for each that was stale."""
+    columns = ["stage", "name", "built", "reused", "failed", "stale", "why"]
+    return render(columns, [[step[name] for name in columns] for step in steps], Format.text)

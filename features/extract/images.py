@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wayword.features.errors import WaywordError, listing
+from wayword.features.files import open_member
+from wayword.features.locations import is_remote
 
 SKYBOXES = "matterport_skybox_images"
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff")
@@ -40,6 +43,8 @@ class ImageFile(NamedTuple):
     path: Path
     member: str | None = None
     """Its name inside ``path``, if that is a zip."""
+    stamp: float = 0
+    """When that zip was last changed."""
 
     def __str__(self) -> str:
         return f"{self.path}:{self.member}" if self.member else str(self.path)
@@ -48,8 +53,14 @@ class ImageFile(NamedTuple):
         if self.member is None:
             with self.path.open("rb") as stream:
                 return stream.read(MAX_IMAGE_BYTES + 1)
-        with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as member:
+        with open_member(_archive(self.path, self.stamp), self.member, self.path) as member:
             return member.read(MAX_IMAGE_BYTES + 1)
+
+
+@lru_cache(maxsize=1)
+def _archive(path: Path, stamp: float) -> zipfile.ZipFile:
+    """Keep a scan's zip open, or its directory would be read again for each face."""
+    return zipfile.ZipFile(path.open("rb") if is_remote(path) else path)
 
 
 def _decode(file: ImageFile, aspect: float, shape: str, most_height: int) -> Pixels:
@@ -132,8 +143,9 @@ def _index(root: Path, scan: str) -> dict[str, list[ImageFile]]:
         places.append(map(ImageFile, sorted(folder.iterdir())) if folder.is_dir() else ())
     if (archive := home / f"{SKYBOXES}.zip").is_file():
         try:
-            with zipfile.ZipFile(archive) as opened:
-                places.append([ImageFile(archive, name) for name in opened.namelist()])
+            stamp = archive.stat().st_mtime
+            with archive.open("rb") as stream, zipfile.ZipFile(stream) as opened:
+                places.append([ImageFile(archive, name, stamp) for name in opened.namelist()])
         except zipfile.BadZipFile:
             raise WaywordError(
                 f"{archive} is a damaged or incomplete archive. Download it again."
@@ -141,7 +153,7 @@ def _index(root: Path, scan: str) -> dict[str, list[ImageFile]]:
     for place in places:
         here: dict[str, list[ImageFile]] = {}
         for file in place:
-            if (name := Path(file.member or file.path)).suffix.lower() in SUFFIXES:
+            if (name := Path(file.member or file.path.name)).suffix.lower() in SUFFIXES:
                 here.setdefault(name.stem.lower(), []).append(file)
         found = here | found
     return found

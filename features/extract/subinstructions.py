@@ -6,10 +6,7 @@ from itertools import pairwise
 from wayword.features.extract.chunker import Word, chunk_starts
 from wayword.features.extract.parsers import Parser
 from wayword.features.progress import progress
-from wayword.features.text import is_word, tokenize
-
-Span = tuple[int, int]
-"""First token, and one past the last. An instruction's spans cover it with no gap or overlap."""
+from wayword.features.text import Span, is_word, tokenize
 
 _BATCH = 500
 

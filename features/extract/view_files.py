@@ -12,6 +12,7 @@ import numpy as np
 from wayword.features.errors import WaywordError
 from wayword.features.files import decode, fingerprint, read_lines, starts_with
 from wayword.features.geometry import VIEWS
+from wayword.features.locations import local_copies
 from wayword.features.progress import progress
 from wayword.features.store.partitions import Meta
 from wayword.features.store.views import Halves, to_half, write_views
@@ -99,7 +100,7 @@ def _read_hdf5(path: Path) -> Iterator[Panorama]:
     import h5py
 
     try:
-        with h5py.File(path, "r") as file:
+        with local_copies(path) as (local,), h5py.File(local, "r") as file:
             for key in file:
                 yield _hdf5_panorama(file, key, f"{path}, dataset {key}")
     except (OSError, KeyError, RuntimeError) as error:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from wayword.features.episodes import Episode
 from wayword.features.errors import WaywordError, listing
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_episodes, load_graph, read_table
+from wayword.features.store.tables import load_graph, load_split, read_table
 from wayword.features.store.views import view_ids
 
 
@@ -54,4 +54,4 @@ def check_episodes(snapshot: Snapshot, split: str, episodes: Sequence[Episode]) 
 def check_snapshot(snapshot: Snapshot) -> None:
     """Run :func:`check_episodes` on every split."""
     for split in snapshot.tables.get("episodes", {}):
-        check_episodes(snapshot, split, load_episodes(snapshot.open("episodes", split)))
+        check_episodes(snapshot, split, load_split(snapshot, split))

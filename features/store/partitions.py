@@ -4,20 +4,30 @@ Each attempt has one writer and its own folder, so retries, crashes and overlapp
 no locks. A partition exists once its ``commit.json`` does.
 """
 
-import json
 import os
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
-from wayword.features.errors import WaywordError
-from wayword.features.files import check_format, file_digest, fingerprint, publish_json, sync
+from wayword.features.errors import DamageError
+from wayword.features.files import (
+    check_format,
+    file_digest,
+    fingerprint,
+    publish_json,
+    read_record,
+    sync,
+)
+from wayword.features.locations import files_under, is_remote, remove, upload
 
 FORMAT = 1
+COMMIT, SCRATCH = "commit.json", "scratch"
+HOW_TO_MEND = "Run `wayword verify`, and then `wayword build`."
+_CONDEMNED = "damaged.json"
 
 Meta = dict[str, Any]
 Writer = Callable[[Path], Meta]
@@ -50,19 +60,15 @@ class Partition:
         return cls(**{**record, "files": files})
 
 
-def read_record(path: Path) -> Any:
-    """Read one of the store's JSON files; ``None`` if it is missing or damaged."""
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-
-
 @dataclass(frozen=True)
 class Store:
     """The folder that holds partitions and snapshots."""
 
     root: Path
+
+    @property
+    def leases(self) -> Path:
+        return self.root / "leases"
 
     def check(self) -> None:
         """Refuse a store that a newer release wrote."""
@@ -78,60 +84,92 @@ class Store:
         return self.root / table / f"{quote(key, safe='')[:80]}-{inputs}"
 
     def is_whole(self, partition: Partition) -> bool:
-        """Say whether every file of a partition is there, at its size."""
-        folder = self.root / partition.folder
+        """Say whether every file of a partition is there at its size, and none is condemned."""
+        found = files_under(self.root / partition.folder)
+        return _CONDEMNED not in found and all(
+            name in found and found[name].size == size
+            for name, (size, _) in partition.files.items()
+        )
+
+    def condemn(self, partition: Partition) -> None:
+        """Mark a damaged partition, so that readers refuse it and the next build replaces it."""
+        publish_json(self.root / partition.folder / _CONDEMNED, {})
+
+    def recommit(self, home: str, named: Sequence[Partition]) -> None:
+        """Replace a damaged commit record with a snapshot's copy of it, or else remove it."""
+        if named:
+            publish_json(self.root / home / COMMIT, asdict(named[-1]))
+        else:
+            remove(self.root / home / COMMIT)
+
+    def committed(self, home: Path) -> Partition | None:
+        """Return the commit record in a partition's home, unless it is missing or damaged."""
         try:
-            return all(
-                (folder / n).stat().st_size == size for n, (size, _) in partition.files.items()
-            )
-        except FileNotFoundError:
-            return False
+            partition = Partition.from_json(read_record(home / COMMIT))
+            named = self._home(partition.table, partition.key, partition.fingerprint)
+            return partition if named == home == (self.root / partition.folder).parent else None
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return None
 
     def find(self, table: str, key: str, inputs: str) -> Partition | None:
         """Return the committed partition that was built from these inputs, if it is whole."""
-        record = read_record(self._home(table, key, inputs) / "commit.json")
-        if record is None:
-            return None
-        partition = Partition.from_json(record)
-        return partition if self.is_whole(partition) else None
+        partition = self.committed(self._home(table, key, inputs))
+        return partition if partition and self.is_whole(partition) else None
 
     def write(self, table: str, key: str, inputs: str, writer: Writer) -> Partition:
         """Build a partition and commit it. A failed attempt leaves nothing behind."""
         home = self._home(table, key, inputs)
-        attempt = home / os.urandom(6).hex()
-        attempt.mkdir(parents=True)
+        attempt, files = home / os.urandom(6).hex(), {}
         try:
-            meta = writer(attempt)
-            files = {}
-            for path in sorted(p for p in attempt.rglob("*") if p.is_file()):
-                sync(path)
-                files[path.relative_to(attempt).as_posix()] = (
-                    path.stat().st_size,
-                    file_digest(path),
-                )
+            with self.spool() if is_remote(attempt) else nullcontext(attempt) as local:
+                local.mkdir(parents=True, exist_ok=True)
+                meta = writer(local)
+                for name, status in sorted(files_under(local).items()):
+                    files[name] = status.size, file_digest(local / name)
+                    if is_remote(attempt):
+                        upload(local / name, attempt / name)
+                    else:
+                        sync(local / name)
         except BaseException:
-            shutil.rmtree(attempt, ignore_errors=True)
+            with suppress(Exception):
+                remove(attempt)
             raise
-        folder = attempt.relative_to(self.root).as_posix()
+        folder = f"{table}/{home.name}/{attempt.name}"
         partition = Partition(table, key, inputs, folder, files, meta)
-        publish_json(home / "commit.json", asdict(partition))
+        publish_json(home / COMMIT, asdict(partition))
         return partition
+
+    def standing_for(self, partition: Partition) -> Partition | None:
+        """Return the partition if it is whole, or else a later build of the same bytes."""
+        if self.is_whole(partition):
+            return partition
+        mended = self.find(partition.table, partition.key, partition.fingerprint)
+        return mended if mended and mended.digest == partition.digest else None
 
     def open(self, partition: Partition) -> Path:
         """Return a partition's folder for reading."""
-        folder = self.root / partition.folder
-        if not self.is_whole(partition):
-            raise WaywordError(
-                f"A file in {folder} is missing or cut short. Run `wayword build` to mend it."
+        if (whole := self.standing_for(partition)) is None:
+            raise DamageError(
+                f"A file in {self.root / partition.folder} is damaged, missing or cut short. Run "
+                "`wayword build` to mend it."
             )
-        return folder
+        return self.root / whole.folder
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """Yield a folder for spooling. It is on the store's disk, since /tmp is often memory."""
-        folder = self.root / "scratch" / os.urandom(6).hex()
-        folder.mkdir(parents=True)
+        """Yield a folder that workers share. It is beside the partitions, local or not."""
+        folder = self.root / SCRATCH / os.urandom(6).hex()
+        if not is_remote(folder):
+            folder.mkdir(parents=True)
         try:
             yield folder
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                remove(folder)
+
+    @contextmanager
+    def spool(self) -> Iterator[Path]:
+        """Yield a local folder: on the store's disk if it has one, since /tmp is often memory."""
+        remote = is_remote(self.root)
+        with TemporaryDirectory(prefix="wayword-") if remote else self.scratch() as folder:
+            yield Path(folder)

@@ -1,12 +1,17 @@
 """Snapshots: the partitions that one build chose. Readers pin one and never list data folders."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wayword.features.errors import WaywordError, listing
-from wayword.features.files import check_format, fingerprint, publish_json
-from wayword.features.store.partitions import FORMAT, Partition, Store, read_record
+from wayword.features.files import check_format, fingerprint, publish_json, read_record
+from wayword.features.locations import files_under
+from wayword.features.store.leases import reader_lease
+from wayword.features.store.partitions import FORMAT, Partition, Store
 
 Tables = dict[str, dict[str, Partition]]
 """Partitions by table and key."""
@@ -17,6 +22,10 @@ class Snapshot:
     store: Store
     id: str
     tables: Tables
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return [partition for table in self.tables.values() for partition in table.values()]
 
     def table(self, name: str) -> dict[str, Partition]:
         if name not in self.tables:
@@ -39,37 +48,71 @@ class Snapshot:
         """Return the folder of a partition."""
         return self.store.open(self.partition(table, key))
 
+    def feature_kind(self) -> dict[str, Any]:
+        """Describe the view features: their width, and what is known of their origin."""
+        partition = next(iter(self.table("views").values()))
+        return {key: value for key, value in partition.meta.items() if key != "viewpoints"}
+
+    def seen_by(self, splits: Iterable[str], tables: Iterable[str]) -> list[Partition]:
+        """Return some splits' episodes, and what the tables hold for their scans or for all."""
+        episodes = [self.partition("episodes", split) for split in splits]
+        scans = sorted({scan for partition in episodes for scan in partition.meta["scans"]})
+        return episodes + [
+            self.partition(table, key)
+            for table in tables
+            for key in (["all"] if table in ("facts", "vectors") else scans)
+        ]
+
 
 def _pointer(store: Store, key: str) -> Path:
     return store.root / "current" / f"{key}.json"
+
+
+def snapshot_file(store: Store, name: str) -> Path:
+    return store.root / "snapshots" / f"{name}.json"
+
+
+def _records(tables: Tables) -> dict[str, Any]:
+    return {t: {k: vars(p) for k, p in sorted(ps.items())} for t, ps in tables.items()}
+
+
+def make_snapshot(store: Store, tables: Tables) -> Snapshot:
+    """Name a choice of partitions, without publishing it."""
+    return Snapshot(store, fingerprint(_records(tables)), tables)
+
+
+def _pinned(store: Store, name: str, read: Callable[[], Snapshot]) -> Snapshot:
+    """Keep `wayword gc` off a snapshot for as long as the object that ``read`` gives exists."""
+    with ExitStack() as on_failure:
+        if lease := reader_lease(store.leases, name):
+            on_failure.push(lease)
+        snapshot = read()
+        weakref.finalize(snapshot, on_failure.pop_all().close)
+    return snapshot
 
 
 def publish_snapshot(
     store: Store, key: str, tables: Tables, check: Callable[[Snapshot], None]
 ) -> Snapshot:
     """Make these partitions the current ones under a key. A new choice must pass ``check``."""
-    records = {t: {k: asdict(p) for k, p in sorted(ps.items())} for t, ps in tables.items()}
-    snapshot = Snapshot(store, fingerprint(records), tables)
-    path = store.root / "snapshots" / f"{snapshot.id}.json"
-    if read_record(path) is None:
+    snapshot = make_snapshot(store, tables)
+    if read_snapshot(store, snapshot.id) is None:
         check(snapshot)
-        publish_json(path, {"format": FORMAT, "tables": records})
-    if read_record(_pointer(store, key)) != {"snapshot": snapshot.id}:
+        record = {"format": FORMAT, "tables": _records(tables)}
+        publish_json(snapshot_file(store, snapshot.id), record)
+    if current_id(store, key) != snapshot.id:
         publish_json(_pointer(store, key), {"snapshot": snapshot.id})
-    return snapshot
+    return _pinned(store, snapshot.id, lambda: snapshot)
 
 
-def open_snapshot(store: Store, name: str) -> Snapshot:
-    """Open a snapshot by its id."""
-    store.check()
-    path = store.root / "snapshots" / f"{name}.json"
-    record = read_record(path)
-    if record is None:
-        raise WaywordError(
-            f"The store {store.root} has no snapshot {name}. Name the folder that it was built "
-            "in with --work, or run `wayword build`."
-        )
+def read_snapshot(store: Store, name: str) -> Snapshot | None:
+    """Read a snapshot without pinning it. None if it is missing, or not as it was written."""
+    record = read_record(path := snapshot_file(store, name))
+    if not isinstance(record, dict) or "format" not in record:
+        return None
     check_format(record["format"], FORMAT, path)
+    if fingerprint(record.get("tables")) != name:
+        return None
     tables = {
         table: {key: Partition.from_json(partition) for key, partition in partitions.items()}
         for table, partitions in record["tables"].items()
@@ -77,13 +120,43 @@ def open_snapshot(store: Store, name: str) -> Snapshot:
     return Snapshot(store, name, tables)
 
 
+def open_snapshot(store: Store, name: str) -> Snapshot:
+    """Open a snapshot by its id."""
+    store.check()
+    refusal = WaywordError(
+        f"The store {store.root} has no snapshot {name}, or it is damaged. Name the folder that "
+        "it was built in with --work, or run `wayword build`."
+    )
+
+    def read() -> Snapshot:
+        if (snapshot := read_snapshot(store, name)) is None:
+            raise refusal
+        return snapshot
+
+    if not snapshot_file(store, name).exists():  # and so leave no lease in a mistyped folder
+        raise refusal
+    return _pinned(store, name, read)
+
+
+def current_id(store: Store, key: str) -> str | None:
+    pointer = read_record(_pointer(store, key))
+    return pointer.get("snapshot") if isinstance(pointer, dict) else None
+
+
+def current_ids(store: Store) -> dict[str, str | None]:
+    """Return the current snapshot under each key. None stands for a damaged pointer."""
+    keys = (n.removesuffix(".json") for n in files_under(store.root / "current") if n[0] != ".")
+    return {key: current_id(store, key) for key in sorted(keys)}
+
+
 def current_snapshot(store: Store, key: str) -> Snapshot:
     """Open what the last successful build published under a key."""
     store.check()
-    pointer = read_record(_pointer(store, key))
-    if pointer is None:
+    if current_id(store, key) is None:
         raise WaywordError(
             f"{store.root} holds no build of this recipe's sources. Run `wayword build` with the "
             "same recipe and --set options first, or name another folder with --work."
         )
-    return open_snapshot(store, pointer["snapshot"])
+    # Until the snapshot is pinned, a build could replace it and `wayword gc` remove it.
+    with reader_lease(store.leases, None) or nullcontext():
+        return open_snapshot(store, str(current_id(store, key)))

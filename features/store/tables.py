@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import WaywordError
+from wayword.features.errors import DamageError
 from wayword.features.navgraph import NavGraph
-from wayword.features.store.partitions import Meta
+from wayword.features.records import read_parquet
+from wayword.features.store.partitions import HOW_TO_MEND, Meta
+from wayword.features.store.snapshots import Snapshot
 
 _TEXT = pa.string()
 
@@ -87,12 +89,9 @@ def write_rows(folder: Path, name: str, rows: Iterable[Mapping[str, Any]]) -> No
 def read_table(folder: Path, name: str, columns: Sequence[str] | None = None) -> pa.Table:
     path = folder / f"{name}.parquet"
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            return file.read(columns, use_threads=False)
+        return read_parquet(path, columns)
     except (pa.ArrowException, OSError) as error:
-        raise WaywordError(
-            f"{path} is damaged ({error}). Delete it and run `wayword build`."
-        ) from None
+        raise DamageError(f"{path} is damaged ({error}). {HOW_TO_MEND}") from None
 
 
 def write_graph(folder: Path, graph: NavGraph) -> Meta:
@@ -152,3 +151,7 @@ def load_episodes(folder: Path) -> list[Episode]:
         for batch in read_table(folder, "episodes").to_batches(16_384)
         for r in batch.to_pylist()
     ]
+
+
+def load_split(snapshot: Snapshot, split: str) -> list[Episode]:
+    return load_episodes(snapshot.open("episodes", split))

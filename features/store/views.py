@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.codecs import Crc32cCodec
 
-from wayword.features.errors import WaywordError, listing
-from wayword.features.store.partitions import Meta
+from wayword.features.errors import DamageError, WaywordError, listing
+from wayword.features.locations import is_remote
+from wayword.features.store.partitions import HOW_TO_MEND, Meta
 
 Halves = NDArray[np.float16]
 
@@ -48,7 +50,8 @@ def write_views(folder: Path, viewpoints: Sequence[str], panoramas: Iterable[Hal
                 shape=(len(viewpoints), *block.shape[1:]),
                 chunks=block.shape,
                 dtype="float16",
-                compressors=None,
+                # No compression, and a checksum that every read tests.
+                compressors=Crc32cCodec(),
                 # An unwritten chunk reads as the fill value, with no error.
                 fill_value=np.nan,
                 attributes={"viewpoints": list(viewpoints)},
@@ -59,20 +62,26 @@ def write_views(folder: Path, viewpoints: Sequence[str], panoramas: Iterable[Hal
     return {"viewpoints": len(viewpoints), "views": array.shape[1], "width": array.shape[2]}
 
 
+def _open(folder: Path) -> Any:
+    path = folder / "views.zarr"
+    return zarr.open_array(str(path) if is_remote(path) else path, mode="r")
+
+
 def view_ids(folder: Path) -> list[str]:
     """Return the viewpoint ids, without reading features."""
-    return cast(list[str], zarr.open_array(folder / "views.zarr", mode="r").attrs["viewpoints"])
+    return cast(list[str], _open(folder).attrs["viewpoints"])
 
 
 def load_views(folder: Path) -> tuple[list[str], Halves]:
     """Return the viewpoint ids and their features."""
-    array = zarr.open_array(folder / "views.zarr", mode="r")
-    viewpoints = cast(list[str], array.attrs["viewpoints"])
-    values = np.asarray(array[:], dtype=np.float16)
+    try:
+        array = _open(folder)
+        viewpoints, values = array.attrs["viewpoints"], np.asarray(array[:], dtype=np.float16)
+    except (KeyError, TypeError, ValueError) as error:
+        raise DamageError(f"{folder} is damaged ({error}). {HOW_TO_MEND}") from None
     if not _finite(values):
         lost = [name for name, row in zip(viewpoints, values, strict=True) if not _finite(row)]
-        raise WaywordError(
-            f"{folder} is damaged: it has no features for {listing(lost)}. Delete it and run "
-            "`wayword build`."
+        raise DamageError(
+            f"{folder} is damaged: it has no features for {listing(lost)}. {HOW_TO_MEND}"
         )
     return viewpoints, values

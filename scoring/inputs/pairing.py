@@ -69,8 +69,7 @@ def pair_texts(predictions: Predictions, references: References, partial: bool) 
         elif fit(other) == fit(paths) and other != paths and len(paths) == len(items):
             raise WaywordError(
                 f"The ids of {predictions.source} are ambiguous: in {references.file} they could "
-                "be "
-                "paths or instructions. Name their field path_id or instruction_id."
+                "be paths or instructions. Name their field path_id or instruction_id."
             )
     covered = set(paths.values())
     unknown = [item for item in items if item not in paths]

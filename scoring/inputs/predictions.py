@@ -275,7 +275,9 @@ def parse_predictions(
 def read_predictions(path: Path, options: ReadOptions, references: References) -> Predictions:
     names = {field_name(options.id_column)} if options.id_column else ID_FIELDS
     try:
-        content = read_items(path, names, "Add a header such as id,text, or use --id-column.")
+        content = read_items(
+            path, names, "Add a header such as id,text, or use --id-column.", ("id", "text")
+        )
     except RepeatedIdsError as error:
         raise WaywordError(f"Cannot score against {references.file}: {error}") from None
     return parse_predictions(content, str(path), options, references)

@@ -5,29 +5,25 @@ from pathlib import Path
 
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
-from wayword.training.runs import finish_run, run_folder
+from wayword.training.runs import Run
 from wayword.training.settings import GenerativeSettings, PolicySettings
 
 
-def fit_policy(
+def policy_run(
     kind: str,
     snapshot: Snapshot,
     settings: PolicySettings,
     augmented: Sequence[Partition],
     runs: Path,
-) -> Path:
-    """Train, resume or reuse the policy of these settings, and return its best checkpoint."""
+) -> Run:
     routes = [
         *(snapshot.partition("episodes", s) for s in (settings.train_split, settings.select_split)),
         *augmented,
     ]
     scans = {scan for partition in routes for scan in partition.meta["scans"]}
     seen = [snapshot.partition(table, scan) for table in ("graphs", "views") for scan in scans]
-    folder = run_folder(
-        runs, settings, [*routes, *seen, snapshot.partition("words", settings.train_split)]
-    )
 
-    def work() -> None:
+    def work(folder: Path) -> None:
         from wayword.features.devices import choose_hardware
         from wayword.training.checkpoint import load_weights
         from wayword.training.loop import train
@@ -36,11 +32,12 @@ def fit_policy(
         hardware = choose_hardware(settings.device, settings.precision)
         task = PolicyTask(kind, snapshot, settings, augmented, hardware)
         if isinstance(settings, GenerativeSettings) and (first := settings.pretraining):
-            (folder / "pretraining").mkdir(exist_ok=True)
             train(
                 LanguageTask(task, first), first, hardware, folder / "pretraining", "log_likelihood"
             )
             load_weights(folder / "pretraining", task.card, task.model)
         train(task, settings, hardware, folder, settings.select_metric)
 
-    return finish_run(folder, settings, work)
+    return Run(
+        runs, settings, [*routes, *seen, snapshot.partition("words", settings.train_split)], work
+    )

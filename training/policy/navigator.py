@@ -19,7 +19,7 @@ from wayword.training.policy.examples import encode_examples
 from wayword.training.policy.navigation import Plan, Voter, Walk, navigate, walk_metrics
 from wayword.training.policy.task import MODELS
 from wayword.training.settings import POLICY_SETTINGS
-from wayword.training.world import feature_kind, load_world
+from wayword.training.world import load_world
 
 
 class TrainedPolicy:
@@ -30,7 +30,7 @@ class TrainedPolicy:
         if card.kind not in MODELS:
             raise WaywordError(f"{checkpoint} holds a {card.kind}. Give a policy's checkpoint.")
         # A policy carries its word vectors with it.
-        check_inputs(checkpoint, card, feature_kind(snapshot), card.glove_width)
+        check_inputs(checkpoint, card, snapshot.feature_kind(), card.glove_width)
         self.kind, self.settings = card.kind, POLICY_SETTINGS[card.kind](**card.settings)
         self._vocabulary = Vocabulary(tuple(card.vocabulary))
         self.model = MODELS[card.kind](

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,9 +9,10 @@ from torch import Tensor
 
 from wayword.features.devices import Hardware
 from wayword.features.errors import WaywordError, listing
+from wayword.features.locations import locate
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_episodes, read_table
+from wayword.features.store.tables import load_episodes, load_split, read_table
 from wayword.features.text import PAD, Vocabulary
 from wayword.training.batches import LengthBatches
 from wayword.training.checkpoint import ModelCard, load_weights
@@ -24,7 +24,7 @@ from wayword.training.policy.examples import Batch, encode_examples
 from wayword.training.policy.losses import imitation_losses, language_losses
 from wayword.training.policy.navigation import Plan, Voter, navigate, walk_metrics
 from wayword.training.settings import LoopSettings, PolicySettings
-from wayword.training.world import feature_kind, load_split, load_world, refuse_leak
+from wayword.training.world import load_world, refuse_leak
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class PolicyTask:
             settings.model_dump(mode="json"),
             snapshot.id,
             list(vocabulary.words),
-            feature_kind(snapshot),
+            snapshot.feature_kind(),
             len(table["vector"][0]),
         )
         torch.manual_seed(settings.seed)
@@ -100,7 +100,7 @@ class PolicyTask:
             [vectors[vocabulary.words[i]] for i in known]
         ).view(len(known), self.card.glove_width)
         if settings.init:
-            load_weights(Path(settings.init), self.card, self.model)
+            load_weights(locate(settings.init), self.card, self.model)
         self.model.to(hardware.device)
         log.info(
             "Training the %s policy on %d instructions and %d augmented ones; "

@@ -82,8 +82,7 @@ def load_entities(snapshot: Snapshot, world: World, settings: SpeakerSettings) -
         if settings.min_score < meta.get("min_score", 0):
             raise WaywordError(
                 f"speaker.min_score is {settings.min_score}, and the store keeps detections only "
-                "down to "
-                f"{meta['min_score']}. Lower detections.min_score and run `wayword build`."
+                f"down to {meta['min_score']}. Lower detections.min_score and run `wayword build`."
             )
         if meta["examined"] == "all":
             examined[list(rows.values())] = True

@@ -16,6 +16,7 @@ from wayword.features.files import fingerprint
 from wayword.features.geometry import Floats, Ints
 from wayword.features.progress import progress
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_split
 from wayword.features.text import EOS, Vocabulary
 from wayword.training.checkpoint import check_inputs, load_checkpoint
 from wayword.training.models.speaker import Speaker
@@ -24,7 +25,7 @@ from wayword.training.speaker.consensus import Consensus
 from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.routes import Routes, walk_routes
 from wayword.training.speaker.search import beam_search
-from wayword.training.world import World, feature_kind, load_split, load_world
+from wayword.training.world import World, load_world
 
 if TYPE_CHECKING:
     from wayword.training.policy.follower import Follower
@@ -74,7 +75,7 @@ class TrainedSpeaker:
         self.world = load_world(snapshot, scans, self._hardware.device, torch.float16)
         self.entities = load_entities(snapshot, self.world, self.settings)
         glove_width = self.entities.facts.width if self.entities else 0
-        check_inputs(checkpoint, card, feature_kind(snapshot), glove_width)
+        check_inputs(checkpoint, card, snapshot.feature_kind(), glove_width)
         self.model = Speaker(
             self.settings, len(self.vocabulary), card.features["width"], glove_width
         )

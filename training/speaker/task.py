@@ -1,14 +1,15 @@
 """The speaker with its training data."""
 
 import logging
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from wayword.features.devices import Hardware
 from wayword.features.errors import WaywordError, listing
+from wayword.features.locations import locate
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_split
 from wayword.features.text import Vocabulary, tokenize
 from wayword.scoring.ngrams import bleu, ngram_scores
 from wayword.training.batches import LengthBatches
@@ -22,7 +23,7 @@ from wayword.training.speaker.generation import describe
 from wayword.training.speaker.losses import speaker_losses
 from wayword.training.speaker.routes import walk_routes
 from wayword.training.speaker.texts import TextBatch, encode_texts, load_spans
-from wayword.training.world import feature_kind, load_split, load_world, refuse_leak
+from wayword.training.world import load_world, refuse_leak
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class SpeakerTask:
             settings=settings.model_dump(mode="json"),
             snapshot=snapshot.id,
             vocabulary=list(self.vocabulary.words),
-            features=feature_kind(snapshot),
+            features=snapshot.feature_kind(),
             glove_width=self.facts.width if self.facts else 0,
         )
         torch.manual_seed(settings.seed)
@@ -69,7 +70,7 @@ class SpeakerTask:
                 self.world.features, sorted(set(self.routes.row.tolist()))
             )
         if settings.init:
-            load_weights(Path(settings.init), self.card, self.model)
+            load_weights(locate(settings.init), self.card, self.model)
         self.model.to(self.device)
         if self.model.standardiser is not None:
             self.model.standardiser.apply_to(self.world.features)

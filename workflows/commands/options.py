@@ -1,27 +1,41 @@
 """Options that several commands share."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from wayword.features.errors import WaywordError
+from wayword.features.locations import is_remote, reach
 from wayword.workflows.tabular import Format
 
 DATA, WORK, SCORES = Path("data"), Path("work"), Path("work/scores")
 
+if TYPE_CHECKING:
+    Location = Path
+else:
+    # Typer would turn whatever is annotated as a Path into a local one.
+    Location = object
+
+place_option = partial(Option, parser=reach, metavar="PATH")
+place_argument = partial(Argument, parser=reach)
+
+Policies = Annotated[
+    list[Location], place_argument(help="A policy's checkpoint, or one of each kind.")
+]
 RecipeName = Annotated[
     str, Argument(metavar="RECIPE", help="A TOML file, or a packaged recipe's name.")
 ]
-Data = Annotated[Path, Option("--data", help="The root of the recipe's sources.")]
-Work = Annotated[Path, Option("--work", help="Holds store/, runs/ and scores/.")]
+Data = Annotated[Location, place_option("--data", help="The root of the recipe's sources.")]
+Work = Annotated[Location, place_option("--work", help="Holds store/, runs/ and scores/.")]
 Sets = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe's key.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
-Scores = Annotated[Path, Option("--scores", help="The folder of scores.")]
+Scores = Annotated[Location, place_option("--scores", help="The folder of scores.")]
 Dataset = Annotated[
-    Path, Option("--dataset", help="The split's references, such as R2R_val_unseen.json.")
+    Location, place_option("--dataset", help="The split's references, such as R2R_val_unseen.json.")
 ]
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
 TableFormat = Annotated[
@@ -33,7 +47,8 @@ OtherRecipe = Annotated[
     str | None, Option("--recipe", help="Read this recipe's store, not the one trained on.")
 ]
 CheckpointWork = Annotated[
-    Path | None, Option("--work", help="By default, the folder that holds the checkpoint.")
+    Location | None,
+    place_option("--work", help="By default, the folder that holds the checkpoint."),
 ]
 Replace = Annotated[bool, Option("--replace", help="Overwrite the file if it exists.")]
 
@@ -45,7 +60,10 @@ def refuse_existing(out: Path, replace: bool) -> None:
 
 
 def refuse_input(out: Path, *inputs: Path | None) -> None:
-    if out.is_dir() or any(
-        path and out.exists() and path.exists() and out.samefile(path) for path in inputs
-    ):
+    def same(path: Path) -> bool:
+        if is_remote(out) or is_remote(path):
+            return str(out) == str(path)
+        return out.exists() and path.exists() and out.samefile(path)
+
+    if out.is_dir() or any(map(same, filter(None, inputs))):
         raise WaywordError(f"{out} is a folder or one of the inputs. Name a new file with --out.")

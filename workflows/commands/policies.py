@@ -1,9 +1,8 @@
 """Commands for the navigation policies and their data."""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from wayword.features.errors import WaywordError
 from wayword.workflows.commands.options import (
@@ -11,31 +10,36 @@ from wayword.workflows.commands.options import (
     CheckpointWork,
     Device,
     Json,
+    Location,
     OtherRecipe,
+    Policies,
     RecipeName,
     Replace,
     Sets,
     Split,
     Work,
+    place_argument,
+    place_option,
     refuse_existing,
     refuse_input,
 )
 from wayword.workflows.extras import require
+from wayword.workflows.journal import Journal
 from wayword.workflows.tabular import to_json
 
 
 def navigate(
-    checkpoints: Annotated[
-        list[Path], Argument(help="A policy's checkpoint, or one of each kind.")
-    ],
+    checkpoints: Policies,
     split: Split = "val_unseen",
-    out: Annotated[Path | None, Option(help="By default, beside the first checkpoint.")] = None,
+    out: Annotated[
+        Location | None, place_option(help="By default, beside the first checkpoint.")
+    ] = None,
     beta: Annotated[
         float, Option(min=0, max=1, help="The generative policy's weight, of two.")
     ] = 0.5,
     backtrack: Annotated[bool, Option("--backtrack", help="Go back, and never in a loop.")] = False,
     trace: Annotated[
-        Path | None, Option(help="Also write each decision, for `score --trace`.")
+        Location | None, place_option(help="Also write each decision, for `score --trace`.")
     ] = None,
     recipe: OtherRecipe = None,
     work: CheckpointWork = None,
@@ -59,7 +63,7 @@ def navigate(
 
 def augment(
     recipe: RecipeName,
-    out: Annotated[Path | None, Option(help="Also export them, in R2R's layout.")] = None,
+    out: Annotated[Location | None, place_option(help="Also export them, in R2R's layout.")] = None,
     work: Work = WORK,
     sets: Sets = None,
     replace: Replace = False,
@@ -79,7 +83,7 @@ def augment(
     if out:
         refuse_existing(out, replace)
     snapshot = steps.built_snapshot(loaded, work)
-    shards = steps.labelled_routes(loaded, snapshot, work)
+    shards = steps.labelled_routes(loaded, snapshot, work, Journal())
     if out:
         publish_json_list(out, steps.r2r_items(snapshot, shards))
     count = sum(shard.meta["paths"] for shard in shards)
@@ -91,9 +95,9 @@ def augment(
 
 
 def r4r(
-    file: Annotated[Path, Argument(metavar="R2R_FILE", help="A split of R2R.")],
-    graphs: Annotated[Path, Option(help="The folder of connectivity files.")],
-    out: Annotated[Path, Option(help="The R4R file to write.")],
+    file: Annotated[Location, place_argument(metavar="R2R_FILE", help="A split of R2R.")],
+    graphs: Annotated[Location, place_option(help="The folder of connectivity files.")],
+    out: Annotated[Location, place_option(help="The R4R file to write.")],
     as_json: Json = False,
 ) -> None:
     """Build a split of R4R by joining R2R's paths."""

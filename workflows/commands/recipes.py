@@ -1,7 +1,9 @@
 """Commands that follow a recipe."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,23 +11,19 @@ from wayword.features.errors import WaywordError, listing
 from wayword.workflows.commands.options import (
     DATA,
     WORK,
-    CheckpointWork,
     Data,
-    Device,
     Json,
-    OtherRecipe,
     RecipeName,
     Sets,
-    Split,
     Work,
-    refuse_input,
 )
 from wayword.workflows.extras import require
-from wayword.workflows.tabular import Format, render, to_json
+from wayword.workflows.journal import Journal, recording
+from wayword.workflows.tabular import to_json
 
 if TYPE_CHECKING:
     from wayword.pipelines.build import BuildReport
-    from wayword.workflows.evaluation import Scored
+    from wayword.workflows.running import Outcome
 
 BeamOptions = Annotated[
     list[str] | None,
@@ -33,40 +31,25 @@ BeamOptions = Annotated[
 ]
 
 
-def _coverage_lines(coverage: dict[str, Any]) -> list[str]:
-    lines = []
-    if views := coverage.get("views"):
-        lines.append(
-            "View features: " + ", ".join(f"{key} {value}" for key, value in views.items()) + "."
-        )
-    for whole, what in (("labels", "facts"), ("words", "vectors")):
-        if whole in coverage:
-            lost = coverage[f"{whole}_without_{what}"]
-            examples = f": {listing(lost, 5)}" if lost else ""
-            lines.append(f"{len(lost):,} of {coverage[whole]:,} {whole} have no {what}{examples}.")
-    return lines
+DryRun = Annotated[bool, Option("--dry-run", help="Say what is stale and why, and write nothing.")]
 
 
-def _build_summary(report: "BuildReport") -> str:
-    from wayword.pipelines.build import STATES
+def _journal(
+    command: str, recipe: str, sets: Sequence[str], data: Path, work: Path, dry_run: bool
+) -> AbstractContextManager[Journal]:
+    return (
+        nullcontext(Journal(dry_run)) if dry_run else recording(command, recipe, sets, data, work)
+    )
+
+
+def _steps_summary(report: "BuildReport", journal: Journal) -> str:
+    from wayword.workflows.summaries import coverage_lines, steps_table
 
     work = [
         f"Work for {t}: {n['views']:,} views of {n['viewpoints']:,} viewpoints."
         for t, n in report.work.items()
     ]
-    rows = [
-        [table, *(counts[state] for state in STATES)] for table, counts in report.counts.items()
-    ]
-    return "\n".join(
-        [render(["table", *STATES], rows, Format.text), *work, *_coverage_lines(report.coverage)]
-    )
-
-
-def _raise_failures(report: "BuildReport") -> None:
-    if report.errors:
-        more = [f"{len(report.errors) - 10} more failed."] if len(report.errors) > 10 else []
-        lines = "".join(f"\n  {line}" for line in report.errors[:10] + more)
-        raise WaywordError(f"The build failed, and no snapshot was published.{lines}")
+    return "\n".join([steps_table(journal.to_json()), *work, *coverage_lines(report.coverage)])
 
 
 def build(
@@ -74,25 +57,28 @@ def build(
     data: Data = DATA,
     work: Work = WORK,
     sets: Sets = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Say what is stale, and write nothing.")
-    ] = False,
+    dry_run: DryRun = False,
     beam: BeamOptions = None,
     as_json: Json = False,
 ) -> None:
     """Build the recipe's store with Beam. Partitions that are up to date are reused."""
+    require("pipelines")
     from wayword.workflows import steps
     from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.running import raise_failures
 
-    report = steps.build(load_recipe(recipe, sets or ()), data, work, dry_run, beam or ())
-    print(to_json(report.to_json()) if as_json else _build_summary(report))
-    _raise_failures(report)
+    loaded = load_recipe(recipe, sets or ())
+    with _journal("build", recipe, sets or (), data, work, dry_run) as journal:
+        report = steps.build(loaded, data, work, dry_run, beam or ())
+        journal.add_build(report)
+        print(to_json(report.to_json()) if as_json else _steps_summary(report, journal))
+        raise_failures(report)
 
 
 def fit(
     recipe: RecipeName,
     model: Annotated[str, Argument(help="speaker, discriminative or generative")],
-    data: Annotated[Path, Option("--data", help="Not read: training needs only the store.")] = DATA,
+    data: Annotated[str, Option("--data", help="Not read: training needs only the store.")] = "",
     work: Work = WORK,
     sets: Sets = None,
     as_json: Json = False,
@@ -102,63 +88,39 @@ def fit(
     from wayword.workflows.recipe import load_recipe
 
     loaded = load_recipe(recipe, sets or ())
-    checkpoint = steps.fit(loaded, model, steps.built_snapshot(loaded, work), work)
+    if model not in loaded.models:
+        raise WaywordError(
+            f"The recipe has no [{model}]. Its models are: {listing(loaded.models) or 'none'}."
+        )
+    snapshot = steps.built_snapshot(loaded, work)
+    checkpoint = steps.fit(loaded, loaded.models[model], snapshot, work, Journal())
     print(to_json({"checkpoint": checkpoint}) if as_json else checkpoint)
 
 
-def generate(
-    checkpoint: Annotated[Path, Argument(help="The path that training printed.")],
-    split: Split = "val_unseen",
-    routes: Annotated[
-        Path | None, Option(help="Describe this file's routes, and not a split.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(help="By default, beside the checkpoint or the routes.")
-    ] = None,
-    recipe: OtherRecipe = None,
-    work: CheckpointWork = None,
-    sets: Sets = None,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Write a speaker's instruction for each path of a split, and print the file's path."""
-    require("training")
-    from wayword.workflows import steps
-
-    beside = checkpoint if checkpoint.is_dir() else checkpoint.parent
-    out = out or (
-        routes.with_name(f"{routes.stem}.described.json") if routes else beside / f"{split}.json"
-    )
-    refuse_input(out, routes, checkpoint)
-    snapshot = steps.snapshot_for(checkpoint, work, recipe, sets or ())
-    if routes:
-        count = steps.label_routes(checkpoint, snapshot, routes, out, device)
-    else:
-        count = steps.generate(checkpoint, snapshot, split, out, device)
-    print(to_json({"predictions": out, "items": count}) if as_json else out)
-
-
-def _report_run(report: "BuildReport", scored: list["Scored"], note: str, as_json: bool) -> None:
+def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: bool) -> None:
+    from wayword.workflows.ablation import ablation_tables
     from wayword.workflows.summaries import results_tables
 
+    scored = outcome.scored
     if as_json:
         scores = [
-            {
-                "run": s.run,
-                "checkpoint": s.checkpoint,
-                "predictions": s.predictions,
-                **s.result.to_json(),
-            }
+            {"run": s.run, "checkpoint": s.checkpoint, "predictions": s.predictions}
+            | s.result.to_json()
             for s in scored
         ]
-        print(to_json({"build": report.to_json(), "scores": scores, "note": note}))
+        whole = {"build": outcome.build.to_json(), "steps": journal.to_json(), "scores": scores}
+        print(to_json(whole | {"ablation": outcome.ablation, "note": note}))
         return
-    print(_build_summary(report))
+    print(_steps_summary(outcome.build, journal))
+    if journal.dry_run or not scored:
+        return
     for run, checkpoint in {s.run: s.checkpoint for s in scored}.items():
         print(f"{run}: {checkpoint}")
-    if scored:
-        print("\n" + results_tables([(s.run, s.result) for s in scored]))
-        print(note, end="\n" * bool(note))
+    results = [(s.run, s.result) for s in scored]
+    print(
+        "\n" + (ablation_tables(outcome.ablation) if outcome.ablation else results_tables(results))
+    )
+    print(note, end="\n" * bool(note))
 
 
 def run(
@@ -166,21 +128,21 @@ def run(
     data: Data = DATA,
     work: Work = WORK,
     sets: Sets = None,
+    dry_run: DryRun = False,
     beam: BeamOptions = None,
     as_json: Json = False,
 ) -> None:
     """Build, fit, predict and score whatever is not up to date."""
-    from wayword.workflows import steps
-    from wayword.workflows.evaluation import run_models
     from wayword.workflows.recipe import load_recipe
 
     loaded = load_recipe(recipe, sets or ())
     require("pipelines", *(["training"] if loaded.models else []))
-    report = steps.build(loaded, data, work, beam_options=beam or ())
-    if report.snapshot is None:
-        _report_run(report, [], "", as_json)
-        return _raise_failures(report)
-    _report_run(report, run_models(loaded, report.snapshot, data, work), loaded.note, as_json)
+    from wayword.workflows.running import raise_failures, run_recipe
+
+    with _journal("run", recipe, sets or (), data, work, dry_run) as journal:
+        outcome = run_recipe(loaded, data, work, journal, beam or ())
+        _print_outcome(outcome, journal, loaded.note, as_json)
+        raise_failures(outcome.build)
 
 
 def demo(
@@ -190,26 +152,26 @@ def demo(
 ) -> None:
     """Run the whole flow on small generated houses. Needs no data set."""
     require("pipelines", "training", "vision")
-    from wayword.workflows import steps
     from wayword.workflows.demo.sources import write_sources
     from wayword.workflows.evaluation import run_models
     from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.running import raise_failures, run_recipe
 
     recipe = load_recipe("demo", sets or ())
-    data = work / "demo-data"
-    write_sources(data)
-    report = steps.build(recipe, data, work)
-    _raise_failures(report)
-    assert report.snapshot is not None
-    scored = run_models(recipe, report.snapshot, data, work)
     blank = load_recipe(
         "demo", [*(sets or ()), "speaker.name=blank-views", "speaker.feature_scale=0"]
     )
-    control = run_models(blank, report.snapshot, data, work)
-    _report_run(report, scored + control, recipe.note, as_json)
-    if scored and not as_json:
-        print(f"\nSample instructions for {scored[-1].result.split}:")
-        for item in scored[-1].result.items.slice(0, 3).to_pylist():
+    write_sources(data := work / "demo-data")
+    with recording("demo", "demo", sets or (), data, work) as journal:
+        outcome = run_recipe(recipe, data, work, journal)
+        raise_failures(outcome.build)
+        assert outcome.build.snapshot is not None
+        own = outcome.scored[-1:]
+        outcome.scored += run_models(blank, outcome.build.snapshot, data, work, journal)
+    _print_outcome(outcome, journal, recipe.note, as_json)
+    for scored in [] if as_json else own:
+        print(f"\nSample instructions for {scored.result.split}:")
+        for item in scored.result.items.slice(0, 3).to_pylist():
             print(f"  speaker:   {item['text']}\n  reference: {item['reference_texts'][0]}\n")
 
 

@@ -12,10 +12,13 @@ from wayword.workflows.commands.options import (
     SCORES,
     Dataset,
     Json,
+    Location,
     Metrics,
     Replace,
     Scores,
     TableFormat,
+    place_argument,
+    place_option,
     refuse_existing,
     refuse_input,
 )
@@ -41,10 +44,10 @@ class Unit(StrEnum):
 
 
 def score(
-    file: Annotated[Path, Argument(help="Instructions or routes, from any system.")],
+    file: Annotated[Location, place_argument(help="Instructions or routes, from any system.")],
     dataset: Dataset,
     graphs: Annotated[
-        Path | None, Option(help="Connectivity files, for routes and turn_accuracy.")
+        Location | None, place_option(help="Connectivity files, for routes and turn_accuracy.")
     ] = None,
     metrics: Metrics = None,
     name: Annotated[str | None, Option(help="The run's name. By default, the file's.")] = None,
@@ -60,8 +63,10 @@ def score(
         str | None, Option(help="The split's name. By default, from the dataset's.")
     ] = None,
     partial: Annotated[bool, Option("--partial", help="Allow missing predictions.")] = False,
-    trace: Annotated[Path | None, Option(help="From `wayword navigate --trace`, for SQL.")] = None,
-    vocab: Annotated[Path | None, Option(help="One word a line, for token ids.")] = None,
+    trace: Annotated[
+        Location | None, place_option(help="From `wayword navigate --trace`, for SQL.")
+    ] = None,
+    vocab: Annotated[Location | None, place_option(help="One word a line, for token ids.")] = None,
     id_column: IdColumn = None,
     text_column: TextColumn = None,
     as_json: Json = False,
@@ -168,10 +173,10 @@ def sql(
 
 
 def export(
-    file: Annotated[Path, Argument(help="Routes, in any accepted layout.")],
+    file: Annotated[Location, place_argument(help="Routes, in any accepted layout.")],
     dataset: Dataset,
-    graphs: Annotated[Path, Option(help="The folder of connectivity files.")],
-    out: Annotated[Path, Option(help="The submission file to write.")],
+    graphs: Annotated[Location, place_option(help="The folder of connectivity files.")],
+    out: Annotated[Location, place_option(help="The submission file to write.")],
     id_column: IdColumn = None,
     text_column: TextColumn = None,
     as_json: Json = False,
@@ -189,7 +194,7 @@ def export(
 
 
 def export_db(
-    out: Annotated[Path, Argument(help="The DuckDB file to write.")],
+    out: Annotated[Location, place_argument(help="The DuckDB file to write.")],
     scores: Scores = SCORES,
     replace: Replace = False,
 ) -> None:

@@ -2,20 +2,22 @@
 
 import logging
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from wayword.features.errors import WaywordError
 from wayword.workflows.commands.options import (
     WORK,
     Device,
     Json,
+    Location,
     RecipeName,
     Replace,
     Sets,
     Work,
+    place_argument,
+    place_option,
     refuse_existing,
 )
 from wayword.workflows.extras import require
@@ -25,12 +27,12 @@ log = logging.getLogger(__name__)
 
 
 def views(
-    scans_dir: Annotated[Path, Argument(help="Holds a folder of images for each scan.")],
+    scans_dir: Annotated[Location, place_argument(help="Holds a folder of images for each scan.")],
     graphs: Annotated[
-        Path, Option(help="The folder of connectivity files, or a building's table.")
+        Location, place_option(help="The folder of connectivity files, or a building's table.")
     ],
     viewpoint: Annotated[str, Option()],
-    out: Annotated[Path, Option(help="The folder to write 00.png to 35.png in.")],
+    out: Annotated[Location, place_option(help="The folder to write 00.png to 35.png in.")],
     scan: Annotated[str, Option()] = "building",
     device: Device = "auto",
     as_json: Json = False,
@@ -69,7 +71,7 @@ def views(
 
 def export_features(
     recipe: RecipeName,
-    out: Annotated[Path, Option(help="Ends in .tsv, .hdf5 or .h5.")],
+    out: Annotated[Location, place_option(help="Ends in .tsv, .hdf5 or .h5.")],
     work: Work = WORK,
     sets: Sets = None,
     replace: Replace = False,
@@ -87,7 +89,7 @@ def export_features(
 
 def sample(
     recipe: RecipeName,
-    out: Annotated[Path, Option(help="The file to write, in R2R's layout.")],
+    out: Annotated[Location, place_option(help="The file to write, in R2R's layout.")],
     count: Annotated[int, Option(min=1)] = 100,
     min_steps: Annotated[int, Option(min=2, help="The fewest viewpoints in a route.")] = 4,
     max_steps: Annotated[int, Option(min=2, help="The most viewpoints in a route.")] = 7,

@@ -1,0 +1,50 @@
+"""A whole recipe, from its sources to its scores."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wayword.features.errors import BuildError
+from wayword.features.locations import locate
+from wayword.pipelines.build import BuildReport
+from wayword.workflows import steps
+from wayword.workflows.ablation import ablation_rows
+from wayword.workflows.evaluation import Scored, run_models
+from wayword.workflows.journal import Journal, Waiting
+from wayword.workflows.recipe import Recipe
+
+
+@dataclass
+class Outcome:
+    build: BuildReport
+    scored: list[Scored] = field(default_factory=list)
+    ablation: list[dict[str, Any]] = field(default_factory=list)
+
+
+def raise_failures(report: BuildReport) -> None:
+    if report.errors:
+        more = [f"{len(report.errors) - 10} more failed."] if len(report.errors) > 10 else []
+        lines = "".join(f"\n  {line}" for line in report.errors[:10] + more)
+        raise BuildError(f"The build failed, and no snapshot was published.{lines}")
+
+
+def run_recipe(
+    recipe: Recipe, data: Path, work: Path, journal: Journal, beam_options: Sequence[str] = ()
+) -> Outcome:
+    """Do, or in a dry run list, whatever is not up to date. A failed build stops the rest."""
+    outcome = Outcome(steps.build(recipe, data, work, journal.dry_run, beam_options))
+    journal.add_build(outcome.build)
+    snapshot = outcome.build.planned if journal.dry_run else outcome.build.snapshot
+    if snapshot is None:
+        for model in (*recipe.speakers, recipe.discriminative, recipe.generative):
+            if model:
+                journal.put_off("fit", model.name, "the build, which may leave it current")
+        return outcome
+    outcome.scored = run_models(recipe, snapshot, data, work, journal)
+    if recipe.ablation and outcome.scored:
+        labels = locate(recipe.ablation.fgr2r, data) if recipe.ablation.fgr2r else None
+        with suppress(Waiting):
+            outcome.ablation = ablation_rows(recipe, outcome.scored, snapshot, labels, journal)
+    return outcome
