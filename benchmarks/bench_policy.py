@@ -4,6 +4,7 @@ Routes and instructions are R2R's, the 2,048-wide features are random, and the p
 Both implementations walk the same routes: the plain one repeats the fast one's actions.
 """
 
+import copy
 import multiprocessing
 import resource
 from concurrent.futures import ProcessPoolExecutor
@@ -12,16 +13,15 @@ from itertools import count
 from pathlib import Path
 
 import torch
-from measure import Figure, ratio, real_data, seconds_per_call
+from measure import Figure, annotations_snapshot, ratio, seconds_per_call
 from plain_policy import PlainGenerativePolicy, record_actions
+from products import product_figures
 
 from wayword.features.devices import choose_hardware
 from wayword.training.models.generative import GenerativePolicy
 from wayword.training.policy.task import PolicyTask
 from wayword.training.settings import GenerativeSettings
 from wayword.training.trainer import Trainer
-from wayword.workflows import steps
-from wayword.workflows.recipe import load_recipe
 
 _WARM_UP, _TIMED = 8, 3
 
@@ -44,8 +44,13 @@ def _measure(snapshot):
         walked.append(taken.copy())
         taken.clear()
 
-    fast = seconds_per_call(fast_step, _WARM_UP, _TIMED)
+    for _ in range(_WARM_UP):
+        fast_step()
+    start = copy.deepcopy(trainer.state())
+    fast = seconds_per_call(fast_step, 0, _TIMED)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    trainer.restore(start)
+    products = list(product_figures("generative", trainer.step, _TIMED, fast, hardware))
 
     plain, iterations = PlainGenerativePolicy(task).to(hardware.device), count(_WARM_UP)
     optimizer = torch.optim.Adam(plain.parameters(), settings.learning_rate, foreach=False)
@@ -60,16 +65,14 @@ def _measure(snapshot):
         optimizer.step()
         loss.item()
 
-    return seconds_per_call(plain_step, 0, _TIMED), fast, gigabytes
+    return seconds_per_call(plain_step, 0, _TIMED), fast, gigabytes, products
 
 
 def figures(scratch: Path):
-    unused = ["speaker", "augmentation", "discriminative", "generative", "combined"]
-    unused += ["subinstructions", "knowledge", "detections"]
-    recipe = load_recipe("r2r-annotations-policies", [f"{section}=null" for section in unused])
-    snapshot = steps.build(recipe, real_data(), scratch).snapshot
+    snapshot = annotations_snapshot(scratch)
     # In a fresh process, so that the peak memory is this benchmark's own.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        slow, fast, gigabytes = pool.submit(_measure, snapshot).result()
-    yield ratio("generative_step", ">= 15", slow, fast)
+        slow, fast, gigabytes, products = pool.submit(_measure, snapshot).result()
+    yield ratio("generative_step", ">= 20", slow, fast)
     yield Figure("generative_gb", gigabytes, "< 6")
+    yield from products

@@ -8,26 +8,28 @@ from itertools import count
 from pathlib import Path
 
 import torch
-from measure import ratio, real_data, seconds_per_call
+from measure import annotations_snapshot, ratio, seconds_per_call
 from plain_speaker import PlainSpeaker
+from products import product_figures
 
 from wayword.features.devices import choose_hardware, to_device
 from wayword.training.models.speaker import Speaker
 from wayword.training.settings import SpeakerSettings
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.trainer import Trainer
-from wayword.workflows import steps
-from wayword.workflows.recipe import load_recipe
 
 
-def figures(scratch: Path):
-    snapshot = steps.build(load_recipe("r2r-annotations"), real_data(), scratch).snapshot
-    settings, hardware = SpeakerSettings(alignment_start=0), choose_hardware()
-    device = hardware.device
-    task = SpeakerTask(snapshot, settings, hardware)
+def paper_task(snapshot, settings, hardware) -> SpeakerTask:
+    task, device = SpeakerTask(snapshot, settings, hardware), hardware.device
     features = torch.rand((len(task.world.features), 36, 2048), dtype=hardware.dtype, device=device)
     task.world = replace(task.world, features=features)
     task.model = Speaker(settings, len(task.vocabulary), 2048, task.facts.width).to(device)
+    return task
+
+
+def figures(scratch: Path):
+    settings, hardware = SpeakerSettings(alignment_start=0), choose_hardware()
+    task, device = paper_task(annotations_snapshot(scratch), settings, hardware), hardware.device
     plain = PlainSpeaker(task, packed=False).to(device)
     optimizer = torch.optim.Adam(plain.parameters(), settings.learning_rate, foreach=False)
     iterations = count()
@@ -46,4 +48,8 @@ def figures(scratch: Path):
     trainer = Trainer(task, settings, hardware)
     # Long enough to meet batches of every length.
     fast = seconds_per_call(lambda: trainer.step()["loss"].item(), 40, 110)
-    yield ratio("speaker_step", ">= 4", slow, fast)
+    yield ratio("speaker_step", ">= 7", slow, fast)
+    # The same batches again, and with no graph, in which a profile would see no operator.
+    trainer = Trainer(task, settings.model_copy(update={"cuda_graphs": False}), hardware)
+    trainer.iteration = 40
+    yield from product_figures("speaker", trainer.step, 110, fast, hardware)

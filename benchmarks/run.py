@@ -12,7 +12,10 @@ from wayword.workflows.tabular import Format, render, to_json
 NEEDS = {
     "speaker": ["WAYWORD_DATA"],
     "policy": ["WAYWORD_DATA"],
+    "cuda": ["WAYWORD_DATA"],
     "view_import": [],
+    "scale": ["WAYWORD_DATA"],
+    "idle": ["WAYWORD_DATA"],
     "pixels": [],
     "agreement": ["WAYWORD_DATA"],
     "routes": ["WAYWORD_DATA"],
@@ -27,15 +30,16 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(NEEDS):
         parser.error(f"unknown benchmark {', '.join(unknown)}")
-    figures = []
+    figures, shared = [], tempfile.TemporaryDirectory(prefix="wayword-")
     for name in options.names or NEEDS:
         if unset := [variable for variable in NEEDS[name] if not os.environ.get(variable)]:
             print(f"Skipping {name}: set {' and '.join(unset)}.", file=sys.stderr)
             continue
-        with tempfile.TemporaryDirectory(prefix="wayword-") as scratch:
+        with tempfile.TemporaryDirectory(dir=shared.name) as scratch:
             for figure in importlib.import_module(f"bench_{name}").figures(Path(scratch)):
                 print(f"{figure.name}: {figure.value:.4g} {figure.detail}", file=sys.stderr)
                 figures.append(figure)
+    shared.cleanup()
     if options.json:
         print(to_json({figure.name: figure.value for figure in figures}))
     else:

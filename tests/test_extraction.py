@@ -154,6 +154,7 @@ def test_weights_that_change_under_one_name_are_never_mixed(cli, pixels):
     assert not np.allclose(load_views(snapshot.open("views", "s"))[1], old)
 
 
+@pytest.mark.parametrize("fault", ["code", "partial", "cut"])
 def test_bad_weights_never_fall_back_to_random_ones(cli, pixels, tmp_path, fault):
     state = timm.create_model("resnet18").state_dict()
     del state["layer4.1.conv2.weight"]

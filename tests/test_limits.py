@@ -14,10 +14,11 @@ from toy import write_lines
 
 # The child reports each refusal, so that its libraries load once.
 _CHILD = """
-import contextlib, io, json, sys
+import io, json, sys
+from contextlib import redirect_stderr, redirect_stdout
 from wayword.workflows.cli import main
 for arguments in json.load(sys.stdin):
-    with contextlib.redirect_stderr(io.StringIO()) as log, contextlib.redirect_stdout(io.StringIO()):
+    with redirect_stderr(io.StringIO()) as log, redirect_stdout(io.StringIO()):
         try:
             main(arguments)
         except SystemExit as stop:

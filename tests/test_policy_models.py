@@ -53,7 +53,7 @@ def test_generative_policy_equals_the_plain_one(make_task, monkeypatch):
     )
     taken, decisions, decide = record_actions(fast), [], fast.decide
     fast.decide = lambda *arguments: decisions.append(decide(*arguments)) or decisions[-1]
-    ours = imitation_losses(fast, task.environment, batch, task.settings)["loss"]
+    ours = task.losses(batch)["loss"]
     theirs, steps = plain(batch, taken.__getitem__)
     assert len(steps) > 4
     for decision, expected in zip(decisions, steps, strict=True):
@@ -65,11 +65,28 @@ def test_generative_policy_equals_the_plain_one(make_task, monkeypatch):
         (fast.output.weight, plain.output.weight),
         (fast.output.bias, plain.output.bias),
         (fast.eyes.query.weight, plain.query.weight),
+        (fast.eyes.query.bias, plain.query.bias),
+        (fast.to_hidden.weight, plain.to_hidden.weight),
     ]
     for mine, slow in pairs:
         torch.testing.assert_close(
             mine.grad, slow.grad, rtol=1e-2, atol=1e-3 * slow.grad.abs().max().item()
         )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_shared_gradients_equal_those_of_each_step(make_task, kind):
+    task = make_task(kind, eta=0)
+    batch, weights = batch_of(task, range(0, 40, 5)), list(task.model.parameters())
+    plain = imitation_losses(task.model, task.environment, batch, task.settings)
+    ours, theirs = (torch.autograd.grad(f["loss"], weights) for f in (task.losses(batch), plain))
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+def test_candidates_share_their_dropout(make_task):
+    policy = make_task("generative", dropout=0.5).model.train()
+    dropped = policy._drop_alike(torch.ones(3, 200), torch.tensor([0, 1, 0]), 2)
+    assert dropped[0].equal(dropped[2]) and not dropped[0].equal(dropped[1])
 
 
 def test_discriminative_reader_equals_an_unpadded_lstm(make_task):

@@ -7,23 +7,23 @@ from torch import Tensor
 
 # On a CPU, this many rows of logits stay in cache, and one shape means one compiled kernel.
 _CPU_ROWS = 512
+_LEAST = torch.finfo(torch.float32).tiny
 
 
 class _WordScores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, words: Tensor) -> Tensor:
         size = _CPU_ROWS if states.is_cpu else len(states)
-        scores, residuals = [], []
+        chances, residuals = [], []
         for part, wanted in zip(states.split(size), words[:, None].split(size), strict=True):
-            logs = torch.addmm(bias, part, weight.T).log_softmax(dim=1, dtype=torch.float32)
-            scores.append(logs.gather(1, wanted)[:, 0])
+            # In bf16 a probability keeps more of its logarithm than the logits did.
+            softmax = torch.addmm(bias, part, weight.T).softmax(dim=1)
+            chances.append(softmax.gather(1, wanted))
             if any(ctx.needs_input_grad):
                 # The softmax less the one-hot word: minus the gradient of the logits.
-                residuals.append(
-                    logs.exp_().scatter_(1, wanted, scores[-1].expm1()[:, None]).to(states.dtype)
-                )
+                residuals.append(softmax.scatter_(1, wanted, chances[-1] - 1))
         ctx.save_for_backward(states, weight, *residuals)
-        return torch.cat(scores)
+        return torch.cat(chances)[:, 0].float().clamp(min=_LEAST).log()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
