@@ -1,0 +1,33 @@
+"""The command that writes the HTML report."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
+
+from wayword.workflows.commands.options import SCORES, WORK, Json, Scores, Work
+from wayword.workflows.tabular import to_json
+
+
+def _given(context: Context, option: str) -> bool:
+    source = context.get_parameter_source(option)
+    return source is not None and source.name != "DEFAULT"
+
+
+def report(
+    context: Context,
+    work: Work = WORK,
+    scores: Scores = SCORES,
+    graphs: Annotated[
+        Path | None, Option(help="Connectivity files, for maps. By default, the store's.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="By default, report.html in the folder.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page of a work folder, or with --scores alone of scored files."""
+    from wayword.workflows.report.contents import write_report
+
+    own_scores = scores if _given(context, "scores") else None
+    alone = own_scores is not None and not _given(context, "work")
+    written = write_report(None if alone else work, scores=own_scores, graphs=graphs, out=out)
+    print(to_json(vars(written)) if as_json else written.report)

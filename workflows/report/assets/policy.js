@@ -1,0 +1,83 @@
+// A policy's decisions, and the TENT plot of Figure 3 in the generative policy's paper.
+
+const DELTAS = [0.05, 0.1, 0.2, 0.5, 1];
+
+function decisionsSection(scoring, item) {
+  if (scoring.gaps.decisions) return section("decisions", "Decisions", gap(scoring.gaps.decisions));
+  const made = item.decisions.map(({ stop, agrees }, step) => {
+    const kind = agrees == null ? "" : agrees ? "right" : "wrong";
+    return fill(chip(kind, `${step} ${stop ? "stop" : "move"}`), lighting([step]), []);
+  });
+  const judged = item.decisions.some(({ agrees }) => agrees != null);
+  return section(
+    "decisions",
+    "Decisions",
+    html("p", {}, made),
+    hint(judged ? "Marked by whether the teacher would have done the same there." : "This split has no teacher."),
+  );
+}
+
+// Step t is drawn at t + (1 - TENT) / delta, from blue through red to green as in the paper.
+function tentPlot({ tokens, influence }, delta) {
+  const heights = influence.map((row, t) => row.map((value) => (value == null ? null : t + value / delta)));
+  const top = Math.ceil(Math.max(influence.length, ...heights.map((row) => Math.max(...row))));
+  const [left, bottom] = [44, Math.min(Math.max(36 * top, 150), 340)];
+  const width = Math.max(left + 15 * tokens.length + 10, 720);
+  const x = scale([-0.5, tokens.length - 0.5], left, width - 6);
+  const y = scale([0, top], bottom, 8);
+  const lines = heights.map((row, t) => {
+    const colour = `hsl(${220 + (270 * t) / Math.max(heights.length - 1, 1)} 70% 45%)`;
+    const dot = (height, k) =>
+      svg(
+        "circle",
+        { cx: x(k), cy: y(height), r: 2.2, fill: colour },
+        svg("title", {}, `Step ${t}, “${tokens[k]}”: 1 − TENT is ${influence[t][k]}`),
+      );
+    return svg(
+      "g",
+      { class: "moment", ...lighting([t]) },
+      svg("line", { class: "rule", x1: left, x2: width, y1: y(t), y2: y(t) }),
+      svg("text", { x: left - 6, y: y(t) + 4, "text-anchor": "end", style: { fill: colour } }, `t = ${t}`),
+      row.includes(null)
+        ? svg("text", { x: left + 4, y: y(t) - 3 }, "only one action, so no entropy")
+        : [polyline(row.map((height, k) => [x(k), y(height)]), { class: "curve", stroke: colour }), row.map(dot)],
+    );
+  });
+  const words = tokens.map((token, k) =>
+    svg("text", { class: "token", transform: `translate(${x(k) + 3},${bottom + 10}) rotate(-55)` }, token),
+  );
+  const box = { viewBox: `0 0 ${width} ${bottom + 72}`, role: "img", "aria-label": "1 − TENT by token and step" };
+  return svg("svg", { ...box, style: { minWidth: `${0.8 * width}px` } }, lines, words);
+}
+
+function tentSection(scoring, item) {
+  const title = "Token-wise prediction entropy (TENT)";
+  if (scoring.gaps.decisions) return null;
+  if (!item.influence.length) return section("tent", title, gap(scoring.gaps.tent ?? "This route has no TENT."));
+  const peak = Math.max(...item.influence.map((row) => Math.max(...row)));
+  // At the paper's 0.05, a sure policy's peaks would cross every other step's line.
+  const fitting = DELTAS.find((delta) => peak / delta <= 3);
+  const holder = scrolling(tentPlot(item, fitting));
+  const choice = html(
+    "select",
+    { "aria-label": "Delta", onchange: () => replace(holder, tentPlot(item, Number(choice.value))) },
+    DELTAS.map((delta) => html("option", { selected: delta === fitting }, delta)),
+  );
+  return section(
+    "tent",
+    title,
+    holder,
+    hint(
+      "A line for each step, at t + (1 − TENT) / Δ. A peak is a word that told the actions apart. Δ = ",
+      choice,
+      " (the paper draws 0.05).",
+    ),
+  );
+}
+
+const followedSection = (scoring, item) =>
+  section(
+    "followed",
+    "Instruction",
+    item.text == null ? gap(scoring.gaps.instruction) : html("p", { class: "said" }, item.text),
+  );

@@ -1,0 +1,83 @@
+// A generated instruction beside its references, with its turns and SPICE's tuples.
+
+// A class and an explanation for one of the instruction's direction phrases.
+function verdict(item, phrase) {
+  const inReference = phrase.matched ? "The closest reference has it." : "The closest reference lacks it.";
+  if (!item.turns) return [phrase.matched ? "right" : "wrong", inReference];
+  if (phrase.on_route == null) return ["unjudged", `Not checked against the route. ${inReference}`];
+  return phrase.on_route
+    ? ["right", `The route has this turn. ${inReference}`]
+    : ["wrong", `The route has no such turn here. ${inReference}`];
+}
+
+const referenceVerdict = (phrase) =>
+  phrase.matched ? ["right", "The instruction has it."] : ["missed", "The instruction lacks it."];
+
+const marked = (pieces, verdicts) =>
+  pieces.map(([text, phrase]) =>
+    phrase == null ? text : html("mark", { class: verdicts[phrase][0], title: verdicts[phrase][1] }, text),
+  );
+
+function instructionSection(item) {
+  const ours = item.phrases.map((phrase) => verdict(item, phrase));
+  const theirs = item.reference_phrases.map(referenceVerdict);
+  return [
+    section(
+      "generated",
+      "Generated",
+      item.text.trim() ? html("p", { class: "said" }, marked(item.pieces, ours)) : gap("The text is empty."),
+    ),
+    section(
+      "references",
+      "References",
+      html("ol", {}, item.references.map((pieces) => html("li", {}, marked(pieces, theirs)))),
+    ),
+  ];
+}
+
+function chipRows(rows) {
+  const row = ([name, title, chips]) => [
+    html("dt", { title }, name),
+    html("dd", {}, chips.length ? chips : html("span", { class: "hint" }, "none")),
+  ];
+  return html("dl", {}, rows.filter(Boolean).map(row));
+}
+
+function turnsSection(scoring, item) {
+  const phraseChip = (phrase, [kind, title]) => chip(kind, phrase.phrase, title);
+  const turnChip = (turn) =>
+    fill(
+      chip(turn.said ? "right" : "missed", `${turnName(turn)} at ${turn.step}`, turn.said ? "Said" : "Not said"),
+      lighting([turn.step]),
+      [],
+    );
+  return section(
+    "turns",
+    "Turns",
+    !item.turns && gap(scoring.gaps.turns),
+    chipRows([
+      ["Said", "The instruction's direction phrases", item.phrases.map((p) => phraseChip(p, verdict(item, p)))],
+      item.turns && ["Route", "The turns that the route makes", item.turns.map(turnChip)],
+      [
+        "Closest reference",
+        "The reference whose directions SPICE-D compares with",
+        item.reference_phrases.map((p) => phraseChip(p, referenceVerdict(p))),
+      ],
+    ]),
+  );
+}
+
+function tuplesSection(scoring, { tuples }) {
+  const row = (name, title, kind, found) => [`${name} (${found.length})`, title, found.map((t) => chip(kind, t))];
+  return section(
+    "tuples",
+    "SPICE tuples",
+    tuples
+      ? chipRows([
+          row("Matched", "In the instruction and in a reference", "right", tuples.matched),
+          row("Invented", "In the instruction and in no reference", "wrong", tuples.invented),
+          row("Missed", "In a reference and not in the instruction", "missed", tuples.missed),
+        ])
+      : gap(scoring.gaps.tuples),
+  );
+}

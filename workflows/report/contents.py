@@ -1,0 +1,106 @@
+"""What a report holds, gathered from a work folder or from a folder of scores alone."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wayword.features.errors import WaywordError
+from wayword.features.files import publishing
+from wayword.scoring.tables import Scoring, latest, list_scorings, read_folder
+from wayword.workflows.report.curves import read_curves
+from wayword.workflows.report.items import Gap, describe_items
+from wayword.workflows.report.leaderboard import boards, metric_styles, standing
+from wayword.workflows.report.maps import Maps
+from wayword.workflows.report.origins import Origins, read_snapshots
+from wayword.workflows.report.page import pack, render_page
+from wayword.workflows.report.speakers import explain_items
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Written:
+    report: Path
+    bytes: int
+    scorings: int
+    curves: int
+    gaps: list[dict[str, str]]
+    """What the page cannot show: ``run``, ``dataset``, ``split``, ``part`` and ``reason``."""
+
+
+def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
+    if work is not None and not work.exists():
+        raise WaywordError(
+            f"{work} does not exist. Name a work folder with --work, or scores with --scores."
+        )
+    if scores is not None:
+        found = read_folder(scores)
+    else:
+        # A model that is still training has curves, and no scores yet.
+        found = list_scorings(work / "scores") if work else []
+    # Unseen buildings lead, since papers are judged by them.
+    return sorted(latest(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run))
+
+
+def write_report(
+    work: Path | None,
+    *,
+    scores: Path | None = None,
+    graphs: Path | None = None,
+    out: Path | None = None,
+    note: str = "",
+) -> Written:
+    """Write the report of a work folder, or of ``scores`` alone if ``work`` is None.
+
+    ``graphs`` is a folder of connectivity files, and ``note`` a line for the top of the page.
+    """
+    folder = work or scores
+    if folder is None:
+        raise WaywordError("Name a work folder with --work, or a folder of scores with --scores.")
+    out = out or folder / "report.html"
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise WaywordError(f"{out} is not an HTML file. Give --out a name that ends in .html.")
+    scorings = _scorings(work, scores)
+    curves = read_curves(work / "runs") if work else []
+    if not scorings and not curves:
+        raise WaywordError(
+            f"{scores or folder} holds nothing to report. Run `wayword run` or `wayword score` "
+            "first. A work folder is named with --work, and a folder of scores with --scores."
+        )
+
+    snapshots = read_snapshots(work) if work else []
+    maps, origins = Maps(graphs, snapshots), Origins(work, snapshots)
+    blocks: dict[str, str] = {}
+    entries: list[dict[str, Any]] = []
+    gaps = []
+    for number, scoring in enumerate(scorings):
+        result = scoring.load()
+        origin = origins.find(scoring.run, result)
+        items, lacking = describe_items(result, maps, origin)
+        entry = standing(scoring.run, result)
+        if entry["kind"] == "instructions":
+            speaker = explain_items(result, origin, work)
+            if isinstance(speaker, str):
+                lacking[Gap.speaker] = speaker
+            else:
+                entry["speaker"] = speaker.about
+                items = [item | more for item, more in zip(items, speaker.items, strict=True)]
+        entries.append(entry | {"gaps": lacking, "folder": origin and origin.name})
+        blocks[f"items-{number}"] = pack(items)
+        slot = {"run": scoring.run, "dataset": scoring.dataset, "split": scoring.split}
+        gaps += [slot | {"part": part, "reason": reason} for part, reason in lacking.items()]
+    if gaps:
+        log.info("Some parts cannot be shown. The page says why, and so does --json.")
+
+    index = {
+        "scorings": entries,
+        "boards": boards(entries),
+        "metrics": metric_styles(),
+        "work": work is not None,
+    }
+    blocks |= {"index": pack(index), "curves": pack(curves), "maps": pack(maps.plans())}
+    page = render_page(folder.absolute().name, note, blocks)
+    with publishing(out) as temporary:
+        temporary.write_bytes(page)
+    return Written(out, len(page), len(scorings), len(curves), gaps)

@@ -1,0 +1,45 @@
+"""Training curves, from each run's ``metrics.jsonl``."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from wayword.features.errors import WaywordError
+
+Points = list[tuple[int, float]]
+"""Iterations and values."""
+
+
+def _series(file: Path) -> list[dict[str, Any]]:
+    found: dict[tuple[str, str], Points] = {}
+    # What follows the last line end is nothing, or a line that is being written.
+    for number, line in enumerate(file.read_bytes().split(b"\n")[:-1], 1):
+        try:
+            values = dict(json.loads(line))
+            iteration, split = int(values.pop("iteration")), str(values.pop("split"))
+            for name, value in values.items():
+                found.setdefault((split, name), []).append((iteration, float(value)))
+        except (ValueError, KeyError, TypeError):
+            raise WaywordError(
+                f"{file}, line {number}: expected a JSON object of iteration, split and numbers. "
+                "Remove the line."
+            ) from None
+    return [{"split": s, "name": name, "points": points} for (s, name), points in found.items()]
+
+
+def read_curves(runs: Path) -> list[dict[str, Any]]:
+    """Return the curves of each ``runs/<name>/<id>``, and of stages such as its pretraining."""
+    curves = []
+    for file in sorted(runs.glob("*/*/**/metrics.jsonl")):
+        run, attempt, *stage = file.parts[len(runs.parts) : -1]
+        if series := _series(file):
+            curves.append(
+                {
+                    "run": run,
+                    "folder": f"{run}/{attempt}",
+                    "stage": "/".join(stage),
+                    "finished": (runs / run / attempt / "done.json").exists(),
+                    "series": series,
+                }
+            )
+    return curves

@@ -1,0 +1,149 @@
+"""A speaker's side of its items: the objects and facts that it read, and its alignment."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wayword.features.episodes import Episode
+from wayword.features.errors import UnavailableError, WaywordError
+from wayword.features.extract.parsers import open_parser, parser_identity
+from wayword.features.extract.subinstructions import split_sentences, subinstruction_spans
+from wayword.features.files import fingerprint
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import read_table
+from wayword.features.text import tokenize
+from wayword.scoring.cache import TextCache
+from wayword.scoring.result import Result
+from wayword.training.settings import SpeakerSettings
+from wayword.workflows.extras import require
+from wayword.workflows.report.origins import Origin, stored_episodes
+
+log = logging.getLogger(__name__)
+
+Spans = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Explained:
+    about: dict[str, Any]
+    """What holds for all items, such as each label's facts."""
+    items: list[dict[str, Any]]
+
+
+def _subinstructions(snapshot: Snapshot, texts: Sequence[str]) -> tuple[list[Spans], str | None]:
+    """Cut texts with the parser that cut the training set. Failing that, say why not."""
+    reason = "The store was built without a parser."
+    if partitions := snapshot.tables.get("subinstructions"):
+        name = next(iter(partitions.values())).meta["parser"]
+
+        def parse(missing: list[str]) -> list[Any]:
+            with closing(open_parser(name)) as parser:
+                return subinstruction_spans(missing, parser)
+
+        try:
+            kept = TextCache(f"subinstructions-1-{fingerprint(parser_identity(name))[:12]}")
+            spans = kept.fill(texts, parse)
+            return [spans[text] for text in texts], None
+        except UnavailableError as error:
+            reason = str(error)
+    lengths = (map(len, split_sentences(tokenize(text))) for text in texts)
+    return (
+        [list(pairwise(accumulate(sizes, initial=0))) for sizes in lengths],
+        f"The rows are whole sentences, not sub-instructions. {reason}",
+    )
+
+
+def _facts(snapshot: Snapshot, most: int) -> dict[str, list[tuple[str, str]]]:
+    facts: dict[str, list[tuple[str, str]]] = {}
+    for fact in read_table(snapshot.open("facts", "all"), "facts").sort_by("rank").to_pylist():
+        if fact["rank"] < most:
+            facts.setdefault(fact["label"], []).append((fact["relation"], fact["entity"]))
+    return facts
+
+
+def _objects(
+    snapshot: Snapshot,
+    settings: SpeakerSettings,
+    episodes: Sequence[Episode],
+    views: Sequence[Sequence[int]],
+) -> list[list[list[tuple[str, float]]]]:
+    """Return labels and scores for each route and step, with those that have no fact."""
+
+    @cache
+    def detected(scan: str) -> dict[tuple[str, int], dict[str, float]]:
+        columns = ["viewpoint", "view", "label", "score"]
+        table = read_table(snapshot.open("detections", scan), "detections", columns)
+        table = table.filter(table["score"].to_numpy() > np.float32(settings.min_score))
+        found: dict[tuple[str, int], dict[str, float]] = {}
+        for name, view, label, score in zip(*table.to_pydict().values(), strict=True):
+            # A view's detections are stored best first.
+            found.setdefault((name, view), {}).setdefault(label, round(score, 2))
+        return found
+
+    return [
+        [
+            list(detected(episode.scan).get(place, {}).items())[: settings.max_entities]
+            for place in zip(episode.path, faced, strict=True)
+        ]
+        for episode, faced in zip(episodes, views, strict=True)
+    ]
+
+
+def _explain(result: Result, origin: Origin, work: Path) -> Explained:
+    require("training")
+    from wayword.training.speaker.explain import explain
+    from wayword.training.speaker.generation import TrainedSpeaker
+    from wayword.workflows.steps import snapshot_for
+
+    checkpoint = origin.folder / "best.pt"
+    snapshot = origin.snapshot or snapshot_for(checkpoint, work, None, ())
+    episodes = stored_episodes(snapshot, result)
+    if episodes is None:
+        raise WaywordError(
+            f"The store's {result.split} does not hold the routes that were scored. Run "
+            "`wayword run` again."
+        )
+    log.info("Aligning the instructions of %s on %s.", origin.name, result.split)
+    speaker = TrainedSpeaker(checkpoint, snapshot, {e.scan for e in episodes}, "cpu")
+    settings, texts = speaker.settings, result.items["text"].to_pylist()
+    spans, unparsed = _subinstructions(snapshot, texts)
+    explanations = list(explain(speaker, episodes, texts, spans))
+    items: list[dict[str, Any]] = [
+        {
+            "chunks": [" ".join(tokens[first:end]) for first, end in cuts],
+            "aligned": found.aligned,
+            "attention": found.attention.round(2).tolist(),
+            "views": found.views,
+        }
+        for tokens, cuts, found in zip(map(tokenize, texts), spans, explanations, strict=True)
+    ]
+    about = {"unparsed": unparsed, "aligns": settings.aligns, "min_score": settings.min_score}
+    if speaker.entities is None:
+        return Explained(about | {"facts": None}, items)
+    objects = _objects(snapshot, settings, episodes, [found.views for found in explanations])
+    seen = {label for route in objects for step in route for label, _ in step}
+    facts = [pair for pair in _facts(snapshot, settings.facts).items() if pair[0] in seen]
+    items = [item | {"objects": steps} for item, steps in zip(items, objects, strict=True)]
+    return Explained(about | {"facts": facts}, items)
+
+
+def explain_items(result: Result, origin: Origin | None, work: Path | None) -> Explained | str:
+    """Return what the speaker behind a scoring read and aligned, or why that cannot be shown."""
+    lead = "Objects, facts and alignment cannot be shown."
+    if work is None:
+        return f"{lead} They need the speaker's checkpoint: report its work folder with --work."
+    if origin is None:
+        return f"{lead} No checkpoint in the work folder has these instructions beside it."
+    try:
+        return _explain(result, origin, work)
+    except WaywordError as error:
+        # The scores are still worth reading when a checkpoint is gone or torch is not installed.
+        log.warning("%s: %s %s", origin.name, lead, error)
+        return f"{lead} {error}"
