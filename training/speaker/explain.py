@@ -46,7 +46,7 @@ def explain(
     routes = walk_routes(world, episodes, speaker.entities)
     views = np.split(routes.action_view, routes.first[1:])
     for start in range(0, len(episodes), _BATCH):
-        chosen = np.arange(start, min(start + _BATCH, len(episodes)))
+        chosen = range(start, min(start + _BATCH, len(episodes)))
         words = [vocabulary.encode(tokenize(texts[i])) for i in chosen]
         inputs = torch.full((len(chosen), 1 + max(map(len, words))), PAD)
         chunks = torch.zeros(len(chosen), max(1, *(len(spans[i]) for i in chosen)), inputs.shape[1])
@@ -57,7 +57,7 @@ def explain(
                 chunks[row, number, first:end] = 1
         chunks = chunks.to(device)
 
-        batch = to_device(routes.batch(chosen), device)
+        batch = to_device(routes.batch(np.array(chosen)), device)
         memory = model.encoder(batch, world.features, facts)
         states, _ = model.decoder.read(inputs.to(device), memory.dtype)
         keys = model.decoder.attention.key(memory)

@@ -1,6 +1,7 @@
 """What a report holds, gathered from a work folder or from a folder of scores alone."""
 
 import logging
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from wayword.features.errors import WaywordError
 from wayword.features.files import publishing
 from wayword.scoring.tables import Scoring, latest, list_scorings, read_folder
+from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.curves import read_curves
 from wayword.workflows.report.items import Gap, describe_items
 from wayword.workflows.report.leaderboard import boards, metric_styles, standing
@@ -43,6 +45,24 @@ def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
     return sorted(latest(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run))
 
 
+def _describe(
+    scoring: Scoring, work: Path | None, origins: Origins, maps: Maps, chunker: Chunker
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Return what the page reads of a scoring as it opens, and the items that it reads later."""
+    result = scoring.load()
+    origin = origins.find(scoring.run, result)
+    items, gaps = describe_items(result, maps, origin)
+    entry = standing(scoring.run, result)
+    if entry["kind"] == "instructions":
+        speaker = explain_items(result, origin, work, chunker)
+        if isinstance(speaker, str):
+            gaps[Gap.speaker] = speaker
+        else:
+            entry["speaker"] = speaker.about
+            items = [item | more for item, more in zip(items, speaker.items, strict=True)]
+    return entry | {"gaps": gaps, "folder": origin and origin.name}, items
+
+
 def write_report(
     work: Path | None,
     *,
@@ -73,23 +93,16 @@ def write_report(
     maps, origins = Maps(graphs, snapshots), Origins(work, snapshots)
     blocks: dict[str, str] = {}
     entries: list[dict[str, Any]] = []
-    gaps = []
-    for number, scoring in enumerate(scorings):
-        result = scoring.load()
-        origin = origins.find(scoring.run, result)
-        items, lacking = describe_items(result, maps, origin)
-        entry = standing(scoring.run, result)
-        if entry["kind"] == "instructions":
-            speaker = explain_items(result, origin, work)
-            if isinstance(speaker, str):
-                lacking[Gap.speaker] = speaker
-            else:
-                entry["speaker"] = speaker.about
-                items = [item | more for item, more in zip(items, speaker.items, strict=True)]
-        entries.append(entry | {"gaps": lacking, "folder": origin and origin.name})
-        blocks[f"items-{number}"] = pack(items)
-        slot = {"run": scoring.run, "dataset": scoring.dataset, "split": scoring.split}
-        gaps += [slot | {"part": part, "reason": reason} for part, reason in lacking.items()]
+    with closing(Chunker()) as chunker:
+        for number, scoring in enumerate(scorings):
+            entry, items = _describe(scoring, work, origins, maps, chunker)
+            entries.append(entry)
+            blocks[f"items-{number}"] = pack(items)
+    gaps = [
+        {"run": s.run, "dataset": s.dataset, "split": s.split, "part": part, "reason": reason}
+        for s, entry in zip(scorings, entries, strict=True)
+        for part, reason in entry["gaps"].items()
+    ]
     if gaps:
         log.info("Some parts cannot be shown. The page says why, and so does --json.")
 

@@ -104,8 +104,8 @@ def _gaps(result: Result, items: list[dict[str, Any]]) -> dict[Gap, str]:
     if result.items["text"].null_count:
         if any(item["text"] is None for item in items):
             gaps[Gap.instruction] = (
-                "Scores of routes do not hold the instruction. It is shown for a work folder's "
-                "own policies."
+                "Scores of routes do not hold the instruction. It is shown, with --work, for "
+                "those that `wayword run` wrote."
             )
         if not result.traced:
             gaps[Gap.decisions] = (

@@ -11,6 +11,9 @@ from wayword.scoring.significance import _by_unit, _draws
 
 SAMPLES = 2_000
 
+# What papers report comes first, since a narrow window cannot show every column.
+_HEADLINE = ("spice", "spice_d", "bleu_4", "cider", "meteor", "rouge_l", "turn_accuracy")
+_COLUMNS = tuple(dict.fromkeys(_HEADLINE + TEXT + ROUTE))
 # The first of these that a run has orders its items, and ranks its table.
 _RANKING = ("spice_d", "spice", "cider", "bleu_4", "sr")
 _ORDERING = ("spice_d", "spice", "cider", "bleu_4", "ndtw")
@@ -46,7 +49,7 @@ def standing(run: str, result: Result) -> dict[str, Any]:
         "items": len(result.items),
         "missing": result.missing,
         "combination": result.combination,
-        "values": result.metrics,
+        "values": {name: result.metrics[name] for name in _COLUMNS if name in result.metrics},
         "counts": result.counts,
         "intervals": intervals(result) if result.metrics else {},
         "order": _first(_ORDERING, list(result.metrics)),
@@ -55,14 +58,14 @@ def standing(run: str, result: Result) -> dict[str, Any]:
 
 def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Group rows, by their positions, into a table for each split and signature."""
-    groups: dict[tuple[str, ...], list[int]] = {}
+    groups: dict[tuple[str, str, str, str], list[int]] = {}
     for number, row in enumerate(standings):
         key = row["dataset"], row["split"], row["kind"], row["signature"]
         groups.setdefault(key, []).append(number)
     tables = []
     for key in sorted(groups, key=lambda key: ("unseen" not in key[1], key)):
         rows = groups[key]
-        names = [n for n in TEXT + ROUTE if any(n in standings[row]["values"] for row in rows)]
+        names = [n for n in _COLUMNS if any(n in standings[row]["values"] for row in rows)]
         tables.append(
             {
                 "rows": rows,

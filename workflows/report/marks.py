@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wayword.features.text import tokenize
+from wayword.scoring.protocols import prepare
 
 Phrase = Mapping[str, Any]
 """A row of a score file's ``candidate_phrases`` or ``reference_phrases``."""
@@ -48,7 +48,7 @@ def reference_pieces(texts: Sequence[str], phrases: Sequence[Phrase]) -> list[li
 
     A score file does not say which that was, so they are marked only where one text alone fits.
     """
-    tokens = [tokenize(text) for text in texts]
+    tokens = [line.split() for line in prepare(texts, "r2r")]
     fitting = [i for i, words in enumerate(tokens) if all(_holds(words, p) for p in phrases)]
     return [
         pieces(text, tokens[i], phrases) if phrases and fitting == [i] else [(text, None)]

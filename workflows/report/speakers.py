@@ -2,32 +2,25 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import UnavailableError, WaywordError
-from wayword.features.extract.parsers import open_parser, parser_identity
-from wayword.features.extract.subinstructions import split_sentences, subinstruction_spans
-from wayword.features.files import fingerprint
+from wayword.features.errors import WaywordError
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.text import tokenize
-from wayword.scoring.cache import TextCache
 from wayword.scoring.result import Result
 from wayword.training.settings import SpeakerSettings
 from wayword.workflows.extras import require
+from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.origins import Origin, stored_episodes
 
 log = logging.getLogger(__name__)
-
-Spans = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -35,29 +28,6 @@ class Explained:
     about: dict[str, Any]
     """What holds for all items, such as each label's facts."""
     items: list[dict[str, Any]]
-
-
-def _subinstructions(snapshot: Snapshot, texts: Sequence[str]) -> tuple[list[Spans], str | None]:
-    """Cut texts with the parser that cut the training set. Failing that, say why not."""
-    reason = "The store was built without a parser."
-    if partitions := snapshot.tables.get("subinstructions"):
-        name = next(iter(partitions.values())).meta["parser"]
-
-        def parse(missing: list[str]) -> list[Any]:
-            with closing(open_parser(name)) as parser:
-                return subinstruction_spans(missing, parser)
-
-        try:
-            kept = TextCache(f"subinstructions-1-{fingerprint(parser_identity(name))[:12]}")
-            spans = kept.fill(texts, parse)
-            return [spans[text] for text in texts], None
-        except UnavailableError as error:
-            reason = str(error)
-    lengths = (map(len, split_sentences(tokenize(text))) for text in texts)
-    return (
-        [list(pairwise(accumulate(sizes, initial=0))) for sizes in lengths],
-        f"The rows are whole sentences, not sub-instructions. {reason}",
-    )
 
 
 def _facts(snapshot: Snapshot, most: int) -> dict[str, list[tuple[str, str]]]:
@@ -96,7 +66,7 @@ def _objects(
     ]
 
 
-def _explain(result: Result, origin: Origin, work: Path) -> Explained:
+def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Explained:
     require("training")
     from wayword.training.speaker.explain import explain
     from wayword.training.speaker.generation import TrainedSpeaker
@@ -113,7 +83,7 @@ def _explain(result: Result, origin: Origin, work: Path) -> Explained:
     log.info("Aligning the instructions of %s on %s.", origin.name, result.split)
     speaker = TrainedSpeaker(checkpoint, snapshot, {e.scan for e in episodes}, "cpu")
     settings, texts = speaker.settings, result.items["text"].to_pylist()
-    spans, unparsed = _subinstructions(snapshot, texts)
+    spans, unparsed = chunker.spans(snapshot, texts)
     explanations = list(explain(speaker, episodes, texts, spans))
     items: list[dict[str, Any]] = [
         {
@@ -134,7 +104,9 @@ def _explain(result: Result, origin: Origin, work: Path) -> Explained:
     return Explained(about | {"facts": facts}, items)
 
 
-def explain_items(result: Result, origin: Origin | None, work: Path | None) -> Explained | str:
+def explain_items(
+    result: Result, origin: Origin | None, work: Path | None, chunker: Chunker
+) -> Explained | str:
     """Return what the speaker behind a scoring read and aligned, or why that cannot be shown."""
     lead = "Objects, facts and alignment cannot be shown."
     if work is None:
@@ -142,7 +114,7 @@ def explain_items(result: Result, origin: Origin | None, work: Path | None) -> E
     if origin is None:
         return f"{lead} No checkpoint in the work folder has these instructions beside it."
     try:
-        return _explain(result, origin, work)
+        return _explain(result, origin, work, chunker)
     except WaywordError as error:
         # The scores are still worth reading when a checkpoint is gone or torch is not installed.
         log.warning("%s: %s %s", origin.name, lead, error)

@@ -58,8 +58,9 @@ function by(key, direction) {
 
 // A column's heading. `direction` is 1 or -1 if the table is sorted by it.
 function sortHeading(name, direction, onclick, kind = "number") {
+  const wrapping = name.split(/(?<=_)(?=\D{2})/).map((part) => [part, html("wbr")]);
   const order = { 1: "ascending", "-1": "descending" }[direction];
-  return html("th", { class: kind, "aria-sort": order }, html("button", { onclick }, name));
+  return html("th", { class: kind, "aria-sort": order }, html("button", { onclick, "aria-label": name }, wrapping));
 }
 
 // Round values for an axis from `low` to `high`, about `wanted` of them.

@@ -4,7 +4,7 @@ const LINE_COLOURS = [
   "#2f6fdd", "#e07b00", "#1a9560", "#c7438f", "#8257d6", "#0e9bb0", "#a5772a", "#d6453d", "#74808f",
 ];
 const LINE_DASHES = [null, "6 3", "2 3"];
-const CHART = { width: 340, height: 190, left: 48, right: 328, top: 10, bottom: 166 };
+const CHART = { width: 340, height: 190, left: 48, right: 318, top: 10, bottom: 166 };
 
 const stroke = (number) => ({
   stroke: LINE_COLOURS[number % LINE_COLOURS.length],

@@ -6,8 +6,8 @@ const PAGE_ROWS = 50;
 const browsing = { query: "", sort: null, item: null };
 
 function itemDetail(index, scoring, plans, item) {
-  const values = Object.entries(item.values).map(([name, value]) =>
-    html("span", {}, html("small", {}, name), shown(index.metrics[name], value)),
+  const values = Object.keys(scoring.values).map((name) =>
+    html("span", {}, html("small", {}, name), shown(index.metrics[name], item.values[name])),
   );
   const where = [item.scan, item.metres != null && `${item.metres.toFixed(1)} m`].filter(Boolean);
   const map = item.map ? mapFigure(plans, item) : gap(scoring.gaps.map);
@@ -15,8 +15,8 @@ function itemDetail(index, scoring, plans, item) {
     scoring.kind === "routes"
       ? [[followedSection(scoring, item), decisionsSection(scoring, item)], tentSection(scoring, item)]
       : [
-          instructionSection(item),
-          [turnsSection(scoring, item), tuplesSection(scoring, item), speakerSections(scoring, item)],
+          [instructionSection(item), turnsSection(scoring, item)],
+          [tuplesSection(scoring, item), speakerSections(scoring, item)],
         ];
   return [
     html("h2", {}, item.id, " ", html("span", {}, where.join(" · "))),

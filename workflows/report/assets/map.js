@@ -45,7 +45,7 @@ function stepDots(plan, nodes, at, kind) {
     svg(
       "g",
       { class: `step ${kind}`, transform: `translate(${at(node)})`, "data-steps": steps.join(" ") },
-      svg("circle", { r: 8 }),
+      svg("circle", { r: steps.length > 1 ? 11 : 8 }),
       svg("text", { y: 3.5 }, steps[0] + (steps.length > 1 ? "+" : "")),
       svg("title", {}, `Step ${steps.join(", ")}: ${plan.names[node]}`),
     ),
@@ -55,7 +55,7 @@ function stepDots(plan, nodes, at, kind) {
 const turnName = (turn) => `${turn.directions.join(" or ")} ${Math.abs(turn.degrees)}°`;
 
 function mapLabels(item, at, width) {
-  const { path } = item.map;
+  const { path, route } = item.map;
   const label = (node, kind, text, dy) => {
     const [x, y] = at(node);
     const inside = Math.min(Math.max(x, 45), width - 45);
@@ -64,6 +64,7 @@ function mapLabels(item, at, width) {
   return [
     label(path[0], "", "start", 24),
     path.length > 1 && label(path.at(-1), "", "goal", 24),
+    route.length > 0 && label(route.at(-1), "end", "end", -15),
     (item.turns ?? []).map((turn) =>
       label(path[turn.step], turn.said ? "right" : "missed", turnName(turn), -13),
     ),
@@ -101,6 +102,7 @@ function mapFigure(plans, item) {
       html("span", { class: "key reference" }, "reference"),
       walked && html("span", { class: "key walked" }, "walked"),
       item.heading != null && "The wedge is the first heading.",
+      new Set(route).size < route.length && " A + marks a place visited again.",
     ),
   );
 }

@@ -36,18 +36,18 @@ function tentPlot({ tokens, influence }, delta) {
     return svg(
       "g",
       { class: "moment", ...lighting([t]) },
-      svg("line", { class: "rule", x1: left, x2: width, y1: y(t), y2: y(t) }),
       svg("text", { x: left - 6, y: y(t) + 4, "text-anchor": "end", style: { fill: colour } }, `t = ${t}`),
       row.includes(null)
         ? svg("text", { x: left + 4, y: y(t) - 3 }, "only one action, so no entropy")
         : [polyline(row.map((height, k) => [x(k), y(height)]), { class: "curve", stroke: colour }), row.map(dot)],
     );
   });
+  const rules = heights.map((_, t) => svg("line", { class: "rule", x1: left, x2: width, y1: y(t), y2: y(t) }));
   const words = tokens.map((token, k) =>
     svg("text", { class: "token", transform: `translate(${x(k) + 3},${bottom + 10}) rotate(-55)` }, token),
   );
   const box = { viewBox: `0 0 ${width} ${bottom + 72}`, role: "img", "aria-label": "1 − TENT by token and step" };
-  return svg("svg", { ...box, style: { minWidth: `${0.8 * width}px` } }, lines, words);
+  return svg("svg", { ...box, style: { minWidth: `${0.8 * width}px` } }, rules, lines, words);
 }
 
 function tentSection(scoring, item) {

@@ -38,6 +38,10 @@ function objectsSection(speaker, item) {
   const title = "Objects and facts";
   if (!speaker.facts) return section("objects", title, gap("This speaker has no knowledge module, so it reads no objects."));
   const facts = new Map(speaker.facts);
+  const fact = (pair) => {
+    const [relation, entity] = pair.map((words) => words.replaceAll("_", " "));
+    return html("span", { class: "fact" }, html("i", {}, relation), ` ${entity}`);
+  };
   const object = ([label, score]) =>
     html(
       "li",
@@ -46,7 +50,7 @@ function objectsSection(speaker, item) {
       html(
         "span",
         {},
-        facts.get(label)?.map(([relation, entity]) => html("span", { class: "fact" }, html("i", {}, relation), ` ${entity}`)) ??
+        facts.get(label)?.map(fact) ??
           html("i", {}, "no facts, so the speaker does not read it"),
       ),
     );
@@ -54,7 +58,7 @@ function objectsSection(speaker, item) {
     html(
       "tr",
       lighting([step]),
-      html("th", { scope: "row" }, `Step ${step}`, html("small", {}, `view ${item.views[step]}`)),
+      html("th", { scope: "row" }, `Step ${step} `, html("small", {}, `view ${item.views[step]}`)),
       html("td", {}, objects.length ? html("ul", {}, objects.map(object)) : html("i", {}, "nothing detected")),
     ),
   );
