@@ -12,16 +12,16 @@ from playwright.sync_api import expect
 from toy import POLICY_SETS, write_json
 
 from wayword.features.errors import UnavailableError
+from wayword.features.store.tables import load_split
 from wayword.features.text import tokenize
 from wayword.scoring import Scorer, open_scores
 from wayword.training.speaker.explain import explain
 from wayword.training.speaker.generation import TrainedSpeaker
 from wayword.training.speaker.routes import walk_routes
-from wayword.training.world import load_split
 from wayword.workflows import evaluation, extras
 from wayword.workflows.recipe import load_recipe
 from wayword.workflows.report import chunks, speakers
-from wayword.workflows.report.origins import Origins, read_snapshots
+from wayword.workflows.report.origins import Origins
 
 SETS = [
     *POLICY_SETS,
@@ -79,7 +79,7 @@ def test_page_of_a_work_folder(cli, work, trained, speaker):
         cuts = page.locator(".alignment tbody th").all_text_contents()
         assert " ".join(cuts) == page.locator(".said").text_content()
         assert page.locator(".alignment td").count() == len(cuts) * len(first.path)
-        expect(page.locator(".alignment .gap")).to_have_count(0)
+        expect(page.locator(".detail > .gap, .alignment .gap")).to_have_count(0)
         steps[1].hover()
         expect(page.locator(".step.lit text")).to_have_text("1")
 
@@ -130,8 +130,9 @@ def test_scoring_is_tied_to_its_folder_by_content(work, trained, policy_build):
     other = work / "runs/speaker/zzz"
     file = write_json(other / "predictions" / snapshot.id[:12] / "beam/val_unseen.json", entries)
     scorer = Scorer(policy_build[1] / "Demo_val_unseen.json", metrics=["cider"])
-    origins = Origins(work, read_snapshots(work))
-    assert origins.find("speaker", scored.result).folder.name == scored.checkpoint.parent.name
+    origins = Origins(work, [snapshot])
+    found = origins.find("speaker", scored.result)
+    assert (found.folder.name, found.snapshot) == (scored.checkpoint.parent.name, snapshot)
     for name in ("speaker", "renamed"):
         found = origins.find(name, scorer(file))
         assert (found.folder, found.snapshot.id) == (other, snapshot.id)
@@ -154,14 +155,15 @@ def test_says_why_the_speaker_cannot_be_shown(cli, work, monkeypatch, lost, reas
     assert "map" not in gaps
 
 
-def test_sentences_stand_in_without_a_parser(trained, cold_cache, monkeypatch):
+def test_stand_ins_for_a_missing_parser_and_snapshot_are_named(trained, cold_cache, monkeypatch):
     def unavailable(name):
         raise UnavailableError("Install Java.")
 
     monkeypatch.setattr(chunks, "open_parser", unavailable)
     work, _, scored = trained
-    origin = Origins(work, read_snapshots(work)).find("speaker", scored.result)
+    origin = Origins(work, []).find("speaker", scored.result)
     explained = speakers.explain_items(scored.result, origin, work, chunks.Chunker())
+    assert not explained.about["exact"]
     assert "whole sentences" in explained.about["unparsed"]
     assert "Install Java." in explained.about["unparsed"]
     for item, text in zip(explained.items, scored.result.items["text"].to_pylist(), strict=True):

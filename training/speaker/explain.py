@@ -1,7 +1,7 @@
 """What a speaker looked at, and where on the route it places each part of an instruction."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,10 +9,11 @@ import torch
 from wayword.features.devices import to_device
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Floats
-from wayword.features.text import PAD, tokenize
+from wayword.features.text import MAX_TOKENS, Span
 from wayword.training.speaker.alignment import align_words
 from wayword.training.speaker.generation import TrainedSpeaker
 from wayword.training.speaker.routes import walk_routes
+from wayword.training.speaker.texts import encode_texts
 
 _BATCH = 256
 
@@ -34,39 +35,34 @@ def explain(
     speaker: TrainedSpeaker,
     episodes: Sequence[Episode],
     texts: Sequence[str],
-    spans: Sequence[Sequence[Sequence[int]]],
+    spans: Sequence[Sequence[Span]],
 ) -> Iterator[Explanation]:
     """Feed the decoder a text for each route, so that it need not be the greedy one.
 
-    ``spans`` gives each text's sub-instructions: the first token, and one past the last.
+    ``spans`` gives each text's sub-instructions.
     """
-    model, world, vocabulary = speaker.model, speaker.world, speaker.vocabulary
-    device = world.features.device
-    facts = speaker.entities.facts if speaker.entities else None
-    routes = walk_routes(world, episodes, speaker.entities)
+    # Numbered afresh, since a path may have several texts.
+    told = [
+        replace(episode, path_id=str(i), instructions=(text,))
+        for i, (episode, text) in enumerate(zip(episodes, texts, strict=True))
+    ]
+    numbered = {(str(i), 0): cuts for i, cuts in enumerate(spans)}
+    encoded = encode_texts(told, speaker.vocabulary, MAX_TOKENS + 2, numbered)
+    routes = walk_routes(speaker.world, episodes, speaker.entities)
     views = np.split(routes.action_view, routes.first[1:])
-    for start in range(0, len(episodes), _BATCH):
-        chosen = range(start, min(start + _BATCH, len(episodes)))
-        words = [vocabulary.encode(tokenize(texts[i])) for i in chosen]
-        inputs = torch.full((len(chosen), 1 + max(map(len, words))), PAD)
-        chunks = torch.zeros(len(chosen), max(1, *(len(spans[i]) for i in chosen)), inputs.shape[1])
-        for row, i in enumerate(chosen):
-            # After BOS, position w predicts word w.
-            inputs[row, : len(words[row]) + 1] = torch.tensor([vocabulary.bos, *words[row]])
-            for number, (first, end) in enumerate(spans[i]):
-                chunks[row, number, first:end] = 1
-        chunks = chunks.to(device)
-
-        batch = to_device(routes.batch(np.array(chosen)), device)
-        memory = model.encoder(batch, world.features, facts)
-        states, _ = model.decoder.read(inputs.to(device), memory.dtype)
-        keys = model.decoder.attention.key(memory)
-        _, weights = model.decoder.attention(states, memory, batch.mask, keys)
-        attention = (chunks @ weights / chunks.sum(dim=2, keepdim=True).clamp(min=1)).cpu().numpy()
-        aligned = align_words(states, memory, batch.mask, chunks, margin=0).cpu().numpy()
-        for row, i in enumerate(chosen):
+    facts = speaker.entities.facts if speaker.entities else None
+    features, decoder = speaker.world.features, speaker.model.decoder
+    for chosen in np.split(np.arange(len(told)), range(_BATCH, len(told), _BATCH)):
+        route = to_device(routes.batch(chosen), features.device)
+        text = to_device(encoded.batch(chosen), features.device)
+        memory = speaker.model.encoder(route, features, facts)
+        states, _ = decoder.read(text.inputs, memory.dtype)
+        _, weights = decoder.attention(states, memory, route.mask, decoder.attention.key(memory))
+        means = text.chunks @ weights / text.chunks.sum(dim=2, keepdim=True).clamp(min=1)
+        aligned = align_words(states, memory, route.mask, text.chunks, margin=0).cpu().numpy()
+        for i, attention, words in zip(chosen, means.cpu().numpy(), aligned, strict=True):
             yield Explanation(
                 views[i].tolist(),
-                [np.flatnonzero(aligned[row, first]).tolist() for first, _ in spans[i]],
-                attention[row, : len(spans[i]), : len(views[i])].astype(np.float64),
+                [np.flatnonzero(words[first]).tolist() for first, _ in spans[i]],
+                attention[: len(spans[i]), : len(views[i])].astype(np.float64),
             )

@@ -1,11 +1,18 @@
 """The command that writes the HTML report."""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Context
 
-from wayword.workflows.commands.options import SCORES, WORK, Json, Scores, Work
+from wayword.workflows.commands.options import (
+    SCORES,
+    WORK,
+    Json,
+    Location,
+    Scores,
+    Work,
+    place_option,
+)
 from wayword.workflows.tabular import to_json
 
 
@@ -19,9 +26,11 @@ def report(
     work: Work = WORK,
     scores: Scores = SCORES,
     graphs: Annotated[
-        Path | None, Option(help="Connectivity files, for maps. By default, the store's.")
+        Location | None, place_option(help="Connectivity files, for maps. By default, the store's.")
     ] = None,
-    out: Annotated[Path | None, Option(help="By default, report.html in the folder.")] = None,
+    out: Annotated[
+        Location | None, place_option(help="By default, report.html in the folder.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write one HTML page of a work folder, or with --scores alone of scored files."""

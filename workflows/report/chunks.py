@@ -6,10 +6,10 @@ from itertools import accumulate, pairwise
 
 from wayword.features.errors import UnavailableError
 from wayword.features.extract.parsers import Parser, ParserName, open_parser, parser_identity
-from wayword.features.extract.subinstructions import Span, split_sentences, subinstruction_spans
+from wayword.features.extract.subinstructions import split_sentences, subinstruction_spans
 from wayword.features.files import fingerprint
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.text import tokenize
+from wayword.features.text import Span, tokenize
 from wayword.scoring.cache import TextCache
 
 

@@ -14,7 +14,7 @@ from wayword.workflows.report.curves import read_curves
 from wayword.workflows.report.items import Gap, describe_items
 from wayword.workflows.report.leaderboard import boards, metric_styles, standing
 from wayword.workflows.report.maps import Maps
-from wayword.workflows.report.origins import Origins, read_snapshots
+from wayword.workflows.report.origins import Origins, held_snapshots
 from wayword.workflows.report.page import pack, render_page
 from wayword.workflows.report.speakers import explain_items
 
@@ -89,11 +89,10 @@ def write_report(
             "first. A work folder is named with --work, and a folder of scores with --scores."
         )
 
-    snapshots = read_snapshots(work) if work else []
-    maps, origins = Maps(graphs, snapshots), Origins(work, snapshots)
     blocks: dict[str, str] = {}
     entries: list[dict[str, Any]] = []
-    with closing(Chunker()) as chunker:
+    with held_snapshots(work) as snapshots, closing(Chunker()) as chunker:
+        maps, origins = Maps(graphs, snapshots), Origins(work, snapshots)
         for number, scoring in enumerate(scorings):
             entry, items = _describe(scoring, work, origins, maps, chunker)
             entries.append(entry)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from wayword.features.errors import WaywordError
+from wayword.features.locations import files_under
 
 Points = list[tuple[int, float]]
 """Iterations and values."""
@@ -30,15 +31,16 @@ def _series(file: Path) -> list[dict[str, Any]]:
 def read_curves(runs: Path) -> list[dict[str, Any]]:
     """Return the curves of each ``runs/<name>/<id>``, and of stages such as its pretraining."""
     curves = []
-    for file in sorted(runs.glob("*/*/**/metrics.jsonl")):
-        run, attempt, *stage = file.parts[len(runs.parts) : -1]
-        if series := _series(file):
+    names = files_under(runs)
+    for name in sorted(n for n in names if n.endswith("/metrics.jsonl") and n.count("/") >= 2):
+        run, attempt, *stage, _ = name.split("/")
+        if series := _series(runs / name):
             curves.append(
                 {
                     "run": run,
                     "folder": f"{run}/{attempt}",
                     "stage": "/".join(stage),
-                    "finished": (runs / run / attempt / "done.json").exists(),
+                    "finished": f"{run}/{attempt}/done.json" in names,
                     "series": series,
                 }
             )

@@ -27,8 +27,12 @@ class Maps:
         seen = set()
         for snapshot in self._snapshots:
             partition = snapshot.tables.get("graphs", {}).get(scan)
-            if partition and partition.folder not in seen and snapshot.store.is_whole(partition):
-                seen.add(partition.folder)
+            if (
+                partition
+                and partition.digest not in seen
+                and snapshot.store.standing_for(partition)
+            ):
+                seen.add(partition.digest)
                 yield load_graph(snapshot.store.open(partition), scan)
 
     def place(

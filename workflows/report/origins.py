@@ -1,16 +1,20 @@
 """Which run folder and snapshot a scoring came from. A score file names neither."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from wayword.features.episodes import Episode
-from wayword.features.files import fingerprint
+from wayword.features.files import fingerprint, read_record
+from wayword.features.locations import files_under
+from wayword.features.store.leases import reader_lease
 from wayword.features.store.partitions import Store
-from wayword.features.store.snapshots import Snapshot, open_snapshot
+from wayword.features.store.snapshots import Snapshot, read_snapshot
 from wayword.features.store.tables import load_episodes
 from wayword.scoring.result import Result
 
@@ -20,22 +24,31 @@ class Origin:
     folder: Path
     """``runs/<name>/<id>``"""
     snapshot: Snapshot | None
-    """None if the predictions' folder names none that the store holds."""
+    """None if the predictions have no record of theirs, or `wayword gc` has removed it."""
 
     @property
     def name(self) -> str:
-        return "/".join(self.folder.parts[-2:])
+        return f"{self.folder.parent.name}/{self.folder.name}"
 
 
-def read_snapshots(work: Path) -> list[Snapshot]:
+@contextmanager
+def held_snapshots(work: Path | None) -> Iterator[list[Snapshot]]:
+    """Yield the store's snapshots that can be read, and keep `wayword gc` off them meanwhile."""
+    if work is None or not (work / "store/store.json").exists():
+        yield []
+        return
     store = Store(work / "store")
-    return [open_snapshot(store, f.stem) for f in sorted(store.root.glob("snapshots/*.json"))]
+    store.check()
+    with reader_lease(store.leases, None) or nullcontext():
+        files = sorted(files_under(store.root / "snapshots"))
+        found = (read_snapshot(store, name[:-5]) for name in files if name.endswith(".json"))
+        yield list(filter(None, found))
 
 
 def stored_episodes(snapshot: Snapshot, result: Result) -> list[Episode] | None:
     """Return each item's episode, unless the snapshot's split lacks some or has other routes."""
     partition = snapshot.tables.get("episodes", {}).get(result.split)
-    if partition is None or not snapshot.store.is_whole(partition):
+    if partition is None or not snapshot.store.standing_for(partition):
         return None
     known = {(e.path_id, e.path): e for e in load_episodes(snapshot.store.open(partition))}
     paths = (tuple(path or ()) for path in result.items["path"].to_pylist())
@@ -67,28 +80,30 @@ class Origins:
     """Finds predictions by their content, since one name may have several run folders."""
 
     def __init__(self, work: Path | None, snapshots: Sequence[Snapshot]) -> None:
-        named = {snapshot.id[:12]: snapshot for snapshot in snapshots}
-        self._digests: dict[Path, str | None] = {}
-        self._files: list[tuple[Path, Origin]] = []
+        self._snapshots = {snapshot.id[:12]: snapshot for snapshot in snapshots}
+        self._digest = cache(_file_digest)
+        self._folders: dict[Path, Path] = {}
         if work is not None:
-            runs = work / "runs"
-            for file in sorted(runs.glob("*/*/**/*.json")):
-                run, attempt, *below = file.parts[len(runs.parts) :]
-                snapshot = next((named[part] for part in below if part in named), None)
-                self._files.append((file, Origin(runs / run / attempt, snapshot)))
+            for name in sorted(files_under(runs := work / "runs")):
+                if name.endswith(".json") and name.count("/") >= 2:
+                    self._folders[runs / name] = runs.joinpath(*name.split("/")[:2])
+
+    def _snapshot(self, file: Path) -> Snapshot | None:
+        """Read the receipt of `wayword run`. With none, a folder may be named by the snapshot."""
+        receipt = read_record(file.with_suffix(".scored"))
+        names = [str(receipt.get("snapshot"))[:12]] if isinstance(receipt, dict) else file.parts
+        return next((self._snapshots[name] for name in names if name in self._snapshots), None)
 
     def find(self, run: str, result: Result) -> Origin | None:
         columns = ("item", "route") if result.items["text"].null_count else ("path_id", "text")
         wanted = _digest(zip(*(result.items[name].to_pylist() for name in columns), strict=True))
 
-        def unlikeliness(candidate: tuple[Path, Origin]) -> tuple[bool, ...]:
-            file, origin = candidate
-            own = origin.folder.parent.name == run
-            return not own, result.split not in file.name, origin.snapshot is None
+        def unlikeliness(file: Path) -> tuple[bool, bool]:
+            return self._folders[file].parent.name != run, result.split not in file.name
 
-        for file, origin in sorted(self._files, key=unlikeliness):
-            if file not in self._digests:
-                self._digests[file] = _file_digest(file)
-            if self._digests[file] == wanted:
-                return origin
+        # The likeliest files come first, so that few are read.
+        for _, files in groupby(sorted(self._folders, key=unlikeliness), unlikeliness):
+            same = (file for file in files if self._digest(file) == wanted)
+            if found := [Origin(self._folders[file], self._snapshot(file)) for file in same]:
+                return min(found, key=lambda origin: origin.snapshot is None)
         return None

@@ -94,7 +94,12 @@ def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Ex
         }
         for tokens, cuts, found in zip(map(tokenize, texts), spans, explanations, strict=True)
     ]
-    about = {"unparsed": unparsed, "aligns": settings.aligns, "min_score": settings.min_score}
+    about = {
+        "unparsed": unparsed,
+        "aligns": settings.aligns,
+        "min_score": settings.min_score,
+        "exact": origin.snapshot is not None,
+    }
     if speaker.entities is None:
         return Explained(about | {"facts": None}, items)
     objects = _objects(snapshot, settings, episodes, [found.views for found in explanations])

@@ -72,5 +72,10 @@ function objectsSection(speaker, item) {
 
 function speakerSections(scoring, item) {
   if (!scoring.speaker) return section("speaker", "Inside the speaker", gap(scoring.gaps.speaker));
-  return [alignmentSection(scoring.speaker, item), objectsSection(scoring.speaker, item)];
+  return [
+    !scoring.speaker.exact &&
+      gap("The snapshot behind these texts is unknown or gone. What follows uses the one that the speaker was trained on."),
+    alignmentSection(scoring.speaker, item),
+    objectsSection(scoring.speaker, item),
+  ];
 }
