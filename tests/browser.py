@@ -1,8 +1,14 @@
-"""A report in headless Chromium, with no network."""
+"""A report in headless Chromium, with no network.
+
+``python tests/browser.py report.html`` times the opening of each of its views.
+"""
 
 import os
 import shutil
+import statistics
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -44,3 +50,26 @@ def choose_run(page, label):
     before = page.locator(".browser").element_handle()
     page.get_by_label("Run", exact=True).select_option(label=label)
     before.wait_for_element_state("hidden")
+
+
+def opening_seconds(browser, file, view):
+    """From asking for the file, in a new browser context, until the view has been painted."""
+    painted = "new Promise(r => requestAnimationFrame(() => setTimeout(r)))"
+    with opened(browser, file, view) as page:
+        return page.evaluate(f"{painted}.then(() => performance.now())") / 1000
+
+
+def time_views(file, repeats=5):
+    with chromium() as browser:
+        with opened(browser, file) as page:
+            runs = {
+                a.get_attribute("href")[1:]: a.inner_text() for a in page.locator(".board a").all()
+            }
+        for view in ("leaderboard", "training", *runs):
+            times = [opening_seconds(browser, file, view) for _ in range(repeats)]
+            median, name = statistics.median(times), f"{view} {runs.get(view, '')}"
+            print(f"{name:40} median {median:.2f} s, slowest {max(times):.2f} s")
+
+
+if __name__ == "__main__":
+    time_views(Path(sys.argv[1]))

@@ -179,6 +179,20 @@ def test_map_and_tent_plot(page):
     expect(page.locator("main")).to_contain_text("no training curves")
 
 
+def test_long_list_is_drawn_a_page_at_a_time(browser, tmp_path):
+    words = [f"w{i}" for i in range(120)]
+    dataset = write_json(
+        tmp_path / "Toy_val.json", [episode(w, "A", " ".join(words)) for w in words]
+    )
+    texts = {word: " ".join(words[: i + 1]) for i, word in enumerate(words)}
+    publish(Scorer(dataset, metrics=["rouge_l"])(texts), "growing", tmp_path)
+    with opened(browser, write_report(None, scores=tmp_path).report, "items/0/w70") as page:
+        assert listed(page) == words[50:100]
+        page.get_by_role("button", name="Next").click()
+        assert listed(page) == words[100:]
+        expect(page.get_by_role("button", name="Next")).to_be_disabled()
+
+
 def test_base_install_without_graphs(browser, house, tmp_path):
     code = (
         "import sys; sys.modules.update(dict.fromkeys(['torch', 'zarr', 'apache_beam']));"

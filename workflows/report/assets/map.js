@@ -52,7 +52,7 @@ function stepDots(plan, nodes, at, kind) {
   );
 }
 
-const turnName = (turn) => `${turn.directions.join(" or ")} ${Math.abs(turn.degrees)}°`;
+const turnName = (turn) => `${turn.directions[0]} ${Math.abs(turn.degrees)}°`;
 
 function mapLabels(item, at, width) {
   const { path, route } = item.map;
