@@ -1,17 +1,27 @@
-"""The Beam pipeline that runs jobs. This is the only module that imports Beam."""
+"""Running a wave of jobs through Beam, and collecting what became of each."""
 
 import logging
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
-from wayword.features.errors import WaywordError
-from wayword.features.files import publish_json
-from wayword.features.progress import listener
+from wayword.features.errors import WaywordError, listing
 from wayword.features.store.partitions import Store, read_record
 from wayword.pipelines.jobs import ImportJob, PartitionJob
-from wayword.pipelines.watch import mark, watching
+from wayword.pipelines.runners import flink
+from wayword.pipelines.runners.graph import (
+    Batch,
+    noting_ignored,
+    parse_options,
+    runner_name,
+    start,
+    warn_of_ignored,
+)
+from wayword.pipelines.runners.supervisor import Stop, supervise
+from wayword.pipelines.runners.worker import untagged
+from wayword.pipelines.watch import open_folder, outcome_file, unfinished, watching
 
 log = logging.getLogger(__name__)
 
@@ -21,50 +31,73 @@ class Outcome:
     written: list[str]
     """Keys of the partitions that the job wrote."""
     error: str | None
+    seconds: float = 0.0
+    """The job's run time on its worker; 0 if it did not end."""
+    worker: str = ""
+    """The process that ran it, as ``host:pid``."""
 
 
-def _work(numbered: tuple[int, PartitionJob | ImportJob], store: Store, outcomes: Path) -> None:
-    """Run one job. A failure is recorded and not raised, so that the other jobs finish."""
-    number, job = numbered
-    written, error = [], None
-    token = listener.set(partial(mark, outcomes / f"{number}.progress"))
+def _is_in_process(options: Any) -> bool:
+    from apache_beam.options.pipeline_options import DirectOptions, PortableOptions
+
+    direct = options.view_as(DirectOptions)
+    return (
+        runner_name(options) == "fnapi"
+        and (direct.direct_running_mode, direct.direct_num_workers) == ("in_memory", 1)
+        and not options.view_as(PortableOptions).environment_type
+    )
+
+
+def _run_in_process(batch: Batch, options: Any) -> None:
+    # Beam logs a traceback of whatever leaves a step, even Ctrl-C.
+    steps = logging.getLogger("apache_beam.runners.common")
+    steps.disabled = True
+    ignored: list[str] = []
     try:
-        written = job.run(store)
-    except (WaywordError, OSError) as failure:
-        error = str(failure)
-    except Exception as failure:
-        log.exception("Unexpected failure in %s/%s", job.table, job.key)
-        error = f"{type(failure).__name__}: {failure}"
+        with noting_ignored(options, ignored):
+            start(batch, options).wait_until_finish()
+        warn_of_ignored(ignored)
+    except Exception as error:
+        # It also raises a RuntimeError in place of an exception that has no message.
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, KeyboardInterrupt):
+            cause = cause.__context__
+        if plain := cause or untagged(str(error)):
+            raise plain from None
+        raise
     finally:
-        listener.reset(token)
-    publish_json(outcomes / f"{number}.json", {"written": written, "error": error})
+        steps.disabled = False
+
+
+def _collect(names: Sequence[str], folder: Path, stop: Stop | None) -> list[Outcome]:
+    records = [read_record(outcome_file(folder, number)) for number in range(len(names))]
+    lost = "The runner did not run this job."
+    if stop:
+        running = [names[number] for number in unfinished(folder)]
+        if stop.raised and not running and not any(records):
+            raise WaywordError(f"{stop.reason} No job began: check --beam. {stop.details}")
+        during = f" It was building {listing(running, 3)}." if running else ""
+        lost = f"{stop.reason}{during} Run again: finished partitions are kept. {stop.details}"
+    for name, record in zip(names, records, strict=True):
+        if record and (trace := record.pop("trace", None)):
+            log.error("Unexpected failure in %s\n%s", name, trace.rstrip())
+    return [Outcome(**record) if record else Outcome([], lost) for record in records]
 
 
 def run_jobs(
     jobs: Sequence[PartitionJob | ImportJob], store: Store, beam_options: Sequence[str]
 ) -> list[Outcome]:
     """Run jobs that do not depend on each other, and return their outcomes in order."""
-    # Beam warns at import about cloud clients that are not installed.
-    logging.disable(logging.WARNING)
-    try:
-        import apache_beam as beam
-        from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
-    finally:
-        logging.disable(logging.NOTSET)
-
-    # With no runner named, Beam tries to download Prism. This one opens no port either.
-    options = PipelineOptions(["--runner=FnApiRunner", *beam_options])
-    if "dask" in options.view_as(StandardOptions).runner.lower():
-        raise WaywordError("Beam's Dask runner drops work without an error. Use another runner.")
-    viewpoints = sum(job.work.get("viewpoints", 0) for job in jobs if isinstance(job, PartitionJob))
-    with store.scratch() as outcomes, watching(outcomes, viewpoints):
-        try:
-            with beam.Pipeline(options=options) as pipeline:
-                planned = pipeline | "Plan" >> beam.Create(list(enumerate(jobs)))
-                _ = planned | "Build partitions" >> beam.Map(_work, store, outcomes)
-        except RuntimeError as error:
-            if str(error).startswith("KeyboardInterrupt"):
-                raise KeyboardInterrupt from None
-            raise
-        records = [read_record(outcomes / f"{number}.json") for number in range(len(jobs))]
-    return [Outcome(**r) if r else Outcome([], "The runner did not run this job.") for r in records]
+    options = parse_options(beam_options)
+    if runner_name(options) == "flink":
+        flink.check(options, beam_options)
+    viewpoints = [j.work.get("viewpoints", 0) if isinstance(j, PartitionJob) else 0 for j in jobs]
+    with store.scratch() as folder:
+        open_folder(folder)
+        batch, stop = Batch([pickle.dumps(job) for job in jobs], store, folder), None
+        with watching(folder, viewpoints) as watch:
+            if _is_in_process(options):
+                _run_in_process(batch, options)
+            else:
+                stop = supervise(batch, beam_options, watch)
+        return _collect([f"{job.table}/{job.key}" for job in jobs], folder, stop)

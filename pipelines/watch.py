@@ -1,53 +1,142 @@
-"""Progress across workers. They leave marks in a shared folder, and the driver counts them."""
+"""Progress and signs of life. Workers leave marks in a shared folder, and the driver reads them.
 
+The folder may be on an object store, so each mark is a small record that is replaced whole.
+"""
+
+import itertools
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
-from wayword.features.progress import progress
+from wayword.features.files import publish_json
+from wayword.features.progress import listener, progress
+from wayword.features.store.partitions import read_record
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 1.0
+_TICK_SECONDS = 2.0
 _LOG_SECONDS = 60.0
 
 
-def mark(file: Path, count: int) -> None:
-    """Record that more viewpoints are done, as one byte each."""
-    with file.open("ab") as stream:
-        stream.write(b"." * count)
+def outcome_file(folder: Path, number: int) -> Path:
+    return folder / f"{number}.json"
+
+
+def open_folder(folder: Path) -> None:
+    """Tell the workers that the driver is waiting for them here."""
+    publish_json(folder / "driver", True)
+
+
+def is_open(folder: Path) -> bool:
+    """False once the driver has cleared the folder, and on a machine that does not share it."""
+    return read_record(folder / "driver") is not None
+
+
+def unfinished(folder: Path) -> list[int]:
+    """Return the numbers of the jobs that have begun and have no outcome."""
+    return sorted(_numbers(folder, "mark") - _numbers(folder, "json"))
+
+
+def _numbers(folder: Path, suffix: str) -> set[int]:
+    return {int(path.stem) for path in folder.glob(f"*.{suffix}")}
 
 
 @contextmanager
-def watching(folder: Path, total: int) -> Iterator[None]:
-    """Show viewpoints done and time left: as a bar on a terminal, and otherwise in the log."""
+def _ticking(action: Callable[[], None]) -> Iterator[None]:
     stop = threading.Event()
 
-    def watch() -> None:
-        began = logged = time.monotonic()
-        with progress("images", total, "viewpoint", smoothing=0) as bar:
-            while not stop.wait(_POLL_SECONDS):
-                done, now = (
-                    sum(p.stat().st_size for p in folder.glob("*.progress")),
-                    time.monotonic(),
-                )
-                if not bar.disable:
-                    bar.update(done - bar.n)
-                elif done and now - logged >= _LOG_SECONDS:
-                    left = timedelta(seconds=round((now - began) * (total - done) / done))
-                    log.info("%d of %d viewpoints done; about %s left.", done, total, left)
-                    logged = now
+    def tick() -> None:
+        while not stop.wait(_TICK_SECONDS):
+            # A mark is not worth a failed job, and the next tick tries again.
+            with suppress(OSError):
+                action()
 
-    thread = threading.Thread(target=watch, daemon=True)
-    if total:
-        thread.start()
+    thread = threading.Thread(target=tick, daemon=True)
+    thread.start()
     try:
         yield
     finally:
         stop.set()
-        if total:
-            thread.join()
+        thread.join()
+
+
+@contextmanager
+def marking(folder: Path, number: int) -> Iterator[None]:
+    """On a worker, keep saying that a job is alive and how many viewpoints it has done."""
+    counts: list[int] = []
+    beats = itertools.count()
+
+    def mark() -> None:
+        if is_open(folder):
+            publish_json(folder / f"{number}.mark", {"done": sum(counts), "beat": next(beats)})
+
+    with suppress(OSError):
+        mark()
+    token = listener.set(counts.append)
+    try:
+        with _ticking(mark):
+            yield
+    finally:
+        listener.reset(token)
+
+
+class Watch:
+    """What the driver knows of the jobs that are running."""
+
+    def __init__(self, folder: Path, viewpoints: Sequence[int], bar: Any) -> None:
+        self._folder, self._viewpoints, self._bar = folder, viewpoints, bar
+        self._began = self._logged = time.monotonic()
+        self._marks: dict[int, Any] = {}
+        self._quiet: dict[int, int] = {}
+        self._finished: set[int] = set()
+        self._idle = 0
+
+    @property
+    def silence(self) -> float:
+        """Seconds for which the quietest running job's mark has not changed.
+
+        Counted in looks, since machines' clocks differ and a scheduler may suspend them all.
+        """
+        return max(self._quiet.values(), default=0) * _TICK_SECONDS
+
+    @property
+    def idleness(self) -> float:
+        """Seconds for which no job has been running."""
+        return self._idle * _TICK_SECONDS
+
+    def look(self) -> None:
+        marks = {n: read_record(self._folder / f"{n}.mark") for n in unfinished(self._folder)}
+        self._quiet = {
+            n: self._quiet.get(n, 0) + 1 for n, mark in marks.items() if mark == self._marks.get(n)
+        }
+        finished = _numbers(self._folder, "json") - marks.keys()
+        self._idle = 0 if marks or finished != self._finished else self._idle + 1
+        self._marks, self._finished = marks, finished
+        if total := sum(self._viewpoints):
+            running = sum(mark["done"] for mark in marks.values() if mark)
+            self._show(running + sum(self._viewpoints[n] for n in finished), total)
+
+    def _show(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        if not self._bar.disable:
+            self._bar.update(done - self._bar.n)
+        elif done and now - self._logged >= _LOG_SECONDS:
+            left = timedelta(seconds=round((now - self._began) * (total - done) / done))
+            log.info("%d of %d viewpoints done; about %s left.", done, total, left)
+            self._logged = now
+
+
+@contextmanager
+def watching(folder: Path, viewpoints: Sequence[int]) -> Iterator[Watch]:
+    """Show viewpoints done and time left: as a bar on a terminal, and otherwise in the log."""
+    # With no image to look at there is nothing to count, and the delay hides the bar.
+    delay = 0 if any(viewpoints) else float("inf")
+    with progress("images", sum(viewpoints), "viewpoint", smoothing=0, delay=delay) as bar:
+        watch = Watch(folder, viewpoints, bar)
+        with _ticking(watch.look):
+            yield watch

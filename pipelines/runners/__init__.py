@@ -1,0 +1,1 @@
+"""Running jobs on Beam's runners. Nothing outside this package imports Beam."""

@@ -1,0 +1,86 @@
+"""The Beam pipeline, which is the same on every runner."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wayword.features.errors import WaywordError
+from wayword.features.store.partitions import Store
+from wayword.pipelines.runners.worker import work
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """All that workers are given."""
+
+    jobs: Sequence[bytes]
+    """Pickled, so that a worker that cannot load one fails that job, and says why."""
+    store: Store
+    folder: Path
+    """Shared, for marks and outcomes."""
+
+
+def parse_options(flags: Sequence[str]) -> Any:
+    """Return Beam's options, with the runner that works in this process as the default."""
+    # Beam warns at import about cloud clients that are not installed.
+    logging.disable(logging.WARNING)
+    try:
+        from apache_beam.options.pipeline_options import PipelineOptions
+    finally:
+        logging.disable(logging.NOTSET)
+
+    # With no runner named, Beam tries to download Prism. This one opens no port either.
+    options = PipelineOptions(["--runner=FnApiRunner", *flags])
+    if "dask" in runner_name(options):
+        raise WaywordError("Beam's Dask runner drops work without an error. Use another runner.")
+    return options
+
+
+def runner_name(options: Any) -> str:
+    """Return ``flink`` for each way in which Beam lets that runner be spelt, and so on."""
+    from apache_beam.options.pipeline_options import StandardOptions
+
+    return (
+        str(options.view_as(StandardOptions).runner).split(".")[-1].lower().removesuffix("runner")
+    )
+
+
+@contextmanager
+def noting_ignored(options: Any, names: list[str]) -> Iterator[None]:
+    """Collect the options that Beam says it ignores, without their values, which may be secret."""
+    # What Python cannot parse may still be an option of a runner's job server.
+    verdict = "Unparseable" if runner_name(options) == "fnapi" else "Discarding"
+
+    def note(record: logging.LogRecord) -> bool:
+        message = record.getMessage().partition(". Did you mean")[0]
+        if message.startswith(verdict):
+            names.extend(re.findall(r"[ '](--[\w-]+)", message))
+        return not message.startswith(("Unparseable", "Discarding"))
+
+    logger = logging.getLogger("apache_beam.options.pipeline_options")
+    logger.addFilter(note)
+    try:
+        yield
+    finally:
+        logger.removeFilter(note)
+
+
+def warn_of_ignored(names: Sequence[str]) -> None:
+    for name in dict.fromkeys(names):
+        log.warning("Beam does not know the option %s, and ignored it.", name)
+
+
+def start(batch: Batch, options: Any) -> Any:
+    """Submit the pipeline and return Beam's handle on it. Local runners finish it first."""
+    import apache_beam as beam
+
+    pipeline = beam.Pipeline(options=options)
+    planned = pipeline | "Plan" >> beam.Create(list(enumerate(batch.jobs)))
+    _ = planned | "Build partitions" >> beam.Map(work, batch.store, batch.folder)
+    return pipeline.run()
