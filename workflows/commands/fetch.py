@@ -1,0 +1,66 @@
+"""The command that downloads the public inputs."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, confirm
+
+from wayword.features.errors import WaywordError
+from wayword.workflows.commands.options import DATA, Json
+from wayword.workflows.tabular import Format, render, to_json
+
+
+def _agree(terms: str, accepted: bool) -> None:
+    print(terms, file=sys.stderr)
+    if not accepted and not (sys.stdin.isatty() and confirm("Do you accept them?", err=True)):
+        raise WaywordError("Nothing was fetched. If you accept the terms, add --accept-terms.")
+
+
+def fetch(
+    recipe: Annotated[
+        str | None, Argument(help="Fetch only what this recipe names. Everything by default.")
+    ] = None,
+    data: Annotated[str, Option("--data", metavar="PATH", help="The folder to fill.")] = str(DATA),
+    only: Annotated[
+        str | None,
+        Option(help="Joined by commas: episodes, graphs, classes, features, conceptnet, glove."),
+    ] = None,
+    accept_terms: Annotated[
+        bool, Option("--accept-terms", help="Accept the Matterport3D terms without being asked.")
+    ] = False,
+    mirror: Annotated[
+        str | None,
+        Option(envvar="WAYWORD_DATA_MIRROR", metavar="URL", help="A served copy of a data folder."),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Say what is missing, and download nothing.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Download R2R, the graphs, features, ConceptNet, GloVe and the Visual Genome classes."""
+    from wayword.workflows.fetch import catalogue, folder
+    from wayword.workflows.recipe import load_recipe
+
+    if "://" in data:
+        raise WaywordError("fetch fills a local folder. Name one with --data, and copy it later.")
+    if mirror is not None:
+        folder.check_mirror(mirror)
+    files = catalogue.public_files()
+    if only is not None:
+        files = catalogue.of_inputs(files, [name.strip() for name in only.split(",")])
+    if recipe and not (files := catalogue.named_in(files, load_recipe(recipe).model_dump())):
+        raise WaywordError(f"{recipe} names none of these public files. See docs/fetch.md.")
+    found = folder.survey(files, Path(data))
+    if found.missing and not dry_run:
+        if any(file.under_terms for file in found.missing):
+            _agree(catalogue.TERMS, accept_terms)
+        folder.fetch_missing(found, mirror)
+    if as_json:
+        missing = {file.path: file.url for file in found.missing}
+        print(to_json({"inputs": found.counts, "missing": missing, "errors": found.errors}))
+    else:
+        rows = [[name, *counts.values()] for name, counts in found.counts.items()]
+        print(render(["input", *folder.STATES], rows, Format.text))
+    if found.errors:
+        raise WaywordError("\n  ".join(["Some files are not in place.", *found.errors]))

@@ -1,0 +1,1 @@
+"""Downloading the public inputs into the layout that the packaged recipes expect."""
