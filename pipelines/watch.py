@@ -52,8 +52,8 @@ def _ticking(action: Callable[[], None]) -> Iterator[None]:
 
     def tick() -> None:
         while not stop.wait(_TICK_SECONDS):
-            # A mark is not worth a failed job, and the next tick tries again.
-            with suppress(OSError):
+            # The next tick tries again. Object stores' clients raise errors of their own kinds.
+            with suppress(Exception):
                 action()
 
     thread = threading.Thread(target=tick, daemon=True)
@@ -75,7 +75,7 @@ def marking(folder: Path, number: int) -> Iterator[None]:
         if is_open(folder):
             publish_json(folder / f"{number}.mark", {"done": sum(counts), "beat": next(beats)})
 
-    with suppress(OSError):
+    with suppress(Exception):  # a mark is not worth a failed job
         mark()
     token = listener.set(counts.append)
     try:

@@ -5,14 +5,14 @@ import os
 import signal
 import socket
 import subprocess
-import urllib.request
 from contextlib import ExitStack, suppress
 
 import pytest
+import requests
 from drivers import FLINK, build_like_local, contained, driving, until
 
 from wayword.features.java.runtime import find_java
-from wayword.pipelines.runners.flink_server import server_jar
+from wayword.pipelines.runners.flink_server import libraries, server_jar
 
 
 @pytest.fixture(autouse=True)
@@ -53,14 +53,21 @@ def test_ctrl_c_leaves_no_process(tmp_path):
     assert not list(tmp_path.glob("tmp/*"))
 
 
+def ask(master, page):
+    return requests.get(f"http://{master}/{page}", timeout=30).json()
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, monkeypatch):
     """A job manager and two task managers of one slot each, in three JVMs."""
+    if not os.environ.get("WAYWORD_TEST_CLUSTER"):
+        pytest.skip("takes minutes: set WAYWORD_TEST_CLUSTER=1")
+    monkeypatch.setenv("no_proxy", "localhost")
     rest = free_port()
     hosts = "rest.address rest.bind-address jobmanager.rpc.address jobmanager.bind-host"
     config = dict.fromkeys(
@@ -83,12 +90,13 @@ def cluster(tmp_path):
     }
     (tmp_path / "config.yaml").write_text(json.dumps(config))
     opened = (f"--add-opens=java.base/java.{p}=ALL-UNNAMED" for p in ("lang", "util", "nio"))
-    java = [find_java(), *opened, f"-Djava.io.tmpdir={tmp_path}", "-cp", server_jar()]
+    # As on a real cluster, Beam's classes must arrive with the job.
+    jars = os.pathsep.join(str(jar) for jar in libraries() if not jar.name.startswith("beam-"))
+    java = [find_java(), *opened, f"-Djava.io.tmpdir={tmp_path}", "-cp", jars]
 
     def slots():
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with suppress(OSError), direct.open(f"http://127.0.0.1:{rest}/overview", timeout=9) as page:
-            return json.load(page)["slots-total"]
+        with suppress(OSError):
+            return ask(f"localhost:{rest}", "overview").get("slots-total")
 
     with contained(os.getpid()), ExitStack() as stack:
         log = stack.enter_context((tmp_path / "cluster.log").open("wb"))
@@ -104,6 +112,15 @@ def test_cluster_of_two_task_managers_builds_the_local_store(cli, line, monkeypa
     add_scans(line)
     flags = *FLINK, f"--flink_master={cluster}", "--environment_type=LOOPBACK"
     assert len(build_like_local(cli, line, monkeypatch, flags)) == 2
+
+
+def test_ctrl_c_cancels_the_clusters_job(tmp_path, cluster):
+    flags = "--runner=FlinkRunner", f"--flink_master={cluster}", "--environment_type=LOOPBACK"
+    with driving(tmp_path, "hold", *flags) as driver:
+        driver.holder()
+        driver.process.send_signal(signal.SIGINT)
+        assert driver.answer(20) == "KeyboardInterrupt: "
+    until(lambda: ask(cluster, "overview")["jobs-cancelled"] == 1, 60)
 
 
 @pytest.mark.parametrize(

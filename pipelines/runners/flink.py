@@ -63,6 +63,8 @@ def _write_local_config(folder: Path) -> None:
 
 def prepare(options: Any, private: Path, on_death: Callable[[int], None]) -> int:
     """Fill in what the user left open, and return how many workers will share this machine."""
+    from apache_beam.options.pipeline_options import GoogleCloudOptions
+
     flink, portable, server = _views(options)
     local = flink.flink_master in _LOCAL_MASTERS and not portable.job_endpoint
     if _uses_our_server(options):
@@ -78,6 +80,9 @@ def prepare(options: Any, private: Path, on_death: Callable[[int], None]) -> int
     if local:
         _write_local_config(private)
         os.environ["FLINK_CONF_DIR"] = str(private)
+    # The name is all that finds the job again on a cluster that others use too.
+    named = options.view_as(GoogleCloudOptions)
+    named.job_name = f"{named.job_name or 'wayword'}-{os.urandom(4).hex()}"
     workers = max(int(flink.parallelism), 1)
     if portable.environment_type in (None, "LOOPBACK"):
         # Beam's LOOPBACK workers are threads of one process, which would share its lock.
@@ -86,3 +91,18 @@ def prepare(options: Any, private: Path, on_death: Callable[[int], None]) -> int
         if local:
             flink.parallelism = portable.sdk_worker_parallelism = workers
     return workers
+
+
+def cancel(options: Any) -> None:
+    """End the job on a cluster. Beam's own cancelling only stops waiting for it."""
+    import requests
+    from apache_beam.options.pipeline_options import GoogleCloudOptions
+    from apache_beam.runners.portability.flink_runner import FlinkRunner
+
+    flink, _, _ = _views(options)
+    if flink.flink_master in _LOCAL_MASTERS:
+        return
+    jobs = f"{FlinkRunner.add_http_scheme(flink.flink_master).rstrip('/')}/jobs"
+    for job in requests.get(f"{jobs}/overview", timeout=3).json()["jobs"]:
+        if job["name"] == options.view_as(GoogleCloudOptions).job_name:
+            requests.patch(f"{jobs}/{job['jid']}", params={"mode": "cancel"}, timeout=3)

@@ -18,7 +18,8 @@ VERSION = "1.20"
 _OPENED = "io lang net nio text time util util.concurrent util.concurrent.atomic"
 
 
-def _libraries() -> list[Path]:
+def libraries() -> list[Path]:
+    """Return the jars of Beam, Flink and what they need."""
     pinned = tomllib.loads(Path(__file__).with_name("flink_jars.toml").read_text("utf-8"))
     jars = []
     for coordinates, (size, sha256) in pinned.items():
@@ -29,7 +30,7 @@ def _libraries() -> list[Path]:
 
 def server_jar() -> Path:
     """Return a jar for ``java -jar`` that names the others, downloading any that are missing."""
-    jars = _libraries()
+    jars = libraries()
     fields = (
         "Manifest-Version: 1.0",
         "Main-Class: org.apache.beam.runners.flink.FlinkJobServerDriver",

@@ -10,6 +10,8 @@ import signal
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,7 +33,7 @@ class Submission:
         self._answers, self._private = answers, private
         self._first = threading.Lock()
         self._ignored: list[str] = []
-        self._running: Any = None
+        self._cancel: Callable[[], None] | None = None
 
     def answer(self, **fields: str) -> None:
         """Report how the pipeline ended. What goes wrong after that is only a consequence."""
@@ -53,15 +55,16 @@ class Submission:
         confine_python()
         options = parse_options(flags)
         workers = options.view_as(DirectOptions).direct_num_workers
-        if runner_name(options) == "flink":
+        if on_flink := runner_name(options) == "flink":
             workers = flink.prepare(options, self._private, lambda s: self.answer(died=_death(s)))
         # Otherwise each worker's torch takes every core.
         cores = os.cpu_count() or 1
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores // (workers or cores))))
         with noting_ignored(options, self._ignored):
-            self._running = start(batch, options)
-        state = self._running.wait_until_finish()
-        self._running = None
+            running = start(batch, options)
+        self._cancel = partial(flink.cancel, options) if on_flink else running.cancel
+        state = running.wait_until_finish()
+        self._cancel = None
         if state != "DONE":
             raise RuntimeError(f"The pipeline ended in the state {state}")
 
@@ -69,8 +72,8 @@ class Submission:
         """Wait until the driver closes its pipe or dies, and then end the whole process group."""
         try:
             os.read(0, 1)
-            if self._running:
-                cancel = threading.Thread(target=self._running.cancel, daemon=True)
+            if self._cancel:
+                cancel = threading.Thread(target=self._cancel, daemon=True)
                 cancel.start()
                 cancel.join(CANCEL_SECONDS)
             shutil.rmtree(self._private, ignore_errors=True)

@@ -118,7 +118,10 @@ def supervise(batch: Batch, flags: Sequence[str], watch: Watch) -> Stop | None:
         warn_of_ignored(answer.get("ignored", "").split())
         if plain := untagged(answer.get("raised", "")):
             raise plain
-        if "raised" in answer:
+        # That is all that a Java runner knows of a worker's death on another machine.
+        if "CANCELLED: client cancelled" in answer.get("raised", ""):
+            stop = Stop("The runner lost a worker, which was probably killed.", details)
+        elif "raised" in answer:
             stop = Stop(f"Beam stopped: {_root_cause(answer['raised'])}.", details, raised=True)
         elif "died" in answer:
             stop = Stop(answer["died"], details)

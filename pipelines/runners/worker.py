@@ -6,6 +6,8 @@ import re
 import socket
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from wayword.features.errors import WaywordError
@@ -38,26 +40,35 @@ def _attempt(pickled: bytes, store: Store) -> dict[str, object]:
         return {"written": [], "error": error, "trace": traceback.format_exc()}
 
 
+@contextmanager
+def _using(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # an object store's client raises kinds of its own
+        reason = getattr(error, "strerror", None) or error
+        raise _tagged(
+            "system",
+            f"Cannot record a job's outcome in {folder}: {reason}. Free some space or mend the "
+            "storage, and run again: finished partitions are kept.",
+        ) from None
+
+
 def work(numbered: tuple[int, bytes], store: Store, folder: Path) -> None:
     """Run one job. Its failure is recorded and not raised, so that the other jobs finish."""
     number, pickled = numbered
     host, began = socket.gethostname(), time.monotonic()
-    try:
-        # This also ends a cluster's pipeline whose driver has been stopped.
-        if not is_open(folder):
-            raise _tagged(
-                "setup",
-                f"A worker on {host} cannot see {folder}. Mount the work and data folders on "
-                "every worker, at the paths that they have here.",
-            )
-        with marking(folder, number):
-            outcome = _attempt(pickled, store)
-        outcome |= {"seconds": time.monotonic() - began, "worker": f"{host}:{os.getpid()}"}
+    with _using(folder):
+        awaited = is_open(folder)
+    # This also ends a cluster's pipeline whose driver has gone.
+    if not awaited:
+        raise _tagged(
+            "setup",
+            f"A worker on {host} cannot see {folder}. Mount the work and data folders on every "
+            "worker, at the paths that they have here.",
+        )
+    with marking(folder, number):
+        outcome = _attempt(pickled, store)
+    outcome |= {"seconds": time.monotonic() - began, "worker": f"{host}:{os.getpid()}"}
+    with _using(folder):
         if is_open(folder):
             publish_json(outcome_file(folder, number), outcome)
-    except OSError as error:
-        raise _tagged(
-            "system",
-            f"Cannot record a job's outcome in {folder}: {error.strerror or error}. Free some "
-            "space or mend the storage, and run again: finished partitions are kept.",
-        ) from None
