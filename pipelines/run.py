@@ -1,7 +1,6 @@
 """Running a wave of jobs through Beam, and collecting what became of each."""
 
 import logging
-import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from wayword.pipelines.runners.graph import (
     start,
     warn_of_ignored,
 )
+from wayword.pipelines.runners.parcels import send
 from wayword.pipelines.runners.supervisor import Stop, supervise
 from wayword.pipelines.runners.worker import untagged
 from wayword.pipelines.watch import open_folder, outcome_file, unfinished, watching
@@ -94,7 +94,8 @@ def run_jobs(
     viewpoints = [j.work.get("viewpoints", 0) if isinstance(j, PartitionJob) else 0 for j in jobs]
     with store.scratch() as folder:
         open_folder(folder)
-        batch, stop = Batch([pickle.dumps(job) for job in jobs], store, folder), None
+        batch = Batch([send(job, folder, n) for n, job in enumerate(jobs)], store, folder)
+        stop = None
         with watching(folder, viewpoints) as watch:
             if _is_in_process(options):
                 _run_in_process(batch, options)

@@ -8,8 +8,10 @@ import pytest
 from drivers import PROCESSES, THREADS, build_like_local, driving, until
 from toy import write_lines
 
+from wayword.features.errors import WaywordError
 from wayword.features.progress import advance
 from wayword.pipelines import watch
+from wayword.pipelines.runners import parcels
 
 
 def test_processes_build_the_local_store(cli, line, monkeypatch):
@@ -96,6 +98,14 @@ def test_worker_that_does_not_share_the_work_folder(cli, line, monkeypatch):
     monkeypatch.setattr("wayword.pipelines.run.open_folder", lambda folder: None)
     cli(*line.command("build")).refused("cannot see", "Mount the work and data folders")
     assert not list(line.work.glob("store/graphs/*"))
+
+
+def test_job_that_was_altered_in_the_shared_folder_is_not_loaded(tmp_path):
+    digest = parcels.send("the driver's", tmp_path, 0)
+    assert parcels.receive(digest, tmp_path, 0) == "the driver's"
+    parcels.send("another's", tmp_path, 0)
+    with pytest.raises(WaywordError, match="not as the driver wrote it"):
+        parcels.receive(digest, tmp_path, 0)
 
 
 def test_progress_adds_up_and_a_long_job_is_not_taken_for_dead(tmp_path, monkeypatch, caplog):

@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 class Batch:
     """All that workers are given."""
 
-    jobs: Sequence[bytes]
-    """Pickled, so that a worker that cannot load one fails that job, and says why."""
+    jobs: Sequence[str]
+    """The hashes of their parcels."""
     store: Store
     folder: Path
-    """Shared, for marks and outcomes."""
+    """Shared, for parcels, marks and outcomes."""
 
 
 def parse_options(flags: Sequence[str]) -> Any:
@@ -82,5 +82,7 @@ def start(batch: Batch, options: Any) -> Any:
 
     pipeline = beam.Pipeline(options=options)
     planned = pipeline | "Plan" >> beam.Create(list(enumerate(batch.jobs)))
-    _ = planned | "Build partitions" >> beam.Map(work, batch.store, batch.folder)
+    # Not as Beam's side arguments, which it would check: an object store's folder is no Path.
+    store, folder = batch.store, batch.folder
+    _ = planned | "Build partitions" >> beam.Map(lambda job: work(job, store, folder))
     return pipeline.run()

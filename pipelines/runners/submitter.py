@@ -28,6 +28,14 @@ def _death(status: int) -> str:
     return f"A worker ended with status {status}."
 
 
+def _share_cores(workers: int) -> None:
+    """Otherwise each worker's torch takes every core. To Beam, 0 workers means one a core."""
+    allowed = getattr(os, "sched_getaffinity", None)  # a scheduler may grant only some
+    cores = len(allowed(0)) if allowed else os.cpu_count() or 1
+    if workers != 1:
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores // (workers or cores))))
+
+
 class Submission:
     def __init__(self, answers: IO[str], private: Path) -> None:
         self._answers, self._private = answers, private
@@ -57,9 +65,7 @@ class Submission:
         workers = options.view_as(DirectOptions).direct_num_workers
         if on_flink := runner_name(options) == "flink":
             workers = flink.prepare(options, self._private, lambda s: self.answer(died=_death(s)))
-        # Otherwise each worker's torch takes every core.
-        cores = os.cpu_count() or 1
-        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores // (workers or cores))))
+        _share_cores(workers)
         with noting_ignored(options, self._ignored):
             running = start(batch, options)
         self._cancel = partial(flink.cancel, options) if on_flink else running.cancel

@@ -1,7 +1,6 @@
 """What a worker does with one job, on any runner."""
 
 import os
-import pickle
 import re
 import socket
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 from wayword.features.errors import WaywordError
 from wayword.features.files import publish_json
 from wayword.features.store.partitions import Store
+from wayword.pipelines.runners.parcels import receive
 from wayword.pipelines.watch import is_open, marking, outcome_file
 
 # Runners give back a worker's exception as text inside their own traces. These tags find it again.
@@ -30,9 +30,9 @@ def untagged(text: str) -> Exception | None:
     return None
 
 
-def _attempt(pickled: bytes, store: Store) -> dict[str, object]:
+def _attempt(digest: str, number: int, store: Store, folder: Path) -> dict[str, object]:
     try:
-        return {"written": pickle.loads(pickled).run(store), "error": None}
+        return {"written": receive(digest, folder, number).run(store), "error": None}
     except (WaywordError, OSError) as failure:
         return {"written": [], "error": str(failure)}
     except Exception as failure:
@@ -53,9 +53,9 @@ def _using(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def work(numbered: tuple[int, bytes], store: Store, folder: Path) -> None:
+def work(numbered: tuple[int, str], store: Store, folder: Path) -> None:
     """Run one job. Its failure is recorded and not raised, so that the other jobs finish."""
-    number, pickled = numbered
+    number, digest = numbered
     host, began = socket.gethostname(), time.monotonic()
     with _using(folder):
         awaited = is_open(folder)
@@ -67,7 +67,7 @@ def work(numbered: tuple[int, bytes], store: Store, folder: Path) -> None:
             "worker, at the paths that they have here.",
         )
     with marking(folder, number):
-        outcome = _attempt(pickled, store)
+        outcome = _attempt(digest, number, store, folder)
     outcome |= {"seconds": time.monotonic() - began, "worker": f"{host}:{os.getpid()}"}
     with _using(folder):
         if is_open(folder):
