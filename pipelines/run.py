@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from wayword.features.errors import WaywordError, listing
-from wayword.features.store.partitions import Store, read_record
+from wayword.features.files import read_record
+from wayword.features.store.partitions import Store
 from wayword.pipelines.jobs import ImportJob, PartitionJob
 from wayword.pipelines.runners import flink
 from wayword.pipelines.runners.graph import (

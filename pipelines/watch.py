@@ -13,9 +13,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from wayword.features.files import publish_json
+from wayword.features.files import publish_json, read_record
 from wayword.features.progress import listener, progress
-from wayword.features.store.partitions import read_record
 
 log = logging.getLogger(__name__)
 

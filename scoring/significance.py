@@ -142,3 +142,18 @@ def mean_interval(values: Floats) -> tuple[float, float]:
     mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
     quantile = np.sqrt(freedom) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
     return float(values.mean()), float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
+
+
+def intervals(result: Result, samples: int) -> dict[str, list[float]]:
+    """Return each metric's 95% percentile interval, by resampling paths. One path gives none."""
+    names, paths = np.unique(result.items["path_id"].to_pylist(), return_inverse=True)
+    if len(names) < 2:
+        return {}
+    metrics = {name: additive(result.items, name) for name in result.metrics}
+    sums = {name: _by_unit(metric, paths, len(names)) for name, metric in metrics.items()}
+    blocks = [
+        [metrics[name].value(counts @ sums[name]) for name in metrics]
+        for counts, _ in _draws(len(names), samples, seed=0)
+    ]
+    bounds = np.nanquantile(np.concatenate(blocks, axis=1), [0.025, 0.975], axis=1)
+    return dict(zip(metrics, bounds.T.tolist(), strict=True))

@@ -16,7 +16,7 @@ def printed(cli, tmp_path):
 
 
 def test_store_is_whole_and_current(cli, printed):
-    assert cli("verify", "--json").json["files"] > 30
+    assert cli("verify", "--json").json == {"files": 28, "faults": []}
     report = cli("build", "data/line.toml", "--json").json
     assert (report["built"], report["snapshot"]) == (0, printed["build"]["snapshot"])
     assert cli("gc", "--json").json["garbage"] == []

@@ -130,6 +130,10 @@ def test_each_run_leaves_a_record(cli):
     (stage,) = cli("sql", "FROM stages WHERE failed", "--json").json
     assert (stage["record"], stage["name"]) == (second["record"], "graphs")
     assert "t_connectivity.json is not valid JSON" in stage["error"]
+    page = (Path(__file__).parents[1] / "docs/upkeep.md").read_text()
+    assert (
+        cli("sql", page.split("```sql")[1].split("```")[0], "--json").json[0]["status"] == "failed"
+    )
     timed = cli("sql", "SELECT DISTINCT stage FROM stages WHERE seconds > 0", "--json").json
     assert {row["stage"] for row in timed} == {
         "build",

@@ -19,6 +19,7 @@ from wayword.features.text import tokenize
 from wayword.scoring import Result, Scorer, publish
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.result import SCHEMA, item_table
+from wayword.scoring.run_records import write_record
 from wayword.workflows.report.contents import write_report
 from wayword.workflows.report.leaderboard import intervals
 from wayword.workflows.report.marks import pieces, reference_pieces
@@ -71,7 +72,8 @@ def house(tmp_path_factory):
                 tent_tokens=[["go", "</script>", "<EOS>"]] * 4,
             )
         publish(result, name, scores)
-    write_report(None, scores=scores, graphs=graphs, note=HOSTILE)
+    write_record(scores, {"record": "1", "status": "done", "stages": [], "note": HOSTILE})
+    write_report(None, scores=scores, graphs=graphs)
     return folder
 
 

@@ -77,6 +77,8 @@ def test_demo_from_a_wheel_outside_the_checkout(cli, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "Sample instructions" in done.stdout and "spice_d" in done.stdout
 
+    assert Path("work/demo/report.html").stat().st_size > 50_000
+
     query = "SELECT metric, value FROM leaderboard WHERE run = 'speaker' AND split = 'val_unseen'"
     rows = cli("sql", query, "--scores", "work/demo/scores", "--json").json
     scores = {row["metric"]: row["value"] for row in rows}

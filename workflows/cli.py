@@ -10,7 +10,16 @@ from contextlib import contextmanager
 from typer import Typer
 
 from wayword.features.errors import StorageError, Terminated, WaywordError
-from wayword.workflows.commands import policies, recipes, scores, speakers, upkeep, views
+from wayword.workflows.commands import (
+    fetch,
+    policies,
+    recipes,
+    report,
+    scores,
+    speakers,
+    upkeep,
+    views,
+)
 
 
 def make_app() -> Typer:
@@ -23,6 +32,7 @@ def make_app() -> Typer:
     )
     for command in (
         recipes.demo,
+        fetch.fetch,
         recipes.run,
         recipes.build,
         recipes.fit,
@@ -42,6 +52,7 @@ def make_app() -> Typer:
         upkeep.status,
         upkeep.verify,
         upkeep.gc,
+        report.report,
     ):
         app.command()(command)
     app.command("recipe")(recipes.show_recipe)

@@ -84,7 +84,7 @@ class Journal:
 
 @contextmanager
 def recording(
-    command: str, recipe: str, sets: Sequence[str], data: Path, work: Path
+    command: str, recipe: str, sets: Sequence[str], data: Path, work: Path, note: str
 ) -> Iterator[Journal]:
     """Yield a journal that is saved as it goes, so that a killed run leaves a record too."""
     from wayword.scoring.run_records import write_record
@@ -96,6 +96,7 @@ def recording(
         "recipe": str(Path(recipe).absolute()) if Path(recipe).is_file() else recipe,
         "sets": list(sets),
         "data": str(data.absolute()),
+        "note": note,
         "started": int(began * 1e6),
         "status": "running",
         "error": None,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wayword.features.errors import BuildError
+from wayword.features.extract.fgr2r import read_fgr2r
 from wayword.features.locations import locate
 from wayword.pipelines.build import BuildReport
 from wayword.workflows import steps
@@ -34,6 +35,9 @@ def run_recipe(
     recipe: Recipe, data: Path, work: Path, journal: Journal, beam_options: Sequence[str] = ()
 ) -> Outcome:
     """Do, or in a dry run list, whatever is not up to date. A failed build stops the rest."""
+    labels = recipe.ablation and recipe.ablation.fgr2r
+    if labels:  # a fault in it is found now, and not after every speaker has trained
+        read_fgr2r(locate(labels, data), with_ranges=True)
     outcome = Outcome(steps.build(recipe, data, work, journal.dry_run, beam_options))
     journal.add_build(outcome.build)
     snapshot = outcome.build.planned if journal.dry_run else outcome.build.snapshot
@@ -44,7 +48,7 @@ def run_recipe(
         return outcome
     outcome.scored = run_models(recipe, snapshot, data, work, journal)
     if recipe.ablation and outcome.scored:
-        labels = locate(recipe.ablation.fgr2r, data) if recipe.ablation.fgr2r else None
+        file = locate(labels, data) if labels else None
         with suppress(Waiting):
-            outcome.ablation = ablation_rows(recipe, outcome.scored, snapshot, labels, journal)
+            outcome.ablation = ablation_rows(recipe, outcome.scored, snapshot, file, journal)
     return outcome

@@ -1,6 +1,7 @@
 """The steps of a recipe. Each does only what is not up to date."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from wayword.training.policy.fitting import policy_run
 from wayword.training.settings import POLICY_SETTINGS, LoopSettings, PolicySettings, SpeakerSettings
 from wayword.training.speaker.fitting import speaker_run
 from wayword.workflows.extras import require, require_detectron2
-from wayword.workflows.journal import Journal
+from wayword.workflows.journal import Journal, Waiting
 from wayword.workflows.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
@@ -59,6 +60,14 @@ def fit(
         run = policy_run(kind, snapshot, settings, augmented, work / "runs")
     journal.do("fit", name, run.why_stale(), run.finish)
     return run.best
+
+
+def trained_follower(recipe: Recipe, snapshot: Snapshot) -> Path | None:
+    """Return the checkpoint of the policy that chooses among instructions, if it is trained."""
+    with suppress(Waiting):
+        work = snapshot.store.root.parent
+        return fit(recipe, recipe.follower, snapshot, work, Journal(dry_run=True))
+    return None
 
 
 def labelled_routes(

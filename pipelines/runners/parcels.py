@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from wayword.features.errors import WaywordError
-from wayword.features.files import publish_json
-from wayword.features.store.partitions import read_record
+from wayword.features.files import publish_json, read_record
 
 
 def send(job: object, folder: Path, number: int) -> str:

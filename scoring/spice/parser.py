@@ -74,19 +74,17 @@ class SpiceParser:
                 )
         if new:
             log.info("Parsing %d new sentences for SPICE.", len(new))
-        done: dict[str, str] = {}
-        try:
-            with progress("SPICE", len(new), "sentence") as bar:
-                for start in range(0, len(new), _BATCH):
-                    batch = new[start : start + _BATCH]
-                    for sentence, tree in zip(batch, self._call("parse", batch), strict=True):
-                        if tree is None:
-                            raise _unparsable(sentence, owners)
-                        done[sentence] = tree
-                    bar.update(len(batch))
-        finally:
-            self._parses.put(done)
-        return trees | done
+        with progress("SPICE", len(new), "sentence") as bar:
+            for start in range(0, len(new), _BATCH):
+                batch = new[start : start + _BATCH]
+                parsed = dict(zip(batch, self._call("parse", batch), strict=True))
+                # Each batch is kept at once, so that a killed scorer loses one at most.
+                self._parses.put({s: tree for s, tree in parsed.items() if tree is not None})
+                if lost := [sentence for sentence, tree in parsed.items() if tree is None]:
+                    raise _unparsable(lost[0], owners)
+                trees |= parsed
+                bar.update(len(batch))
+        return trees
 
     def raw_tuples(self, texts: Mapping[str, str]) -> dict[str, list[list[str]]]:
         """Return the parser's tuples for each text, in order. ``texts`` maps a text to its item."""

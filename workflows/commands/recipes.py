@@ -1,5 +1,6 @@
 """Commands that follow a recipe."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -35,10 +36,12 @@ DryRun = Annotated[bool, Option("--dry-run", help="Say what is stale and why, an
 
 
 def _journal(
-    command: str, recipe: str, sets: Sequence[str], data: Path, work: Path, dry_run: bool
+    command: str, recipe: str, sets: Sequence[str], data: Path, work: Path, note: str, dry_run: bool
 ) -> AbstractContextManager[Journal]:
     return (
-        nullcontext(Journal(dry_run)) if dry_run else recording(command, recipe, sets, data, work)
+        nullcontext(Journal(dry_run))
+        if dry_run
+        else recording(command, recipe, sets, data, work, note)
     )
 
 
@@ -68,7 +71,7 @@ def build(
     from wayword.workflows.running import raise_failures
 
     loaded = load_recipe(recipe, sets or ())
-    with _journal("build", recipe, sets or (), data, work, dry_run) as journal:
+    with _journal("build", recipe, sets or (), data, work, loaded.note, dry_run) as journal:
         report = steps.build(loaded, data, work, dry_run, beam or ())
         journal.add_build(report)
         print(to_json(report.to_json()) if as_json else _steps_summary(report, journal))
@@ -139,7 +142,7 @@ def run(
     require("pipelines", *(["training"] if loaded.models else []))
     from wayword.workflows.running import raise_failures, run_recipe
 
-    with _journal("run", recipe, sets or (), data, work, dry_run) as journal:
+    with _journal("run", recipe, sets or (), data, work, loaded.note, dry_run) as journal:
         outcome = run_recipe(loaded, data, work, journal, beam or ())
         _print_outcome(outcome, journal, loaded.note, as_json)
         raise_failures(outcome.build)
@@ -155,6 +158,7 @@ def demo(
     from wayword.workflows.demo.sources import write_sources
     from wayword.workflows.evaluation import run_models
     from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.report.contents import write_report
     from wayword.workflows.running import raise_failures, run_recipe
 
     recipe = load_recipe("demo", sets or ())
@@ -162,17 +166,19 @@ def demo(
         "demo", [*(sets or ()), "speaker.name=blank-views", "speaker.feature_scale=0"]
     )
     write_sources(data := work / "demo-data")
-    with recording("demo", "demo", sets or (), data, work) as journal:
+    with recording("demo", "demo", sets or (), data, work, recipe.note) as journal:
         outcome = run_recipe(recipe, data, work, journal)
         raise_failures(outcome.build)
         assert outcome.build.snapshot is not None
         own = outcome.scored[-1:]
         outcome.scored += run_models(blank, outcome.build.snapshot, data, work, journal)
+    page = write_report(work).report
     _print_outcome(outcome, journal, recipe.note, as_json)
     for scored in [] if as_json else own:
         print(f"\nSample instructions for {scored.result.split}:")
         for item in scored.result.items.slice(0, 3).to_pylist():
             print(f"  speaker:   {item['text']}\n  reference: {item['reference_texts'][0]}\n")
+    print(f"Open the report: {page}", file=sys.stderr if as_json else sys.stdout)
 
 
 def show_recipe(

@@ -36,7 +36,7 @@ def generate(
     ] = None,
     recipe: OtherRecipe = None,
     follower: Annotated[
-        Location | None, place_option(help="A policy's checkpoint, for decoding.follow.")
+        Location | None, place_option(help="The policy of decoding.follow, if not the recipe's.")
     ] = None,
     work: CheckpointWork = None,
     sets: Sets = None,
@@ -49,7 +49,7 @@ def generate(
     """
     require("training")
     from wayword.workflows import steps
-    from wayword.workflows.recipe import load_decoding
+    from wayword.workflows.recipe import load_decoding, load_recipe
     from wayword.workflows.speaker_steps import Speaking
 
     beside = checkpoint if checkpoint.is_dir() else checkpoint.parent
@@ -58,12 +58,14 @@ def generate(
     )
     refuse_input(out, routes, checkpoint, follower)
     decoding, others = load_decoding(recipe, sets or ())
+    snapshot = steps.snapshot_for(checkpoint, work, recipe, others)
+    if decoding.follow and recipe and not follower:
+        follower = steps.trained_follower(load_recipe(recipe, sets or ()), snapshot)
     if bool(decoding.follow) != bool(follower):
         raise WaywordError(
-            "decoding.follow and --follower go together. Give both a weight and a policy's "
-            "checkpoint, or else --set decoding.follow=0 and no checkpoint."
+            "decoding.follow and --follower go together. Give both a weight and a trained "
+            "policy's checkpoint, or else --set decoding.follow=0 and no checkpoint."
         )
-    snapshot = steps.snapshot_for(checkpoint, work, recipe, others)
     speaker = Speaking(checkpoint, snapshot, device, decoding, follower)
     count = speaker.label(routes, out) if routes else speaker.generate(split, out)
     print(to_json({"predictions": out, "items": count}) if as_json else out)

@@ -8,6 +8,7 @@ from typing import Any
 
 from wayword.features.errors import WaywordError
 from wayword.features.files import publishing
+from wayword.scoring.run_records import read_records
 from wayword.scoring.tables import Scoring, latest, list_scorings, read_folder
 from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.curves import read_curves
@@ -69,11 +70,10 @@ def write_report(
     scores: Path | None = None,
     graphs: Path | None = None,
     out: Path | None = None,
-    note: str = "",
 ) -> Written:
     """Write the report of a work folder, or of ``scores`` alone if ``work`` is None.
 
-    ``graphs`` is a folder of connectivity files, and ``note`` a line for the top of the page.
+    ``graphs`` is a folder of connectivity files. The page begins with its recipes' notes.
     """
     folder = work or scores
     if folder is None:
@@ -112,6 +112,8 @@ def write_report(
         "work": work is not None,
     }
     blocks |= {"index": pack(index), "curves": pack(curves), "maps": pack(maps.plans())}
+    records = read_records(scores or folder / "scores")
+    note = " ".join(dict.fromkeys(record["note"] for record in records)).strip()
     page = render_page(folder.absolute().name, note, blocks)
     with publishing(out) as temporary:
         temporary.write_bytes(page)

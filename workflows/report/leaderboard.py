@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from wayword.scoring.metrics import ROUTE, TEXT, additive
+from wayword.scoring.metrics import ROUTE, TEXT
 from wayword.scoring.result import Result
-from wayword.scoring.significance import _by_unit, _draws
+from wayword.scoring.significance import intervals
 
 SAMPLES = 2_000
 
@@ -17,21 +15,6 @@ _COLUMNS = tuple(dict.fromkeys(_HEADLINE + TEXT + ROUTE))
 # The first of these that a run has orders its items, and ranks its table.
 _RANKING = ("spice_d", "spice", "cider", "bleu_4", "sr")
 _ORDERING = ("spice_d", "spice", "cider", "bleu_4", "ndtw")
-
-
-def intervals(result: Result) -> dict[str, list[float]]:
-    """Return each metric's 95% percentile interval, by resampling paths. One path gives none."""
-    names, paths = np.unique(result.items["path_id"].to_pylist(), return_inverse=True)
-    if len(names) < 2:
-        return {}
-    metrics = {name: additive(result.items, name) for name in result.metrics}
-    sums = {name: _by_unit(metric, paths, len(names)) for name, metric in metrics.items()}
-    blocks = [
-        [metrics[name].value(counts @ sums[name]) for name in metrics]
-        for counts, _ in _draws(len(names), SAMPLES, seed=0)
-    ]
-    bounds = np.nanquantile(np.concatenate(blocks, axis=1), [0.025, 0.975], axis=1)
-    return dict(zip(metrics, bounds.T.tolist(), strict=True))
 
 
 def _first(preferred: Sequence[str], names: Sequence[str]) -> str | None:
@@ -51,7 +34,7 @@ def standing(run: str, result: Result) -> dict[str, Any]:
         "combination": result.combination,
         "values": {name: result.metrics[name] for name in _COLUMNS if name in result.metrics},
         "counts": result.counts,
-        "intervals": intervals(result) if result.metrics else {},
+        "intervals": intervals(result, SAMPLES) if result.metrics else {},
         "order": _first(_ORDERING, list(result.metrics)),
     }
 
