@@ -14,7 +14,7 @@ from wayword.features.extract import weights
 from wayword.features.extract.detection_files import write_detections
 from wayword.features.extract.images import Camera, ImageFile, Picture, find_pictures
 from wayword.features.extract.shots import Shot, plan_shots
-from wayword.features.files import fingerprint
+from wayword.features.files import file_digest, fingerprint
 from wayword.features.locations import local_copies
 from wayword.features.store.partitions import Meta
 from wayword.features.store.tables import SCHEMAS
@@ -32,6 +32,7 @@ class Model:
 
     name: str
     files: tuple[Path, ...]
+    """In the data folder. A hub's model has none: a worker cannot see the driver's cache."""
     digest: str
     """Of the files, so that weights that change under one name are loaded again."""
     camera: Camera
@@ -42,13 +43,38 @@ class Model:
         return {"model": self.name, "weights": self.digest, "camera": list(self.camera)}
 
 
+def _joint_digest(digests: Sequence[str]) -> str:
+    return digests[0] if len(digests) == 1 else fingerprint(digests)
+
+
+def _hub_backbone(name: str, download: bool) -> list[Path]:
+    """This is empty in a dry run that would have to download. Nothing is current then."""
+    return [file] if (file := weights.timm_weights(name, download)) else []
+
+
+def _hub_detector(name: str, download: bool) -> list[Path]:
+    return weights.model_files(folder) if (folder := weights.hub_model(name, download)) else []
+
+
+def _files(model: Model, from_hub: Callable[[str, bool], list[Path]]) -> Sequence[Path]:
+    if model.files:
+        return model.files
+    files = from_hub(model.name, True)
+    if _joint_digest([file_digest(file) for file in files]) != model.digest:
+        raise WaywordError(
+            f"This worker's weights for {model.name} differ from the driver's. Clear both Hugging "
+            "Face caches, or put the weights in the data folder and name them in the recipe."
+        )
+    return files
+
+
 @lru_cache(maxsize=1)
 def _backbone(model: Model, precision: str) -> Any:
     from wayword.features.devices import choose_hardware
     from wayword.features.extract.backbone import Backbone
 
     hardware = choose_hardware(model.extraction.device, precision)
-    with local_copies(*model.files) as files:
+    with local_copies(*_files(model, _hub_backbone)) as files:
         return Backbone(model.name, files[0], model.camera, hardware)
 
 
@@ -59,7 +85,7 @@ def _detector(model: Model, settings: DetectionSettings) -> tuple[Any, Any]:
     from wayword.features.extract.detectors.hub import HubDetector
 
     device = choose_hardware(model.extraction.device).device
-    with local_copies(*model.files) as files:
+    with local_copies(*_files(model, _hub_detector)) as files:
         if settings.model:
             return HubDetector(files[0].parent, settings.min_score, device), device
         sizes = settings.short_side, settings.proposals
@@ -160,26 +186,27 @@ def _scan_jobs(
 
 
 def _model(
-    build: Context, name: str, files: Sequence[str | Path | None]
+    build: Context, name: str, files: Sequence[str | Path], hub: bool = False
 ) -> tuple[Model, list[Source]]:
-    """A file is None in a dry run that would have to download it. Nothing is current then."""
+    """Return a model, and the files that its workers will read from the data folder."""
     images = build.settings.images
     assert images is not None
-    sources = [build.sources.get(file) for file in files if file]
-    digests = [source.digest for source in sources]
-    digest = digests[0] if len(digests) == 1 else fingerprint(digests)
+    sources = [build.sources.get(file) for file in files]
+    digest, shared = _joint_digest([source.digest for source in sources]), [] if hub else sources
     camera = Camera(images.width, images.height, images.vfov)
     return Model(
-        name, tuple(s.path for s in sources), digest, camera, build.settings.extraction
-    ), sources
+        name, tuple(s.path for s in shared), digest, camera, build.settings.extraction
+    ), shared
 
 
 def view_jobs(build: Context) -> Iterator[Job]:
     settings = build.settings.views
     assert settings is not None
     name = weights.timm_name(settings.backbone)
-    file = settings.weights or weights.timm_weights(name, not build.dry_run)
-    model, sources = _model(build, name, [file])
+    if settings.weights:
+        model, sources = _model(build, name, [settings.weights])
+    else:
+        model, sources = _model(build, name, _hub_backbone(name, not build.dry_run), hub=True)
     write = partial(_write_views, model, settings.precision)
     return _scan_jobs(build, "views", (model.meta, settings.precision), sources, True, write)
 
@@ -187,12 +214,11 @@ def view_jobs(build: Context) -> Iterator[Job]:
 def detection_jobs(build: Context) -> Iterator[Job]:
     settings = build.settings.detections
     assert settings is not None
-    if settings.model:
-        local = build.sources.path(settings.model)
-        folder = local if local.is_dir() else weights.hub_model(settings.model, not build.dry_run)
-        model, sources = _model(
-            build, settings.model, weights.model_files(folder) if folder else []
-        )
+    if settings.model and (local := build.sources.path(settings.model)).is_dir():
+        model, sources = _model(build, settings.model, weights.model_files(local))
+    elif settings.model:
+        files = _hub_detector(settings.model, not build.dry_run)
+        model, sources = _model(build, settings.model, files, hub=True)
     else:
         assert settings.detector and settings.weights and settings.labels
         model, sources = _model(build, settings.detector, [settings.weights, settings.labels])

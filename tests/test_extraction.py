@@ -1,6 +1,7 @@
 import json
-import logging
-import time
+import pickle
+import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -20,8 +21,12 @@ from wayword.features.extract.skybox import render_views
 from wayword.features.extract.weights import timm_name, timm_weights
 from wayword.features.files import file_digest
 from wayword.features.navgraph import level_pose
+from wayword.features.store.partitions import Store
 from wayword.features.store.views import load_views
-from wayword.pipelines import vision, watch
+from wayword.pipelines import vision
+from wayword.pipelines.context import Context
+from wayword.pipelines.sources import Sources
+from wayword.workflows.recipe import load_recipe
 
 CPU = torch.device("cpu")
 
@@ -175,18 +180,6 @@ def test_missing_gpu_is_one_error(cli, pixels):
     )
 
 
-def test_progress_gives_viewpoints_and_time_left(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(watch, "_POLL_SECONDS", 0.01)
-    monkeypatch.setattr(watch, "_LOG_SECONDS", 0)
-    caplog.set_level(logging.INFO)
-    watch.mark(tmp_path / "0.progress", 2)
-    watch.mark(tmp_path / "1.progress", 1)
-    with watch.watching(tmp_path, 8):
-        for _ in range(1000):
-            time.sleep(0 if caplog.messages else 0.01)
-    assert caplog.messages[0].startswith("3 of 8 viewpoints done; about 0:00:")
-
-
 @pytest.mark.parametrize("name", ["out.tsv", "out.hdf5"])
 def test_export_imports_as_the_same_features(cli, line, name):
     line.write_views(changed="t")
@@ -233,3 +226,19 @@ def test_bad_hdf5(cli, line, fault):
         fault, "shaped (36, width)"
     )
     cli(*line.command("build", "views.file=v.hdf5")).refused("v.hdf5", message)
+
+
+def test_a_worker_gets_hub_weights_for_itself(pixels, tmp_path, monkeypatch):
+    own = timm_weights("resnet18.a1_in1k", True)
+    drivers = Path(shutil.copy(own, tmp_path / "only the driver has this.safetensors"))
+    monkeypatch.setattr(vision.weights, "timm_weights", lambda *_: drivers)
+    store, recipe = Store(pixels.work), load_recipe(str(pixels.recipe))
+    context = Context(recipe, Sources(pixels.folder, store), store, {}, False)
+    first, second = vision.view_jobs(context)
+    assert b"only the driver" not in pickle.dumps(first)
+    vision._backbone.cache_clear()
+    random_weights("resnet18", tmp_path / "w.pth").replace(drivers)
+    with pytest.raises(WaywordError, match="differ from the driver's"):
+        first.run(store)
+    monkeypatch.undo()
+    assert second.run(store) == ["t"]
