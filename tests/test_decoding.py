@@ -171,6 +171,17 @@ def test_the_follower_can_overrule_the_consensus(trained):
     assert [len(text) for text in chosen] == [min(map(len, group)) for group in judge.texts]
 
 
+def test_a_wrong_turn_costs_a_candidate_its_place(trained):
+    snapshot = steps.snapshot_for(trained["speaker"], None, None, ())
+    speaker = TrainedSpeaker(trained["speaker"], snapshot, {"s"})
+    texts = ["turn left and stop", "turn right and stop"]
+    candidates = pad_texts([speaker.vocabulary.encode(text.split()) for text in texts])
+    for route, right in zip(load_split(snapshot, "train"), texts[::-1], strict=True):
+        assert speaker._shortlist(route, candidates, None, DecodingSettings(beams=2, turns=1))[
+            0
+        ] == [right]
+
+
 def test_generate_takes_decoding_options(cli, trained):
     def texts(*options):
         assert cli("generate", trained["speaker"], "--split=train", "--out=p.json", *options).json

@@ -116,6 +116,8 @@ class DecodingSettings(Settings):
     references: int = Field(default=0, ge=0, le=1024)
     """Above 0, choose the candidate that agrees best with this many further samples."""
     weights: MetricWeights = MetricWeights()
+    turns: NonNegativeFloat = 0
+    """What a candidate loses for each of R2R's turn phrases that the route does not bear out."""
     follow: NonNegativeFloat = 0
     """The weight, in the choice, of a policy's log-probability of the route given the text."""
     follower: Literal["discriminative", "generative"] = "discriminative"
@@ -129,16 +131,14 @@ class DecodingSettings(Settings):
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
-        count, chooses = self.beams + self.samples, self.references or self.follow
+        count, chooses = self.beams + self.samples, self.references or self.turns or self.follow
         if not count:
             raise ValueError("beams and samples cannot both be 0")
         if count == 1 and chooses:
-            raise ValueError(
-                "references and follow choose among candidates: raise beams or samples"
-            )
+            raise ValueError("references, turns and follow choose: raise beams or samples")
         if self.samples and count > 1 and not chooses:
             raise ValueError(
-                "set references or follow to choose among the samples, or draw a single text "
+                "set references to choose among the samples, or draw a single text "
                 "with samples = 1 and beams = 0"
             )
         return self

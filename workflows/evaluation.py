@@ -15,6 +15,7 @@ from wayword.features.files import (
     read_record,
 )
 from wayword.features.locations import locate
+from wayword.features.navgraph import graph_files
 from wayword.features.store.snapshots import Snapshot
 from wayword.scoring import Result, Scorer, publish
 from wayword.scoring.directions import load_lexicon
@@ -58,6 +59,9 @@ class _Evaluation:
         own = locate(wanted.lexicon, data)
         self._lexicon = own if own.is_file() else wanted.lexicon
         self._lexicon_name = load_lexicon(self._lexicon, wanted.protocol).name
+        if (recipe.building or recipe.urbanwalk) and (recipe.discriminative or recipe.generative):
+            # Routes are scored on connectivity files. Their lack must not show only after training.
+            graph_files(locate(recipe.graphs.folder, data))
 
     def _references(self, split: str) -> Path:
         """Return a split's dataset file. UrbanWalk's routes are sampled, so it is written here."""

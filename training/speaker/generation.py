@@ -18,6 +18,8 @@ from wayword.features.progress import progress
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.text import EOS, Vocabulary
+from wayword.scoring.directions import Lexicon, load_lexicon
+from wayword.scoring.turns import heading_changes, match_turns, route_turns
 from wayword.training.checkpoint import check_inputs, load_checkpoint
 from wayword.training.models.speaker import Speaker
 from wayword.training.settings import DecodingSettings, SpeakerSettings
@@ -94,6 +96,10 @@ class TrainedSpeaker:
             )
         return Consensus(load_split(self._snapshot, split), self.vocabulary)
 
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        return load_lexicon("r2r", "r2r")
+
     def _padded(self, words: Tensor, routes: int) -> Ints:
         missing = self.settings.max_generated - words.shape[-1]
         padded = torch.nn.functional.pad(words, (0, missing), value=EOS)
@@ -144,15 +150,24 @@ class TrainedSpeaker:
             yield from zip(np.concatenate(parts, axis=1), references, strict=True)
 
     def _shortlist(
-        self, candidates: Ints, references: Ints | None, decoding: DecodingSettings
+        self,
+        episode: Episode,
+        candidates: Ints,
+        references: Ints | None,
+        decoding: DecodingSettings,
     ) -> tuple[list[str], Floats]:
-        """Return a route's best different texts, best first, with their agreement."""
+        """Return a route's best different texts, best first, with what each is worth."""
         worth = np.zeros(len(candidates))
         if references is not None:
             worth = self.consensus(candidates, references).weighted(decoding.weights)
+        texts = [self.vocabulary.decode(row) for row in candidates.tolist()]
+        if decoding.turns:
+            turns = route_turns(heading_changes(episode, self.world.graphs[episode.scan]))
+            wrong = [match_turns(self._lexicon.find(text), turns).count(False) for text in texts]
+            worth = worth - decoding.turns * np.array(wrong)
         best: dict[str, float] = {}
         for i in np.argsort(-worth, kind="stable"):
-            best.setdefault(self.vocabulary.decode(candidates[i].tolist()), worth[i])
+            best.setdefault(texts[i], worth[i])
             if len(best) == (decoding.shortlist if decoding.follow else 1):
                 break
         return list(best), np.array(list(best.values()))
@@ -172,7 +187,10 @@ class TrainedSpeaker:
         proposed = progress(
             "describing", len(episodes), "route", iterable=self.propose(episodes, decoding)
         )
-        lists = [self._shortlist(own, drawn, decoding) for own, drawn in proposed]
+        lists = [
+            self._shortlist(episode, own, drawn, decoding)
+            for episode, (own, drawn) in zip(episodes, proposed, strict=True)
+        ]
         if not decoding.follow:
             return [texts[0] for texts, _ in lists]
         assert follower is not None
