@@ -26,8 +26,8 @@ def figures(scratch: Path):
         hundred = lambda: [trainer.step() for _ in range(100)][-1]["loss"].item()  # noqa: E731
         return seconds_per_call(hundred, warm_up, 2) / 100
 
-    yield ratio("cuda_graphs", "> 1", seconds(False, 1), seconds(True, 6))
-    settings, began = SpeakerSettings(), time.perf_counter()
+    yield (gain := ratio("cuda_graphs", "> 1", seconds(False, 1), seconds(True, 6)))
+    settings, began = SpeakerSettings(cuda_graphs=gain.value > 1), time.perf_counter()
     train(paper_task(snapshot, settings, hardware), settings, hardware, scratch, "cider")
     detail = f"80,000 iterations and 80 validations on {torch.cuda.get_device_name()}"
     yield Figure("cuda_paper_minutes", (time.perf_counter() - began) / 60, "<= 15", detail)

@@ -49,7 +49,5 @@ def figures(scratch: Path):
     # Long enough to meet batches of every length.
     fast = seconds_per_call(lambda: trainer.step()["loss"].item(), 40, 110)
     yield ratio("speaker_step", ">= 7", slow, fast)
-    # The same batches again, and with no graph, in which a profile would see no operator.
-    trainer = Trainer(task, settings.model_copy(update={"cuda_graphs": False}), hardware)
-    trainer.iteration = 40
+    trainer.iteration = 40  # the same batches again
     yield from product_figures("speaker", trainer.step, 110, fast, hardware)

@@ -153,7 +153,7 @@ def test_navigate_then_score_with_a_trace(cli, trained, policy_build, work):
         "other routes"
     )
     cli("navigate", checkpoints[0], checkpoints[0]).refused("one of each")
-    cli("navigate", trained[1]["speaker"].checkpoint).refused("hold: speaker")
+    cli("navigate", trained[1]["speaker"].checkpoint).refused("holds a speaker")
     cli("generate", checkpoints[0]).refused("holds a generative model")
 
 
@@ -275,7 +275,7 @@ def test_the_fields_augmentation_files(cli, policy_build, work, monkeypatch):
         "generative.augmented_iterations=0",
         "discriminative.augmented=['aug']",
     )
-    drawn, losses = [], PolicyTask.losses
+    drawn, draw = [], PolicyTask.batch
 
     def watching(task, iteration):
         batch = type(task.examples).batch
@@ -287,9 +287,9 @@ def test_the_fields_augmentation_files(cli, policy_build, work, monkeypatch):
                     drawn.append(bool((chosen >= task.own).any())) or batch(e, chosen, w)
                 ),
             )
-            return losses(task, iteration)
+            return draw(task, iteration)
 
-    monkeypatch.setattr(PolicyTask, "losses", watching)
+    monkeypatch.setattr(PolicyTask, "batch", watching)
     assert "216 augmented" in fit(train, *own_file).err and drawn == [True, True, False]
     bare = [item | {"instructions": []} for item in train]
     fit(bare, *own_file).refused("augmentation.routes")

@@ -20,8 +20,8 @@ from wayword.scoring import Result, Scorer, publish
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.result import SCHEMA, item_table
 from wayword.scoring.run_records import write_record
+from wayword.scoring.significance import intervals
 from wayword.workflows.report.contents import write_report
-from wayword.workflows.report.leaderboard import intervals
 from wayword.workflows.report.marks import pieces, reference_pieces
 
 HOSTILE = '</script><img src=x onerror="alert(1)"><!-- {{ 7*7 }} & \u2028 é'
@@ -255,7 +255,7 @@ def test_interval_is_scipys_and_resamples_whole_paths():
         paths = np.repeat(np.arange(200), copies).astype(str).tolist()
         columns = {"item": paths, "path_id": paths, "weight": np.ones(len(paths))}
         table = item_table(columns | {"ne": np.repeat(values, copies)})
-        return intervals(Result("Toy", "val", "", "", table))["ne"]
+        return intervals(Result("Toy", "val", "", "", table), 2_000)["ne"]
 
     wanted = stats.bootstrap((values,), np.mean, method="percentile", random_state=0)
     assert interval(1) == pytest.approx(list(wanted.confidence_interval), abs=0.015)

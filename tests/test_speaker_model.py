@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_speaker import PlainSpeaker, plain_warp
+from torch.utils._python_dispatch import TorchDispatchMode
 from toy import DEVICES, episode, needs_gpu
 
 from wayword import WaywordError
@@ -141,13 +142,40 @@ def test_each_preset_trains_every_weight(demo_build, preset, precision, device):
             assert parameter.grad.isfinite().all() and parameter.grad.any(), name
 
 
+class RefuseWaiting(TorchDispatchMode):
+    """Fails on an operator whose result the host would have to wait for, were it on a GPU."""
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator.overloadpacket in (torch.ops.aten.index, torch.ops.aten.index_put_):
+            waits = any(index is not None and index.dtype == torch.bool for index in arguments[1])
+        else:
+            waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {
+                *operator.tags
+            }
+        assert not waits, operator
+        return operator(*arguments, **(options or {}))
+
+
+@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "release"])
+def test_a_step_reads_no_value_back(demo_build, preset):
+    task, hardware = make_task(demo_build, preset=preset, average=0.9)
+    trainer = Trainer(task, task.settings, hardware)
+    with RefuseWaiting():
+        loss = trainer.step()["loss"]
+        with pytest.raises(AssertionError):
+            loss.item()
+
+
 @needs_gpu
 @pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "release"])
 def test_graphs_train_as_eager_steps_do_and_never_wait(demo_build, preset):
     def train(cuda_graphs):
         changes = {"preset": preset, "warmup": 20, "average": 0.9, "learning_rate": 1e-3}
-        task, hardware = make_task(demo_build, "fp32", "cuda", cuda_graphs=cuda_graphs, **changes)
-        trainer = Trainer(task, task.settings, hardware)
+        task, hardware = make_task(demo_build, "fp32", "cuda", cuda_graphs=True, **changes)
+        # Both read the graphs' padded batches, and so draw the same dropout masks.
+        trainer = Trainer(
+            task, task.settings.model_copy(update={"cuda_graphs": cuda_graphs}), hardware
+        )
         losses = [trainer.step()["loss"] for _ in range(20)]
         torch.cuda.set_sync_debug_mode("error")
         try:
@@ -166,7 +194,8 @@ def test_graphs_train_as_eager_steps_do_and_never_wait(demo_build, preset):
 @pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_training_resumes_on_another_device(demo_build, tmp_path, first, second):
     def trainer_on(device):
-        task, hardware = make_task(demo_build, "fp32", device, dropout=0, feature_dropout=0)
+        still = {"dropout": 0, "feature_dropout": 0}
+        task, hardware = make_task(demo_build, "fp32", device, cuda_graphs=True, **still)
         return Trainer(task, task.settings, hardware)
 
     whole, resumed = trainer_on(first), trainer_on(second)
@@ -176,6 +205,18 @@ def test_training_resumes_on_another_device(demo_build, tmp_path, first, second)
     resumed.restore(load_checkpoint(tmp_path / "last.pt")[1])
     for _ in range(10):
         assert resumed.step()["loss"].item() == pytest.approx(whole.step()["loss"].item(), rel=2e-3)
+
+
+def test_the_graphs_coarser_padding_changes_no_loss(demo_build):
+    task, _ = make_task(demo_build)
+    task.model.eval()
+    chosen = task.batches[0]
+    fine, coarse = (
+        (task.routes.batch(task.texts.route[chosen], grain), task.texts.batch(chosen, grain))
+        for grain in (1, 4)
+    )
+    assert coarse[0].present.numel() > fine[0].present.numel()
+    torch.testing.assert_close(task.losses(*coarse, True), task.losses(*fine, True))
 
 
 def test_standardised_features(demo_build):

@@ -82,9 +82,10 @@ def test_decimal_point_does_not_end_a_sentence():
 
 def test_agreement_aligns_lemmas():
     reference = Chunked(
-        "1",
+        None,
         "Using stairs, go up and wait there.",
         [["use", "stair"], ["go", "up"], ["and", "wait", "there"]],
+        [],
     )
     assert agreement([reference], [[(0, 3), (3, 5), (5, 9)]]) == (1, 1)
     assert agreement([reference], [[(0, 5), (5, 9)]]) == (pytest.approx(2 / 3), 0)

@@ -10,9 +10,12 @@ import torch
 
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import check_format, publishing
-from wayword.training.checkpoint_files import check_intact, checkpoint_file, not_a_checkpoint
-
-FORMAT = 1
+from wayword.training.checkpoint_files import (
+    FORMAT,
+    check_intact,
+    checkpoint_file,
+    not_a_checkpoint,
+)
 
 
 @dataclass(frozen=True)

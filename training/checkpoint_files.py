@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import IO
 
 from wayword.features.errors import WaywordError
+from wayword.features.files import check_format
+
+FORMAT = 1
 
 
 def checkpoint_file(path: Path) -> Path:
@@ -50,9 +53,12 @@ def trained_on(path: Path) -> str:
     """Return the id of a checkpoint's snapshot. Its pickle is scanned, and never run."""
     with (path := checkpoint_file(path)).open("rb") as stream, _archive(stream, path) as archive:
         pickled = archive.read(next(n for n in archive.namelist() if n.endswith("/data.pkl")))
-        texts = (value for _, value, _ in pickletools.genops(pickled) if isinstance(value, str))
+        # A PUT only numbers the value before it, for later reference.
+        operations = pickletools.genops(pickled)
+        pairs = pairwise(value for code, value, _ in operations if "PUT" not in code.name)
+        check_format(next(value for key, value in pairs if key == "format"), FORMAT, path)
         return next(
-            value
-            for key, value in pairwise(texts)
-            if key == "snapshot" and re.fullmatch("[0-9a-f]{24}", value)
+            str(value)
+            for key, value in pairs
+            if key == "snapshot" and re.fullmatch("[0-9a-f]{24}", str(value))
         )

@@ -42,8 +42,8 @@ class LoopSettings(Settings):
     device: str = "auto"
     precision: Precision = "auto"
     """``auto`` is bf16 where the hardware has it."""
-    cuda_graphs: bool = True
-    """On CUDA, replay the speaker's iterations as graphs."""
+    cuda_graphs: bool = False
+    """On CUDA, replay the speaker's iterations as graphs. Off until it has been measured there."""
 
     @model_validator(mode="after")
     def _check_selection(self) -> Self:

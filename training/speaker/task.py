@@ -85,8 +85,8 @@ class SpeakerTask:
 
     def batch(self, iteration: int) -> Batch:
         chosen = self.batches[iteration]
-        # On a GPU, padding is nearly free, and each shape takes a graph of its own.
-        grain = 4 if self.device.type == "cuda" else 1
+        # Each shape takes a graph of its own, and on a GPU padding is nearly free.
+        grain = 4 if self.settings.cuda_graphs and self.device.type == "cuda" else 1
         align = self.settings.aligns and iteration >= self.settings.alignment_start
         routes = self.routes.batch(self.texts.route[chosen], grain)
         return routes, self.texts.batch(chosen, grain), align
