@@ -108,8 +108,8 @@ class Sources:
         if not path.is_file():
             raise WaywordError(f"{path} is not a file. Check the recipe's path.")
         stamp = _stamp(path)
-        known = self._known.get(str(path))
-        digest = known["digest"] if known and known["stamp"] == stamp else file_digest(path)
+        known = self._known.get(str(path), {})
+        digest = (known.get("stamp") == stamp and known.get("digest")) or file_digest(path)
         if is_remote(path) or time.time_ns() - stamp[2] > _SETTLED_NS:
             self._known[str(path)] = {"stamp": stamp, "digest": digest}
         return Source(path, digest, stamp)

@@ -122,6 +122,13 @@ def test_gc_previews_and_then_removes_only_what_is_replaced(cli, line):
     assert cli(*line.command("build")).json["built"] == 0
 
 
+def test_damage_that_no_build_would_mend_is_left_to_gc(cli, line):
+    flip(replace_a_scan(cli, line) / "views.zarr/c/0/0/0", 0)
+    assert "wayword gc --delete" in upkeep_of(cli, line, "verify").refused().out
+    upkeep_of(cli, line, "gc", "--delete")
+    assert upkeep_of(cli, line, "verify").status == 0
+
+
 def test_gc_keeps_a_snapshot_while_it_is_open(cli, line):
     cli(*line.command("build"))
     held = line.snapshot()

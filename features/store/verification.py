@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from wayword.features.files import file_digest
+from wayword.features.files import file_digest, read_record
 from wayword.features.progress import progress
 from wayword.features.store.inventory import take_inventory
 from wayword.features.store.partitions import COMMIT, Partition, Store
@@ -20,8 +20,10 @@ class Fault(NamedTuple):
 _BUILD = "run `wayword build`"
 
 
-def _file_faults(store: Store, partition: Partition) -> Iterator[Fault]:
-    fix = "run `wayword run`" if partition.table == "labelled" else _BUILD
+def _file_faults(store: Store, partition: Partition, current: bool) -> Iterator[Fault]:
+    fix = _BUILD if current else "build its old sources again, or run `wayword gc --delete`"
+    if partition.table == "labelled":
+        fix = "run `wayword run`"
     for name, (_, digest) in partition.files.items():
         path = store.root / partition.folder / name
         try:
@@ -43,6 +45,8 @@ def verify_store(store: Store) -> tuple[int, list[Fault]]:
         for key, name in current.items()
         if name not in found.snapshots
     ]
+    if read_record(marker := store.root / "store.json") is None:
+        faults.append(Fault(str(marker), "is damaged", _BUILD))
     for name in (name for name, snapshot in found.snapshots.items() if snapshot is None):
         fix = _BUILD if name in current.values() else "delete it; --recipe can stand in for it"
         faults.append(Fault(str(snapshot_file(store, name)), "is damaged", fix))
@@ -57,8 +61,15 @@ def verify_store(store: Store) -> tuple[int, list[Fault]]:
             named.setdefault(commit.folder, commit)
     standing = (store.standing_for(partition) or partition for partition in named.values())
     partitions = {partition.folder: partition for partition in standing}.values()
+    in_use = {
+        (p.table, p.key, p.fingerprint)
+        for name, snapshot in found.snapshots.items()
+        if snapshot and name in current.values()
+        for p in snapshot.partitions
+    }
     for partition in progress("verifying", unit="partition", iterable=partitions):
-        if damaged := list(_file_faults(store, partition)):
+        used = (partition.table, partition.key, partition.fingerprint) in in_use
+        if damaged := list(_file_faults(store, partition, used)):
             faults += damaged
             with suppress(PermissionError):  # a reader may check a store that is not theirs
                 store.condemn(partition)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from wayword.features.errors import DamageError, WaywordError
 from wayword.workflows.commands.options import WORK, Json, Location, Sets, Work, place_option
+from wayword.workflows.extras import require
 from wayword.workflows.tabular import Format, render, to_json
 
 
@@ -20,6 +21,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show each table's coverage and size, what is stale and why, and the last runs."""
+    require("pipelines")
     from wayword.workflows.status import status_text, work_status
 
     if sets and not recipe:
