@@ -33,6 +33,13 @@ def test_two_worker_processes_build_the_local_store(cli, line, monkeypatch):
     assert len(workers) == 2 and os.getpid() not in workers
 
 
+def test_two_slots_work_at_the_same_time(tmp_path):
+    with driving(tmp_path, " ".join(["hold"] * 24), *FLINK) as driver:
+        until(lambda: len(list(tmp_path.glob("holding-*"))) == 2)
+        driver.process.send_signal(signal.SIGINT)
+        assert (driver.answer(20), driver.err) == ("KeyboardInterrupt: ", "")
+
+
 def test_killed_worker_fails_at_once_and_the_next_run_finishes(tmp_path):
     with driving(tmp_path, "hold nap", *FLINK) as driver:
         driver.holder().kill()

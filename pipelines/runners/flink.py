@@ -89,7 +89,10 @@ def prepare(options: Any, private: Path, on_death: Callable[[int], None]) -> int
         portable.environment_type = "EXTERNAL"
         portable.environment_config = WorkerPool(on_death).address
         if local:
-            flink.parallelism = portable.sdk_worker_parallelism = workers
+            flink.parallelism = workers
+            # Tasks of every step take processes in turn, so with one for each slot, two that build
+            # could share one. Only those that are taken start. (load_balance_bundles deadlocks.)
+            portable.sdk_worker_parallelism = 4 * workers
     return workers
 
 
