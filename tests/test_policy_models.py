@@ -74,15 +74,6 @@ def test_generative_policy_equals_the_plain_one(make_task, monkeypatch):
         )
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_shared_gradients_equal_those_of_each_step(make_task, kind):
-    task = make_task(kind, eta=0)
-    batch, weights = batch_of(task, range(0, 40, 5)), list(task.model.parameters())
-    plain = imitation_losses(task.model, task.environment, batch, task.settings)
-    ours, theirs = (torch.autograd.grad(f["loss"], weights) for f in (task.losses(batch), plain))
-    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
-
-
 def test_candidates_share_their_dropout(make_task):
     policy = make_task("generative", dropout=0.5).model.train()
     dropped = policy._drop_alike(torch.ones(3, 200), torch.tensor([0, 1, 0]), 2)

@@ -7,7 +7,6 @@ from wayword.features.text import PAD
 from wayword.training.models.decoder import Attention
 from wayword.training.models.layers import lstm_cell
 from wayword.training.models.policy import Decision, Observation, Policy, State
-from wayword.training.models.repeated import RepeatedLinear
 from wayword.training.settings import PolicySettings
 
 
@@ -17,10 +16,10 @@ class DiscriminativePolicy(Policy):
         hidden, projected = settings.hidden_size, settings.projection_size
         self.reader = nn.LSTM(self.words.size, hidden, batch_first=True)
         self.to_hidden = nn.Linear(hidden, hidden)
-        self.cell = RepeatedLinear(2 * self.eyes.size + hidden, 4 * hidden)
+        self.cell = nn.Linear(2 * self.eyes.size + hidden, 4 * hidden)
         self.attention = Attention(hidden)
-        self.intent = RepeatedLinear(hidden, projected)
-        self.action = RepeatedLinear(self.eyes.size, projected)
+        self.intent = nn.Linear(hidden, projected)
+        self.action = nn.Linear(self.eyes.size, projected)
         self.readout = nn.Linear(projected, 1, bias=False)
         # A score is a product of three factors. With all three small, learning starts very slowly.
         nn.init.ones_(self.readout.weight)

@@ -14,7 +14,6 @@ from wayword.features.text import PAD
 from wayword.training.batches import round_up
 from wayword.training.models.layers import lstm_cell
 from wayword.training.models.policy import Decision, Observation, Policy, State
-from wayword.training.models.repeated import RepeatedLinear
 from wayword.training.models.word_scores import word_scores
 from wayword.training.settings import PolicySettings
 
@@ -29,10 +28,10 @@ class GenerativePolicy(Policy):
     def __init__(self, settings: PolicySettings, words: int, width: int, glove_width: int) -> None:
         super().__init__(settings, words, width, glove_width)
         hidden = settings.hidden_size
-        self.from_action = RepeatedLinear(self.eyes.size, 4 * hidden, bias=False)
-        self.from_history = RepeatedLinear(self.eyes.size + hidden, 4 * hidden)
-        self.to_hidden = RepeatedLinear(hidden, hidden)
-        self.to_memory = RepeatedLinear(hidden, 2 * hidden, bias=False)
+        self.from_action = nn.Linear(self.eyes.size, 4 * hidden, bias=False)
+        self.from_history = nn.Linear(self.eyes.size + hidden, 4 * hidden)
+        self.to_hidden = nn.Linear(hidden, hidden)
+        self.to_memory = nn.Linear(hidden, 2 * hidden, bias=False)
         self.decoder = nn.LSTM(self.words.size, hidden, batch_first=True)
         self.mix = nn.Linear(hidden, hidden, bias=False)
         self.output = nn.Linear(hidden, words)
@@ -77,11 +76,13 @@ class GenerativePolicy(Policy):
         first = self.to_hidden(hidden).tanh()
         states = self.decoder(words, (first[None].to(words.dtype), cell[None].to(words.dtype)))[0]
         states = self._drop_alike(states, agent, len(text[0]))
-        keys, values = memory.chunk(2, dim=2)
-        # These products are tiny, and in bf16 a CPU would compile each of their many shapes.
+        # In bf16 a CPU compiles each of these many shapes, which only a wide model repays.
+        dtype = states.dtype if self.hidden_size > 256 else torch.float32
+        keys, values = memory.to(dtype).chunk(2, dim=2)
         with torch.autocast(states.device.type, enabled=False):
-            scores = torch.bmm(states.float(), keys.mT).masked_fill(~mask[:, None], -math.inf)
-            context = torch.bmm(scores.softmax(dim=2), values)
+            scores = torch.bmm(states.to(dtype), keys.mT).float()
+            weights = scores.masked_fill(~mask[:, None], -math.inf).softmax(dim=2)
+            context = torch.bmm(weights.to(dtype), values)
         mixed = (self.mix(states) + context.to(states.dtype)).tanh()
         return word_scores(mixed.flatten(0, 1), self.output, targets.flatten()).view_as(targets) * (
             targets != PAD

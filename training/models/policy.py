@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from wayword.training.models.encoder import panorama_angles
 from wayword.training.models.layers import Dropout
 from wayword.training.models.panorama import attend_tiled
-from wayword.training.models.repeated import RepeatedLinear
 from wayword.training.settings import PolicySettings
 
 State = tuple[Tensor, ...]
@@ -89,9 +88,9 @@ class Eyes(nn.Module):
     def __init__(self, settings: PolicySettings, width: int) -> None:
         super().__init__()
         self.size, self.scale = width + settings.angle_size, settings.feature_scale
-        self.query = RepeatedLinear(settings.hidden_size, settings.projection_size)
+        self.query = nn.Linear(settings.hidden_size, settings.projection_size)
         # The transpose of the views' projection, whose bias the softmax would cancel.
-        self.to_views = RepeatedLinear(settings.projection_size, self.size, bias=False)
+        self.to_views = nn.Linear(settings.projection_size, self.size, bias=False)
         nn.init.uniform_(self.to_views.weight, -(self.size**-0.5), self.size**-0.5)
         self.register_buffer("angles", panorama_angles(), persistent=False)
 

@@ -19,7 +19,6 @@ from wayword.training.checkpoint import ModelCard, load_weights
 from wayword.training.models.discriminative import DiscriminativePolicy
 from wayword.training.models.generative import GenerativePolicy
 from wayword.training.models.policy import Policy
-from wayword.training.models.repeated import sharing_gradients
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch, encode_examples
 from wayword.training.policy.losses import imitation_losses, language_losses
@@ -120,8 +119,7 @@ class PolicyTask:
         return (self.examples.batch(chosen, self.environment),)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        with sharing_gradients(self.model):
-            return imitation_losses(self.model, self.environment, batch, self.settings)
+        return imitation_losses(self.model, self.environment, batch, self.settings)
 
     def validate(self, model: Policy) -> dict[str, float]:
         voters = {self.card.kind: Voter(model, self.check_examples, 1)}
@@ -145,8 +143,7 @@ class LanguageTask:
         return (self._task.examples.batch(self._batches[iteration], self._task.environment),)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        with sharing_gradients(self.model):
-            return language_losses(self.model, self._task.environment, batch)
+        return language_losses(self.model, self._task.environment, batch)
 
     @torch.no_grad()
     def validate(self, model: GenerativePolicy) -> dict[str, float]:
