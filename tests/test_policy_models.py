@@ -6,7 +6,8 @@ from toy import DEVICES
 
 from wayword.features.devices import choose_hardware
 from wayword.features.text import PAD
-from wayword.training.models import word_scores
+from wayword.training.models import generative, word_scores
+from wayword.training.models.shared_lstm import shared_lstm, word_gates
 from wayword.training.policy import navigation
 from wayword.training.policy.losses import imitation_losses, language_losses
 from wayword.training.policy.navigation import Plan, Voter, navigate, token_entropy
@@ -43,7 +44,9 @@ def batch_of(task, chosen):
     return task.examples.batch(np.array(chosen), task.environment)
 
 
-def test_generative_policy_equals_the_plain_one(make_task, monkeypatch):
+@pytest.mark.parametrize("wide", [0, 100])
+def test_generative_policy_equals_the_plain_one(make_task, monkeypatch, wide):
+    monkeypatch.setattr(generative, "_WIDE", wide)
     monkeypatch.setattr(word_scores, "_CPU_ROWS", 100)
     task = make_task("generative", eta=0.6)
     fast, plain, batch = (
@@ -72,6 +75,20 @@ def test_generative_policy_equals_the_plain_one(make_task, monkeypatch):
         torch.testing.assert_close(
             mine.grad, slow.grad, rtol=1e-2, atol=1e-3 * slow.grad.abs().max().item()
         )
+
+
+@pytest.mark.parametrize(("half", "error"), [(False, 1e-5), (True, 2e-2)])
+def test_shared_lstm_equals_torchs(half, error):
+    torch.manual_seed(0)
+    lstm, text = torch.nn.LSTM(10, 24, batch_first=True), torch.tensor([2, 0, 0, 2, 3, 2])
+    words, hidden, cell = (torch.randn(s).requires_grad_() for s in ((4, 60, 10), (6, 24), (6, 24)))
+    with torch.autocast("cpu", torch.bfloat16, half):
+        ours = shared_lstm(lstm, word_gates(lstm, words), text, hidden, cell).float()
+    theirs = lstm(words[text], (hidden[None], cell[None]))[0]
+    inputs, pushed = [words, hidden, cell, *lstm.parameters()], torch.randn_like(theirs)
+    found = ([outputs, *torch.autograd.grad(outputs, inputs, pushed)] for outputs in (ours, theirs))
+    for mine, plain in zip(*found, strict=True):
+        assert (mine - plain).norm() < error * plain.norm()
 
 
 def test_candidates_share_their_dropout(make_task):
@@ -129,8 +146,10 @@ def test_pretraining_scores_what_the_policy_scores_at_the_last_stop(make_task):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("objective", [*KINDS, "language"])
-def test_training_reaches_every_weight_but_glove(make_task, objective, precision, device):
-    task = make_task(objective.replace("language", "generative"), precision, device, clip=5)
+@pytest.mark.parametrize("hidden", [12, 260])
+def test_training_reaches_every_weight_but_glove(make_task, objective, precision, device, hidden):
+    kind = objective.replace("language", "generative")
+    task = make_task(kind, precision, device, clip=5, hidden_size=hidden)
     words = task.model.words
     before = words.glove.clone()
     Trainer(

@@ -14,8 +14,12 @@ from wayword.features.text import PAD
 from wayword.training.batches import round_up
 from wayword.training.models.layers import lstm_cell
 from wayword.training.models.policy import Decision, Observation, Policy, State
+from wayword.training.models.shared_lstm import shared_lstm, word_gates
 from wayword.training.models.word_scores import word_scores
 from wayword.training.settings import PolicySettings
+
+_WIDE = 256
+"""Above this hidden size, a CPU's time goes to products, and no longer to starting kernels."""
 
 
 class GenerativePolicy(Policy):
@@ -39,12 +43,21 @@ class GenerativePolicy(Policy):
     def begin(self, tokens: Tensor, steps: int) -> tuple[State, State]:
         zeros = torch.zeros((len(tokens), self.hidden_size), device=tokens.device)
         memory = zeros.new_zeros((len(tokens), round_up(steps, 4), 2 * self.hidden_size))
-        return (self.words(tokens[:, :-1]), tokens[:, 1:]), (
-            zeros,
-            zeros,
-            memory,
-            torch.zeros_like(tokens[:, 0]),
-        )
+        words = self.words(tokens[:, :-1])
+        text = word_gates(self.decoder, words) if self._shares_words else words, tokens[:, 1:]
+        return text, (zeros, zeros, memory, torch.zeros_like(tokens[:, 0]))
+
+    @property
+    def _shares_words(self) -> bool:
+        return self.hidden_size > _WIDE and self.mix.weight.is_cpu
+
+    def _decode(self, words: Tensor, agent: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
+        """Return the decoder's states (C, W, H) on each candidate's instruction."""
+        if self._shares_words:
+            return shared_lstm(self.decoder, words, agent, hidden, cell)
+        start = hidden[None].to(words.dtype), cell[None].to(words.dtype)
+        states: Tensor = self.decoder(words.index_select(0, agent), start)[0]
+        return states
 
     def _drop_alike(self, values: Tensor, agent: Tensor, agents: int) -> Tensor:
         """Apply dropout to candidates' values (C, ...), with one mask for each agent.
@@ -72,12 +85,11 @@ class GenerativePolicy(Policy):
         self, text: State, agent: Tensor, hidden: Tensor, cell: Tensor, memory: Tensor, mask: Tensor
     ) -> Tensor:
         """Return log p(w_k | a, h, w_<k) as (C, W), 0 at padding, given memory and its mask."""
-        words, targets = (part.index_select(0, agent) for part in text)
-        first = self.to_hidden(hidden).tanh()
-        states = self.decoder(words, (first[None].to(words.dtype), cell[None].to(words.dtype)))[0]
-        states = self._drop_alike(states, agent, len(text[0]))
+        words, targets = text[0], text[1].index_select(0, agent)
+        states = self._decode(words, agent, self.to_hidden(hidden).tanh(), cell)
+        states = self._drop_alike(states, agent, len(words))
         # In bf16 a CPU compiles each of these many shapes, which only a wide model repays.
-        dtype = states.dtype if self.hidden_size > 256 else torch.float32
+        dtype = states.dtype if self.hidden_size > _WIDE else torch.float32
         keys, values = memory.to(dtype).chunk(2, dim=2)
         with torch.autocast(states.device.type, enabled=False):
             scores = torch.bmm(states.to(dtype), keys.mT).float()
