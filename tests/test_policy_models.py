@@ -164,6 +164,20 @@ def test_training_reaches_every_weight_but_glove(make_task, objective, precision
     assert (words.glove == before).all() and not words.learned.grad[words.known[:, 0]].any()
 
 
+def test_muon_takes_the_inner_matrices_and_every_weight_moves(make_task):
+    task = make_task("generative", optimizer="muon", weight_decay=0)
+    trainer, weights = Trainer(task, task.settings, task.hardware), {*task.model.named_parameters()}
+    before = {name: weight.clone() for name, weight in weights}
+    trainer.step()
+    assert not any(weight.equal(before[name]) for name, weight in weights)
+    muon, adam = (
+        {name for name, weight in weights if weight in trainer.optimizers[key].state}
+        for key in ("muon", "optimizer")
+    )
+    assert {"decoder.weight_hh_l0", "from_action.weight"} <= muon - adam
+    assert {"output.weight", "words.learned", "to_hidden.bias"} <= adam - muon
+
+
 def test_eta_is_the_share_of_sampled_steps(make_task):
     task = make_task("discriminative")
     with torch.no_grad():

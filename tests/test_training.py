@@ -36,9 +36,10 @@ def curves(checkpoint):
     return [{k: v for k, v in line.items() if k != "seconds_per_iteration"} for line in lines]
 
 
-@pytest.mark.parametrize("stop", ["crash", "interrupt"])
-def test_resume_continues_exactly(cli, demo_work, monkeypatch, stop):
-    whole = Path(cli(*fit_demo(demo_work, "name=whole")).out.strip())
+@pytest.mark.parametrize(("stop", "optimizer"), [("crash", "adam"), ("interrupt", "muon")])
+def test_resume_continues_exactly(cli, demo_work, monkeypatch, stop, optimizer):
+    command = fit_demo(demo_work, f"optimizer={optimizer}")
+    whole = Path(cli(*command, "--set", "speaker.name=whole").out.strip())
     step, steps = Trainer.step, []
 
     def failing(trainer):
@@ -50,8 +51,8 @@ def test_resume_continues_exactly(cli, demo_work, monkeypatch, stop):
         return step(trainer)
 
     monkeypatch.setattr(Trainer, "step", failing)
-    cli(*fit_demo(demo_work)).refused()
-    resumed = Path(cli(*fit_demo(demo_work)).out.strip())
+    cli(*command).refused()
+    resumed = Path(cli(*command).out.strip())
     assert steps == ([*range(7), *range(4, 12)] if stop == "crash" else list(range(12)))
     for name in ("best.pt", "last.pt"):
         ours, theirs = (

@@ -21,12 +21,14 @@ class LoopSettings(Settings):
     """Of the run, in the scores and under ``runs/``."""
     iterations: PositiveInt = 80_000
     batch_size: PositiveInt = 64
+    optimizer: Literal["adam", "muon"] = "adam"
+    """``muon`` updates the inner matrices by Muon, and the rest by Adam."""
     learning_rate: float = Field(2e-4, gt=0)
     schedule: Literal["constant", "cosine"] = "constant"
     warmup: NonNegativeInt = 0
     """Iterations over which the learning rate rises from 0."""
     weight_decay: NonNegativeFloat = 0
-    """Adam's L2 term."""
+    """Adam's L2 term. Muon's matrices shrink by this times the learning rate."""
     clip: float | None = Field(40, gt=0)
     """The greatest gradient norm of each part of the model."""
     average: Rate = 0
@@ -51,6 +53,12 @@ class LoopSettings(Settings):
             raise ValueError(
                 "select_split must not be held out: choosing on a split inflates its scores"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_graphs(self) -> Self:
+        if self.cuda_graphs and self.optimizer == "muon":
+            raise ValueError("cuda_graphs cannot replay muon's changing rate: use adam")
         return self
 
 

@@ -65,7 +65,7 @@ def word_gates(lstm: nn.LSTM, words: Tensor) -> Tensor:
 
 
 def shared_lstm(lstm: nn.LSTM, gates: Tensor, text: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
-    """Return outputs (C, W, H), where sequence c reads the :func:`word_gates` ``gates[text[c]]``."""
+    """Return outputs (C, W, H). Sequence c reads ``gates[text[c]]``, from :func:`word_gates`."""
     weight = [*lstm.parameters()][1].to(gates.dtype)
     with torch.autocast(gates.device.type, enabled=False):
         outputs: Tensor = _SharedLstm.apply(gates.transpose(0, 1), text, hidden, cell, weight)
