@@ -1,14 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from plain_policy import PlainGenerativePolicy, record_actions
 from toy import DEVICES
 
+from wayword import WaywordError
 from wayword.features.devices import choose_hardware
-from wayword.features.text import PAD
+from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.models import generative, word_scores
 from wayword.training.models.shared_lstm import shared_lstm, word_gates
 from wayword.training.policy import navigation
+from wayword.training.policy.disguise import mirrored_words
 from wayword.training.policy.losses import imitation_losses, language_losses
 from wayword.training.policy.navigation import Plan, Voter, navigate, token_entropy
 from wayword.training.policy.task import LanguageTask, PolicyTask
@@ -148,8 +152,8 @@ def test_pretraining_scores_what_the_policy_scores_at_the_last_stop(make_task):
 @pytest.mark.parametrize("objective", [*KINDS, "language"])
 @pytest.mark.parametrize("hidden", [12, 260])
 def test_training_reaches_every_weight_but_glove(make_task, objective, precision, device, hidden):
-    kind = objective.replace("language", "generative")
-    task = make_task(kind, precision, device, clip=5, hidden_size=hidden)
+    changes = {"clip": 5, "hidden_size": hidden, "mirror": True, "word_dropout": 0.1}
+    task = make_task(objective.replace("language", "generative"), precision, device, **changes)
     words = task.model.words
     before = words.glove.clone()
     Trainer(
@@ -176,6 +180,64 @@ def test_muon_takes_the_inner_matrices_and_every_weight_moves(make_task):
     )
     assert {"decoder.weight_hh_l0", "from_action.weight"} <= muon - adam
     assert {"output.weight", "words.learned", "to_hidden.bias"} <= adam - muon
+
+
+@pytest.mark.parametrize("objective", [*KINDS, "language"])
+def test_a_disguise_equals_a_house_and_text_that_were_changed(make_task, objective):
+    kind = objective.replace("language", "generative")
+    task = make_task(kind, eta=0, mirror=True, feature_dropout=0.5)
+    words, environment = task.card.vocabulary, task.environment
+
+    def loss(batch):
+        if objective == "language":
+            return language_losses(task.model, environment, batch)["loss"]
+        return imitation_losses(task.model, environment, batch, task.settings)["loss"]
+
+    number = next(i for i in range(99) if words.index("left") in batch_of(task, [i]).tokens)
+    torch.manual_seed(0)
+    many, plain = task.disguised(np.array([number] * 400)), batch_of(task, [number])
+    mirrored = many.gains[:, -4] < 0
+    assert mirrored.float().mean().item() == pytest.approx(0.5, abs=0.1)
+    assert (many.tokens[~mirrored] == plain.tokens).all()
+    assert many.gains[:, :-4].unique().tolist() == [0, 2]
+
+    tokens, gains = many.tokens[mirrored][:1], many.gains[mirrored][:1]
+    other = {"left": "right", "right": "left"}
+    assert [words[i] for i in tokens[0]] == [other.get(words[i], words[i]) for i in plain.tokens[0]]
+    disguised = loss(plain._replace(tokens=tokens, gains=gains))
+    assert not disguised.isclose(loss(plain._replace(tokens=tokens)))
+
+    # A mirror negates every heading, and so turns column c of the panorama into column -c.
+    columns = -torch.arange(12) % 12
+    views = (12 * torch.arange(3)[:, None] + columns).flatten()
+    features = environment.world.features[:, views] * gains[0, :-4]
+    environment.world = replace(environment.world, features=features)
+    environment.view, environment.heading = views[environment.view], -environment.heading
+    agents = plain.agents._replace(view=views[plain.agents.view])
+    changed = loss(plain._replace(tokens=tokens, agents=agents))
+    torch.testing.assert_close(disguised, changed, rtol=1e-4, atol=1e-4)
+
+
+def test_mirror_needs_its_words():
+    vocabulary = Vocabulary.count(["left right leftmost rightmost bright cleft"], 1)
+    images = mirrored_words(vocabulary)
+    changed = {vocabulary.words[i]: vocabulary.words[j] for i, j in enumerate(images) if i != j}
+    assert changed == {"left": "right", "right": "left"} | {
+        "leftmost": "rightmost",
+        "rightmost": "leftmost",
+    }
+    with pytest.raises(WaywordError, match="mirror to false"):
+        mirrored_words(Vocabulary.count(["links rechts"], 1))
+
+
+def test_dropped_words_are_read_as_unknown_and_still_predicted(make_task):
+    task = make_task("generative", word_dropout=0.25)
+    policy, tokens = task.model, batch_of(task, [0] * 200).tokens
+    whole, unknown = policy.begin(tokens, 4)[0][0], policy.words(torch.tensor(UNK))
+    read, targets = policy.train().begin(tokens, 4)[0]
+    lost = (read != whole).any(dim=2)
+    assert targets.equal(tokens[:, 1:]) and (read[lost] == unknown).all()
+    assert (lost.sum() / (tokens[:, :-1] > EOS).sum()).item() == pytest.approx(0.25, abs=0.04)
 
 
 def test_eta_is_the_share_of_sampled_steps(make_task):

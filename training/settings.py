@@ -269,6 +269,12 @@ class PolicySettings(LoopSettings):
     angle_size: int = Field(128, gt=0, multiple_of=4)
     feature_scale: NonNegativeFloat = 1
     dropout: Rate = 0.5
+    feature_dropout: Rate = 0
+    """Of the views' channels, for a whole episode."""
+    word_dropout: Rate = 0
+    """The share of an instruction's words that are read as UNK."""
+    mirror: bool = False
+    """Train half the episodes in the house's mirror image, with left and right swapped."""
 
     teacher: TeacherName = "shortest"
     eta: float = Field(1 / 3, ge=0, le=1)

@@ -89,7 +89,7 @@ def attend_tiled(
     angles: Tensor,
     query: Tensor,
     gain: Tensor,
-    scale: float,
+    scale: Tensor | float,
     dropout: float = 0,
 ) -> Tensor:
     """Attend to views that are ``scale`` x their features, and then four ``angles`` tiled.

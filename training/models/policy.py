@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from wayword.features.text import EOS, UNK
 from wayword.training.models.encoder import panorama_angles
 from wayword.training.models.layers import Dropout
 from wayword.training.models.panorama import attend_tiled
@@ -36,6 +37,8 @@ class Observation(NamedTuple):
     """(C, D): the view that faces the move. Zeros for STOP."""
     angles: Tensor
     """(C, 4), likewise."""
+    gains: Tensor | None = None
+    """(B, D + 4): factors on the features and angles that each agent sees."""
 
     def spread(self, values: Tensor, fill: float = 0) -> Tensor:
         """Arrange (C, ...) as (B, actions, ...)."""
@@ -66,16 +69,20 @@ class WordVectors(nn.Module):
     glove: Tensor
     known: Tensor
 
-    def __init__(self, words: int, width: int, size: int | None, learn_all: bool) -> None:
+    def __init__(self, settings: PolicySettings, words: int, width: int) -> None:
         super().__init__()
+        size, self.dropout = settings.embedding_size, settings.word_dropout
         self.register_buffer("glove", torch.zeros(words, width))
         self.register_buffer("known", torch.zeros(words, 1, dtype=torch.bool))
         # About the spread of GloVe's own values.
         self.learned = nn.Parameter(0.4 * torch.randn(words, width))
         self.project = nn.Linear(width, size, bias=False) if size else nn.Identity()
-        self.size, self.learn_all = size or width, learn_all
+        self.size, self.learn_all = size or width, settings.learned_words == "all"
 
     def forward(self, tokens: Tensor) -> Tensor:
+        if self.training and self.dropout:
+            lost = torch.rand(tokens.shape, device=tokens.device) < self.dropout
+            tokens = tokens.masked_fill(lost & (tokens > EOS), UNK)
         learned = self.learned if self.learn_all else self.learned * ~self.known
         return nn.functional.embedding(tokens, self.project(self.glove + learned))
 
@@ -97,14 +104,21 @@ class Eyes(nn.Module):
     def actions(self, seen: Observation) -> Tensor:
         """Return (C, size)."""
         repeats = (self.size - seen.image.shape[1]) // 4
-        return torch.cat([seen.image.float() * self.scale, seen.angles.repeat(1, repeats)], dim=1)
+        image, angles = seen.image.float() * self.scale, seen.angles
+        if seen.gains is not None:
+            gains = seen.gains[seen.agent]
+            image, angles = image * gains[:, :-4], angles * gains[:, -4:]
+        return torch.cat([image, angles.repeat(1, repeats)], dim=1)
 
     def panorama(self, seen: Observation, hidden: Tensor) -> Tensor:
         """Return (B, size)."""
         angles = self.angles[seen.column]
+        scale: Tensor | float = self.scale
+        if seen.gains is not None:
+            scale, angles = scale * seen.gains[:, :-4], angles * seen.gains[:, None, -4:]
         query = self.to_views(self.query(hidden))
         return attend_tiled(
-            seen.features, seen.row, angles, query, torch.ones_like(angles[..., 0]), self.scale
+            seen.features, seen.row, angles, query, torch.ones_like(angles[..., 0]), scale
         )
 
 
@@ -113,9 +127,7 @@ class Policy(nn.Module):
 
     def __init__(self, settings: PolicySettings, words: int, width: int, glove_width: int) -> None:
         super().__init__()
-        self.words = WordVectors(
-            words, glove_width, settings.embedding_size, settings.learned_words == "all"
-        )
+        self.words = WordVectors(settings, words, glove_width)
         self.eyes = Eyes(settings, width)
         self.drop = Dropout(settings.dropout)
         self.hidden_size = settings.hidden_size

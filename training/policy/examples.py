@@ -23,6 +23,8 @@ class Batch(NamedTuple):
     """(B, R): the reference's rows, padded with its goal."""
     lengths: Tensor
     """(B,)"""
+    gains: Tensor | None = None
+    """In training, those of each observation."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,10 @@ class Examples:
         tokens[:, 0], tokens[place == length] = self.bos, EOS
         paths = self.paths[route, : self.steps[route].max()].astype(np.int64)
         arrays = tokens, paths, self.steps[route]
-        tensors = (
+        words, rows, lengths = (
             torch.tensor(array, dtype=torch.long, device=environment.device) for array in arrays
         )
-        return Batch(environment.start(paths[:, 0], self.headings[route]), *tensors)
+        return Batch(environment.start(paths[:, 0], self.headings[route]), words, rows, lengths)
 
 
 def encode_examples(

@@ -22,7 +22,8 @@ def imitation_losses(
     losses: list[Tensor] = []
     counts: list[Tensor] = []
     while len(losses) < settings.max_steps and active.any():
-        decision = policy.decide(text, state, environment.observe(agents, active))
+        seen = environment.observe(agents, active)._replace(gains=batch.gains)
+        decision = policy.decide(text, state, seen)
         label = teacher(agents.row) * active
         losses.append(-decision.log_probabilities.gather(1, label[:, None]).sum())
         counts.append(active.sum())
@@ -57,7 +58,7 @@ def language_losses(
     hidden, cell = state[:2]
     for step in range(steps):
         action = environment.toward(agents.row, batch.paths[:, min(step + 1, steps - 1)])
-        seen = environment.observe(agents, everyone, only=action)
+        seen = environment.observe(agents, everyone, only=action)._replace(gains=batch.gains)
         state = policy.advance(policy.pending(state, seen, policy.extend(state, seen)), action)
         agents = environment.move(agents, action)
         real = (step < batch.lengths)[:, None]

@@ -84,7 +84,7 @@ def _walk_batch(
     environment: Environment, voters: Mapping[str, Voter], chosen: np.ndarray, plan: Plan
 ) -> list[Walk]:
     batches = {name: voter.examples.batch(chosen, environment) for name, voter in voters.items()}
-    agents, _, paths, lengths = next(iter(batches.values()))
+    agents, _, paths, lengths, _ = next(iter(batches.values()))
     steps = paths.shape[1] if plan.on_reference else plan.max_steps
     begun = {
         name: voter.policy.begin(batches[name].tokens, steps) for name, voter in voters.items()

@@ -19,6 +19,7 @@ from wayword.training.checkpoint import ModelCard, load_weights
 from wayword.training.models.discriminative import DiscriminativePolicy
 from wayword.training.models.generative import GenerativePolicy
 from wayword.training.models.policy import Policy
+from wayword.training.policy.disguise import Disguise
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch, encode_examples
 from wayword.training.policy.losses import imitation_losses, language_losses
@@ -90,10 +91,10 @@ class PolicyTask:
             snapshot.feature_kind(),
             len(table["vector"][0]),
         )
+        width = self.card.features["width"]
+        self._disguise = Disguise(settings, vocabulary, width, hardware.device)
         torch.manual_seed(settings.seed)
-        self.model: Policy = MODELS[kind](
-            settings, len(vocabulary), self.card.features["width"], self.card.glove_width
-        )
+        self.model: Policy = MODELS[kind](settings, len(vocabulary), width, self.card.glove_width)
         known = [i for i, word in enumerate(vocabulary.words) if word in vectors]
         self.model.words.known[known] = True
         self.model.words.glove[known] = torch.tensor(
@@ -116,7 +117,10 @@ class PolicyTask:
     def batch(self, iteration: int) -> tuple[Batch]:
         mixing = iteration < self.settings.augmented_iterations
         chosen = self._mixed[self._mixed_batches[iteration]] if mixing else self.batches[iteration]
-        return (self.examples.batch(chosen, self.environment),)
+        return (self.disguised(chosen),)
+
+    def disguised(self, chosen: np.ndarray) -> Batch:
+        return self._disguise(self.examples.batch(chosen, self.environment))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return imitation_losses(self.model, self.environment, batch, self.settings)
@@ -140,7 +144,7 @@ class LanguageTask:
         )
 
     def batch(self, iteration: int) -> tuple[Batch]:
-        return (self._task.examples.batch(self._batches[iteration], self._task.environment),)
+        return (self._task.disguised(self._batches[iteration]),)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return language_losses(self.model, self._task.environment, batch)
