@@ -38,7 +38,8 @@ def make_optimizers(
             [p for p in model.parameters() if p.requires_grad and p not in taken],
             # A graph reads the rate from a tensor. A number would be fixed at its capture.
             lr=torch.zeros((), device=device) if replays else 0.0,
-            weight_decay=settings.weight_decay,
+            # Muon's decay is decoupled, and as an L2 term the same number would be far too strong.
+            weight_decay=0 if matrices else settings.weight_decay,
             fused=True,
             capturable=replays,
         )

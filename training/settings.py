@@ -28,7 +28,7 @@ class LoopSettings(Settings):
     warmup: NonNegativeInt = 0
     """Iterations over which the learning rate rises from 0."""
     weight_decay: NonNegativeFloat = 0
-    """Adam's L2 term. Muon's matrices shrink by this times the learning rate."""
+    """Adam's L2 term. With muon, its matrices alone shrink, by this times the learning rate."""
     clip: float | None = Field(40, gt=0)
     """The greatest gradient norm of each part of the model."""
     average: Rate = 0
