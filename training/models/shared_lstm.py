@@ -21,7 +21,7 @@ class _SharedLstm(torch.autograd.Function):
     ) -> Tensor:
         length, (count, size) = len(words), cell.shape
         gates = words.new_empty((length, count, 4 * size))
-        hidden, cells = words.new_empty((2, length + 1, count, size))
+        hidden, cells = words.new_empty((2, length + 1, count, size)).unbind()
         squashed = torch.empty_like(hidden[1:])
         hidden[0], cells[0] = first, cell
         for k in range(length):
