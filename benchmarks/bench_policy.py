@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from statistics import mean
 
 import torch
 from measure import Figure, annotations_snapshot, ratio, seconds_per_call
@@ -23,7 +24,7 @@ from wayword.training.policy.task import PolicyTask
 from wayword.training.settings import GenerativeSettings
 from wayword.training.trainer import Trainer
 
-_WARM_UP, _TIMED = 8, 3
+_WARM_UP, _TIMED, _REPEATS = 8, 3, 5
 
 
 def _measure(snapshot):
@@ -47,7 +48,13 @@ def _measure(snapshot):
     for _ in range(_WARM_UP):
         fast_step()
     start = copy.deepcopy(trainer.state())
-    fast = seconds_per_call(fast_step, 0, _TIMED)
+    times = []
+    # Its three iterations last a few seconds, which one hiccup of the machine would distort.
+    for _ in range(_REPEATS):
+        trainer.restore(copy.deepcopy(start))
+        del walked[_WARM_UP:]
+        times.append(seconds_per_call(fast_step, 0, _TIMED))
+    fast = mean(times)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     trainer.restore(start)
     products = list(product_figures("generative", trainer.step, _TIMED, fast, hardware))
