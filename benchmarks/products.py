@@ -9,8 +9,7 @@ from measure import Figure, seconds_per_call
 
 from wayword.features.devices import Hardware
 
-_PRODUCTS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1, "aten::baddbmm": 1}
-_PRODUCTS |= {"aten::addmm_": 1}
+_PRODUCTS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1, "aten::addmm_": 1, "aten::baddbmm": 1}
 """The place of each operator's first factor among its arguments."""
 _LSTMS = {"aten::mkldnn_rnn_layer": 1, "aten::mkldnn_rnn_layer_backward": 2}
 _LSTMS |= {"aten::_cudnn_rnn": 1, "aten::_cudnn_rnn_backward": 2}

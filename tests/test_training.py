@@ -36,7 +36,8 @@ def curves(checkpoint):
     return [{k: v for k, v in line.items() if k != "seconds_per_iteration"} for line in lines]
 
 
-@pytest.mark.parametrize(("stop", "optimizer"), [("crash", "adam"), ("interrupt", "muon")])
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+@pytest.mark.parametrize("stop", ["crash", "interrupt"])
 def test_resume_continues_exactly(cli, demo_work, monkeypatch, stop, optimizer):
     command = fit_demo(demo_work, f"optimizer={optimizer}")
     whole = Path(cli(*command, "--set", "speaker.name=whole").out.strip())

@@ -28,7 +28,7 @@ class _SharedLstm(torch.autograd.Function):
             now = torch.index_select(words[k], 0, text, out=gates[k]).addmm_(hidden[k], weight.T)
             enter, forget, value, leave = now.chunk(4, dim=1)
             now[:, : 2 * size].sigmoid_()
-            # The running cell stays in float32. Only the copy for the backward pass is rounded.
+            # The running cell stays in float32, so rounding its stored copy never accumulates.
             cells[k + 1] = cell = torch.addcmul(enter * value.tanh_(), forget, cell)
             torch.tanh(cells[k + 1], out=squashed[k])
             torch.mul(leave.sigmoid_(), squashed[k], out=hidden[k + 1])
