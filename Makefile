@@ -1,4 +1,7 @@
-PYTHON ?= python3
+# gensim has no wheel for a later Python, and building it needs a compiler.
+SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
+	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
 .PHONY: demo test lint bench
@@ -19,7 +22,10 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
 
 .venv/installed: pyproject.toml
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Wayword needs Python 3.11 or newer: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/python -c '$(SUPPORTED)' 2>/dev/null && test -x $(BIN)/pip || { \
+		$(or $(PYTHON),false) -c '$(SUPPORTED)' || { \
+			echo "Wayword needs Python 3.11, 3.12 or 3.13. Install one, or name it: make PYTHON=/path/to/python3.13" >&2; \
+			exit 1; }; \
+		$(or $(PYTHON),false) -m venv --clear .venv; }
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

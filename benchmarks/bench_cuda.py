@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from bench_speaker import paper_task
-from measure import Figure, annotations_snapshot, ratio, seconds_per_call
+from measure import Figure, captions_snapshot, ratio, seconds_per_call
 
 from wayword.features.devices import choose_hardware
 from wayword.training.loop import train
@@ -18,7 +18,7 @@ def figures(scratch: Path):
     if not torch.cuda.is_available():
         print("Skipping cuda: there is no GPU.", file=sys.stderr)
         return
-    snapshot, hardware = annotations_snapshot(scratch), choose_hardware()
+    snapshot, hardware = captions_snapshot(scratch), choose_hardware()
 
     def seconds(cuda_graphs: bool, warm_up: int) -> float:
         settings = SpeakerSettings(alignment_start=0, cuda_graphs=cuda_graphs)

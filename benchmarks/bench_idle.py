@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from measure import WAYWORD, Figure, process_cost, real_data
+from measure import SUBSETS, WAYWORD, Figure, process_cost, real_data
 
 # How long the models trained makes no difference to a run that finds them finished.
 _BRIEF = [f"{model}.iterations=2" for model in ("speaker", "discriminative", "generative")]
@@ -18,8 +18,8 @@ _BRIEF += ["speaker.max_generated=3", "augmentation.count=1000", "evaluate.metri
 
 def figures(scratch: Path):
     finished = os.environ.get("WAYWORD_WORK")
-    work, sets = (finished, []) if finished else (scratch.parent / "annotations", _BRIEF)
-    command = [WAYWORD, "run", "r2r-annotations-policies", "--data", real_data(), "--work", work]
-    command += [f"--set={assignment}" for assignment in sets]
+    work, sets = (finished, []) if finished else (scratch.parent / "captions", _BRIEF)
+    command = [WAYWORD, "run", "r2r-captions-policies", "--data", real_data(), "--work", work]
+    command += [f"--set={assignment}" for assignment in (*SUBSETS, *sets)]
     subprocess.run(command, check=True, capture_output=True)
     yield Figure("idle_run_seconds", process_cost(command, repeats=3).seconds, "< 5")

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import mean
 
 import torch
-from measure import Figure, annotations_snapshot, ratio, seconds_per_call
+from measure import Figure, captions_snapshot, ratio, seconds_per_call
 from plain_policy import PlainGenerativePolicy, record_actions
 from products import product_figures
 
@@ -76,7 +76,7 @@ def _measure(snapshot):
 
 
 def figures(scratch: Path):
-    snapshot = annotations_snapshot(scratch)
+    snapshot = captions_snapshot(scratch)
     # In a fresh process, so that the peak memory is this benchmark's own.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         slow, fast, gigabytes, products = pool.submit(_measure, snapshot).result()

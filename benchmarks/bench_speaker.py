@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 import torch
-from measure import annotations_snapshot, ratio, seconds_per_call
+from measure import captions_snapshot, ratio, seconds_per_call
 from plain_speaker import PlainSpeaker
 from products import product_figures
 
@@ -28,8 +28,8 @@ def paper_task(snapshot, settings, hardware) -> SpeakerTask:
 
 
 def figures(scratch: Path):
-    settings, hardware = SpeakerSettings(alignment_start=0), choose_hardware()
-    task, device = paper_task(annotations_snapshot(scratch), settings, hardware), hardware.device
+    settings, hardware = SpeakerSettings(preset="kefa", alignment_start=0), choose_hardware()
+    task, device = paper_task(captions_snapshot(scratch), settings, hardware), hardware.device
     plain = PlainSpeaker(task, packed=False).to(device)
     optimizer = torch.optim.Adam(plain.parameters(), settings.learning_rate, foreach=False)
     iterations = count()

@@ -11,6 +11,13 @@ from typing import NamedTuple
 
 WAYWORD = Path(sys.executable).with_name("wayword")
 
+SUBSETS = [
+    "knowledge.conceptnet=knowledge/conceptnet-vg-assertions.csv.gz",
+    "knowledge.glove=knowledge/glove.840B.300d.subset.txt.gz",
+    "words.glove=knowledge/glove.840B.300d.subset.txt.gz",
+]
+"""The real data of the tests holds these, in place of the whole of ConceptNet and GloVe."""
+
 
 class Figure(NamedTuple):
     name: str
@@ -38,16 +45,16 @@ def real_data() -> Path:
     return Path(os.environ["WAYWORD_DATA"]).absolute()
 
 
-def annotations_snapshot(scratch: Path):
-    """Build r2r-annotations-policies, unless ``WAYWORD_WORK`` names a folder that holds it."""
+def captions_snapshot(scratch: Path):
+    """Build r2r-captions-policies, unless ``WAYWORD_WORK`` names a folder that holds it."""
     from wayword.workflows import steps
     from wayword.workflows.recipe import load_recipe
 
-    recipe = load_recipe("r2r-annotations-policies")
+    recipe = load_recipe("r2r-captions-policies", SUBSETS)
     if work := os.environ.get("WAYWORD_WORK"):
         return steps.built_snapshot(recipe, Path(work))
     # Beside the benchmark's own folder, so that one run builds it once.
-    return steps.build(recipe, real_data(), scratch.parent / "annotations").snapshot
+    return steps.build(recipe, real_data(), scratch.parent / "captions").snapshot
 
 
 def process_cost(command: list, environment: dict | None = None, repeats: int = 1) -> Cost:

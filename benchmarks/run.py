@@ -19,6 +19,7 @@ NEEDS = {
     "pixels": [],
     "agreement": ["WAYWORD_DATA"],
     "routes": ["WAYWORD_DATA"],
+    "corpus": ["WAYWORD_DATA"],
     "scorer": ["WAYWORD_DATA", "WAYWORD_OLD_JAVA"],
 }
 

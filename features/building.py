@@ -1,5 +1,6 @@
 """A navigation graph from a small table of positions and links, for a user's own building."""
 
+import logging
 import math
 import re
 from pathlib import Path
@@ -13,6 +14,9 @@ from wayword.features.item_files import read_items
 from wayword.features.navgraph import MAX_VIEWPOINTS, NavGraph, level_pose
 from wayword.features.records import as_id, fields
 
+log = logging.getLogger(__name__)
+
+_SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|count)\W*", re.IGNORECASE)
 _NAME_COLUMNS = ("viewpoint", "name", "id", "image", "panorama")
 _OTHER_COLUMNS = ("x", "y", "z", "heading", "links")
 
@@ -60,6 +64,15 @@ def _links(value: Any, known: dict[str, int], where: str) -> list[int]:
     return [known[name.lower()] for name in names]
 
 
+def _is_summary(record: dict[str, Any], path: Path) -> bool:
+    """Tell a spreadsheet's row of totals, which has such a name and links to nothing."""
+    name = str(next((record[key] for key in _NAME_COLUMNS if key in record), "")).strip()
+    links = str(record.get("links") or "")
+    if summary := bool(_SUMMARY.fullmatch(name) and re.fullmatch(r"\s*0?\s*", links)):
+        log.info("%s: the row %s is not a viewpoint, and is passed over.", path, name)
+    return summary
+
+
 def read_building(path: Path, scan: str) -> NavGraph:
     """Read rows of viewpoint, x, y, links and, if wanted, z and heading.
 
@@ -76,6 +89,7 @@ def read_building(path: Path, scan: str) -> NavGraph:
         {re.sub(r"_?[(\[](m|deg|degrees|°)[)\]]$", "", k): v for k, v in fields(i, path).items()}
         for i in items
     ]
+    records = [record for record in records if not _is_summary(record, path)]
     columns = list(dict.fromkeys(key for record in records for key in record))
     key = next((name for name in _NAME_COLUMNS if name in columns), "viewpoint")
     # A misspelt optional column would silently give every viewpoint the default.

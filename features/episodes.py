@@ -28,11 +28,6 @@ class Episode:
     instructions: tuple[str, ...]
 
 
-def is_held_out(split: str) -> bool:
-    """Say whether a split stands for buildings that training never sees."""
-    return "unseen" in split or split == "test"
-
-
 def check_text(text: Any, where: object) -> str:
     """Return an instruction, refusing what is not text or is past the length limit."""
     if not isinstance(text, str):
@@ -48,8 +43,15 @@ def check_text(text: Any, where: object) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def is_reverie(record: dict[str, Any]) -> bool:
+    """Say whether an item is REVERIE's. Its test split names no object, and no path."""
+    return "id" in record and "scan" in record and ("objid" in record or "path_id" not in record)
+
+
 def parse_episode(record: dict[str, Any], where: object) -> Episode:
     """Check one R2R item. Other fields, such as ``instr_encodings``, are not read."""
+    if is_reverie(record):  # its objects share paths, and each is an item of its own
+        record = record | {"path_id": record["id"]}
     missing = [k for k in ("path_id", "scan", "path", "heading", "instructions") if k not in record]
     if missing:
         raise WaywordError(
@@ -81,10 +83,17 @@ def parse_episode(record: dict[str, Any], where: object) -> Episode:
     )
 
 
+def listed_items(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield a file's items, which may be listed, or stand in an object by their ids."""
+    for value in values:
+        by_id = isinstance(value, dict) and value and all(type(v) is dict for v in value.values())
+        yield from value.values() if by_id else [value]
+
+
 def checked_episodes(items: Iterable[Any], path: Path) -> Iterator[Episode]:
     """Check the items of an R2R file, one at a time."""
     counts: Counter[str] = Counter()
-    for number, item in enumerate(items, 1):
+    for number, item in enumerate(listed_items(items), 1):
         where = f"{path}, item {number}"
         episode = parse_episode(fields(item, where), where)
         counts[episode.path_id] += 1

@@ -159,6 +159,12 @@ def starts_with(path: Path, magic: bytes) -> bool:
         return stream.read(len(magic)) == magic
 
 
+def starts_with_archive(path: Path) -> bool:
+    """Say whether a file is gzip or zip, and so carries a checksum of its content."""
+    with path.open("rb") as stream:
+        return stream.read(4).startswith((b"\x1f\x8b", b"PK\x03\x04"))
+
+
 def sync(path: Path) -> None:
     """Wait until a file is on disk."""
     with path.open("rb+") as stream:

@@ -1,13 +1,35 @@
-"""Telling whether a process that left a stamp in a shared folder is still running."""
+"""Sharing a folder with other processes: waiting for one, and telling whether one still runs."""
 
+import logging
 import os
 import socket
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+log = logging.getLogger(__name__)
+
 EXPIRY_SECONDS = 600
 """Another machine's process counts as dead when its stamp has not been renewed for this long."""
+
+
+@contextmanager
+def waiting_for_lock(file: Path, holder: str) -> Iterator[None]:
+    """Hold a local lock file. If it is taken, say that this waits for ``holder``."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(file)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Waiting for %s.", holder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _machine() -> str:

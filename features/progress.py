@@ -1,15 +1,46 @@
-"""Progress bars on standard error, shown only on a terminal."""
+"""Progress on standard error: a bar on a terminal, and otherwise a line in the log now and then."""
 
+import logging
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
+
+log = logging.getLogger(__name__)
+
+LOG_SECONDS = 30.0
+
+
+@cache
+def _logged_bar() -> Any:
+    from tqdm import tqdm
+
+    class LoggedBar(tqdm):  # type: ignore[misc]
+        def display(self, msg: str | None = None, pos: int | None = None) -> None:
+            if msg is None and self.n > self.initial:
+                log.info("%s", self)
+
+        def clear(self, nolock: bool = False) -> None:
+            """Leave the log as it is."""
+
+    return LoggedBar
 
 
 def progress(description: str, total: int | None = None, unit: str = "it", **options: Any) -> Any:
     """Return a tqdm bar."""
     from tqdm import tqdm
 
-    return tqdm(desc=description, total=total, unit=unit, disable=None, leave=False, **options)
+    options |= {"desc": description, "total": total, "unit": unit, "leave": False}
+    if sys.stderr.isatty():
+        return tqdm(**options)
+    # With no width tqdm draws no bar, and keeps the counts, the rate and the time left.
+    return _logged_bar()(
+        **{"delay": LOG_SECONDS} | options,
+        mininterval=LOG_SECONDS,
+        maxinterval=float("inf"),
+        ncols=0,
+    )
 
 
 listener: ContextVar[Callable[[int], None] | None] = ContextVar("listener", default=None)

@@ -172,16 +172,21 @@ def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def stream_records(path: Path) -> Iterator[tuple[str, Any]]:
-    """Stream a Parquet or JSON Lines file, as pairs of a place for messages and a record."""
+    """Stream a Parquet, JSON or JSON Lines file, as pairs of a place for messages and a record."""
     if starts_with(path, PARQUET_MAGIC):
         for number, record in enumerate(parquet_records(path), 1):
             yield f"{path}, row {number}", record
         return
+    with open_source(path) as stream:
+        start = stream.peek().removeprefix(BOM_UTF8).lstrip()
+    if re.match(rb"\[|\{\s*\n", start):  # a list, or objects that are laid out over lines
+        for number, record in enumerate(stream_json_items(path), 1):
+            yield f"{path}, item {number}", record
+        return
     for number, line in read_lines(path, MAX_RECORD_BYTES):
         where = f"{path}, line {number}"
-        for value in parse_json_values(decode(line, where), where):
-            for record in value if isinstance(value, list) else [value]:
-                yield where, record
+        for record in parse_json_values(decode(line, where), where):
+            yield where, record
 
 
 def field_name(name: str) -> str:

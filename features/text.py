@@ -2,10 +2,11 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 MAX_TOKENS = 5_000
 """The longest instruction that is read. R2R's longest has under 200 tokens."""
@@ -16,7 +17,16 @@ BOS_WORD = "<BOS>"
 
 # A word, or what lies between two words without the white space around it.
 _RUN = re.compile(r"\w+|[^\w\s](?:\W*[^\w\s])?")
+_WORD = re.compile(r"\w+")
 _PUNCTUATION = frozenset(string.punctuation)
+
+
+@cache
+def _marked_run() -> re.Pattern[str]:
+    """Return ``_RUN`` for scripts such as Hindi's, whose vowel signs Python counts as no letter."""
+    marks = "".join(c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] == "M")
+    inside = rf"\w{marks}\N{{ZERO WIDTH NON-JOINER}}\N{{ZERO WIDTH JOINER}}"
+    return re.compile(rf"\w[{inside}]*|[^\w\s](?:\W*[^\w\s])?")
 
 
 def _splits(run: str) -> bool:
@@ -34,7 +44,7 @@ def tokenize(text: str) -> list[str]:
     space: ``Don't... ok?!`` gives ``don ' t ... ok ? !``. Any white space counts as one space.
     """
     tokens: list[str] = []
-    for run in _RUN.findall(" ".join(text.split())):
+    for run in (_RUN if text.isascii() else _marked_run()).findall(" ".join(text.split())):
         if run[0] in _PUNCTUATION and _splits(run):
             tokens.extend(run)
         else:
@@ -45,6 +55,12 @@ def tokenize(text: str) -> list[str]:
 def is_word(token: str) -> bool:
     """Say whether a token holds a letter or digit."""
     return any(character.isalnum() for character in token)
+
+
+def wording(text: str) -> str:
+    """Return a text's words alone, which are the same however it was spaced or punctuated."""
+    pattern = _WORD if text.isascii() else _marked_run()
+    return " ".join(run for run in pattern.findall(text.lower()) if run[0].isalnum())
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,14 @@ class PartitionJob:
         return [self.key]
 
 
+def partition_job(
+    table: str, key: str, origin: Origin, writer: Writer, *sources: Source, keyed: bool = True
+) -> PartitionJob:
+    """``origin`` holds all else that the partition depends on, in the order that is hashed."""
+    inputs = fingerprint(1, *[key] * keyed, *origin.values())
+    return PartitionJob(table, key, inputs, writer, sources, origin=origin)
+
+
 class Spooled(Protocol):
     """One scan's share of a source."""
 

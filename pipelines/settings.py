@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from wayword.features.files import fingerprint
 from wayword.features.settings import Settings
+from wayword.pipelines.baseline import BASELINE
 
 
 def _refuse_keys(settings: Settings, keys: Collection[str], reason: str) -> None:
@@ -49,6 +50,11 @@ class ImageSettings(Settings):
     """Degrees."""
 
 
+class CaptionSettings(Settings):
+    folder: str = "captions"
+    """Holds a ``<scan>.json`` of captions and boxes for each scan."""
+
+
 class ExtractionSettings(Settings):
     """Where the models run. No partition depends on these."""
 
@@ -61,17 +67,29 @@ class ViewSettings(Settings):
     """Features to import: the field's base64 TSV (plain, gzip or zip), or HDF5."""
     columns: tuple[NonNegativeInt, NonNegativeInt] | None = None
     """The first column to keep and one past the last. All of them by default."""
+    captions: bool = False
+    """Make the features from each view's caption."""
+    words: int = Field(320, ge=1, le=65_536)
+    """How many of the captions' commonest content words the bag of words has."""
+    encoder: str | None = None
+    """A sentence encoder, by its name on the hub or its folder, in place of the bag of words."""
     backbone: str = "resnet152.tv_in1k"
-    """Without ``file``, this timm model looks at the images."""
+    """Without ``file`` or ``captions``, this timm model looks at the images."""
     weights: str | None = None
     """A local file, in place of the hub's."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.file:
-            _refuse_keys(self, ("backbone", "weights", "precision"), "with file")
-        else:
+        if self.file and self.captions:
+            raise ValueError("give file or captions, not both")
+        if self.file or self.captions:
+            _refuse_keys(self, ("backbone", "weights", "precision"), "with file or captions")
+        if not self.captions:
+            _refuse_keys(self, ("words", "encoder"), "without captions")
+        if self.encoder:
+            _refuse_keys(self, ("words",), "with encoder")
+        if not self.file:
             _refuse_keys(self, ("columns",), "without file")
         if self.columns and self.columns[0] >= self.columns[1]:
             raise ValueError("columns must be [first, end] with first below end")
@@ -83,6 +101,8 @@ class DetectionSettings(Settings):
     """Detections to import: JSON Lines or Parquet."""
     examined: Literal["all", "listed"] = "all"
     """``all``: a view with no row is empty. ``listed``: it was never looked at."""
+    captions: Literal["boxes", "nouns", "both"] | None = None
+    """Take the objects from [captions]: its detector's boxes, its captions' nouns, or both."""
     detector: Literal["grid-r50", "grid-x101", "grid-x152", "bottom-up-r101"] | None = None
     """A Visual Genome Faster R-CNN, which needs ``weights`` and ``labels``."""
     weights: str | None = None
@@ -97,15 +117,15 @@ class DetectionSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if sum(bool(source) for source in (self.file, self.detector, self.model)) != 1:
-            raise ValueError("give exactly one of file, detector and model")
+        if sum(map(bool, (self.file, self.captions, self.detector, self.model))) != 1:
+            raise ValueError("give exactly one of file, captions, detector and model")
         if self.detector and not (self.weights and self.labels):
             raise ValueError("detector needs weights and labels")
         if not self.detector:
             _refuse_keys(self, ("weights", "labels", "short_side", "proposals"), "without detector")
-        if self.file:
-            _refuse_keys(self, ("views", "min_score"), "with file")
-        else:
+        if self.file or self.captions:
+            _refuse_keys(self, ("views", "min_score"), "with file or captions")
+        if not self.file:
             _refuse_keys(self, ("examined",), "without file")
         return self
 
@@ -126,7 +146,7 @@ class WordSettings(Settings):
 
 
 class SubinstructionSettings(Settings):
-    parser: Literal["stanza", "corenlp"] = "stanza"
+    parser: Literal["stanza", "corenlp"] = "corenlp"
     splits: tuple[str, ...] = ("train",)
 
 
@@ -137,6 +157,7 @@ class StoreSettings(Settings):
     episodes: dict[str, str] = Field(default_factory=dict)
     """An R2R file for each split."""
     images: ImageSettings | None = None
+    captions: CaptionSettings | None = None
     extraction: ExtractionSettings = ExtractionSettings()
     views: ViewSettings | None = None
     detections: DetectionSettings | None = None
@@ -150,18 +171,20 @@ class StoreSettings(Settings):
 
     @property
     def reads_images(self) -> bool:
-        return any(stage and not stage.file for stage in (self.views, self.detections))
+        stages = self.views, self.detections
+        return any(stage and not (stage.file or stage.captions) for stage in stages)
 
     @property
     def store_key(self) -> str:
         """Names the current snapshot, so recipes that differ only in their models share it."""
         sections = set(StoreSettings.model_fields) - {"extraction"}
-        return fingerprint(self.model_dump(mode="json", include=sections, exclude_defaults=True))
+        own = StoreSettings.model_construct(**{name: getattr(self, name) for name in sections})
+        return fingerprint(own.departures(BASELINE, without={"extraction"}))
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:
         if self.urbanwalk:
-            _refuse_keys(self, ("graphs", "building", "episodes"), "with [urbanwalk]")
+            _refuse_keys(self, ("graphs", "building", "episodes", "captions"), "with [urbanwalk]")
             if self.views and self.views.file:
                 raise ValueError("[urbanwalk] has single frames, so its views cannot be imported")
             if lost := self.urbanwalk.shares.keys() - set(self.splits):
@@ -170,6 +193,8 @@ class StoreSettings(Settings):
             _refuse_keys(self, ("graphs",), "with [building]")
         if self.reads_images and not self.images:
             raise ValueError("[views] or [detections] without a file to import needs [images]")
+        if not self.captions and any(s and s.captions for s in (self.views, self.detections)):
+            raise ValueError("views.captions and detections.captions need [captions]")
         if self.knowledge and not self.detections:
             raise ValueError("[knowledge] looks up detected labels, so it needs [detections]")
         for name, stage in (("words", self.words), ("subinstructions", self.subinstructions)):

@@ -14,32 +14,48 @@ from wayword.pipelines.settings import StoreSettings
 # A file this fresh could change again within the same tick of the file system's clock.
 _SETTLED_NS = 2_000_000_000
 
-_GLOVE = "glove.840B.300d.zip is on the Stanford NLP group's GloVe page."
+_GLOVE = "It is at https://huggingface.co/stanfordnlp/glove/resolve/main/glove.840B.300d.zip"
 _HOW_TO_GET = {
     "graphs.folder": "It is the connectivity folder of peteanderson80/Matterport3DSimulator.",
-    "episodes": (
-        "R2R's files are in source/R2R-original of YicongHong/Fine-Grained-R2R, and `wayword r4r` "
-        "makes R4R's from them."
-    ),
+    "episodes": "R2R's files are in source/R2R-original of YicongHong/Fine-Grained-R2R.",
     "views.file": "The ResNet-152 features are linked from the Matterport3DSimulator README.",
     "detections.file": (
-        "No public download has detections. The recipe r2r-pixels runs a Visual Genome detector on "
-        "Matterport3D's images, and r2r-no-knowledge needs none. Your own detector's are JSON "
-        "objects, one a line, with scan, viewpoint, view, label and score."
+        "The recipe r2r-pixels makes Visual Genome detections from Matterport3D's images, and "
+        "r2r-captions and r2r-no-knowledge need none. The README of haitianzeng/KEFA links its "
+        "authors' own, as a pickle that Wayword does not read. Convert those, or any detector's, "
+        "to JSON objects, one a line, with scan, viewpoint, view, label and score."
     ),
+    "captions.folder": "They are LangNav's, which `wayword fetch --only captions` downloads.",
     "urbanwalk": "UrbanWalk is linked from the h2xlab/ASSISTER repository.",
-    "building.table": "It has the columns viewpoint, x, y, z, heading and links.",
+    "building.table": "Write it yourself, with the columns viewpoint, x, y, z, heading and links.",
     "images.folder": "Matterport3D's images are on request: https://niessner.github.io/Matterport/",
     "views.weights": "Leave it out to download the backbone's weights.",
-    "detections.weights": "See facebookresearch/grid-feats-vqa or airsplay/py-bottom-up-attention.",
-    "detections.labels": "It is the checkpoint's list of classes, or its annotation JSON.",
+    "detections.weights": (
+        "bottom-up-r101 is at http://nlp.cs.unc.edu/models/faster_rcnn_from_caffe.pkl, which has "
+        "outages, and grid-r50 at https://dl.fbaipublicfiles.com/grid-feats-vqa/R-50/R-50.pth"
+    ),
+    "detections.labels": (
+        "It is the checkpoint's list of classes. The grid detectors' is the annotation JSON in "
+        "https://dl.fbaipublicfiles.com/grid-feats-vqa/json/visual_genome.tgz"
+    ),
     "knowledge.conceptnet": "conceptnet-assertions-5.7.0.csv.gz is on ConceptNet's downloads page.",
     "words.glove": _GLOVE,
     "knowledge.glove": _GLOVE,
+    "ablation.fgr2r": "It is in the data folder of YicongHong/Fine-Grained-R2R.",
+}
+_BY_NAME = {
+    "r4r_": "Make it from R2R's file of that split, with `wayword r4r`.",
+    "augmentation": (
+        "The Speaker-Follower's augmentation is at "
+        "https://drive.google.com/drive/folders/1yCzG3g9vPlatFWokJbxZp8nWuN-xCNLW"
+    ),
+    "urbanwalk": _HOW_TO_GET["urbanwalk"],
+    "panoramas": "It holds your own equirectangular panoramas, one for each viewpoint.",
 }
 
 
-def _named_paths(settings: StoreSettings) -> dict[str, str]:
+def named_paths(settings: StoreSettings) -> dict[str, str]:
+    """Return each source that a recipe names, by its key."""
     named = {f"episodes.{split}": file for split, file in settings.episodes.items()}
     if settings.urbanwalk:
         named |= {
@@ -47,19 +63,23 @@ def _named_paths(settings: StoreSettings) -> dict[str, str]:
         }
     for key in _HOW_TO_GET:
         section, _, field = key.partition(".")
-        if field and (value := getattr(getattr(settings, section), field, None)):
+        if field and (value := getattr(getattr(settings, section, None), field, None)):
             named[key] = value
     if settings.urbanwalk or settings.building:
         del named["graphs.folder"]
     return named
 
 
+def how_to_get(key: str, name: str) -> str:
+    special = (hint for part, hint in _BY_NAME.items() if part in name.lower())
+    return next(special, None) or _HOW_TO_GET.get(key) or _HOW_TO_GET[key.partition(".")[0]]
+
+
 def check_sources(settings: StoreSettings, data: Path) -> None:
     """Name every missing source at once, before any work starts."""
     missing = [
-        f"  {key}: {locate(name, data)}. "
-        f"{_HOW_TO_GET.get(key) or _HOW_TO_GET[key.partition('.')[0]]}"
-        for key, name in _named_paths(settings).items()
+        f"  {key}: {locate(name, data)}. {how_to_get(key, name)}"
+        for key, name in named_paths(settings).items()
         if not locate(name, data).exists()
     ]
     if missing:
@@ -110,8 +130,9 @@ class Sources:
         stamp = _stamp(path)
         known = self._known.get(str(path), {})
         digest = (known.get("stamp") == stamp and known.get("digest")) or file_digest(path)
-        if is_remote(path) or time.time_ns() - stamp[2] > _SETTLED_NS:
-            self._known[str(path)] = {"stamp": stamp, "digest": digest}
+        # An unsettled file is listed all the same, so that no command writes over it.
+        settled = is_remote(path) or time.time_ns() - stamp[2] > _SETTLED_NS
+        self._known[str(path)] = {"stamp": stamp, "digest": digest} if settled else {}
         return Source(path, digest, stamp)
 
     def save(self) -> None:

@@ -14,22 +14,11 @@ import numpy as np
 from wayword.features.extract.parsers import parser_identity
 from wayword.features.files import fingerprint
 from wayword.features.navgraph import NavGraph
-from wayword.features.store.partitions import Writer
 from wayword.features.urbanwalk import Street
-from wayword.pipelines import vision, writers
+from wayword.pipelines import captions, vision, writers
 from wayword.pipelines.context import Context, Stage
-from wayword.pipelines.jobs import ImportJob, Job, PartitionJob
-from wayword.pipelines.origins import Origin
+from wayword.pipelines.jobs import ImportJob, Job, partition_job
 from wayword.pipelines.settings import StoreSettings
-from wayword.pipelines.sources import Source
-
-
-def _job(
-    table: str, key: str, origin: Origin, writer: Writer, *sources: Source, keyed: bool = True
-) -> PartitionJob:
-    """``origin`` holds all else that the partition depends on, in the order that is hashed."""
-    inputs = fingerprint(1, *[key] * keyed, *origin.values())
-    return PartitionJob(table, key, inputs, writer, sources, origin=origin)
 
 
 def _graphs(build: Context) -> Iterable[Job]:
@@ -41,22 +30,26 @@ def _graphs(build: Context) -> Iterable[Job]:
                 graph.poses.tolist(),
                 np.flatnonzero(graph.adjacent).tolist(),
             )
-            yield _job("graphs", scan, {"the graph": content}, partial(writers.known_graph, graph))
+            yield partition_job(
+                "graphs", scan, {"the graph": content}, partial(writers.known_graph, graph)
+            )
         else:
             source = build.sources.get(place)
             origin = {"the connectivity file": source.digest}
-            yield _job("graphs", scan, origin, partial(writers.graph, place, scan), source)
+            yield partition_job("graphs", scan, origin, partial(writers.graph, place, scan), source)
 
 
 def _episodes(build: Context) -> Iterable[Job]:
     for split, streets in build.streets.items():
         sampled = [episode for street in streets for episode in street.episodes()]
         routes = {"the sampled routes": [astuple(episode) for episode in sampled]}
-        yield _job("episodes", split, routes, partial(writers.known_episodes, sampled))
+        yield partition_job("episodes", split, routes, partial(writers.known_episodes, sampled))
     for split, name in build.settings.episodes.items():
         source = build.sources.get(name)
         origin = {f"the file of episodes.{split}": source.digest}
-        yield _job("episodes", split, origin, partial(writers.episodes, source.path), source)
+        yield partition_job(
+            "episodes", split, origin, partial(writers.episodes, source.path), source
+        )
 
 
 def _imported_views(build: Context) -> Iterable[Job]:
@@ -76,7 +69,7 @@ def _imported_detections(build: Context) -> Iterable[Job]:
     graphs = build.tables["graphs"]
     folders = {scan: build.folder("graphs", scan) for scan in graphs}
     spool = partial(writers.imported_detections, source.path, folders, settings.examined == "all")
-    context = fingerprint({scan: partition.digest for scan, partition in graphs.items()})
+    context = fingerprint(2, {scan: partition.digest for scan, partition in graphs.items()})
     origin = {
         "detections.file": source.digest,
         "detections.examined": settings.examined,
@@ -99,7 +92,7 @@ def _facts(build: Context) -> Iterable[Job]:
         "knowledge.keep": settings.keep,
     }
     writer = partial(writers.facts, source.path, labels, settings.keep)
-    yield _job("facts", "all", origin, writer, source, keyed=False)
+    yield partition_job("facts", "all", origin, writer, source, keyed=False)
 
 
 def _vectors(build: Context) -> Iterable[Job]:
@@ -108,7 +101,7 @@ def _vectors(build: Context) -> Iterable[Job]:
     source = build.sources.get(settings.glove)
     origin = {"knowledge.glove": source.digest, "the facts": build.tables["facts"]["all"].digest}
     writer = partial(writers.vectors, source.path, build.folder("facts", "all"))
-    yield _job("vectors", "all", origin, writer, source, keyed=False)
+    yield partition_job("vectors", "all", origin, writer, source, keyed=False)
 
 
 def _words(build: Context) -> Iterable[Job]:
@@ -119,7 +112,7 @@ def _words(build: Context) -> Iterable[Job]:
         episodes = build.tables["episodes"][split].digest
         origin = {"words.glove": source.digest, "the episodes": episodes}
         writer = partial(writers.instruction_words, source.path, build.folder("episodes", split))
-        yield _job("words", split, origin, writer, source, keyed=False)
+        yield partition_job("words", split, origin, writer, source, keyed=False)
 
 
 def _subinstructions(build: Context) -> Iterable[Job]:
@@ -129,7 +122,7 @@ def _subinstructions(build: Context) -> Iterable[Job]:
     for split in settings.splits:
         origin = {"the parser": parser, "the episodes": build.tables["episodes"][split].digest}
         writer = partial(writers.subinstructions, build.folder("episodes", split), settings.parser)
-        yield _job("subinstructions", split, origin, writer)
+        yield partition_job("subinstructions", split, origin, writer)
 
 
 def stages(settings: StoreSettings) -> list[Stage]:
@@ -139,12 +132,22 @@ def stages(settings: StoreSettings) -> list[Stage]:
         Stage("graphs", _graphs, scans),
         Stage("episodes", _episodes, lambda _: settings.splits),
     ]
-    if settings.views:
+    if settings.captions:
+        chosen.append(Stage("captions", captions.text_jobs, scans, ("graphs",)))
+    if settings.views and settings.views.encoder:
+        chosen.append(Stage("views", captions.view_jobs, scans, ("captions",)))
+    elif settings.views and settings.views.captions:
+        counted = "captions", "episodes"
+        chosen.append(Stage("terms", captions.term_jobs, lambda _: ["all"], counted))
+        chosen.append(Stage("views", captions.view_jobs, scans, ("terms",)))
+    elif settings.views:
         chosen.append(
             Stage("views", _imported_views if settings.views.file else vision.view_jobs, scans)
         )
     if settings.detections and settings.detections.file:
         chosen.append(Stage("detections", _imported_detections, scans, ("graphs",)))
+    elif settings.detections and settings.detections.captions:
+        chosen.append(Stage("detections", captions.detection_jobs, scans, ("captions",)))
     elif settings.detections:
         chosen.append(Stage("detections", vision.detection_jobs, scans))
     if settings.knowledge:

@@ -4,22 +4,16 @@ The folder may be on an object store, so each mark is a small record that is rep
 """
 
 import itertools
-import logging
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from wayword.features.files import publish_json, read_record
 from wayword.features.progress import listener, progress
 
-log = logging.getLogger(__name__)
-
 _TICK_SECONDS = 2.0
-_LOG_SECONDS = 60.0
 
 
 def outcome_file(folder: Path, number: int) -> Path:
@@ -89,7 +83,6 @@ class Watch:
 
     def __init__(self, folder: Path, viewpoints: Sequence[int], bar: Any) -> None:
         self._folder, self._viewpoints, self._bar = folder, viewpoints, bar
-        self._began = self._logged = time.monotonic()
         self._marks: dict[int, Any] = {}
         self._quiet: dict[int, int] = {}
         self._finished: set[int] = set()
@@ -116,26 +109,18 @@ class Watch:
         finished = _numbers(self._folder, "json") - marks.keys()
         self._idle = 0 if marks or finished != self._finished else self._idle + 1
         self._marks, self._finished = marks, finished
-        if total := sum(self._viewpoints):
+        if any(self._viewpoints):
             running = sum(mark["done"] for mark in marks.values() if mark)
-            self._show(running + sum(self._viewpoints[n] for n in finished), total)
-
-    def _show(self, done: int, total: int) -> None:
-        now = time.monotonic()
-        if not self._bar.disable:
-            self._bar.update(done - self._bar.n)
-        elif done and now - self._logged >= _LOG_SECONDS:
-            left = timedelta(seconds=round((now - self._began) * (total - done) / done))
-            log.info("%d of %d viewpoints done; about %s left.", done, total, left)
-            self._logged = now
+            self._bar.update(running + sum(self._viewpoints[n] for n in finished) - self._bar.n)
+        else:
+            self._bar.update(len(finished) - self._bar.n)
 
 
 @contextmanager
 def watching(folder: Path, viewpoints: Sequence[int]) -> Iterator[Watch]:
-    """Show viewpoints done and time left: as a bar on a terminal, and otherwise in the log."""
-    # With no image to look at there is nothing to count, and the delay hides the bar.
-    delay = 0 if any(viewpoints) else float("inf")
-    with progress("images", sum(viewpoints), "viewpoint", smoothing=0, delay=delay) as bar:
+    """Show the time left, by the viewpoints done, or with no image to look at by the jobs."""
+    counted = ("images", sum(viewpoints), "viewpoint")
+    with progress(*counted if any(viewpoints) else ("building", len(viewpoints), "job")) as bar:
         watch = Watch(folder, viewpoints, bar)
         with _ticking(watch.look):
             yield watch

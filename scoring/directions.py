@@ -29,6 +29,11 @@ class Lexicon:
     """By tokenised phrase."""
     name: str
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it is the user's, and so may be in any language."""
+        return self.name.startswith("own@")
+
     @cached_property
     def _by_first_word(self) -> dict[str, list[list[str]]]:
         index: dict[str, list[list[str]]] = {}

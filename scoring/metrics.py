@@ -47,7 +47,8 @@ class Additive:
     """Maps sums (..., K) to corpus values (...)."""
 
     def corpus(self) -> float:
-        return float(self.value(self.statistics.sum(axis=0)))
+        # Sorted, so that the last digits do not depend on the order of the items.
+        return float(self.value(np.sort(self.statistics, axis=0).sum(axis=0)))
 
 
 def _mean(sums: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """What scoring one set of predictions gives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from wayword.features.files import fingerprint
 from wayword.scoring.metrics import ROUTE, TEXT, additive
 
 _TEXT = pa.string()
@@ -77,6 +78,23 @@ def item_table(columns: Mapping[str, Any]) -> pa.Table:
     return pa.Table.from_arrays(arrays, schema=SCHEMA)
 
 
+def id_order(name: str) -> tuple[int, str]:
+    """Sort ids so that numbers come in their own order."""
+    return len(name), name
+
+
+def predictions_digest(paths: Mapping[str, str], content: Sequence[Any]) -> str:
+    """Hash each item's id and its text or route, whatever their order."""
+    items = list(paths)
+    order = sorted(range(len(items)), key=lambda i: (id_order(paths[items[i]]), id_order(items[i])))
+    return fingerprint([items[i] for i in order], [content[i] for i in order])
+
+
+def fields_read(fields: Mapping[str, str | None]) -> str:
+    ids, predictions = fields["id"] or "the keys", fields["prediction"] or "the values"
+    return f"The ids were read from {ids}, and the predictions from {predictions}."
+
+
 @dataclass(frozen=True)
 class Result:
     dataset: str
@@ -91,6 +109,12 @@ class Result:
     """Paths or instructions with no prediction. Above 0, the score is partial."""
     skipped: dict[str, str] = field(default_factory=dict)
     """Metrics that could not be computed, each with the reason."""
+    unavailable: tuple[str, ...] = ()
+    """Those of them that lacked only a tool, and so may be had on another machine."""
+    fields: dict[str, str | None] = field(default_factory=dict)
+    """Where ``id`` and ``prediction`` were read. None stands for an object's keys or values."""
+    remarks: tuple[str, ...] = ()
+    """What a reader of the scores should know, such as that candidates copy references."""
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -136,4 +160,6 @@ class Result:
             "combination": self.combination,
             "partial": self.missing > 0,
             "skipped": self.skipped,
+            "fields": self.fields,
+            "remarks": self.remarks,
         }

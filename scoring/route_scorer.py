@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -35,7 +35,29 @@ class RouteScorer:
             (graphs[s].positions.tolist(), np.flatnonzero(graphs[s].adjacent).tolist())
             for s in scans
         ]
-        self.signature = f"routes|graphs:{fingerprint(layout)[:12]}|refs:{fingerprint(routes)[:12]}"
+        self._signature = (
+            f"routes|graphs:{fingerprint(layout)[:12]}|refs:{fingerprint(routes)[:12]}"
+        )
+        if references.languages not in ([], ["en"]):
+            self._signature += f"|languages:{'+'.join(references.languages)}"
+        reason = None
+        if not self.has_goals:
+            reason = f"{references.file} holds no goals. The routes are valid."
+        elif references.benchmark != "R2R":
+            reason = (
+                f"{references.file} is {references.benchmark}'s, which judges a route by the "
+                "objects in sight at its end. R2R's rule would give other numbers."
+            )
+        self.inapplicable = {name: reason for name in ROUTE if name != "pl"} if reason else {}
+        """Metrics that these references cannot give, each with the reason."""
+
+    def signature(self, columns: Mapping[str, Any]) -> str:
+        return self._signature
+
+    def remarks(self, columns: Mapping[str, Any]) -> list[str]:
+        pairs = zip(columns["route"], columns["path"], strict=True)
+        exact = self.has_goals and all(tuple(route) == path for route, path in pairs)
+        return ["Every route equals its reference path."] * exact
 
     def check(self, predictions: Predictions, items: Mapping[str, str]) -> list[list[int]]:
         """Return routes as viewpoint positions. Each must begin at its start and follow edges."""
@@ -60,18 +82,20 @@ class RouteScorer:
             )
         return routes
 
-    def score(self, predictions: Predictions, items: Mapping[str, str]) -> dict[str, Any]:
-        """Return columns for ``items`` (instruction id to path)."""
+    def score(
+        self, predictions: Predictions, items: Mapping[str, str], wanted: Collection[str]
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """Return columns for ``items`` (instruction id to path). No metric needs a tool."""
         routes = self.check(predictions, items)
         paths = list(items.values())
         by_scan: dict[str, list[int]] = defaultdict(list)
         for i, path in enumerate(paths):
             by_scan[self._episodes[path].scan].append(i)
-        columns: dict[str, Any] = {name: np.full(len(paths), np.nan) for name in ROUTE}
+        columns: dict[str, Any] = {name: np.full(len(paths), np.nan) for name in wanted}
         for scan, members in by_scan.items():
-            wanted = [self._nodes[paths[i]] for i in members]
-            found = route_metrics(self.graphs[scan].distances, [routes[i] for i in members], wanted)
-            for name in ROUTE if self.has_goals else ("pl",):
+            goals = [self._nodes[paths[i]] for i in members]
+            found = route_metrics(self.graphs[scan].distances, [routes[i] for i in members], goals)
+            for name in wanted:
                 columns[name][members] = found[name]
         graphs = {path: self.graphs[self._episodes[path].scan] for path in set(paths)}
         if self.has_goals:
@@ -80,7 +104,7 @@ class RouteScorer:
         walked = [
             [graphs[p].viewpoints[n] for n in route] for p, route in zip(paths, routes, strict=True)
         ]
-        return columns | {"weight": np.ones(len(paths)), "route": walked}
+        return columns | {"weight": np.ones(len(paths)), "route": walked}, {}
 
     def submission(
         self, predictions: Predictions, items: Mapping[str, str]

@@ -17,6 +17,7 @@ STATES = ("built", "reused", "failed", "stale")
 """``stale`` work was not attempted: in a dry run, or because something before it failed."""
 
 _TEXT = pa.string()
+VERSIONS = pa.struct(dict.fromkeys(("wayword", "python", "torch"), _TEXT))
 _COUNTS = dict.fromkeys(STATES, pa.int64())
 _RUNS = pa.schema(
     {
@@ -26,6 +27,7 @@ _RUNS = pa.schema(
         "seconds": pa.float64(),
         **dict.fromkeys(("status", "error", "host"), _TEXT),
         **_COUNTS,
+        "versions": VERSIONS,
     }
 )
 _STAGES = pa.schema(

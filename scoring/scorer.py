@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Self, cast
 
 from wayword.features.errors import WaywordError, listing
@@ -13,17 +12,18 @@ from wayword.features.files import fingerprint
 from wayword.features.locations import Place, locate
 from wayword.features.navgraph import GraphFolder
 from wayword.scoring.directions import load_lexicon
-from wayword.scoring.inputs.pairing import pair_routes, pair_texts
+from wayword.scoring.inputs.fields import Kind
+from wayword.scoring.inputs.pairing import by_instruction_id, languages_of, pair_routes, pair_texts
 from wayword.scoring.inputs.predictions import (
     Predictions,
     ReadOptions,
     parse_predictions,
     read_predictions,
 )
-from wayword.scoring.inputs.references import read_references
+from wayword.scoring.inputs.references import References, read_references
 from wayword.scoring.metrics import ROUTE, TEXT, metric_names
 from wayword.scoring.protocols import Protocol
-from wayword.scoring.result import Result, item_table
+from wayword.scoring.result import Result, fields_read, id_order, item_table, predictions_digest
 from wayword.scoring.route_scorer import RouteScorer
 from wayword.scoring.text_scorer import TextScorer
 
@@ -62,25 +62,41 @@ class Scorer:
         self.references = replace(references, split=split or references.split)
         self._graphs = None if graphs is None else GraphFolder(locate(graphs))
         self._protocol, self._lexicon = protocol, str(locate(lexicon))
+        self._languages: dict[str, References] = {}
+        self._texts: dict[str, TextScorer] = {}
+        self._routes: dict[str, RouteScorer] = {}
 
-    @cached_property
-    def _texts(self) -> TextScorer:
-        lexicon = load_lexicon(self._lexicon, self._protocol)
-        return TextScorer(self.references, self._protocol, lexicon, self._graphs)
+    def _references_for(self, given: Predictions) -> tuple[str, References]:
+        """Return the references in the predictions' languages, under a key for their scorers."""
+        whole = self.references
+        if len(whole.languages) < 2:
+            return "", whole
+        if (key := "+".join(languages_of(given, whole))) not in self._languages:
+            self._languages[key] = whole.in_languages(key.split("+"))
+        return key, self._languages[key]
 
-    @cached_property
-    def _routes(self) -> RouteScorer:
+    def _text_scorer(self, key: str, references: References) -> TextScorer:
+        if key not in self._texts:
+            lexicon = load_lexicon(self._lexicon, self._protocol)
+            self._texts[key] = TextScorer(references, self._protocol, lexicon, self._graphs)
+        return self._texts[key]
+
+    def _route_scorer(self, key: str, references: References) -> RouteScorer:
         if self._graphs is None:
             raise WaywordError(
                 "Routes need the navigation graphs. Name their folder with --graphs."
             )
-        return RouteScorer(self.references, self._graphs)
+        if key not in self._routes:
+            self._routes[key] = RouteScorer(references, self._graphs)
+        return self._routes[key]
 
-    def _read(self, given: Scorable, options: ReadOptions | None) -> Predictions:
-        options = options or ReadOptions()
+    def _read(self, given: Scorable, options: ReadOptions | None, kind: Kind | None) -> Predictions:
+        how = options or ReadOptions(), self.references, kind
         if isinstance(given, str | os.PathLike) or hasattr(given, "read_bytes"):
-            return read_predictions(locate(cast(Place, given)), options, self.references)
-        return parse_predictions(given, "The input", options, self.references)
+            found = read_predictions(locate(cast(Place, given)), *how)
+        else:
+            found = parse_predictions(given, "The input", *how)
+        return by_instruction_id(found, self.references) if self.references.instructions else found
 
     def _wanted(self, predictions: Predictions) -> list[str]:
         kind, names = ("routes", ROUTE) if predictions.routes else ("instructions", TEXT)
@@ -100,75 +116,92 @@ class Scorer:
     def __call__(
         self, predictions: Scorable, *, partial: bool = False, options: ReadOptions | None = None
     ) -> Result:
-        """Score predictions. They must cover the split, unless ``partial`` is set.
+        """Score predictions, giving items in their order. Without ``partial`` none may be missing.
 
-        A metric whose tool is missing, such as SPICE without Java, is logged and left out of
-        ``Result.metrics``, with its reason in ``Result.skipped``.
+        A metric that does not apply, or whose tool is missing, such as SPICE without Java, is
+        logged and left out of ``Result.metrics``, with its reason in ``Result.skipped``.
         """
-        given = self._read(predictions, options)
-        wanted = self._wanted(given)
-        references = self.references
-        content: list[Any]
-        if given.routes:
-            items, missing = pair_routes(given, references, partial)
-            columns, signature = self._routes.score(given, items), self._routes.signature
-            columns = {k: v for k, v in columns.items() if k in wanted or k not in ROUTE}
-            reason = f"{references.file} holds no goals. The routes are valid, and can be exported."
-            skipped = {} if self._routes.has_goals else {n: reason for n in wanted if n != "pl"}
-            content = columns["route"]
-        else:
-            items, missing = pair_texts(given, references, partial)
-            columns, skipped = self._texts.score(given.texts, items, wanted)
-            signature, content = self._texts.signature, columns["text"]
+        kind: Kind | None = None
+        if self._metrics:
+            kind = "routes" if self._metrics[0] in ROUTE else "instructions"
+        given = self._read(predictions, options, kind)
+        wanted, (key, references) = self._wanted(given), self._references_for(given)
+        items, missing = (pair_routes if given.routes else pair_texts)(given, references, partial)
+        scorer = (self._route_scorer if given.routes else self._text_scorer)(key, references)
+        skipped = {name: why for name, why in scorer.inapplicable.items() if name in wanted}
+        columns, unavailable = scorer.score(given, items, [n for n in wanted if n not in skipped])
+        skipped |= unavailable
         for reason in dict.fromkeys(skipped.values()):
             names = [name for name in wanted if skipped.get(name) == reason]
             log.warning("Not computed: %s. %s", ", ".join(names), reason)
+        signature = scorer.signature(columns)
         if missing:
             signature += f"|partial:{fingerprint(sorted(missing))[:8]}"
         columns |= {"item": list(items), "path_id": list(items.values())}
         if references.episodes:
             episodes = [references.episodes[path] for path in items.values()]
             columns |= {"scan": [e.scan for e in episodes], "path": [e.path for e in episodes]}
-        digest = fingerprint(list(items), content)
-        table = item_table(columns)
+        remarks = scorer.remarks(columns)
+        if key and references.languages != self.references.languages:
+            remarks.append(f"Only the dataset's instructions in {key} count.")
+        for remark in remarks:
+            log.warning("%s: %s", given.source, remark)
         return Result(
-            references.dataset, references.split, signature, digest, table, len(missing), skipped
+            references.dataset,
+            references.split,
+            signature,
+            predictions_digest(items, columns["route" if given.routes else "text"]),
+            item_table(columns),
+            len(missing),
+            skipped,
+            unavailable=tuple(unavailable),
+            fields={"id": given.id_field, "prediction": given.field},
+            remarks=tuple(remarks),
         )
 
     def following(self, instructions: Scorable, *, options: ReadOptions | None = None) -> "Scorer":
         """Return a scorer of routes, for the same paths with these instructions as their own."""
-        given, references = self._read(instructions, options), self.references
+        given = self._read(instructions, options, "instructions")
+        _, references = self._references_for(given)
         if given.routes or not references.episodes:
             raise WaywordError(
                 f"To be followed, {given.source} must hold instructions, and {references.file} "
                 "their routes."
             )
         texts: dict[str, tuple[str, ...]] = dict.fromkeys(references.texts, ())
-        for item, path in pair_texts(given, references, partial=False).paths.items():
-            texts[path] += (given.texts[item],)
+        paths = pair_texts(given, references, partial=False).paths
+        for item in sorted(paths, key=id_order):
+            texts[paths[item]] += (given.texts[item],)
         episodes = {p: replace(e, instructions=texts[p]) for p, e in references.episodes.items()}
+        log.info("%s", fields_read({"id": given.id_field, "prediction": given.field}))
         other = copy.copy(self)
-        other.references = replace(references, texts=texts, episodes=episodes, instruction_paths={})
-        for cached in ("_texts", "_routes"):
-            vars(other).pop(cached, None)
+        other.references = replace(references, texts=texts, episodes=episodes, instructions={})
+        other._languages, other._texts, other._routes = {}, {}, {}
         return other
 
     def submission(
         self, routes: Scorable, *, options: ReadOptions | None = None
     ) -> list[dict[str, Any]]:
         """Check routes as the leaderboard does, and return them in its layout."""
-        given = self._read(routes, options)
+        given = self._read(routes, options, "routes")
         if not given.routes:
             raise WaywordError(
                 f"{given.source} holds instructions, and the leaderboard takes routes."
             )
-        items = pair_routes(given, self.references, partial=False).paths
-        return self._routes.submission(given, items)
+        if self.references.benchmark != "R2R":
+            raise WaywordError(
+                f"{self.references.file} is {self.references.benchmark}'s, and R2R's leaderboard "
+                "layout would lose its chosen objects. Submit the file as it is."
+            )
+        key, references = self._references_for(given)
+        items = pair_routes(given, references, partial=False).paths
+        log.info("%s", fields_read({"id": given.id_field, "prediction": given.field}))
+        return self._route_scorer(key, references).submission(given, items)
 
     def close(self) -> None:
         """Stop SPICE's JVM, which otherwise waits for the next call."""
-        if "_texts" in vars(self):
-            self._texts.spice.close()
+        for scorer in self._texts.values():
+            scorer.spice.close()
 
     def __enter__(self) -> Self:
         return self

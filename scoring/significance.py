@@ -10,7 +10,8 @@ import pyarrow as pa
 from wayword.features.errors import WaywordError, listing
 from wayword.features.geometry import Floats
 from wayword.scoring.metrics import Additive, additive
-from wayword.scoring.result import Result
+from wayword.scoring.result import Result, id_order
+from wayword.scoring.signatures import agree
 
 Unit = Literal["path", "scan"]
 
@@ -34,7 +35,7 @@ class Difference:
 
 
 def _check_signatures(a: Result, b: Result) -> None:
-    if a.signature == b.signature:
+    if agree(a.signature, b.signature):
         return
     ours, theirs = a.signature.split("|"), b.signature.split("|")
     only_a, only_b = [p for p in ours if p not in theirs], [p for p in theirs if p not in ours]
@@ -94,9 +95,9 @@ def compare(
         raise WaywordError(f"The number of samples must be 100 to {MAX_SAMPLES:,}.")
     tables = _shared_items(a, b)
     keys = [table["scan" if unit == "scan" else "path_id"].to_pylist() for table in tables]
-    index = {key: i for i, key in enumerate(dict.fromkeys(keys[0]))}
-    if None in index:
+    if None in keys[0]:
         raise WaywordError("These references name no scans. Resample paths.")
+    index = {key: i for i, key in enumerate(sorted(set(keys[0]), key=id_order))}
     if len(index) < 2:
         raise WaywordError(f"Resampling needs at least two {unit}s, and these runs have one.")
     units = [np.array([index[key] for key in column]) for column in keys]

@@ -1,6 +1,7 @@
 """SQL over a folder of scores. Each reader has its own in-memory DuckDB."""
 
 import glob
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +15,13 @@ from wayword.features.locations import Place, filesystem, is_remote, locate
 from wayword.scoring.database import connect, packaged_sql
 from wayword.scoring.metrics import ROUTE, TEXT
 from wayword.scoring.result import SCHEMA
-from wayword.scoring.run_records import record_tables
-from wayword.scoring.tables import LABELS, latest, read_folder
+from wayword.scoring.run_records import VERSIONS, record_tables
+from wayword.scoring.tables import LABELS, read_folder, standing
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
+
+log = logging.getLogger(__name__)
 
 VIEWS = (
     "leaderboard",
@@ -48,6 +51,8 @@ _SCORINGS = pa.schema(
         "partial": pa.bool_(),
         "metrics": _CORPUS,
         "file": pa.string(),
+        "name": pa.string(),
+        "versions": VERSIONS,
     }
 )
 
@@ -61,10 +66,13 @@ def open_scores(folder: Place) -> "DuckDBPyConnection":
     """Return a connection that has the views, as the folder stands now."""
     root = locate(folder)
     scorings = read_folder(root)
-    current = {scoring.file for scoring in latest(scorings)}
+    current = {scoring.file: scoring.run for scoring in standing(scorings)}
     history = [
         {
             **{name: getattr(s, name) for name in LABELS},
+            "run": current.get(s.file, s.run),
+            "name": s.run,
+            "versions": s.versions,
             "scored_at": s.time // 1000,
             "latest": s.file in current,
             "partial": s.missing > 0,
@@ -84,8 +92,14 @@ def open_scores(folder: Place) -> "DuckDBPyConnection":
     if current:
         # DuckDB reads each name as a pattern, and a folder such as run=3 as a column.
         files = ", ".join(_literal(glob.escape(str(file.absolute()))) for file in sorted(current))
-        options = "union_by_name = true, hive_partitioning = false"
-        source += f" UNION ALL BY NAME FROM read_parquet([{files}], {options})"
+        options = "union_by_name = true, hive_partitioning = false, filename = true"
+        # A file holds its run's name, and the label may have a tag as well.
+        source += f"""
+            UNION ALL BY NAME
+            SELECT labels.run, items.* EXCLUDE (run, filename)
+            FROM read_parquet([{files}], {options}) AS items
+            JOIN scorings AS labels ON labels.file = parse_filename(items.filename)
+        """
     database.execute(f"CREATE VIEW scored_items AS {source}")
     database.execute(packaged_sql("views.sql").format(metrics=", ".join(TEXT + ROUTE)))
     return database
@@ -95,12 +109,24 @@ def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def _refuse_empty(database: "DuckDBPyConnection", folder: Path) -> None:
+    if database.execute("FROM scorings LIMIT 1").fetchall():
+        return
+    if database.execute("FROM runs LIMIT 1").fetchall():
+        log.warning("%s holds no scores yet, only the records of commands.", folder)
+        return
+    inner = folder / "scores"
+    fix = f"Try --scores {inner}." if inner.is_dir() else "Name their folder with --scores."
+    raise WaywordError(f"{folder} holds no scores. {fix}")
+
+
 @contextmanager
 def _reading(folder: Path) -> Iterator["DuckDBPyConnection"]:
     import duckdb
 
     try:
         with open_scores(folder) as database:
+            _refuse_empty(database, folder)
             yield database
     except duckdb.Error as error:
         raise WaywordError(f"{error}\nThe views are {', '.join(VIEWS)}.") from None

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +18,14 @@ from wayword.features.errors import DamageError, WaywordError
 from wayword.features.files import check_format, fingerprint, publishing
 from wayword.features.locations import Place, locate
 from wayword.features.records import read_parquet
+from wayword.features.versions import versions
 from wayword.scoring.result import SCHEMA, Result, item_table
+from wayword.scoring.signatures import agree, turns_apart
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_HEADER = b"wayword"
+_HEADER, _VERSIONS = b"wayword", b"wayword.versions"
 LABELS = ("run", "dataset", "split", "signature")
 """Columns that a file repeats on each row, so that it can be queried without Wayword."""
 
@@ -42,6 +46,13 @@ class Scoring:
     time: int
     """Nanoseconds since 1970."""
     file: Path
+    versions: dict[str, str] = field(default_factory=dict)
+    """Of the software that scored it. Files from before these were recorded have none."""
+
+    @property
+    def tag(self) -> str:
+        """Tells the different results of one name apart."""
+        return fingerprint(self.predictions, self.signature)[:6]
 
     @property
     def slot(self) -> tuple[str, str, str]:
@@ -49,7 +60,7 @@ class Scoring:
 
     def covers(self, predictions: str, signature: str, metrics: Iterable[str]) -> bool:
         """Say whether this scored the same predictions in the same way, by all these metrics."""
-        same = (self.predictions, self.signature) == (predictions, signature)
+        same = self.predictions == predictions and agree(self.signature, signature)
         return same and self.metrics.keys() >= set(metrics)
 
     def check(self) -> None:
@@ -84,9 +95,10 @@ def _damaged(file: Path, error: object) -> WaywordError:
 def read_header(file: Path) -> Scoring:
     try:
         with file.open("rb") as stream:
-            header = json.loads(pq.read_metadata(stream).metadata[_HEADER])
+            metadata = pq.read_metadata(stream).metadata
+        header = json.loads(metadata[_HEADER])
         check_format(header.pop("format"), FORMAT, file)
-        return Scoring(**header, file=file)
+        return Scoring(**header, file=file, versions=json.loads(metadata.get(_VERSIONS, "{}")))
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise _damaged(file, error) from None
 
@@ -102,14 +114,24 @@ def list_scorings(folder: Path, prefix: str = "scoring-") -> list[Scoring]:
     return sorted(headers, key=lambda scoring: (scoring.time, scoring.file.name))
 
 
-def last_scoring(folder: Path, slot: tuple[str, str, str]) -> Scoring | None:
-    """Return a run's latest scoring of a dataset's split."""
-    return next(reversed(list_scorings(folder, _prefix(slot))), None)
+def standing(scorings: Iterable[Scoring]) -> list[Scoring]:
+    """Keep the last scoring of each different result, each under the label that it is shown by.
+
+    A run's name alone is the label of its last whole result on a split, or of its last partial one
+    if it has no other. Its other results are labelled ``name@tag``. ``scorings`` are oldest first.
+    """
+    results: dict[tuple[object, ...], list[Scoring]] = {}
+    for new in scorings:
+        alike = results.setdefault((new.slot, new.predictions, turns_apart(new.signature)[0]), [])
+        alike[:] = [*(old for old in alike if not agree(old.signature, new.signature)), new]
+    kept = sorted(chain(*results.values()), key=lambda s: (not s.missing, s.time, s.file.name))
+    named = {scoring.slot: scoring for scoring in kept}
+    return [s if named[s.slot] is s else replace(s, run=f"{s.run}@{s.tag}") for s in kept]
 
 
-def latest(scorings: Iterable[Scoring]) -> list[Scoring]:
-    """Keep each run's last scoring of each split."""
-    return list({scoring.slot: scoring for scoring in scorings}.values())
+def results_of(folder: Path, slot: tuple[str, str, str]) -> list[Scoring]:
+    """Return what :func:`standing` keeps of one run's scorings of a dataset's split."""
+    return standing(list_scorings(folder, _prefix(slot)))
 
 
 def read_folder(folder: Path) -> list[Scoring]:
@@ -124,33 +146,52 @@ def _add_to(old: Result, new: Result) -> Result:
     kept = [n for n in SCHEMA.names if new.items[n].null_count == len(new.items)]
     if "turns" in kept:
         kept.append("candidate_phrases")  # with their marks against the route
-    columns = {name: (old if name in kept else new).items[name] for name in SCHEMA.names}
-    return replace(new, items=item_table(columns))
+    place = {item: i for i, item in enumerate(old.items["item"].to_pylist())}
+    earlier = old.items.take([place[item] for item in new.items["item"].to_pylist()])
+    columns = {name: (earlier if name in kept else new.items)[name] for name in SCHEMA.names}
+    signature = max(old.signature, new.signature, key=len)
+    return replace(new, items=item_table(columns), signature=signature)
 
 
-def publish(result: Result, run: str, folder: Place) -> None:
-    """Record a result as a run's scoring of its split. Recording it again changes nothing."""
+def _adds_nothing(result: Result, old: Scoring) -> bool:
+    same = (math.isclose(old.metrics.get(n, math.nan), v) for n, v in result.metrics.items())
+    return all(same) and result.traced <= old.traced and len(result.signature) <= len(old.signature)
+
+
+def publish(result: Result, run: str, folder: Place) -> str:
+    """Record a result under a run's name, and return its label. Doing so again changes nothing."""
     if not run.strip():
         raise WaywordError("The run's name is empty. Give one with --name.")
-    prefix = _prefix((run, result.dataset, result.split))
-    previous = last_scoring(locate(folder), (run, result.dataset, result.split))
-    if previous and previous.covers(result.predictions, result.signature, ()):
-        if result.metrics.items() <= previous.metrics.items() and result.traced <= previous.traced:
-            return
-        result = _add_to(previous.load(), result)
-    elif previous:
-        log.info("This replaces the earlier scoring of %s on %s.", run, result.split)
-    # Later than the one before, even if another machine's clock wrote that.
-    now = max(time.time_ns(), previous.time + 1 if previous else 0)
-    file = locate(folder) / f"{prefix}{now}-{os.urandom(3).hex()}.parquet"
+    root, slot = locate(folder), (run, result.dataset, result.split)
+    others = results_of(root, slot)
+    holder = next((s for s in others if s.run == run), None)
+    takes_name = holder is None or not result.missing or bool(holder.missing)
+    same = [s for s in others if s.covers(result.predictions, result.signature, ())]
+    if same:
+        if _adds_nothing(result, same[-1]) and (same[-1] is holder or not takes_name):
+            return same[-1].run
+        result = _add_to(same[-1].load(), result)
+    # Later than those before, even if another machine's clock wrote them.
+    now = max([time.time_ns(), *(s.time + 1 for s in others)])
+    file = root / f"{_prefix(slot)}{now}-{os.urandom(3).hex()}.parquet"
     scoring = Scoring(
         run, result.dataset, result.split, result.signature, result.predictions, result.missing,
         result.traced, result.metrics, result.counts, now, file,
     )  # fmt: skip
-    header = {key: value for key, value in vars(scoring).items() if key != "file"}
+    header = {key: value for key, value in vars(scoring).items() if key not in ("file", "versions")}
     table = result.items
     for place, name in enumerate(LABELS):
         table = table.add_column(place, name, pa.repeat(header[name], len(table)))
-    table = table.replace_schema_metadata({_HEADER: json.dumps({"format": FORMAT, **header})})
+    table = table.replace_schema_metadata(
+        {_HEADER: json.dumps({"format": FORMAT, **header}), _VERSIONS: json.dumps(versions())}
+    )
     with publishing(file) as temporary:
         pq.write_table(table, temporary, write_page_checksum=True)
+    if not takes_name:
+        log.info(
+            "%s has a whole score, so this partial one stands as %s@%s.", run, run, scoring.tag
+        )
+        return f"{run}@{scoring.tag}"
+    if holder and not (same and same[-1] is holder):
+        log.info("The earlier %s on %s now stands as %s@%s.", run, result.split, run, holder.tag)
+    return run

@@ -12,14 +12,16 @@ from wayword.features.errors import UnavailableError, WaywordError, listing
 from wayword.features.files import fingerprint
 from wayword.features.navgraph import GraphFolder
 from wayword.scoring.directions import Lexicon, Phrase, best_reference, in_order
+from wayword.scoring.inputs.predictions import Predictions
 from wayword.scoring.inputs.references import References
 from wayword.scoring.meteor import meteor, meteor_statistics
 from wayword.scoring.metrics import BLEU, SPICE
 from wayword.scoring.ngrams import bleu, ngram_scores, rouge_l
 from wayword.scoring.protocols import Protocol, prepare
+from wayword.scoring.signatures import TURNS
 from wayword.scoring.spice.matching import spice_scores
 from wayword.scoring.spice.parser import PARSER, SpiceParser
-from wayword.scoring.turns import heading_changes, match_turns, route_turns, turn_accuracy
+from wayword.scoring.turns import Turn, heading_changes, match_turns, route_turns, turn_accuracy
 
 Columns = dict[str, Any]
 
@@ -55,21 +57,56 @@ class TextScorer:
         }
 
     @cached_property
-    def signature(self) -> str:
+    def inapplicable(self) -> dict[str, str]:
+        """Metrics that these references cannot give, each with the reason."""
+        file, found = self.references.file, {}
+        if not self.references.in_english:
+            english = [*SPICE, "meteor", *["turn_accuracy"] * (not self.lexicon.is_own)]
+            found = dict.fromkeys(english, f"They are for English, and {file} is not.")
+        first, *others = (set(texts) for texts in self._tokenised.values())
+        if all(texts == first for texts in others):
+            found["cider"] = (
+                "It weighs each n-gram by how few paths have it, so it needs two paths with "
+                f"different references, and {file} has none."
+            )
+        return found
+
+    @cached_property
+    def _text_signature(self) -> str:
         refs = fingerprint(self._tokenised)[:12]
         return f"protocol:{self.protocol}|parser:{PARSER}|lexicon:{self.lexicon.name}|refs:{refs}"
 
+    @cached_property
+    def _walks(self) -> dict[str, tuple[float, list[Turn]]]:
+        """The metres and the turns of each path that the dataset shows."""
+        found = {}
+        for path, episode in self.references.episodes.items():
+            if self.graphs is not None and len(episode.path) > 1:
+                graph = self.graphs[episode.scan]
+                metres = graph.length(graph.walk(episode.path, f"Path {path}"))
+                found[path] = metres, route_turns(heading_changes(episode, graph))
+        return found
+
+    @cached_property
+    def _turn_signature(self) -> str:
+        turns = {path: [t.directions for t in found] for path, (_, found) in self._walks.items()}
+        return f"|{TURNS}{fingerprint(turns)[:12]}"
+
+    def signature(self, columns: Columns) -> str:
+        """Name all that the metrics read. Only ``turn_accuracy`` reads the routes."""
+        judged = "turn_accuracy" in columns
+        return self._text_signature + (self._turn_signature if judged else "")
+
+    def remarks(self, columns: Columns) -> list[str]:
+        pairs = zip(columns["tokens"], columns["path_id"], strict=True)
+        copies = sum(text in self._tokenised[path] for text, path in pairs)
+        said = f"{copies:,} of {len(columns['tokens']):,} candidates equal{'s' * (copies == 1)}"
+        return [f"{said} a reference."] * bool(copies)
+
     def _directions(self, tokens: list[str], paths: list[str], judge_turns: bool) -> Columns:
         theirs = {p: [self.lexicon.find(text) for text in self._tokenised[p]] for p in set(paths)}
-        turns, lengths = {}, {}
-        if self.graphs is not None and self.references.episodes:
-            for path in dict.fromkeys(paths):
-                episode = self.references.episodes[path]
-                if len(episode.path) == 1:
-                    continue  # the test split hides its routes
-                graph = self.graphs[episode.scan]
-                lengths[path] = graph.length(graph.walk(episode.path, f"Path {path}"))
-                turns[path] = route_turns(heading_changes(episode, graph))
+        lengths = {path: metres for path, (metres, _) in self._walks.items()}
+        turns = {path: found for path, (_, found) in self._walks.items()}
         columns: Columns = {"candidate_phrases": [], "reference_phrases": [], "counts": []}
         accuracies = []
         for text, path in zip(tokens, paths, strict=True):
@@ -118,10 +155,10 @@ class TextScorer:
         return columns | {"cider": scores.cider, "bleu_statistics": scores.bleu_statistics}
 
     def score(
-        self, texts: Mapping[str, str], items: Mapping[str, str], wanted: Collection[str]
+        self, predictions: Predictions, items: Mapping[str, str], wanted: Collection[str]
     ) -> tuple[Columns, dict[str, str]]:
         """Return columns for ``items`` (id to path), and the metrics whose tool is missing."""
-        paths = list(items.values())
+        paths, texts = list(items.values()), predictions.texts
         tokens = prepare([texts[item] for item in items], self.protocol)
         share = Counter(paths)
         columns = self._directions(tokens, paths, "turn_accuracy" in wanted)

@@ -1,5 +1,5 @@
 -- The views of a folder of scores. They read two relations:
---   scored_items: the rows of each run's latest file for each split
+--   scored_items: the rows of each different result's latest file, with its label as the run
 --   scorings: a row for each file, with its corpus values
 
 CREATE VIEW leaderboard AS

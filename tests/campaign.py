@@ -24,7 +24,7 @@ from sample import command, unpack
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import current_ids, read_snapshot
 from wayword.scoring.run_records import read_records
-from wayword.scoring.tables import latest, list_scorings
+from wayword.scoring.tables import list_scorings, standing
 from wayword.training.checkpoint import load_checkpoint
 from wayword.workflows import upkeep
 from wayword.workflows.cli import main
@@ -80,7 +80,7 @@ def result_of(work):
         tensors = load_checkpoint(path)[1]["model"].values()
         content = b"".join(tensor.numpy().tobytes() for tensor in tensors)
         weights[path.relative_to(work)] = hashlib.sha256(content).hexdigest()
-    scorings = latest(list_scorings(work / "scores"))
+    scorings = standing(list_scorings(work / "scores"))
     return (
         {(p.table, p.key): p.digest for p in snapshot.partitions},
         weights,

@@ -17,6 +17,7 @@ from wayword.features.store.partitions import Store
 from wayword.features.store.tables import read_table
 from wayword.features.store.views import load_views
 from wayword.pipelines.jobs import PartitionJob
+from wayword.pipelines.runners.graph import parse_options, runner_name
 from wayword.pipelines.sources import Sources
 
 
@@ -191,6 +192,26 @@ def test_detections_from_json_lines_and_parquet_agree(cli, line):
 def test_bad_detection(cli, line, row, message):
     write_json(line.folder / "d.jsonl", row)
     cli(*line.command("build", "detections.file=d.jsonl")).refused("d.jsonl", message)
+
+
+def test_detections_as_one_json_list(cli, line):
+    rows = [detection("B", "sofa", 0.6), detection("A", "lamp", 0.8)]
+    write_lines(line.folder / "d.jsonl", map(json.dumps, rows))
+    (line.folder / "d.json").write_text(json.dumps(rows, indent=2), encoding="utf-8-sig")
+    cli(*line.command("build", "detections.file=d.jsonl"))
+    assert cli(*line.command("build", "detections.file=d.json")).json["built"] == 0
+
+
+def test_a_scan_without_a_row_is_not_read_as_empty(cli, line):
+    rows = [detection("A", "sofa") | {"scan": "t"}]
+    write_json(line.folder / "d.json", rows)
+    cli(*line.command("build", "detections.file=d.json")).refused("no row for scan s", "null")
+    write_json(line.folder / "d.json", [*rows, detection("A", None)])
+    assert cli(*line.command("build", "detections.file=d.json")).json["snapshot"]
+
+
+def test_the_direct_runner_is_the_one_that_opens_no_port():
+    assert runner_name(parse_options(["--runner=DirectRunner"])) == "fnapi"
 
 
 def test_unexamined_viewpoint_is_not_read_as_empty(cli, line):

@@ -61,6 +61,11 @@ def test_bad_table(tmp_path, rows, message):
         read_building(write_lines(tmp_path / "t.csv", rows), "b")
 
 
+def test_a_row_of_totals_is_no_viewpoint(tmp_path):
+    (tmp_path / "v.csv").write_text("viewpoint,x,y,links\na,0,1,b\nb,0,2,\nTotal,0,3,\n")
+    assert read_building(tmp_path / "v.csv", "s").viewpoints == ("a", "b")
+
+
 def test_sampled_routes_are_different_shortest_walks(tmp_path):
     rows = [
         f"v{x}{y},{2 * x},{3 * y},v{max(x - 1, 0)}{y} v{x}{max(y - 1, 0)}"

@@ -109,7 +109,9 @@ def test_features_must_cover_the_whole_graph(cli, line):
 def test_replaying_each_teacher_on_real_r2r(data, tmp_path):
     unused = ("speaker", "subinstructions", "knowledge", "detections")
     snapshot = steps.build(
-        load_recipe("r2r-annotations", [f"{s}=null" for s in unused]), data, tmp_path
+        load_recipe("r2r-captions", [*(f"{s}=null" for s in unused), "views.words=1"]),
+        data,
+        tmp_path,
     ).snapshot
     episodes = [
         e for split in ("train", "val_seen", "val_unseen") for e in load_split(snapshot, split)

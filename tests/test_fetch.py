@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 from toy import assertion
 
-from wayword.workflows.fetch import catalogue, download
+from wayword.features import progress
+from wayword.workflows.fetch import catalogue, download, transfer
 
 TRAIN, CLASSES = "r2r/R2R_train.json", "detectors/objects_vocab.txt"
 FEATURES = "img_features/ResNet-152-imagenet.tsv"
@@ -44,8 +45,10 @@ class Handler(BaseHTTPRequestHandler):
             return body(self)
         self.reply(body, len(body))
 
-    def reply(self, body, length):
-        self.send_response(200)
+    def reply(self, body, length, status=200, headers=()):
+        self.send_response(status)
+        for name in headers:
+            self.send_header(name, headers[name])
         if length is not None:
             self.send_header("Content-Length", str(length))
         self.end_headers()
@@ -63,6 +66,7 @@ def server(monkeypatch):
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("WAYWORD_DATA_MIRROR", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(transfer, "_BACKOFF_SECONDS", 0)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -129,23 +133,32 @@ def test_publishers_addresses_are_used_without_a_mirror(cli, site, monkeypatch):
 def test_pinned_hashes_are_those_of_the_real_files(cli, server, data):
     server.files = {
         f"{folder}/{path.name}": path.read_bytes()
-        for folder in ("r2r", "connectivity")
+        for folder in ("r2r", "connectivity", "fgr2r")
         for path in (data / folder).iterdir()
     } | {CLASSES: (data / "knowledge/vg_objects_vocab.txt").read_bytes()}
-    assert cli("fetch", "--only", "episodes, graphs,classes", "--accept-terms").status == 0
-    assert held() == set(server.files) and len(held()) == 95
+    for path in (data / "captions").glob("*.gz"):
+        server.files[f"captions/{path.stem}"] = gzip.decompress(path.read_bytes())
+    only = "--only", "episodes, graphs,classes,fgr2r,captions"
+    assert cli("fetch", *only, "--accept-terms").status == 0
+    assert held() == set(server.files) and len(held()) == 186
+    packed = cli("fetch", "--only", "captions", "--data", data, "--dry-run", "--json").json
+    assert packed["inputs"]["captions"]["present"] == 90
 
 
 @pytest.mark.parametrize(
     ("recipe", "inputs"),
     [
         ("r2r-no-knowledge", "episodes graphs features"),
+        ("r2r-captions", "episodes graphs captions conceptnet glove"),
+        ("r2r-captions-ablation", "episodes graphs fgr2r captions conceptnet glove"),
         ("r2r", "episodes graphs features conceptnet glove"),
         ("r2r-pixels", "episodes graphs classes conceptnet glove"),
     ],
 )
 def test_recipe_chooses_its_inputs(cli, server, recipe, inputs):
-    assert list(cli("fetch", recipe, "--dry-run", "--json").json["inputs"]) == inputs.split()
+    outcome = cli("fetch", recipe, "--dry-run", "--json")
+    assert list(json.loads(outcome.out)["inputs"]) == inputs.split()
+    assert bool(outcome.status) == (recipe in ("r2r", "r2r-pixels"))
     assert not server.asked and not Path("data").exists()
 
 
@@ -197,7 +210,8 @@ def test_bad_download_leaves_nothing_and_spares_the_others(cli, site, path, chan
     good = site.files[path]
     site.files[path] = change(good)
     cli("fetch", "--accept-terms").refused(path, message, "--mirror")
-    assert held() == set(site.files) - {path}
+    assert {name for name in held() if "/." not in name} == set(site.files) - {path}
+    assert (len(held()) < len(site.files)) == (message != "connection broke")
     site.files[path] = good
     site.asked.clear()
     assert (cli("fetch", "--accept-terms").status, site.asked) == (0, [path])
@@ -261,16 +275,16 @@ def test_killed_fetch_leaves_no_half_file_and_a_waiting_one_finishes(cli, server
 
 
 def test_silent_server_is_given_up(cli, site, monkeypatch):
-    monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(transfer, "_TIMEOUT_SECONDS", 0.1)
     site.files[CLASSES] = lambda handler: handler.rfile.read(1)
     cli("fetch", "--only", "classes").refused("no answer")
 
 
 def test_progress_is_logged_without_a_terminal(cli, server, monkeypatch):
-    monkeypatch.setattr(download, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0)
     server.files[CONCEPTNET] = gzip.compress(FACT + os.urandom(3_000_000))
     said = cli("fetch", "--only", "conceptnet").err
-    assert f"{CONCEPTNET}: 2 of 3 MB." in said and "\r" not in said
+    assert f"{CONCEPTNET}: " in said and "M/3.00M" in said and "\r" not in said
 
 
 def test_mirrors_password_is_not_printed(cli, server):
@@ -285,9 +299,80 @@ def test_mirrors_password_is_not_printed(cli, server):
         (["--only", "glove,pictures"], "'pictures'. Choose from episodes"),
         (["--mirror", "a folder"], "not an address"),
         (["--data", "s3://bucket/data"], "local folder"),
-        (["building"], "names none"),
+        (["building", "--only", "glove"], "names none"),
     ],
 )
 def test_bad_arguments(cli, server, arguments, message):
     cli("fetch", *arguments).refused(message)
     assert not server.asked
+
+
+def refusing(status, times, body, **headers):
+    def answer(handler):
+        if handler.server.asked.count(handler.path[1:]) > times:
+            return handler.reply(body, len(body))
+        handler.reply(b"", 0, status, headers)
+
+    return answer
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_a_refusal_that_passes_is_waited_out(cli, site, monkeypatch, status):
+    waits = []
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", waits.append)
+    site.files[TRAIN] = refusing(status, 2, site.files[TRAIN], **{"Retry-After": "7"})
+    assert cli("fetch", "--only", "episodes", "--accept-terms").status == 0
+    assert waits == [7, 7] and TRAIN in held()
+
+
+@pytest.mark.parametrize(("wait", "message"), [("0", "answered 429"), ("3600", "3,600 s")])
+def test_a_lasting_refusal_costs_only_its_file(cli, site, wait, message):
+    site.files[TRAIN] = refusing(429, 99, b"", **{"Retry-After": wait})
+    cli("fetch", "--only", "episodes", "--accept-terms").refused(message)
+    assert len(held()) == 3 and site.asked.count(TRAIN) <= 7
+
+
+@pytest.mark.parametrize("tagged", [True, False])
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_broken_download_goes_on_where_it_stopped(cli, server, tagged, changes):
+    versions = [gzip.compress(FACT + os.urandom(1 << 19)) for _ in range(2)]
+    state, starts = {"whole": versions[0], "most": 300_000}, []
+
+    def answer(handler):
+        whole = state["whole"]
+        headers = {"ETag": f'"{versions.index(whole)}"'} if tagged else {}
+        start = int(handler.headers.get("Range", "bytes=0-")[6:-1])
+        start *= handler.headers.get("If-Range") == headers.get("ETag")
+        starts.append(start)
+        headers["Content-Range"] = f"bytes {start}-{len(whole) - 1}/{len(whole)}"
+        handler.reply(
+            whole[start : state["most"]], len(whole) - start, 206 if start else 200, headers
+        )
+
+    server.files[CONCEPTNET] = answer
+    cli("fetch", "--only", "conceptnet").refused("connection broke")
+    state.update(whole=versions[changes], most=None)
+    assert cli("fetch", "--only", "conceptnet").status == 0
+    assert held() == {CONCEPTNET} and Path("data", CONCEPTNET).read_bytes() == versions[changes]
+    assert starts[1] > 200_000 and (starts[-1] == 0) == changes
+
+
+@pytest.mark.parametrize(
+    ("recipe", "words"),
+    [
+        ("r2r", ["visual-genome.jsonl.gz", "haitianzeng/KEFA"]),
+        ("r2r-pixels", ["v1/scans", "niessner", "faster_rcnn_from_caffe.pkl"]),
+        ("r2r-policies", ["augmentation_paths.json", "drive.google.com"]),
+        ("r4r-captions", ["R4R_train.json", "wayword r4r"]),
+        ("building", ["viewpoints.csv", "your own"]),
+        ("urbanwalk", ["ASSISTER"]),
+    ],
+)
+def test_what_cannot_be_fetched_is_listed(cli, recipe, words):
+    assert json.loads(cli("fetch", recipe, "--dry-run", "--json").refused(*words).out)["elsewhere"]
+
+
+def test_a_source_that_the_user_has_is_not_asked_for(cli, site, line):
+    options = "r2r", "--accept-terms", "--set", f"detections.file={line.views}"
+    assert cli("fetch", *options).status == 0
+    cli("fetch", *options[:2]).refused("cannot supply")

@@ -16,9 +16,11 @@ def printed(cli, tmp_path):
 
 
 def test_store_is_whole_and_current(cli, printed):
-    assert cli("verify", "--json").json == {"files": 28, "faults": []}
+    assert cli("verify", "--json").json == {"files": 36, "faults": []}
     report = cli("build", "data/line.toml", "--json").json
-    assert (report["built"], report["snapshot"]) == (0, printed["build"]["snapshot"])
+    # All but the empty detections of a scan that has no row, which no longer count as examined.
+    assert (report["built"], report["reused"]) == (0, printed["build"]["built"] - 1)
+    assert len(list(Path("work/store/current").iterdir())) == 1
     assert cli("gc", "--json").json["garbage"] == []
 
 
@@ -37,16 +39,24 @@ def test_checkpoints_predict_what_they_did(cli, printed):
     for score in printed["scores"][:3]:
         verb = "generate" if score["run"] == "speaker" else "navigate"
         cli(verb, score["checkpoint"], "--split", "val_seen", "--out", "again.json")
-        assert json.loads(Path("again.json").read_text()) == json.loads(
-            Path(score["predictions"]).read_text()
+        again, before = (
+            json.loads(Path(f).read_text()) for f in ("again.json", score["predictions"])
         )
+        # The sample's path ids are strings, where they now stay numbers.
+        assert [{k: str(v) for k, v in item.items()} for item in again] == [
+            {k: str(v) for k, v in item.items()} for item in before
+        ]
         Path("again.json").unlink()
 
 
 def test_runs_are_reused_and_an_unfinished_one_resumes(cli, printed):
-    sets = "--set=evaluate.metrics=['cider']", "--json"
+    # The sample's speaker had the defaults of its day, which are now this preset.
+    sets = "--set=evaluate.metrics=['cider']", "--set=speaker.preset=kefa", "--json"
+    cli("build", "data/line.toml")
+    steps = cli("run", "data/line.toml", "--dry-run", "--json").json["steps"]
+    assert "grounding" in next(s["why"] for s in steps if s["stage"] == "fit")
     steps = cli("run", "data/line.toml", *sets).json["steps"]
-    assert [s["reused"] for s in steps if s["stage"] in ("fit", "label", "choose")] == [1] * 5
+    assert [s["reused"] for s in steps if s["stage"] in ("fit", "label")] == [1] * 4
     for done in Path("work/runs").glob("*/*/done.json"):
         done.unlink()
     assert cli("run", "data/line.toml", *sets).err.count("Resuming from iteration") == 3

@@ -58,7 +58,7 @@ def test_a_new_scan_builds_only_itself(cli):
     assert stale["build graphs"]["why"] == "u: not built yet"
     assert stale["build views"]["why"] == "views.tsv: views.file changed"
     built = {name: step["built"] for name, step in steps(cli, "built").items()}
-    assert built == {"build graphs": 1, "build views": 1, "build detections": 1}
+    assert built == {"build graphs": 1, "build views": 1}
 
 
 @pytest.mark.parametrize(
@@ -110,6 +110,7 @@ def test_status(cli):
         p.stat().st_size for p in Path("work/store/views").glob("*/*/**/*") if p.is_file()
     )
     assert "data/line.toml --set subinstructions=null" in (text := cli("status").out)
+    assert "sources were checked in" in text and "/data; --data" in text
     assert "not up to date" not in text and "4 paths, 5 instructions" in text
 
     Path("data/g.txt").write_text("sofa 3 3\n")

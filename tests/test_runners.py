@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -110,17 +111,17 @@ def test_job_that_was_altered_in_the_shared_folder_is_not_loaded(tmp_path):
 
 def test_progress_adds_up_and_a_long_job_is_not_taken_for_dead(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(watch, "_TICK_SECONDS", 0.01)
-    monkeypatch.setattr(watch, "_LOG_SECONDS", 0)
+    monkeypatch.setattr("wayword.features.progress.LOG_SECONDS", 0)
     caplog.set_level(logging.INFO)
     watch.open_folder(tmp_path)
     watch.outcome_file(tmp_path, 0).write_text("{}")
     with watch.watching(tmp_path, [2, 6]) as seen:
         with watch.marking(tmp_path, 1):
             advance(1)
-            until(lambda: any(m.startswith("3 of 8 viewpoints done;") for m in caplog.messages), 9)
+            until(lambda: any(" 3/8 [" in m for m in caplog.messages), 9)
             for _ in range(3):
-                looks = len(caplog.messages)
-                until(lambda n=looks: len(caplog.messages) > n + 1 and seen.silence == 0, 9)
+                time.sleep(0.2)
+                until(lambda: seen.silence < 0.1, 9)
         until(lambda: seen.silence > 0.1, 9)
         assert seen.idleness == 0
         watch.outcome_file(tmp_path, 1).write_text("{}")

@@ -12,6 +12,7 @@ from toy import episode, write_json, write_lines
 from wayword import WaywordError
 from wayword.scoring import Scorer, compare, open_scores, publish
 from wayword.scoring.ngrams import bleu
+from wayword.scoring.run_records import write_record
 from wayword.scoring.significance import _draws
 from wayword.scoring.sql import VIEWS
 from wayword.workflows.tabular import Format, render
@@ -105,6 +106,7 @@ def test_hostile_run_name_stays_text(cli, dataset, tmp_path):
 
 
 def test_tables_escape_text():
+    assert render(["x"], [["café\x07"]], Format.text).endswith("café\\x07")
     cells = [["a|b_c & <i>50%\n", 0.5]]
     assert (
         render(["x", "y"], cells, Format.markdown).splitlines()[2]
@@ -118,7 +120,11 @@ def test_tables_escape_text():
 def test_sql_errors_and_odd_results(cli, tmp_path):
     cli("sql", "FROM leaderboard").refused("does not exist", "--scores")
     (tmp_path / "work/scores").mkdir(parents=True)
-    assert all(cli("sql", f"FROM {view}", "--json").json == [] for view in VIEWS)
+    cli("sql", "FROM leaderboard").refused("holds no scores")
+    write_record(tmp_path / "work/scores", {"record": "r", "status": "done", "stages": []})
+    found = {view: cli("sql", f"FROM {view}", "--json") for view in VIEWS}
+    assert [view for view, outcome in found.items() if outcome.json] == ["runs"]
+    assert "no scores yet" in found["leaderboard"].err
     cli("sql", "FROM nothing").refused("nothing", "The views are")
     assert cli("sql", "SELECT sum(1) AS a, 'nan'::DOUBLE AS a", "--json").json == [
         {"a": 1, "a_1": None}

@@ -7,8 +7,8 @@ import pytest
 from toy import episode, write_json, write_lines
 
 from wayword import WaywordError
+from wayword.features.splits import dataset_and_split
 from wayword.scoring import ReadOptions, Scorer
-from wayword.scoring.inputs.references import dataset_and_split
 
 A, B = "go left, then stop", "wait here"
 REFERENCES = {"1": ["go left and stop", "head left"], "2": ["wait there"]}
@@ -194,8 +194,8 @@ def test_rxr_ids_that_could_be_either(tmp_path):
     with pytest.raises(WaywordError, match="paths or instructions"):
         scorer({1: A, 2: B})
     assert texts_of(scorer(both(lambda p, t: {"instruction_id": p, "text": t}))) == [
-        ("1", B),
         ("2", A),
+        ("1", B),
     ]
     assert texts_of(scorer(both(lambda p, t: {"path_id": p, "text": t}))) == [("1", A), ("2", B)]
 
@@ -205,6 +205,10 @@ def test_rxr_ids_that_could_be_either(tmp_path):
     [
         ("R2R_val_unseen_enc.json", ("R2R", "val_unseen")),
         ("rxr_val_seen_guide.jsonl.gz", ("rxr", "val_seen")),
+        ("R2R_val_train_seen.json", ("R2R", "val_train_seen")),
+        ("R2R_val72.json", ("R2R", "val72")),
+        ("rxr_test_standard_public_guide.jsonl", ("rxr", "test_standard")),
+        ("R2R Validation-Unseen (1).json", ("R2R", "val_unseen")),
         ("R4R_train.json", ("R4R", "train")),
         ("contest.json", ("contest", "all")),
     ],

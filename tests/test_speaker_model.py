@@ -14,9 +14,17 @@ from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.batches import LengthBatches
 from wayword.training.checkpoint import load_checkpoint, save_checkpoint
 from wayword.training.models import panorama
+from wayword.training.models.grounding import panorama_means
 from wayword.training.models.layers import Dropout, dropout_masks
+from wayword.training.muon import Muon
 from wayword.training.settings import PRESETS, SpeakerSettings
-from wayword.training.speaker.alignment import coverage_loss, warp
+from wayword.training.speaker.alignment import (
+    align_words,
+    coverage_loss,
+    step_prior,
+    warp,
+    word_costs,
+)
 from wayword.training.speaker.losses import speaker_losses
 from wayword.training.speaker.routes import walk_routes
 from wayword.training.speaker.task import SpeakerTask
@@ -47,13 +55,13 @@ def batch(task, chosen):
 def losses_of(task, routes, texts):
     memory = task.model.encoder(routes, task.world.features, task.facts)
     return speaker_losses(
-        task.model.decoder, memory, routes.mask, texts, task.settings, task.settings.aligns
+        task.model, memory, routes.mask, texts, task.settings, task.settings.aligns
     )
 
 
 def test_fast_speaker_equals_the_plain_one(demo_build, monkeypatch):
     monkeypatch.setattr(panorama, "_BLOCK_VALUES", 10_000)
-    task, _ = make_task(demo_build, feature_scale=0.1)
+    task, _ = make_task(demo_build, preset="kefa", feature_scale=0.1)
     with torch.no_grad():
         for parameter in task.model.parameters():
             parameter.normal_(0, 0.4)
@@ -74,6 +82,52 @@ def test_fast_speaker_equals_the_plain_one(demo_build, monkeypatch):
     for fast, slow in pairs:
         assert slow.abs().max() > 1e-5
         torch.testing.assert_close(fast, slow, rtol=1e-3, atol=1e-4 * slow.abs().max().item())
+
+
+def test_grounding_equals_its_definition(demo_build):
+    task, _ = make_task(demo_build)
+    task.model.eval()
+    routes, texts = batch(task, [0, 17, 40])
+    features, grounding = task.world.features, task.model.encoder.grounding
+    torch.testing.assert_close(panorama_means(features, routes.row), features[routes.row].mean(1))
+    memory = task.model.encoder(routes, features, task.facts)
+    logs = []
+    for steps, real, targets in zip(memory, routes.mask, texts.targets.tolist(), strict=True):
+        chances = grounding.output(steps[real, 16:]).softmax(dim=1)
+        words, places = targets[: targets.index(EOS)], (torch.arange(len(chances)) + 0.5)
+        for k, word in enumerate(words):
+            bell = torch.exp(-8 * ((k + 0.5) / len(words) - places / len(places)) ** 2)
+            logs.append((bell / bell.sum() @ chances[:, word]).log())
+    torch.testing.assert_close(
+        losses_of(task, routes, texts)["grounding"], -torch.stack(logs).mean()
+    )
+
+
+def test_grounded_alignment_follows_the_words_off_the_diagonal():
+    # Two sub-instructions of two words each, on five steps. The second's words fit all but step 0.
+    chunks, mask = torch.eye(2).repeat_interleave(2, dim=1)[None], torch.ones(1, 5, dtype=bool)
+    prior = step_prior(torch.ones(1, 4, dtype=bool), mask)
+    fits = torch.tensor([[0, -9, -9, -9, -9]] * 2 + [[-9, 0, 0, 0, 0]] * 2)
+    runs = [
+        align_words(word_costs(j, chunks), mask, chunks, 0)[0, -1] for j in (prior, prior + fits)
+    ]
+    assert runs[0].sum() <= 3 and runs[1].tolist() == [False, True, True, True, True]
+
+
+@pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
+def test_muon_equals_torchs(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
+    fast = Muon([ours], weight_decay=0.1)
+    fast.param_groups[0]["lr"] = 0.1
+    plain = torch.optim.Muon([theirs], 0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        ours.grad = theirs.grad = torch.randn(shape)
+        fast.step()
+        plain.step()
+    assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()
+    torch.testing.assert_close(fast.state_dict()["state"], plain.state_dict()["state"])
 
 
 def test_view_attention_with_dropout_equals_autograd(monkeypatch):
@@ -105,7 +159,7 @@ def test_dropout_has_the_rate_and_scale_of_torch():
     assert len(dropped.unique(dim=0)) > 1800
 
 
-@pytest.mark.parametrize("preset", ["row3", "row4", "row5", "plain"])
+@pytest.mark.parametrize("preset", ["row3", "row4", "row5", "plain", "grounded"])
 def test_example_scores_the_same_alone_and_in_a_padded_batch(demo_build, preset):
     task, _ = make_task(demo_build, preset=preset)
     task.model.eval()
@@ -156,7 +210,7 @@ class RefuseWaiting(TorchDispatchMode):
         return operator(*arguments, **(options or {}))
 
 
-@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "release"])
+@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "release", "grounded"])
 def test_a_step_reads_no_value_back(demo_build, preset):
     task, hardware = make_task(demo_build, preset=preset, average=0.9)
     trainer = Trainer(task, task.settings, hardware)
@@ -167,7 +221,7 @@ def test_a_step_reads_no_value_back(demo_build, preset):
 
 
 @needs_gpu
-@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "release"])
+@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "grounded"])
 def test_graphs_train_as_eager_steps_do_and_never_wait(demo_build, preset):
     def train(cuda_graphs):
         changes = {"preset": preset, "warmup": 20, "average": 0.9, "learning_rate": 1e-3}

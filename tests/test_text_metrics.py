@@ -17,7 +17,7 @@ from toy import episode, write_json
 
 from wayword import WaywordError
 from wayword.features.text import tokenize
-from wayword.scoring import Scorer
+from wayword.scoring import Scorer, ngrams
 from wayword.scoring.directions import best_reference, in_order, load_lexicon
 from wayword.scoring.meteor import meteor, meteor_statistics
 from wayword.scoring.ngrams import bleu, common_lengths, ngram_scores, rouge_l
@@ -229,3 +229,14 @@ def test_own_lexicon(tmp_path):
     path.write_text('left = ["go"]\nright = ["GO"]\n')
     with pytest.raises(WaywordError, match="both left and right"):
         load_lexicon(path, "r2r")
+
+
+@given(st.lists(st.lists(st.text("ab ", max_size=24), min_size=2, max_size=4), min_size=1))
+def test_blocks_of_any_size_give_the_same_ngram_scores(groups):
+    arguments = [g[0] for g in groups], range(len(groups)), [g[1:] for g in groups]
+    whole = ngrams.ngram_scores(*arguments)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ngrams, "_TOKENS_AT_ONCE", 5)
+        cut = ngrams.ngram_scores(*arguments)
+    assert cut.bleu_statistics.tolist() == whole.bleu_statistics.tolist()
+    assert cut.cider == pytest.approx(whole.cider)

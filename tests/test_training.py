@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -40,7 +41,8 @@ def curves(checkpoint):
 @pytest.mark.parametrize("stop", ["crash", "interrupt"])
 def test_resume_continues_exactly(cli, demo_work, monkeypatch, stop, optimizer):
     command = fit_demo(demo_work, f"optimizer={optimizer}")
-    whole = Path(cli(*command, "--set", "speaker.name=whole").out.strip())
+    elsewhere = shutil.copytree(demo_work, demo_work.with_name("elsewhere"))
+    whole = Path(cli(*command, "--work", elsewhere).out.strip())
     step, steps = Trainer.step, []
 
     def failing(trainer):

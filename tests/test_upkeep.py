@@ -200,3 +200,12 @@ def test_upkeep_needs_a_store(tmp_path):
     with pytest.raises(WaywordError, match="holds no store"):
         upkeep.collect(tmp_path, delete=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_lease_stays_put_when_the_working_folder_changes(tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with Lease(Path("leases"), "read") as lease:
+        monkeypatch.chdir("elsewhere")
+        lease._renew()
+    assert [path.name for path in sorted(tmp_path.rglob("*"))] == ["elsewhere", "leases"]

@@ -81,7 +81,7 @@ def test_recipe_trains_a_speaker_that_follows_the_goals(cli, tmp_path):
     speaker = "hidden_size=48 embedding_size=16 angle_size=4 dropout=0"
     speaker += " feature_dropout=0 batch_size=16 learning_rate=1e-2"
     speaker += " iterations=500 validate_every=100 alignment_start=400"
-    speaker += " attention_weight=0.1 schedule=cosine standardise=true"
+    speaker += " optimizer=muon schedule=cosine standardise=true"
     sets = [f"speaker.{key}" for key in speaker.split()]
     sets += [
         "images.width=32",

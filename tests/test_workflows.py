@@ -32,10 +32,20 @@ def test_packaged_recipe_loads_and_prints(cli, name):
         ("knowledge=null", "needs [knowledge]"),
         ("evaluate.splits=['test']", "use test"),
         ("iterations", "key=value"),
+        ("note=from s3://key:secret@bucket", "credentials"),
     ],
 )
 def test_bad_setting(cli, change, message):
     cli("build", "r2r", "--set", change).refused(message)
+
+
+def test_values_as_people_type_them():
+    sets = ["discriminative.augmented=speaker_follower", "evaluate.splits=val_seen,test"]
+    sets += ["combined.betas=0.3", "generative.name=1e-3", "note=See https://example.org:81/a?id=7"]
+    recipe = load_recipe("r2r-policies", sets)
+    assert recipe.discriminative.augmented == ("speaker_follower",)
+    assert (recipe.evaluate.splits, recipe.combined.betas) == (("val_seen", "test"), (0.3,))
+    assert recipe.generative.name == "1e-3" and recipe.note.endswith("?id=7")
 
 
 def test_own_key_wins_over_the_preset():
@@ -45,7 +55,7 @@ def test_own_key_wins_over_the_preset():
 
 def test_missing_sources_say_how_to_get_them(cli):
     cli("run", "r2r").refused(
-        "detections.file", "Visual Genome detector", "r2r-no-knowledge", "views.file"
+        "detections.file", "Visual Genome detections", "r2r-no-knowledge", "views.file"
     )
     assert "detections" not in cli("run", "r2r-no-knowledge").refused("ResNet-152").err
 

@@ -1,19 +1,21 @@
 """New training routes, with instructions from the speaker."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from wayword.features.episodes import Episode, is_held_out
+from wayword.features.episodes import Episode
 from wayword.features.files import file_digest, fingerprint
 from wayword.features.progress import progress
 from wayword.features.sampling import sample_routes
+from wayword.features.splits import is_held_out
 from wayword.features.store.leases import Lease
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_episodes, load_graph, write_episodes
+from wayword.training.identity import departures
 from wayword.training.settings import AugmentationSettings, DecodingSettings
 
 log = logging.getLogger(__name__)
@@ -22,16 +24,12 @@ _SHARD = 8_192
 
 
 def _routes(
-    snapshot: Snapshot, settings: AugmentationSettings, source: Partition
+    snapshot: Snapshot, settings: AugmentationSettings, source: Partition, reserved: Collection[str]
 ) -> Sequence[Episode]:
     if settings.routes:
         return load_episodes(snapshot.store.open(source))
     # Val seen shares the training houses, and its routes must stay new to the policy.
-    others = (
-        p
-        for split, p in snapshot.table("episodes").items()
-        if split.startswith("val") and not is_held_out(split)
-    )
+    others = (snapshot.partition("episodes", split) for split in reserved)
     taken = {
         (e.scan, e.path[0], e.path[-1])
         for p in others
@@ -49,18 +47,32 @@ class Labelling:
     """Routes labelled by a speaker, as partitions of the store. Finished ones are kept."""
 
     def __init__(
-        self, snapshot: Snapshot, settings: AugmentationSettings, speaker: Path, train_split: str
+        self,
+        snapshot: Snapshot,
+        settings: AugmentationSettings,
+        speaker: Path,
+        train_split: str,
+        judging: Collection[str],
     ) -> None:
+        """``judging`` are the splits that choose checkpoints or are scored."""
+        self._reserved = [
+            split
+            for split in snapshot.table("episodes")
+            if (split in judging or split.startswith("val"))
+            and not (is_held_out(split) or split == train_split)
+        ]
         self._snapshot, self._settings, self._speaker = snapshot, settings, speaker
         self._source = source = snapshot.partition("episodes", settings.routes or train_split)
         seen = [
             partition.digest
             for table in ("graphs", "views", "detections", "facts", "vectors", "episodes")
             for key, partition in sorted(snapshot.tables.get(table, {}).items())
-            if key in source.meta["scans"] or key == "all" or key.startswith("val")
+            if key in source.meta["scans"]
+            or key in ("all", *self._reserved)
+            or key.startswith("val")
         ]
         self._inputs = fingerprint(
-            1, file_digest(speaker), settings.model_dump(exclude_defaults=True), source.digest, seen
+            1, file_digest(speaker), departures(settings), source.digest, seen
         )
 
     def _shard(self, number: int) -> Partition | None:
@@ -77,7 +89,7 @@ class Labelling:
         from wayword.training.world import refuse_leak
 
         snapshot, settings = self._snapshot, self._settings
-        routes = _routes(snapshot, settings, self._source)
+        routes = _routes(snapshot, settings, self._source, self._reserved)
         refuse_leak(snapshot, routes, "The augmentation")
         model = TrainedSpeaker(self._speaker, snapshot, {route.scan for route in routes}, device)
         decoding = DecodingSettings()

@@ -10,6 +10,7 @@ import torch
 
 from wayword.features.errors import WaywordError, listing
 from wayword.features.files import check_format, publishing
+from wayword.features.versions import versions
 from wayword.training.checkpoint_files import (
     FORMAT,
     check_intact,
@@ -34,7 +35,8 @@ class ModelCard:
 
 def save_checkpoint(path: Path, card: ModelCard, state: dict[str, Any]) -> None:
     # Through memory, since torch turns a full disk's error into one that says nothing of it.
-    torch.save({"format": FORMAT, "card": asdict(card), **state}, content := io.BytesIO())
+    labels = {"format": FORMAT, "card": asdict(card), "versions": versions()}
+    torch.save(labels | state, content := io.BytesIO())
     with publishing(path) as temporary:
         temporary.write_bytes(content.getbuffer())
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
-from wayword.features.errors import WaywordError
+from wayword.features.errors import DamageError, WaywordError
 from wayword.features.files import check_format
 
 FORMAT = 1
@@ -24,7 +24,9 @@ def checkpoint_file(path: Path) -> Path:
 
 
 def not_a_checkpoint(path: Path) -> WaywordError:
-    return WaywordError(
+    # Under these names it was ours.
+    kind = DamageError if path.name in ("best.pt", "last.pt") else WaywordError
+    return kind(
         f"{path} is not a whole Wayword checkpoint. Give the path that training printed. If it "
         "was that, delete its folder to train again."
     )

@@ -87,7 +87,7 @@ def train(
                     f"The loss is {means['loss']} by iteration {done}. Lower the learning rate."
                 )
             curves.write(done, "train", means)
-            bar.set_postfix(loss=f"{means['loss']:.3f}")
+            bar.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
             if validating:
                 scores = task.validate(trainer.averaged.eval())
                 curves.write(done, settings.select_split, scores)

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from wayword.training.muon import Muon
 from wayword.training.settings import LoopSettings
 
 
@@ -45,8 +46,5 @@ def make_optimizers(
         )
     }
     if matrices:
-        # With updates as large as Adam's, the two can share one learning rate.
-        found["muon"] = torch.optim.Muon(
-            matrices, weight_decay=settings.weight_decay, adjust_lr_fn="match_rms_adamw"
-        )
+        found["muon"] = Muon(matrices, settings.weight_decay)
     return found

@@ -1,91 +1,115 @@
-"""Run folders. Each choice of settings and data has its own, so none is overwritten or mixed."""
+"""Run folders. Each choice of model, settings and data has one, whatever names it is given."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from pydantic import ValidationError
 
-from wayword.features.errors import WaywordError, listing
+from wayword.features.errors import DamageError, listing
 from wayword.features.files import file_digest, fingerprint, publish_json, read_record
-from wayword.features.locations import files_under, is_remote, locate
+from wayword.features.locations import is_remote, locate
+from wayword.features.processes import waiting_for_lock
 from wayword.features.store.leases import exclusive
 from wayword.features.store.partitions import Partition
-from wayword.training.checkpoint_files import checkpoint_file
+from wayword.features.versions import versions
+from wayword.training.checkpoint_files import check_intact, checkpoint_file
+from wayword.training.identity import departures, stored_settings
 from wayword.training.settings import LoopSettings
 
-log = logging.getLogger(__name__)
 
-# These change where or how loudly a model trains, so a run may be resumed under other values.
-_PROVENANCE = {"device", "precision", "cuda_graphs", "log_every", "init", "name", "preset"}
-
-
-@contextmanager
-def _alone(folder: Path) -> Iterator[None]:
+def _alone(folder: Path) -> AbstractContextManager[None]:
     """Wait until no other process trains in a folder."""
     if is_remote(folder):
-        with exclusive(folder / "leases", "training"):
-            yield
-        return
+        return exclusive(folder / "leases", "training")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / "lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        log.info("Another process is training %s. Waiting for it.", folder)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    return waiting_for_lock(folder / "lock", f"another process, which is training {folder}")
 
 
 class Run:
-    """The training of a model with some settings on some partitions. ``work`` fills its folder."""
+    """The training of a kind of model with some settings on some partitions.
+
+    Its folder is ``<name>/<identity>`` under ``runs``, with the name that first asked for it.
+    ``work`` fills that folder.
+    """
 
     def __init__(
         self,
         runs: Path,
+        kind: str,
         settings: LoopSettings,
         inputs: Iterable[Partition],
         work: Callable[[Path], None],
     ) -> None:
         start = file_digest(checkpoint_file(locate(settings.init))) if settings.init else None
-        # Leaving out defaults keeps a run's folder when a later release adds a setting.
-        chosen = settings.model_dump(mode="json", exclude=_PROVENANCE, exclude_defaults=True)
-        data = sorted((p.table, p.key, p.digest) for p in inputs)
-        self.folder = runs / settings.name / fingerprint(chosen, start, data)[:12]
-        self.best, self._done = self.folder / "best.pt", self.folder / "done.json"
+        self._reads = start, sorted((p.table, p.key, p.digest) for p in inputs)
+        self._runs, self._chosen = runs, departures(settings)
+        self._identity = fingerprint(kind, self._chosen, *self._reads)[:12]
         self.settings, self._work = settings, work
+
+    def _recorded(self, folder: Path) -> dict[str, object] | None:
+        """Return the departures of a folder's settings, if they are those of this kind of model."""
+        values = read_record(folder / "settings.json")
+        # The generative policy's settings are the discriminative one's, and these.
+        generative = "pretrain_iterations" in type(self.settings).model_fields
+        if not isinstance(values, dict) or ("pretrain_iterations" in values) != generative:
+            return None
+        try:
+            return departures(stored_settings(type(self.settings), values))
+        except ValidationError:
+            return None
+
+    @cached_property
+    def folder(self) -> Path:
+        own = self._runs / self.settings.name
+        names = [own, *sorted(self._runs.iterdir())] if self._runs.is_dir() else []
+        found = [f for name in names if ((f := name / self._identity) / "settings.json").exists()]
+        # Format 1's first folders were named without the kind of model and the precision, so
+        # their recorded settings must vouch for those.
+        unsaid = {key: value for key, value in self._chosen.items() if key != "precision"}
+        first = fingerprint(unsaid, *self._reads)[:12]
+        older = (name / first for name in names if (name / first / "settings.json").exists())
+        found += (folder for folder in older if self._recorded(folder) == self._chosen)
+        finished = (folder for folder in found if (folder / "done.json").exists())
+        return next(finished, None) or next(iter(found), own / self._identity)
+
+    @property
+    def best(self) -> Path:
+        return self.folder / "best.pt"
+
+    def _is_done(self) -> bool:
+        if not (self.folder / "done.json").exists():
+            return False
+        if not self.best.exists():
+            raise DamageError(f"{self.best} is missing. Delete {self.folder} to train it again.")
+        with self.best.open("rb") as stream:
+            check_intact(stream, self.best)
+        return True
 
     def why_stale(self) -> str | None:
         """Say why it must train, by the nearest earlier run of its name. None if it is done."""
-        if self._done.exists() and self.best.exists():
+        if self._is_done():
             return None
         if (self.folder / "settings.json").exists():
             return "unfinished"
-        ours = self.settings.model_dump(mode="json", exclude=_PROVENANCE)
-        defaults = type(self.settings).model_fields
-        names = [n for n in files_under(self.folder.parent) if n.endswith("/settings.json")]
+        ours, named = self._chosen, self.folder.parent
+        earlier = (self._recorded(folder) for folder in (named.iterdir() if named.is_dir() else ()))
         changes = [
-            [key for key in ours if theirs.get(key, defaults[key].default) != ours[key]]
-            for theirs in filter(None, (read_record(self.folder.parent / name) for name in names))
+            [key for key in ours | theirs if theirs.get(key, ...) != ours.get(key, ...)]
+            for theirs in earlier
+            if theirs is not None
         ]
         if not changes:
             return "not trained yet"
         nearest = min(changes, key=len)
         return f"{listing(nearest) or 'what it trains on'} changed"
 
-    def finish(self) -> Path:
-        """Train or resume unless the run is finished, and return its best checkpoint."""
-        if not self._done.exists():
-            with _alone(self.folder):
-                if not self._done.exists():
-                    settings = self.settings.model_dump(mode="json")
-                    publish_json(self.folder / "settings.json", settings)
-                    self._work(self.folder)
-                    publish_json(self._done, {"iterations": self.settings.iterations})
-        if not self.best.exists():
-            raise WaywordError(f"{self.best} is missing. Delete {self.folder} to train it again.")
-        return self.best
+    def finish(self) -> None:
+        """Train or resume, unless another process finishes the run first."""
+        with _alone(self.folder):
+            if not self._is_done():
+                publish_json(self.folder / "settings.json", self.settings.model_dump(mode="json"))
+                self._work(self.folder)
+                done = {"iterations": self.settings.iterations, "versions": versions()}
+                publish_json(self.folder / "done.json", done)

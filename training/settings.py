@@ -1,11 +1,19 @@
-"""The sections of a recipe that describe models and their training. Defaults are the paper's."""
+"""The sections of a recipe that describe models and their training."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
 
-from wayword.features.episodes import is_held_out
 from wayword.features.settings import Settings
+from wayword.features.splits import is_held_out
 from wayword.features.text import MAX_TOKENS
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -48,18 +56,24 @@ class LoopSettings(Settings):
     """On CUDA, replay the speaker's iterations as graphs. Off until it has been measured there."""
 
     @model_validator(mode="after")
-    def _check_selection(self) -> Self:
+    def _check_training(self, info: ValidationInfo) -> Self:
+        if info.context and info.context.get("stored"):
+            return self  # a model that is already trained must open
         if is_held_out(self.select_split):
             raise ValueError(
                 "select_split must not be held out: choosing on a split inflates its scores"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _check_graphs(self) -> Self:
+        if self.cuda_graphs and vars(self).get("dropconnect"):
+            raise ValueError(
+                "cuda_graphs cannot replay dropconnect, which moves the LSTM's weights at each call"
+            )
         if self.cuda_graphs and self.optimizer == "muon":
             raise ValueError("cuda_graphs cannot replay muon's changing rate: use adam")
         return self
+
+
+_PAPER_WEIGHTS = {"attention_weight": 0.9, "contrastive_weight": 0.1, "alignment_margin": 1}
+"""The released code's, and our guess at the second lambda. They do not make a row what it is."""
 
 
 def _row(
@@ -70,10 +84,19 @@ def _row(
         "knowledge": knowledge,
         "attention_loss": attention,
         "contrastive_loss": contrastive,
+        "grounding": False,
+        **_PAPER_WEIGHTS,
     }
 
 
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
+    "grounded": {
+        "forcing": "teacher",
+        "knowledge": "conv",
+        "attention_loss": True,
+        "contrastive_loss": False,
+        "grounding": True,
+    },
     "row1": _row("none", forcing="student"),
     "row2": _row("none"),
     "row3": _row("gru"),
@@ -87,7 +110,7 @@ PRESETS = {
     "plain": _row("none") | {"panorama_attention": "plain", "neighbour_mask": False},
     "release": _row("conv", attention=True) | {"dropconnect": 0.95, "max_entities": 3},
 }
-"""The rows of KEFA's Table 3, its whole model, the plain speaker, and the released model."""
+"""The default, the rows of KEFA's Table 3, its whole model, the plain one and the released one."""
 
 
 class MetricWeights(Settings):
@@ -182,13 +205,17 @@ class SpeakerSettings(LoopSettings):
     max_entities: PositiveInt | None = None
 
     forcing: Literal["teacher", "student"] = "teacher"
+    grounding: bool = True
+    """Let each step predict words on its own. The decoder reads that, and alignment goes by it."""
+    grounding_size: PositiveInt = 64
+    grounding_weight: NonNegativeFloat = 0.5
     attention_loss: bool = True
-    attention_weight: NonNegativeFloat = 0.9
-    contrastive_loss: bool = True
+    attention_weight: NonNegativeFloat = 0.1
+    contrastive_loss: bool = False
     contrastive_weight: NonNegativeFloat = 0.1
     alignment_start: NonNegativeInt = 10_000
     """The iteration after which the two alignment losses count."""
-    alignment_margin: NonNegativeInt = 1
+    alignment_margin: NonNegativeInt = 0
     """Viewpoints added on each side of a sub-instruction's run."""
 
     min_count: PositiveInt = 5
@@ -199,14 +226,17 @@ class SpeakerSettings(LoopSettings):
 
     reward: RewardSettings | None = None
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _apply_preset(cls, values: Any) -> Any:
+    def _apply_preset(cls, values: Any, build: Callable[[Any], Self]) -> Self:
         if not isinstance(values, dict) or values.get("preset") is None:
-            return values
+            return build(values)
         if str(values["preset"]) not in PRESETS:
             raise ValueError(f"preset must be one of {', '.join(PRESETS)}")
-        return PRESETS[values["preset"]] | values
+        settings = build(PRESETS[values["preset"]] | values)
+        # An ablation keeps what the recipe said itself, and must be able to tell that.
+        settings.model_fields_set.intersection_update(values)
+        return settings
 
     @property
     def tables(self) -> tuple[str, ...]:
@@ -240,10 +270,14 @@ class AblationSettings(Settings):
         return self
 
     def speakers(self, base: SpeakerSettings) -> list[SpeakerSettings]:
+        """Return each row: the recipe's own keys under that row's preset, and under no other."""
+        own = base.model_dump(exclude_unset=True)
+        prefix = "" if base.name == "speaker" else f"{base.name}-"
         return [
-            base.model_copy(
-                update=PRESETS[preset]
-                | {"preset": preset, "seed": seed, "name": f"{preset}-seed{seed}"}
+            SpeakerSettings.model_validate(
+                own
+                | {key: v for key, v in PRESETS[preset].items() if key not in _PAPER_WEIGHTS}
+                | {"preset": preset, "seed": seed, "name": f"{prefix}{preset}-seed{seed}"}
             )
             for seed in self.seeds
             for preset in self.presets

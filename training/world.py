@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.episodes import Episode, is_held_out
+from wayword.features.episodes import Episode
 from wayword.features.errors import WaywordError, listing
 from wayword.features.geometry import Floats, Ints
 from wayword.features.navgraph import NavGraph
+from wayword.features.splits import is_held_out
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
 from wayword.features.store.views import load_views

@@ -12,6 +12,7 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.scoring.significance import mean_interval
 from wayword.workflows.evaluation import Scored
 from wayword.workflows.journal import Journal
+from wayword.workflows.predictions import made_from
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.tabular import Format, render
 
@@ -19,7 +20,9 @@ _COLUMNS = ("spice", "spice_d", "bleu_1", "bleu_4", "cider", "meteor", "rouge_l"
 
 
 def _alignment(run: Scored, snapshot: Snapshot, labels: Path, journal: Journal) -> dict[str, float]:
-    record = run.checkpoint.parent / f"alignment-{file_digest(labels)[:12]}.json"
+    read = [p for p in snapshot.partitions if p.table not in ("episodes", "subinstructions")]
+    key = made_from([run.checkpoint], read, file_digest(labels))
+    record = run.checkpoint.parent / f"alignment-{key}.json"
 
     def measure() -> None:
         from wayword.training.speaker.alignment_check import measure_alignment

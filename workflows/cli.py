@@ -2,12 +2,14 @@
 
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Annotated
 
-from typer import Typer
+from typer import Exit, Option, Typer
 
 from wayword.features.errors import StorageError, Terminated, WaywordError
 from wayword.workflows.commands import (
@@ -22,9 +24,25 @@ from wayword.workflows.commands import (
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from wayword.features.versions import versions
+
+        print(", ".join(f"{name} {number}" for name, number in versions().items()))
+        raise Exit
+
+
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print versions.")
+    ] = False,
+) -> None:
+    """Features, speakers and scores for vision-and-language navigation."""
+
+
 def make_app() -> Typer:
     app = Typer(
-        help="Features, speakers and scores for vision-and-language navigation.",
+        callback=_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -106,6 +124,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Reading files makes millions of small objects and no cycles. By default the collector
     # would walk them all again every 700.
     gc.set_threshold(200_000)
+    # By default torch's threads spin for milliseconds while they wait for each other. Beside other
+    # busy processes that takes the core from the thread that they are waiting for.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+        os.environ.setdefault("KMP_BLOCKTIME", "0")
     with _obeying_sigterm(), _logging():
         try:
             make_app()(arguments, prog_name="wayword")

@@ -19,16 +19,17 @@ from wayword.features.navgraph import graph_files
 from wayword.features.store.snapshots import Snapshot
 from wayword.scoring import Result, Scorer, publish
 from wayword.scoring.directions import load_lexicon
-from wayword.scoring.tables import last_scoring
+from wayword.scoring.tables import results_of
 from wayword.scoring.traces import attach_traces
-from wayword.training.settings import SpeakerSettings
-from wayword.workflows import policy_steps, speaker_steps, steps
+from wayword.training.identity import departures
+from wayword.training.settings import DecodingSettings, SpeakerSettings
+from wayword.workflows import policy_steps, predictions, speaker_steps, steps
 from wayword.workflows.journal import Journal, Waiting
 from wayword.workflows.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-_SCORER_VERSION = 1
+_SCORER_VERSION = 2
 """Raise it when a metric's value or signature changes, so that runs are scored again."""
 
 
@@ -92,55 +93,64 @@ class _Evaluation:
         for scorer in self._scorers.values():
             scorer.close()
 
-    def _file(
-        self, folder: Path, name: str, split: str, tables: Sequence[str], *more: object
-    ) -> Path:
-        """Name predictions by what they are made from, so that other scans leave them current."""
-        read = sorted(p.digest for p in self.snapshot.seen_by([split], tables))
-        return folder / "predictions" / fingerprint(read, more)[:12] / f"{name}.json"
-
     def _predict(
         self, run: str, split: str, files: Sequence[Path], work: Callable[[], object]
     ) -> None:
         def predict() -> None:
             log.info("Predicting %s with %s.", split, run)
             work()
+            predictions.seal(files)
 
-        why = None if all(file.exists() for file in files) else "none from this model and data yet"
-        self.journal.do("predict", f"{run} {split}", why, predict)
+        self.journal.do("predict", f"{run} {split}", predictions.why_stale(files), predict)
 
-    def _speak(self, settings: SpeakerSettings, split: str) -> _Predicted:
-        decoding, checkpoint = self.recipe.decoding, self._fit(settings)
+    def _speak(
+        self, settings: SpeakerSettings, decoding: DecodingSettings, split: str
+    ) -> _Predicted:
+        checkpoint, snapshot = self._fit(settings), self.snapshot
         follower = self._fit(self.recipe.follower) if decoding.follow else None
-        chosen = decoding.model_dump(exclude_defaults=True), follower and follower.parent.name
-        file = self._file(checkpoint.parent, split, split, settings.tables, chosen)
-        speaker = speaker_steps.Speaking(
-            checkpoint, self.snapshot, settings.device, decoding, follower
+        read = snapshot.seen_by([split], settings.tables)
+        if decoding.references:  # consensus weighs n-grams by the training instructions
+            read.append(snapshot.partition("episodes", settings.train_split))
+        key = predictions.made_from(
+            filter(None, (checkpoint, follower)), read, departures(decoding)
         )
-        self._predict(settings.name, split, [file], partial(speaker.generate, split, file))
+        file = checkpoint.parent / "predictions" / key / f"{split}.json"
+        speaker = speaker_steps.Speaking(checkpoint, snapshot, settings.device, decoding, follower)
+        name = self._speaker_name(settings, decoding)
+        self._predict(name, split, [file], partial(speaker.generate, split, file))
         return _Predicted(checkpoint, file)
+
+    def _speaker_name(self, settings: SpeakerSettings, decoding: DecodingSettings) -> str:
+        return settings.name + "-greedy" * (decoding != self.recipe.decoding)
 
     def _navigate(self, run: str, kinds: Sequence[str], backtrack: bool, split: str) -> _Predicted:
         models = [self.recipe.models[kind] for kind in kinds]
         checkpoints, last = [self._fit(settings) for settings in models], models[-1]
         named, folder, beta = checkpoints[0], checkpoints[0].parent, 0.5
         if len(kinds) > 1:
-            named = folder = policy_steps.combined_folder(checkpoints, self.recipe, self.work)
+            named = folder = policy_steps.combined_folder(
+                checkpoints, self.snapshot, self.recipe, self.work
+            )
             beta = policy_steps.choose_beta(
                 checkpoints, self.snapshot, self.recipe, folder, self.journal
             )
-        file = self._file(folder, split + "-backtracking" * backtrack, split, ("graphs", "views"))
+        read = self.snapshot.seen_by([split], ("graphs", "views"))
+        key = predictions.made_from(checkpoints, read, beta, backtrack)
+        file = folder / "predictions" / key / f"{split}{'-backtracking' * backtrack}.json"
         traced = self.recipe.evaluate.traces and not backtrack
-        trace = file.with_suffix(".trace.parquet") if traced else None
+        trace = predictions.trace_of(file) if traced else None
         how = split, file, trace, beta, backtrack, last.device
         walk = partial(policy_steps.navigate, checkpoints, self.snapshot, *how)
-        self._predict(run, split, [file, trace or file], walk)
+        self._predict(run, split, [file, trace] if trace else [file], walk)
         return _Predicted(named, file, trace)
 
     def runs(self) -> Iterator[tuple[str, bool, Callable[[str], _Predicted]]]:
         """Yield each run's name, whether it gives texts, and how to predict a split."""
         for speaker in self.recipe.speakers:
-            yield speaker.name, True, partial(self._speak, speaker)
+            greedy = [DecodingSettings()] * self.recipe.evaluate.greedy
+            for decoding in dict.fromkeys([self.recipe.decoding, *greedy]):
+                name = self._speaker_name(speaker, decoding)
+                yield name, True, partial(self._speak, speaker, decoding)
         kinds = [kind for kind in self.recipe.models if kind != "speaker"]
         walks = [(self.recipe.models[kind].name, [kind], False) for kind in kinds]
         if combined := self.recipe.combined:
@@ -150,7 +160,7 @@ class _Evaluation:
             yield name, False, partial(self._navigate, name, voters, backtrack)
 
     def score(self, run: str, split: str, texts: bool, predicted: _Predicted) -> Scored:
-        """Score predictions, unless the run's latest scoring is of them and by these settings."""
+        """Score predictions, unless the run has a scoring of them by these settings."""
         checkpoint, file, trace = predicted
         read = [p.digest for p in self.snapshot.seen_by([split], ["graphs"])]
         wanted = self.recipe.evaluate.model_dump(
@@ -161,11 +171,13 @@ class _Evaluation:
         receipt_file, scores = file.with_suffix(".scored"), self.work / "scores"
         receipt, result = read_record(receipt_file) or {}, None
         if receipt.get("key") == key:
-            last = last_scoring(scores, (run, receipt["dataset"], split))
-            if last and last.covers(
-                receipt["predictions"], receipt["signature"], receipt["metrics"]
-            ):
-                result = last.load() if last.traced or not trace else None
+            asked = receipt["predictions"], receipt["signature"], receipt["metrics"]
+            for known in results_of(scores, (run, receipt["dataset"], split)):
+                if known.covers(*asked) and (known.traced or not trace):
+                    result = known.load()
+                    # The name goes to the result that was last asked for.
+                    if known.run != run and not self.journal.dry_run:
+                        publish(result, run, scores)
 
         def work() -> None:
             nonlocal result
@@ -174,7 +186,7 @@ class _Evaluation:
             publish(result, run, scores)
             names = ("dataset", "signature", "predictions")
             # A metric that was skipped, say for want of Java, is tried again next time.
-            asked = [*result.metrics, *(result.skipped if texts else ())]
+            asked = [*result.metrics, *result.unavailable]
             kept = {"key": key, "metrics": asked, "snapshot": self.snapshot.id}
             publish_json(receipt_file, kept | {name: getattr(result, name) for name in names})
 

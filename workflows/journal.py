@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wayword.features.processes import process_stamp
+from wayword.features.versions import versions
 
 if TYPE_CHECKING:
     from wayword.pipelines.build import BuildReport
@@ -101,6 +102,7 @@ def recording(
         "status": "running",
         "error": None,
         "host": socket.gethostname(),
+        "versions": versions(),
     }
 
     def save() -> None:

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from wayword.features.files import fingerprint, publish_json, read_record
+from wayword.features.files import publish_json, read_record
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.workflows.journal import Journal
+from wayword.workflows.predictions import made_from
 from wayword.workflows.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -38,9 +39,13 @@ def navigate(
     return len(walks)
 
 
-def combined_folder(checkpoints: Sequence[Path], recipe: Recipe, work: Path) -> Path:
-    assert recipe.combined is not None
-    name = fingerprint([c.parent.name for c in checkpoints], recipe.combined.betas)[:12]
+def combined_folder(
+    checkpoints: Sequence[Path], snapshot: Snapshot, recipe: Recipe, work: Path
+) -> Path:
+    """Name the two policies' folder by all that the choice of beta reads."""
+    assert recipe.combined and recipe.generative
+    read = snapshot.seen_by([recipe.generative.select_split], ("graphs", "views"))
+    name = made_from(checkpoints, read, recipe.combined.betas, recipe.generative.select_metric)
     return work / "runs" / recipe.combined.name / name
 
 

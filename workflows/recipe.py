@@ -13,6 +13,7 @@ from wayword.features.errors import WaywordError, listing
 from wayword.features.files import read_text
 from wayword.features.locations import check_address
 from wayword.features.settings import Settings
+from wayword.features.splits import dataset_and_split, is_held_out
 from wayword.pipelines.settings import StoreSettings
 from wayword.training.settings import (
     AblationSettings,
@@ -35,6 +36,8 @@ class EvaluationSettings(Settings):
     """For instructions. All of them by default."""
     protocol: Literal["r2r", "coco"] = "r2r"
     lexicon: str = "r2r"
+    greedy: bool = False
+    """Also score each speaker's greedy instructions, as the run ``<name>-greedy``."""
     traces: bool = True
     """Keep the policies' decisions for SQL. It takes a second walk, along the references."""
 
@@ -84,6 +87,11 @@ class Recipe(StoreSettings):
                 raise ValueError(
                     f"[{name}] and [evaluate] use {listing(lost)}, which [episodes] lacks"
                 )
+            _, named = dataset_and_split(Path(self.episodes.get(model.select_split, "")))
+            if is_held_out(named):
+                raise ValueError(
+                    f"{name}.select_split must not be held out, and its file is of {named}"
+                )
             if not self.views:
                 raise ValueError(f"[{name}] needs [views]")
         if any(speaker.knowledge != "none" for speaker in self.speakers) and not self.knowledge:
@@ -105,6 +113,8 @@ class Recipe(StoreSettings):
     def _check_policies(self) -> Self:
         runs = *self.speakers, self.discriminative, self.generative, self.combined
         names = [run.name for run in runs if run]
+        names += [f"{speaker.name}-greedy" for speaker in self.speakers if self.evaluate.greedy]
+        names += [f"{run.name}-backtracking" for run in [self.combined] if run and run.backtracking]
         if len(set(names)) < len(names):
             raise ValueError(f"the runs need different names, not {listing(names)}")
         if self.combined and not (self.discriminative and self.generative):
@@ -151,6 +161,8 @@ def _override(table: dict[str, Any], assignment: str) -> None:
     except (tomllib.TOMLDecodeError, RecursionError):
         value = None if text.strip() == "null" else text.strip()
     *sections, last = key.strip().split(".")
+    if last in ("name", "note") and not isinstance(value, str | None):
+        value = text.strip()  # a label such as 1e-3 or 2026-01-31 stays as it was typed
     for section in sections:
         table = table.setdefault(section, {})
         if not isinstance(table, dict):
@@ -198,7 +210,10 @@ def _validated(table: dict[str, Any], assignments: Sequence[str], what: str) -> 
     for assignment in assignments:
         _override(table, assignment)
     try:
-        _check_addresses(table)
+        _check_addresses(table | {"note": None})
+        # A note is prose, and may well link to a page.
+        for secret in re.findall(r"\w+://[^\s/]*:[^\s/]*@", str(table.get("note"))):
+            check_address(secret)
         return Recipe(**table)
     except RecursionError:
         raise WaywordError(f"{what} is nested too deeply. Check that it is a recipe.") from None

@@ -1,15 +1,39 @@
 """Writing a trained speaker's instructions to files."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
-from wayword.features.episodes import Episode, read_episodes
+from wayword.features.episodes import Episode, listed_items, parse_episodes, read_episodes
+from wayword.features.errors import WaywordError
 from wayword.features.files import publish_json
+from wayword.features.records import fields, id_as_given, read_json
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
+from wayword.features.text import tokenize
 from wayword.training.settings import DecodingSettings
 from wayword.workflows.extras import require
+
+
+def _ids(item: dict[str, Any]) -> dict[str, Any]:
+    """Return an item's ids as its file gave them, numbers as numbers."""
+    names = {"path_id": "path_id", "id": "id", "objid": "objId"}
+    return {spelt: item[name] for name, spelt in names.items() if name in item}
+
+
+def describes(routes: Path, file: Path) -> bool:
+    """Say whether a file is what :meth:`Speaking.label` writes for these routes."""
+    with suppress(WaywordError):
+        ours, theirs = read_episodes(file), read_episodes(routes)
+        texts = [episode.instructions for episode in ours]
+        spoken = all(len(t) == 1 and t[0] == " ".join(tokenize(t[0])) for t in texts)
+        return spoken and (
+            file.name.endswith(".described.json")
+            or [e.path for e in ours] == [e.path for e in theirs]
+        )
+    return False
 
 
 @dataclass(frozen=True)
@@ -34,11 +58,17 @@ class Speaking:
     def generate(self, split: str, out: Path) -> int:
         """Write an instruction for each path of a split, and return how many there are."""
         described = self._describe(load_split(self.snapshot, split))
-        publish_json(out, [{"path_id": e.path_id, "text": text} for e, text in described])
+        publish_json(out, [{"path_id": id_as_given(e.path_id), "text": t} for e, t in described])
         return len(described)
 
     def label(self, routes: Path, out: Path) -> int:
         """Write a file's routes again, each with an instruction, and return how many there are."""
-        described = self._describe(read_episodes(routes))
-        publish_json(out, [asdict(e) | {"instructions": [text]} for e, text in described])
+        content = read_json(routes)
+        items = list(listed_items(content if isinstance(content, list) else [content]))
+        described = self._describe(parse_episodes(items, routes))
+        written = [
+            asdict(episode) | _ids(fields(item, routes)) | {"instructions": [text]}
+            for item, (episode, text) in zip(items, described, strict=True)
+        ]
+        publish_json(out, written)
         return len(described)

@@ -24,6 +24,7 @@ _COUNTED = (
     "moves",
     "paths",
     "instructions",
+    "captions",
     "detections",
     "facts",
     "words",
@@ -59,7 +60,8 @@ def _plan(name: str, sets: Sequence[str], data: Path, work: Path) -> dict[str, A
     except WaywordError as error:
         errors.append(str(error))
     stale = [step for step in journal.to_json() if step["stale"]]
-    return {"recipe": name, "sets": list(sets), "key": key, "stale": stale, "errors": errors}
+    checked = {"recipe": name, "sets": list(sets), "data": str(data.absolute())}
+    return checked | {"key": key, "stale": stale, "errors": errors}
 
 
 def work_status(
@@ -110,7 +112,9 @@ def status_text(status: dict[str, Any]) -> str:
     for plan in status["recipes"]:
         name = " --set ".join([plan["recipe"], *plan["sets"]])
         lines = [steps_table(plan["stale"])] * bool(plan["stale"]) + plan["errors"]
-        parts.append("\n".join([f"{name} is {'not ' * bool(lines)}up to date.", *lines]))
+        verdict = f"{name} is {'not ' * bool(lines)}up to date."
+        checked = f"Its sources were checked in {plan['data']}; --data names another folder."
+        parts.append("\n".join([f"{verdict} {checked}", *lines]))
     rows = [
         [
             f"{datetime.fromtimestamp(run['started'] / 1e6, UTC):%Y-%m-%d %H:%M:%S}",

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 def build(
     recipe: Recipe, data: Path, work: Path, dry_run: bool = False, beam_options: Sequence[str] = ()
 ) -> "BuildReport":
-    require("pipelines", *(["vision"] if recipe.reads_images else []))
+    pretrained = recipe.reads_images or (recipe.views and recipe.views.encoder)
+    require("pipelines", *(["vision"] if pretrained else []))
     if recipe.detections and recipe.detections.detector:
         require_detectron2()
     from wayword.pipelines.build import build as build_store
@@ -79,7 +80,10 @@ def labelled_routes(
     speaker = fit(
         recipe, recipe.speaker.model_copy(update={"reward": None}), snapshot, work, journal
     )
-    labelling = Labelling(snapshot, recipe.augmentation, speaker, recipe.speaker.train_split)
+    judging = {*recipe.evaluate.splits, *(model.select_split for model in recipe.models.values())}
+    labelling = Labelling(
+        snapshot, recipe.augmentation, speaker, recipe.speaker.train_split, judging
+    )
     why = None if labelling.shards() else "not labelled by this speaker yet"
     journal.do("label", "routes", why, partial(labelling.finish, recipe.speaker.device))
     return labelling.shards()

@@ -6,6 +6,7 @@ from typing import Any
 from wayword.features.errors import listing
 from wayword.scoring import Difference, Result
 from wayword.scoring.metrics import ROUTE, TEXT
+from wayword.scoring.result import fields_read
 from wayword.workflows.tabular import Format, render
 
 _TEXT_NOTE = "Text metrics are shown times 100."
@@ -29,6 +30,7 @@ def result_summary(result: Result, run: str) -> str:
     return "\n".join(
         [
             f"{run} on {result.dataset} {result.split}. {result.combination}{partial}",
+            *([fields_read(result.fields)] if result.fields else []),
             render(["metric", "value", "items"], rows, Format.text),
             scale_note(list(result.metrics)),
             f"Signature: {result.signature}",

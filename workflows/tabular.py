@@ -49,7 +49,7 @@ def _shown(value: Any) -> str:
     if value is None:
         return ""
     text = f"{value:.6g}" if isinstance(value, float) else " ".join(str(value).split())
-    return text if text.isprintable() else text.encode("unicode_escape").decode()
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _spreadsheet_cell(value: Any) -> Any:

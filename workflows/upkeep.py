@@ -35,6 +35,14 @@ def _run_faults(work: Path) -> Iterator[Fault | None]:
             yield Fault(str(runs / name), problem, "delete its folder, and run `wayword run`")
 
 
+def _prediction_faults(runs: Path) -> Iterator[Fault | None]:
+    from wayword.workflows.predictions import is_whole, stored_predictions
+
+    fix = "delete it, and run `wayword run`"
+    for file in stored_predictions(runs):
+        yield None if is_whole(file) else Fault(str(file), "is damaged", fix)
+
+
 def _score_faults(scores: Path) -> Iterator[Fault | None]:
     from wayword.scoring.tables import read_header
 
@@ -51,7 +59,11 @@ def verify(work: Path) -> tuple[int, list[Fault]]:
     require_store(store := Store(work / "store"))
     with reader_lease(store.leases, None) or nullcontext():
         count, faults = verify_store(store)
-    others = [*_run_faults(work), *_score_faults(work / "scores")]
+    others = [
+        *_run_faults(work),
+        *_prediction_faults(work / "runs"),
+        *_score_faults(work / "scores"),
+    ]
     return count + len(others), faults + [fault for fault in others if fault]
 
 

@@ -1,4 +1,4 @@
-"""Importing detections from JSON Lines or Parquet, in one streaming pass."""
+"""Importing detections from JSON, JSON Lines or Parquet, in one streaming pass."""
 
 import hashlib
 from collections import defaultdict
@@ -96,7 +96,7 @@ class SpooledDetections:
 def spool_detections(
     path: Path, viewpoints: Mapping[str, Collection[str]], examined_all: bool, scratch: Path
 ) -> dict[str, SpooledDetections]:
-    """Split a table by scan. Each scan of ``viewpoints`` gets an entry, with rows or without."""
+    """Split a table by scan. A scan with no row gets no entry, since it may not be examined."""
     scans: dict[str, SpooledDetections] = defaultdict(lambda: SpooledDetections(examined_all))
     waiting: dict[str, list[dict[str, Any]]] = defaultdict(list)
 
@@ -122,4 +122,4 @@ def spool_detections(
             f"{path} has no row for any scan of the graphs ({listing(viewpoints, 3)}). "
             f"Its scans are: {listing(scans, 3) or 'none'}."
         )
-    return {scan: scans[scan] for scan in [*viewpoints, *scans]}
+    return dict(scans)

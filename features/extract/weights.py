@@ -64,7 +64,19 @@ def model_files(folder: Path) -> list[Path]:
     return settings + weights
 
 
-def hub_model(name: str, download: bool) -> Path | None:
+def encoder_files(folder: Path) -> list[Path]:
+    """List the settings, tokeniser and weights in a sentence encoder's folder."""
+    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    needed = [folder / "config.json", folder / "tokenizer.json"]
+    if not weights or not all(path.is_file() for path in needed):
+        raise FileNotFoundError(f"{folder} lacks config.json, tokenizer.json or weights.")
+    others = folder / "tokenizer_config.json", folder / "1_Pooling/config.json"
+    return [*needed, *(path for path in others if path.is_file()), *weights]
+
+
+def hub_model(
+    name: str, download: bool, files: Callable[[Path], list[Path]] = model_files
+) -> Path | None:
     """Return the folder of a Hugging Face model. None if it is still to be downloaded."""
     from huggingface_hub import snapshot_download
 
@@ -76,7 +88,7 @@ def hub_model(name: str, download: bool) -> Path | None:
         )
         if not local and not any(folder.glob("*.safetensors")):
             snapshot_download(name, allow_patterns=["pytorch_model*.bin"])
-        model_files(folder)
+        files(folder)
         return folder
 
     return _cached_or_fetched(fetch, name, download)

@@ -30,6 +30,13 @@ def check_episodes(snapshot: Snapshot, split: str, episodes: Sequence[Episode]) 
             f"There is no graph of scan {listing(unknown)}, which {split} paths {listing(paths)} "
             "are in. Add its connectivity file."
         )
+    examined_scans = snapshot.tables.get("detections", by_scan)
+    if blank := sorted(by_scan.keys() - examined_scans.keys()):
+        raise WaywordError(
+            f"The detections have no row for scan {listing(blank)}, which {split} paths are in. "
+            "Detect there too. If nothing was found in a whole scan, give it one row whose label "
+            "is null."
+        )
     unseen: dict[tuple[str, str], list[str]] = {}
     unexamined: dict[tuple[str, str], list[str]] = {}
     for scan, group in by_scan.items():

@@ -34,7 +34,8 @@ class Lease:
     """Holds from when it is made until it is released, or its process dies."""
 
     def __init__(self, folder: Path, purpose: str, snapshot: str | None = None) -> None:
-        self.path = folder / f"{os.urandom(8).hex()}.json"
+        # Absolute, since it is renewed later, when the working folder may be another.
+        self.path = folder.absolute() / f"{os.urandom(8).hex()}.json"
         self._terms = {"purpose": purpose, "snapshot": snapshot}
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep, daemon=True)

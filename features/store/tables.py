@@ -51,6 +51,17 @@ SCHEMAS = {
             "box": pa.list_(pa.float32()),
         }
     ),
+    "captions": pa.schema(
+        {
+            "viewpoint": _TEXT,
+            "view": pa.int8(),
+            "caption": _TEXT,
+            "boxes": pa.list_(
+                pa.struct({"label": _TEXT, "score": pa.float32(), "box": pa.list_(pa.float32())})
+            ),
+        }
+    ),
+    "terms": pa.schema({"word": _TEXT}),
     "examined": pa.schema({"viewpoint": _TEXT, "view": pa.int8()}),
     "facts": pa.schema(
         {

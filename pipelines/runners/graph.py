@@ -37,6 +37,8 @@ def parse_options(flags: Sequence[str]) -> Any:
 
     # With no runner named, Beam tries to download Prism. This one opens no port either.
     options = PipelineOptions(["--runner=FnApiRunner", *flags])
+    if runner_name(options) == "direct":  # under this name too, Beam turns to Prism
+        options = PipelineOptions([*flags, "--runner=FnApiRunner"])
     if "dask" in runner_name(options):
         raise WaywordError("Beam's Dask runner drops work without an error. Use another runner.")
     return options

@@ -1,6 +1,8 @@
 """Which reference each prediction belongs to, and whether any is missing."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from wayword.features.errors import WaywordError, listing
@@ -10,14 +12,8 @@ from wayword.scoring.inputs.references import References
 
 class Pairing(NamedTuple):
     paths: dict[str, str]
-    """The path of each item, in an order that does not depend on the file's."""
+    """The path of each item, in the order given."""
     missing: list[str]
-
-
-def _ordered(paths: dict[str, str]) -> dict[str, str]:
-    return dict(
-        sorted(paths.items(), key=lambda pair: (len(pair[1]), pair[1], len(pair[0]), pair[0]))
-    )
 
 
 def _refuse(
@@ -54,12 +50,53 @@ def _by_prefix(items: Iterable[str], owners: dict[str, str]) -> dict[str, str]:
     return found
 
 
+def _checked(predictions: Predictions, paths: dict[str, str], missing: list[str]) -> Pairing:
+    """Refuse a record whose id belongs to one path, while its path_id names another."""
+    for item, named in predictions.paths.items():
+        if item in paths and not f"{paths[item]}_".startswith(f"{named}_"):
+            raise WaywordError(
+                f"{predictions.source}: the id {item} belongs to path {paths[item]}, and its "
+                f"path_id is {named}. Say which is right with --id-column."
+            )
+    return Pairing(paths, missing)
+
+
+def by_instruction_id(predictions: Predictions, references: References) -> Predictions:
+    """Rename the routes that have HAMT's ids for RxR, ``<path_id>_<instruction_id>``."""
+    joined = {f"{i.path_id}_{name}": name for name, i in references.instructions.items()}
+    names = [
+        item if item in references.instructions else joined.get(item, item)
+        for item in predictions.routes
+    ]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise WaywordError(
+            f"{predictions.source} has two routes for instruction {listing(repeated)}. Keep one."
+        )
+    return replace(predictions, routes=dict(zip(names, predictions.routes.values(), strict=True)))
+
+
+def languages_of(predictions: Predictions, references: References) -> list[str]:
+    """Return the languages of RxR that predictions are for. A text has references in only one."""
+    named = [references.instructions.get(i) for i in predictions.routes or predictions.texts]
+    found = sorted({instruction.language for instruction in named if instruction})
+    if predictions.routes:
+        return found or references.languages
+    if predictions.id_field != "instruction_id" or not found:
+        found = ["en"] if "en" in references.languages else references.languages
+    if len(found) > 1:
+        raise WaywordError(
+            f"{predictions.source} could be in {' or '.join(found)}, and a text is scored against "
+            "one language. Score each language apart, with the ids under instruction_id."
+        )
+    return found
+
+
 def pair_texts(predictions: Predictions, references: References, partial: bool) -> Pairing:
     """An id is a path's, or ``<path_id>_<k>`` for any k, or an RxR instruction's."""
     items = predictions.texts
     paths = _by_prefix(items, {path: path for path in references.texts})
-    if references.instruction_paths and predictions.id_field != "path_id":
-        other = _by_prefix(items, references.instruction_paths)
+    if references.instructions and predictions.id_field != "path_id":
+        other = _by_prefix(items, {n: i.path_id for n, i in references.instructions.items()})
 
         def fit(reading: dict[str, str]) -> tuple[int, bool]:
             return len(reading), len(set(reading.values())) == len(references.texts)
@@ -76,7 +113,7 @@ def pair_texts(predictions: Predictions, references: References, partial: bool) 
     missing = [path for path in references.texts if path not in covered]
     if unknown or (missing and not partial):
         raise _refuse(predictions, references, unknown, missing, "path")
-    return Pairing(_ordered(paths), missing)
+    return _checked(predictions, paths, missing)
 
 
 def pair_routes(predictions: Predictions, references: References, partial: bool) -> Pairing:
@@ -85,14 +122,14 @@ def pair_routes(predictions: Predictions, references: References, partial: bool)
         raise WaywordError(
             f"{predictions.source} holds routes, and {references.file} has none to compare."
         )
-    known, optional = dict(references.instruction_paths), set()
+    known, optional = {name: i.path_id for name, i in references.instructions.items()}, set()
     if not known:
         for path, texts in references.texts.items():
             known.update({f"{path}_{k}": path for k in range(len(texts))})
-            if len(texts) == 4:
+            if len(texts) == 4 and references.benchmark == "R2R":
                 optional.add(f"{path}_3")
     unknown = [item for item in predictions.routes if item not in known]
     missing = [item for item in known if item not in predictions.routes and item not in optional]
     if unknown or (missing and not partial):
         raise _refuse(predictions, references, unknown, missing, "instruction")
-    return Pairing(_ordered({item: known[item] for item in predictions.routes}), missing)
+    return _checked(predictions, {item: known[item] for item in predictions.routes}, missing)

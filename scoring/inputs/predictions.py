@@ -1,278 +1,234 @@
 """Predicted instructions or routes, in the layouts that the field's code writes."""
 
-import json
-import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from wayword.features.episodes import MAX_STEPS, check_text
+from wayword.features.episodes import check_text
 from wayword.features.errors import WaywordError, excerpt, listing
 from wayword.features.files import read_text
 from wayword.features.item_files import read_items
 from wayword.features.records import RepeatedIdsError, as_id, field_name, fields
+from wayword.scoring.inputs.fields import ID_FIELDS, TWO_WORDS, Kind, content_field, kind_of
 from wayword.scoring.inputs.references import References
+from wayword.scoring.inputs.values import Step, from_ids, parse_route, plain, without_markers
 
-ID_FIELDS = ("instr_id", "instruction_id", "image_id", "path_id", "id", "item")
-"""The first that a record has is its id."""
-
-_CONTENT_FIELDS = (
-    ("trajectory",),
-    (
-        "generated_instr",
-        "inference",
-        "test",
-        "prediction",
-        "pred",
-        "hypothesis",
-        "candidate",
-        "generated",
-        "output",
-    ),
-    ("text", "caption", "instruction", "sentence"),
-    ("words", "tokens"),
-    ("instructions",),
-    ("word_indices",),
-    ("path", "route"),
-)
-"""Earlier groups win, since files often carry the references or the route beside the prediction."""
-
-_ROUTE_FIELDS = {"trajectory", "path", "route"}
-_TWO_WORDS = re.compile(r"\w\W*\s\W*\w")
-
-
-class Step(NamedTuple):
-    viewpoint: str
-    heading: float | None = None
-    elevation: float | None = None
+_WRAPPERS = ("annotations", "predictions", "results")
+_COCO_LISTS = ("images", "licenses", "categories")
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Either ``texts`` or ``routes``, by id as given."""
+    """Either ``texts`` or ``routes``, by id as given, and in the order given."""
 
     source: str
     texts: dict[str, str]
     routes: dict[str, list[Step]]
-    id_field: str | None = None
+    id_field: str | None
+    """None where the ids are an object's keys."""
+    field: str | None
+    """None where the predictions are an object's values."""
+    paths: dict[str, str]
+    """The path that a record names beside its id, for those that do."""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     id_column: str | None = None
     text_column: str | None = None
+    """The field that holds the predictions, be they instructions or routes."""
     vocabulary: Path | None = None
     """One word a line, for predictions that are token ids."""
 
 
-def _content_field(record: Mapping[str, Any], where: str, options: ReadOptions) -> str:
-    groups = ((field_name(options.text_column),),) if options.text_column else _CONTENT_FIELDS
-    for group in groups:
-        present = [name for name in group if name in record]
-        if len(present) > 1:
+def _unwrapped(content: Any, source: str, options: ReadOptions) -> Any:
+    """Return the list of records, or the object by id, that a file holds."""
+    if not isinstance(content, Mapping):
+        return content
+    top = fields(dict(content), source)
+    if top.keys() & set(_WRAPPERS):
+        lists = [
+            name
+            for name, value in top.items()
+            if name in _WRAPPERS or (name not in _COCO_LISTS and value and isinstance(value, list))
+        ]
+        if len(lists) > 1:
             raise WaywordError(
-                f"{where} has both {' and '.join(present)}. Choose with --text-column."
+                f"{source} has {' and '.join(lists)}, and each could hold the predictions. "
+                "Save one of them alone."
             )
-        if present:
-            return present[0]
-    others = [
-        name
-        for name in record
-        if name not in ID_FIELDS and name != field_name(options.id_column or "")
-    ]
-    if len(others) == 1 and len(record) == 2 and not options.text_column:
-        return others[0]
-    raise WaywordError(
-        f"{where} has no field for the prediction, such as "
-        f"{options.text_column or 'text or trajectory'}. "
-        f"It has {listing(record)}. Choose one with --text-column."
-    )
+        return top[lists[0]]
+    if not (named := top.keys() & {*ID_FIELDS, field_name(options.id_column or "id")}):
+        return content
+    if isinstance(rows := top[named.pop()], dict):  # a data frame, saved column by column
+        columns = {name: cells for name, cells in top.items() if isinstance(cells, dict)}
+        return [{name: cells.get(row) for name, cells in columns.items()} for row in rows]
+    return [top]
 
 
-def _id_field(record: Mapping[str, Any], where: str, options: ReadOptions) -> str:
-    for name in (field_name(options.id_column),) if options.id_column else ID_FIELDS:
-        if name in record:
-            return name
-    raise WaywordError(
-        f"{where} has no id, such as {options.id_column or 'path_id or instr_id'}. "
-        f"It has {listing(record)}. Choose one with --id-column."
-    )
+def _id_field(
+    records: Sequence[Mapping[str, Any]], source: str, options: ReadOptions, references: References
+) -> str | None:
+    first = records[0]
+    if options.id_column:
+        if (name := field_name(options.id_column)) not in first:
+            raise WaywordError(
+                f"{source} has no id named {options.id_column}. It has {listing(first)}. Choose "
+                "one of those with --id-column."
+            )
+        return name
+    # REVERIE's objects share paths, so there a path names no item.
+    unfit = "path_id" if references.benchmark == "REVERIE" and "id" in first else None
+    return next((name for name in ID_FIELDS if name in first and name != unfit), None)
 
 
-class _Entry(NamedTuple):
-    id: str
-    value: Any
-    field: str | None
-    id_field: str | None
+def _keyed_ids(keys: list[str], inner: list[str], name: str, source: str) -> tuple[list[str], bool]:
+    """Choose between an object's keys and the ids inside its records. True means the latter."""
+    if all(f"{key}_".startswith(f"{own}_") for key, own in zip(keys, inner, strict=True)):
+        return keys, keys == inner
+    if name in ("id", "item", "image_id"):
+        raise WaywordError(
+            f"{source} has keys such as {keys[0]}, and another {name} inside its records, and "
+            f"either could be the id. Choose the second with --id-column {name}, or remove it."
+        )
+    return inner, True
 
 
-def _entries(content: Any, source: str, options: ReadOptions) -> Iterator[_Entry]:
+def _records(content: Any, source: str) -> tuple[list[str] | None, list[dict[str, Any]]]:
+    """Return an object's keys, if it is one, and the records with plain values."""
     if isinstance(content, Mapping):
-        top = fields(dict(content), source)
-        wrapped = [top[k] for k in ("annotations", "predictions", "results") if k in top]
-        if len(wrapped) == 1:
-            yield from _entries(wrapped[0], source, options)
-            return
-        if not top.keys() & {*ID_FIELDS, field_name(options.id_column or "id")}:
-            chosen = None
-            for key, value in content.items():
-                where = f"{source}, id {key}"
-                if isinstance(value, dict):
-                    record = fields(value, where)
-                    chosen = chosen or _content_field(record, where, options)
-                    value = record.get(chosen)
-                yield _Entry(as_id(key, where), value, chosen, None)
-            return
-        content = [top]
-    if isinstance(content, str) or not isinstance(content, Sequence):
+        keys = [as_id(plain(key), source) for key in content]
+        items = zip((f"id {key}" for key in keys), content.values(), strict=True)
+    elif isinstance(content, Sequence) and not isinstance(content, str):
+        keys = None
+        items = zip((f"item {n + 1}" for n in range(len(content))), content, strict=True)
+    else:
         raise WaywordError(
             f"{source}: expected a list of items or an object by id, not {excerpt(content)}."
         )
-    # The first item fixes the fields: one that lacks its prediction must not score its references.
-    key = name = None
-    for number, item in enumerate(content, 1):
-        where = f"{source}, item {number}"
-        record = (
-            item if isinstance(item, dict) and key in item and name in item else fields(item, where)
-        )
-        key = key or _id_field(record, where, options)
-        name = name or _content_field(record, where, options)
-        yield _Entry(as_id(record.get(key), where), record.get(name), name, key)
-
-
-def _step(step: Any) -> list[Step] | None:
-    if isinstance(step, str):
-        return [Step(step)]
-    if isinstance(step, list | tuple) and step and isinstance(step[0], str):
-        if len(step) == 3 and isinstance(step[1], int | float) and isinstance(step[2], int | float):
-            return [Step(*step)] if abs(step[1]) + abs(step[2]) < math.inf else None
-        if all(isinstance(name, str) for name in step):  # DUET lists the viewpoints of each hop
-            return [Step(name) for name in step]
-    return None
-
-
-def _route(value: Any, where: str) -> list[Step]:
-    if isinstance(value, str):  # a table's cell
-        try:
-            value = json.loads(value.replace("'", '"').replace("(", "[").replace(")", "]"))
-        except (ValueError, RecursionError):
-            value = value.split() if "[" not in value else None
-    if not isinstance(value, list | tuple) or not value:
-        raise WaywordError(
-            f"{where}: a route is a list that begins at the start, not {excerpt(value)}."
-        )
-    route: list[Step] = []
-    for step in value:
-        if (steps := _step(step)) is None:
-            raise WaywordError(
-                f"{where}: a step is [viewpoint, heading, elevation], a viewpoint or a list of "
-                f"viewpoints, not {excerpt(step)}."
-            )
-        route += steps
-    if len(route) > MAX_STEPS:
-        raise WaywordError(f"{where}: {len(route):,} steps are past the limit of {MAX_STEPS:,}.")
-    return route
-
-
-def _all(value: Any, kind: type) -> bool:
-    return isinstance(value, list | tuple) and all(type(item) is kind for item in value)
-
-
-def _from_ids(ids: Sequence[int], words: Sequence[str] | None, where: str) -> str:
-    if words is None:
-        raise WaywordError(
-            f"{where} holds token ids. Give their words with --vocab FILE, one a line."
-        )
-    # EnvDrop and its descendants add BOS after the file's last word.
-    if bad := [i for i in ids if not 0 <= i <= len(words)]:
-        raise WaywordError(f"{where}: the vocabulary has {len(words):,} words, and no id {bad[0]}.")
-    tokens = [words[i] if i < len(words) else "<BOS>" for i in ids]
-    return _from_tokens(tokens)
-
-
-def _from_tokens(tokens: Sequence[str]) -> str:
-    end = tokens.index("<EOS>") if "<EOS>" in tokens else len(tokens)
-    return " ".join(token for token in tokens[:end] if token not in ("<PAD>", "<BOS>"))
-
-
-def _texts(entries: list[_Entry], source: str, options: ReadOptions) -> Iterator[tuple[str, Any]]:
-    words = read_text(options.vocabulary).strip().splitlines() if options.vocabulary else None
-    lists = [
-        e
-        for e in entries
-        if _all(e.value, str) and e.field not in ("words", "tokens", "instructions")
+    return keys, [
+        {name: plain(value) for name, value in fields(item, f"{source}, {place}").items()}
+        for place, item in items
     ]
-    strings = [text for entry in lists for text in entry.value]
-    several = next((entry for entry in lists if len(entry.value) > 1), None)
-    if several and 2 * sum(bool(_TWO_WORDS.search(text)) for text in strings) <= len(strings):
+
+
+def _texts(
+    pairs: list[tuple[str, Any]], name: str | None, source: str, options: ReadOptions
+) -> Iterator[tuple[str, Any]]:
+    def all_are(value: Any, kind: type) -> bool:
+        return isinstance(value, list) and all(type(item) is kind for item in value)
+
+    words = read_text(options.vocabulary).strip().splitlines() if options.vocabulary else None
+    tokens = (name or "").rpartition("_")[2] in ("words", "tokens")
+    lists = [(item, value) for item, value in pairs if all_are(value, str) and not tokens]
+    strings = [text for _, value in lists for text in value]
+    several = next(((item, value) for item, value in lists if len(value) > 1), None)
+    if several and 2 * sum(bool(TWO_WORDS.search(text)) for text in strings) <= len(strings):
+        item, value = several
         raise WaywordError(
-            f"{source}, id {several.id}: {excerpt(several.value)} is ambiguous: the tokens of one "
-            "instruction, or several candidates? Join tokens with spaces, or give each candidate "
-            f"its own id, such as {several.id}_0 and {several.id}_1."
+            f"{source}, id {item}: {excerpt(value)} is ambiguous: the tokens of one instruction, "
+            "or several candidates? Join tokens with spaces, or give each candidate its own id, "
+            f"such as {item}_0 and {item}_1."
         )
-    for item, value, name, _ in entries:
-        if value and _all(value, int):
-            yield item, _from_ids(value, words, f"{source}, id {item}")
-        elif not _all(value, str):
+    for item, value in pairs:
+        if value and all_are(value, int):
+            yield item, from_ids(value, words, f"{source}, id {item}")
+        elif not all_are(value, str):
             yield item, value
-        elif name in ("words", "tokens") or (words and not value):
-            yield item, _from_tokens(value)
+        elif tokens or (words and not value):
+            yield item, " ".join(value)
         elif len(value) <= 1:
             yield item, value[0] if value else value
         else:
             yield from ((f"{item}_{k}", text) for k, text in enumerate(value))
 
 
-def _is_route(value: Any, references: References) -> bool:
-    """Tell a bare list of steps from one of words: it is nested, or begins at some path's start."""
-    if not isinstance(value, list | tuple) or not value:
-        return False
-    nested = isinstance(value[0], list | tuple)
-    return nested or any(value[0] == episode.path[0] for episode in references.episodes.values())
+def _columns(
+    content: Any, source: str, options: ReadOptions, references: References, wanted: Kind | None
+) -> tuple[list[str], list[Any], Kind, Predictions]:
+    """Return ids, values and what those are, with empty predictions that say whence they came."""
+    if isinstance(content, Mapping) and not any(isinstance(v, Mapping) for v in content.values()):
+        if option := options.id_column or options.text_column:
+            raise WaywordError(
+                f"{source} maps ids straight to predictions, so it has no field {option}. Leave "
+                "out --id-column and --field."
+            )
+        values = [plain(value) for value in content.values()]
+        nested = all(isinstance(v, list) and v and isinstance(v[0], list) for v in values)
+        kind = "routes" if nested else kind_of("", values, references)
+        ids = [as_id(plain(key), source) for key in content]
+        return ids, values, kind, Predictions(source, {}, {}, None, None, {})
+    keys, records = _records(content, source)
+    if key := _id_field(records, source, options, references):
+        ids = [as_id(r.get(key), f"{source}, item {n}") for n, r in enumerate(records, 1)]
+        if keys and not options.id_column:
+            ids, inside = _keyed_ids(keys, ids, key, source)
+            key = key if inside else None
+    elif keys:
+        ids = keys
+    else:
+        raise WaywordError(
+            f"{source}, item 1 has no id, such as path_id or instr_id. It has "
+            f"{listing(records[0])}. Choose one with --id-column."
+        )
+    if options.text_column:
+        name = field_name(options.text_column)
+        if not any(name in record for record in records):
+            raise WaywordError(
+                f"{source} has no field named {options.text_column}. It has "
+                f"{listing(records[0])}. Choose one of those with --field."
+            )
+        kind = kind_of(name, [record.get(name) for record in records], references)
+    else:
+        name, kind = content_field(records, key, source, references, wanted)
+    paths = {
+        item: as_id(record["path_id"], source)
+        for item, record in zip(ids, records, strict=True)
+        if record.get("path_id") not in (None, "") and key != "path_id" and not options.id_column
+    }
+    values = [record.get(name) for record in records]
+    return ids, values, kind, Predictions(source, {}, {}, key, name, paths)
 
 
 def parse_predictions(
-    content: Any, source: str, options: ReadOptions, references: References
+    content: Any, source: str, options: ReadOptions, references: References, wanted: Kind | None
 ) -> Predictions:
-    """Read predictions from a mapping by id, or a list of records."""
+    """Read predictions from a mapping by id, or a list of records.
+
+    ``wanted`` is what the caller asked to score, which settles a file that holds both kinds.
+    """
     dataset = references.file
-    entries = list(_entries(content, source, options))
-    if not entries:
+    if isinstance(content := _unwrapped(content, source, options), Mapping | list) and not content:
         raise WaywordError(f"{source} holds no prediction for {dataset}.")
-    first = entries[0]
-    are_routes = first.field in _ROUTE_FIELDS or (
-        first.field is None and _is_route(first.value, references)
-    )
-    pairs = (
-        [(e.id, e.value) for e in entries] if are_routes else list(_texts(entries, source, options))
-    )
-    if repeated := [
-        item for item, count in Counter(item for item, _ in pairs).items() if count > 1
-    ]:
+    ids, values, kind, found = _columns(content, source, options, references, wanted)
+    pairs = list(zip(ids, values, strict=True))
+    if kind == "instructions":
+        pairs = list(_texts(pairs, found.field, source, options))
+    if repeated := [item for item, n in Counter(item for item, _ in pairs).items() if n > 1]:
+        several = ", or give several candidates the ids <path_id>_0, <path_id>_1 and so on"
         raise WaywordError(
             f"{source} repeats these ids of {dataset}: {listing(repeated)}. Keep one of each"
-            + (
-                "."
-                if are_routes
-                else ", or give several candidates the ids <path_id>_0, <path_id>_1 and so on."
-            )
+            f"{several * (kind == 'instructions')}."
         )
-    if are_routes:
-        routes = {item: _route(value, f"{source}, id {item}") for item, value in pairs}
-        return Predictions(source, {}, routes, first.id_field)
+    if kind == "routes":
+        found.routes.update((i, parse_route(value, f"{source}, id {i}")) for i, value in pairs)
+        return found
     if wrong := [(item, value) for item, value in pairs if not isinstance(value, str)]:
         raise WaywordError(
             f"{source} gives something other than text, such as {excerpt(wrong[0][1])}, for these "
             f"ids of {dataset}: {listing(item for item, _ in wrong)}. Give a string for each."
         )
-    texts = {item: check_text(text, f"{source}, id {item}") for item, text in pairs}
-    return Predictions(source, texts, {}, first.id_field)
+    for item, text in pairs:
+        where = f"{source}, id {item}"
+        found.texts[item] = check_text(without_markers(text, where), where)
+    return found
 
 
-def read_predictions(path: Path, options: ReadOptions, references: References) -> Predictions:
+def read_predictions(
+    path: Path, options: ReadOptions, references: References, wanted: Kind | None
+) -> Predictions:
     names = {field_name(options.id_column)} if options.id_column else ID_FIELDS
     try:
         content = read_items(
@@ -280,4 +236,4 @@ def read_predictions(path: Path, options: ReadOptions, references: References) -
         )
     except RepeatedIdsError as error:
         raise WaywordError(f"Cannot score against {references.file}: {error}") from None
-    return parse_predictions(content, str(path), options, references)
+    return parse_predictions(content, str(path), options, references, wanted)

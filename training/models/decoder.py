@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from wayword.features.text import EOS, PAD, UNK
 from wayword.training.batches import round_up
-from wayword.training.models.layers import Dropout
+from wayword.training.models.layers import Dropout, Lstm
 
 State = tuple[Tensor, Tensor]
 
@@ -15,15 +15,15 @@ State = tuple[Tensor, Tensor]
 class Attention(nn.Module):
     """Unscaled bilinear attention, and the layer that mixes its result with the query."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, extra: int = 0) -> None:
         super().__init__()
-        self.key = nn.Linear(size, size, bias=False)
-        self.mix = nn.Linear(2 * size, size, bias=False)
+        self.key = nn.Linear(size + extra, size, bias=False)
+        self.mix = nn.Linear(2 * size + extra, size, bias=False)
 
     def forward(
         self, states: Tensor, memory: Tensor, mask: Tensor, keys: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return [context; state] (B, W, 2H) and weights (B, W, T) on memory (B, T, H).
+        """Return [context; state] and weights (B, W, T) on memory (B, T, H + extra).
 
         ``keys`` is ``self.key(memory)``: a route has fewer steps than its text has words.
         """
@@ -33,14 +33,25 @@ class Attention(nn.Module):
 
 
 class InstructionDecoder(nn.Module):
+    """The memory's last ``grounded`` channels, which say what a step shows, also reach the output
+    layer directly. That lets the decoder name a thing that its own state has no room for.
+    """
+
     def __init__(
-        self, words: int, embedding: int, hidden: int, dropout: float, dropconnect: float
+        self,
+        words: int,
+        embedding: int,
+        hidden: int,
+        dropout: float,
+        dropconnect: float,
+        grounded: int = 0,
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, embedding, padding_idx=PAD)
-        self.lstm = nn.LSTM(embedding, hidden, batch_first=True)
-        self.attention = Attention(hidden)
-        self.output = nn.Linear(hidden, words)
+        self.lstm = Lstm(embedding, hidden, batch_first=True)
+        self.attention = Attention(hidden, grounded)
+        self._grounded = slice(hidden, hidden + grounded) if grounded else None
+        self.output = nn.Linear(hidden + grounded, words)
         self.drop = Dropout(dropout)
         self.dropconnect = dropconnect
         self.lstm.weight_hh_l0.requires_grad_(not dropconnect)
@@ -62,8 +73,11 @@ class InstructionDecoder(nn.Module):
         return self.drop(states.to(dtype)), last
 
     def logits(self, attended: Tensor) -> Tensor:
-        """Map [context; state] (..., 2H) to scores of words."""
-        scores: Tensor = self.output(self.drop(self.attention.mix(attended).tanh()))
+        """Map [context; state] to scores of words."""
+        mixed = self.drop(self.attention.mix(attended).tanh())
+        if self._grounded:
+            mixed = torch.cat([mixed, attended[..., self._grounded]], dim=-1)
+        scores: Tensor = self.output(mixed)
         return scores
 
     @property

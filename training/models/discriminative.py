@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from wayword.features.text import PAD
 from wayword.training.models.decoder import Attention
-from wayword.training.models.layers import lstm_cell
+from wayword.training.models.layers import Lstm, lstm_cell
 from wayword.training.models.policy import Decision, Observation, Policy, State
 from wayword.training.settings import PolicySettings
 
@@ -14,7 +14,7 @@ class DiscriminativePolicy(Policy):
     def __init__(self, settings: PolicySettings, words: int, width: int, glove_width: int) -> None:
         super().__init__(settings, words, width, glove_width)
         hidden, projected = settings.hidden_size, settings.projection_size
-        self.reader = nn.LSTM(self.words.size, hidden, batch_first=True)
+        self.reader = Lstm(self.words.size, hidden, batch_first=True)
         self.to_hidden = nn.Linear(hidden, hidden)
         self.cell = nn.Linear(2 * self.eyes.size + hidden, 4 * hidden)
         self.attention = Attention(hidden)

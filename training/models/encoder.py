@@ -15,6 +15,7 @@ from wayword.features.geometry import (
     angle_features,
     view_angles,
 )
+from wayword.training.models.grounding import Grounding, panorama_means
 from wayword.training.models.knowledge import FactTable, KnowledgeSummary
 from wayword.training.models.layers import Dropout, RouteLstm
 from wayword.training.models.panorama import attend_tiled
@@ -54,7 +55,7 @@ class RouteEncoder(nn.Module):
     angles: Tensor
     gains: Tensor
 
-    def __init__(self, settings: SpeakerSettings, width: int, glove_width: int) -> None:
+    def __init__(self, settings: SpeakerSettings, words: int, width: int, glove_width: int) -> None:
         super().__init__()
         hidden, view_size = settings.hidden_size, width + settings.angle_size
         self.repeats, self.feature_scale = settings.angle_size // 4, settings.feature_scale
@@ -74,6 +75,11 @@ class RouteEncoder(nn.Module):
         known = self.knowledge.size if self.knowledge else 0
         self.merge = nn.Linear(view_size + hidden + known, hidden, bias=False)
         self.panorama_lstm = RouteLstm(hidden, hidden)
+        self.grounding = None
+        if settings.grounding:
+            self.grounding = Grounding(
+                view_size + width + known, settings.grounding_size, words, settings.dropout
+            )
         self.drop, self.drop_features = Dropout(settings.dropout), Dropout(settings.feature_dropout)
         gains = (
             np.where(adjacent_views(), 0.95, 0.05)
@@ -84,14 +90,14 @@ class RouteEncoder(nn.Module):
         self.register_buffer("angles", panorama_angles(), persistent=False)
 
     def forward(self, routes: RouteBatch, features: Tensor, facts: FactTable | None) -> Tensor:
-        """Return the decoder's memory (B, T, hidden). ``features`` is (N, 36, width)."""
-        image = (
-            self.drop_features(features[routes.row, routes.action_view]) * routes.moving[:, None]
-        )
-        actions = torch.cat(
-            [image.float() * self.feature_scale, routes.action_angles.repeat(1, self.repeats)],
-            dim=1,
-        )
+        """Return the decoder's memory (B, T, hidden), followed by any grounding's channels.
+
+        ``features`` is (N, 36, width).
+        """
+        ahead = features[routes.row, routes.action_view]
+        image = self.drop_features(ahead) * routes.moving[:, None]
+        bearing = routes.action_angles.repeat(1, self.repeats)
+        actions = torch.cat([image.float() * self.feature_scale, bearing], dim=1)
         action_states = self.drop(self.action_lstm(actions, routes.order, routes.slot))  # Eq. 2
 
         query = self.to_views(self.query(action_states) * self.scale)
@@ -107,5 +113,10 @@ class RouteEncoder(nn.Module):
             parts.append(self.knowledge(facts, routes.labels, routes.present))
         merged = self.drop(self.merge(torch.cat(parts, dim=1)).tanh())
         memory = self.drop(self.panorama_lstm(merged, routes.order, routes.slot))  # Eq. 6
+        if self.grounding is not None:
+            # Doubled, since a mean over views is much smaller than one of them.
+            seen = torch.cat([ahead, 2 * panorama_means(features, routes.row)], dim=1)
+            step = [self.drop_features(seen).float() * self.feature_scale, bearing, *parts[2:]]
+            memory = torch.cat([memory, self.grounding(torch.cat(step, dim=1))], dim=1)
         padded: Tensor = memory.index_select(0, routes.order[0].flatten())
         return padded.view(*routes.mask.shape, -1)

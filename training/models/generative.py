@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from wayword.features.text import PAD
 from wayword.training.batches import round_up
-from wayword.training.models.layers import lstm_cell
+from wayword.training.models.layers import Lstm, lstm_cell
 from wayword.training.models.policy import Decision, Observation, Policy, State
 from wayword.training.models.shared_lstm import shared_lstm, word_gates
 from wayword.training.models.word_scores import word_scores
@@ -36,7 +36,7 @@ class GenerativePolicy(Policy):
         self.from_history = nn.Linear(self.eyes.size + hidden, 4 * hidden)
         self.to_hidden = nn.Linear(hidden, hidden)
         self.to_memory = nn.Linear(hidden, 2 * hidden, bias=False)
-        self.decoder = nn.LSTM(self.words.size, hidden, batch_first=True)
+        self.decoder = Lstm(self.words.size, hidden, batch_first=True)
         self.mix = nn.Linear(hidden, hidden, bias=False)
         self.output = nn.Linear(hidden, words)
 

@@ -1,9 +1,12 @@
 """Layers that are shaped for short routes and wide features."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from wayword.features.devices import has_bf16
 
 _MASK_OFFSETS = 1 << 15
 
@@ -29,6 +32,22 @@ class Dropout(nn.Dropout):
             return super().forward(input)
         table, chosen = dropout_masks(input, input.numel() // input.shape[-1], self.p)
         return input * table.index_select(0, chosen).view(input.shape)
+
+
+class Lstm(nn.LSTM):
+    """An LSTM that leaves autocast wherever its bf16 kernel is missing or unsafe.
+
+    oneDNN has none for a processor without bf16. On CUDA, torch 2.10 autocasts cuDNN's to fp16,
+    whose gradients underflow without loss scaling.
+    """
+
+    def forward(self, input: Any, hx: Any = None) -> Any:
+        kind = input.device.type
+        if not torch.is_autocast_enabled(kind) or (input.is_cpu and has_bf16(input.device)):
+            return super().forward(input, hx)
+        with torch.autocast(kind, enabled=False):
+            outputs, last = super().forward(input.float(), hx and (hx[0].float(), hx[1].float()))
+        return outputs.to(torch.get_autocast_dtype(kind)), last
 
 
 def lstm_cell(gates: Tensor, cell: Tensor | None) -> tuple[Tensor, Tensor]:

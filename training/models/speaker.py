@@ -14,11 +14,12 @@ class Speaker(nn.Module):
     def __init__(self, settings: SpeakerSettings, words: int, width: int, glove_width: int) -> None:
         super().__init__()
         self.standardiser = Standardiser(width) if settings.standardise else None
-        self.encoder = RouteEncoder(settings, width, glove_width)
+        self.encoder = RouteEncoder(settings, words, width, glove_width)
         self.decoder = InstructionDecoder(
             words,
             settings.embedding_size,
             settings.hidden_size,
             settings.dropout,
             settings.dropconnect,
+            settings.grounding_size if settings.grounding else 0,
         )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
-from wayword.features.text import EOS, PAD, Vocabulary, tokenize
+from wayword.features.text import EOS, PAD, UNK, Vocabulary, tokenize
 from wayword.training.batches import round_up
 from wayword.training.policy.environment import Agents, Environment
 
@@ -43,6 +43,12 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.route)
+
+    def unknown_share(self, chosen: slice) -> float:
+        """Return the share of some instructions' words that the vocabulary lacks."""
+        before = np.append(0, np.cumsum(self.words == UNK))
+        first, length = self.first[chosen], self.length[chosen]
+        return float((before[first + length] - before[first]).sum() / max(length.sum(), 1))
 
     def batch(self, chosen: Ints, environment: Environment) -> Batch:
         length, route = self.length[chosen][:, None], self.route[chosen]

@@ -38,6 +38,5 @@ def policy_run(
             load_weights(folder / "pretraining", task.card, task.model)
         train(task, settings, hardware, folder, settings.select_metric)
 
-    return Run(
-        runs, settings, [*routes, *seen, snapshot.partition("words", settings.train_split)], work
-    )
+    words = snapshot.partition("words", settings.train_split)
+    return Run(runs, kind, settings, [*routes, *seen, words], work)

@@ -10,10 +10,13 @@ import numpy as np
 from wayword.features.devices import choose_hardware
 from wayword.features.episodes import Episode
 from wayword.features.errors import WaywordError
+from wayword.features.files import file_digest, fingerprint
 from wayword.features.geometry import snap, view_angles
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.text import Vocabulary, tokenize
 from wayword.training.checkpoint import check_inputs, load_checkpoint
+from wayword.training.checkpoint_files import checkpoint_file
+from wayword.training.identity import stored_settings
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import encode_examples
 from wayword.training.policy.navigation import Plan, Voter, Walk, navigate, walk_metrics
@@ -31,7 +34,10 @@ class TrainedPolicy:
             raise WaywordError(f"{checkpoint} holds a {card.kind}. Give a policy's checkpoint.")
         # A policy carries its word vectors with it.
         check_inputs(checkpoint, card, snapshot.feature_kind(), card.glove_width)
-        self.kind, self.settings = card.kind, POLICY_SETTINGS[card.kind](**card.settings)
+        self.kind, self.settings = (
+            card.kind,
+            stored_settings(POLICY_SETTINGS[card.kind], card.settings),
+        )
         self._vocabulary = Vocabulary(tuple(card.vocabulary))
         self.model = MODELS[card.kind](
             self.settings, len(self._vocabulary), card.features["width"], card.glove_width
@@ -74,6 +80,12 @@ class Navigator:
             snapshot, (e.scan for e in episodes), self._hardware.device, self._hardware.dtype
         )
         self._environment = Environment(world)
+        self.identity = fingerprint(
+            sorted(file_digest(checkpoint_file(path)) for path in checkpoints),
+            [snapshot.partition(t, s).digest for t in ("graphs", "views") for s in world.graphs],
+            sorted((episode.path_id, episode.heading) for episode in episodes),
+        )
+        """Of all that decides its routes, apart from the instructions."""
         self._voters = {p.kind: p.voter(episodes, self._environment) for p in policies}
 
     def walk(

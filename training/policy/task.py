@@ -53,6 +53,7 @@ class PolicyTask:
         extra = [episode for p in augmented for episode in load_episodes(snapshot.store.open(p))]
         refuse_leak(snapshot, training, f"The split {settings.train_split}")
         refuse_leak(snapshot, extra, "The augmentation")
+        refuse_leak(snapshot, checking, f"Choosing a checkpoint on {settings.select_split}")
         if silent := [e.path_id for e in training + checking + extra if not e.instructions]:
             raise WaywordError(
                 f"Paths {listing(silent)} have no instruction. To have the speaker write them, "
@@ -109,6 +110,12 @@ class PolicyTask:
             kind, self.own, len(self.examples) - self.own, len(known), len(vocabulary),
             hardware.device, hardware.dtype,
         )  # fmt: skip
+        if extra:
+            log.info(
+                "Words outside the vocabulary are read as UNK: %.1f%% of those in the training "
+                "instructions, and %.1f%% in the augmented ones.",
+                *(100 * self.examples.unknown_share(p) for p in np.s_[: self.own, self.own :]),
+            )
 
     @property
     def parts(self) -> list[Policy]:

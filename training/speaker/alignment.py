@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _EPSILON = 1e-6
+_SPREAD = 0.25
+"""The standard deviation of a word's step about the diagonal, as a share of the route."""
 
 
 @torch.no_grad()
@@ -40,20 +42,48 @@ def warp(cost: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def align_words(
-    states: Tensor, memory: Tensor, mask: Tensor, chunks: Tensor, margin: int
-) -> Tensor:
-    """Return Eq. 9's targets (B, W, T): the viewpoints that each word's sub-instruction covers.
+def state_costs(states: Tensor, memory: Tensor, chunks: Tensor) -> Tensor:
+    """Return KEFA's costs (B, M, T): 1 less the cosine of a sub-instruction's states to a step.
 
     Args:
         states: (B, W, H) decoder outputs.
-        memory: (B, T, H), real where ``mask`` (B, T) is true.
+        memory: (B, T, H).
         chunks: (B, M, W) membership of positions in sub-instructions.
-        margin: Viewpoints added on each side of a sub-instruction's run.
     """
     # The cosine to a sum is the cosine to the mean.
     summaries = F.normalize(torch.bmm(chunks, states.float()), dim=2)
-    cost = 1 - torch.bmm(summaries, F.normalize(memory.float(), dim=2).mT)
+    return 1 - torch.bmm(summaries, F.normalize(memory.float(), dim=2).mT)
+
+
+def step_prior(words: Tensor, mask: Tensor) -> Tensor:
+    """Return log p(step | a word's place) as (B, W, T): a wide bell around the diagonal.
+
+    ``words`` (B, W) and ``mask`` (B, T) are true at real words and real steps.
+    """
+    place, steps = (
+        (real.cumsum(dim=1) - 0.5) / real.sum(dim=1, keepdim=True).clamp(min=1)
+        for real in (words, mask)
+    )
+    scores = -((place[..., None] - steps[:, None]) ** 2) / (2 * _SPREAD**2)
+    return scores.masked_fill(~mask[:, None], -1e9).log_softmax(dim=2)
+
+
+@torch.no_grad()
+def word_costs(joint: Tensor, chunks: Tensor) -> Tensor:
+    """Return costs (B, M, T): -log of the share of a sub-instruction's words that a step explains.
+
+    ``joint`` (B, W, T) is log p(word, step).
+    """
+    share = torch.bmm(chunks, joint.softmax(dim=2)) / chunks.sum(dim=2, keepdim=True).clamp(min=1)
+    return -(share + 1e-3).log()
+
+
+@torch.no_grad()
+def align_words(cost: Tensor, mask: Tensor, chunks: Tensor, margin: int) -> Tensor:
+    """Return Eq. 9's targets (B, W, T): the viewpoints that each word's sub-instruction covers.
+
+    ``margin`` viewpoints are added on each side of a sub-instruction's run.
+    """
     path = warp(cost, chunks.any(dim=2).sum(dim=1), mask.sum(dim=1)).float()
     widened = F.max_pool1d(path, 2 * margin + 1, stride=1, padding=margin)
     return (torch.bmm(chunks.mT, widened) > 0) & mask[:, None]

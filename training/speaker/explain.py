@@ -12,6 +12,7 @@ from wayword.features.geometry import Floats
 from wayword.features.text import MAX_TOKENS, Span
 from wayword.training.speaker.alignment import align_words
 from wayword.training.speaker.generation import TrainedSpeaker
+from wayword.training.speaker.losses import alignment_costs, grounded_words
 from wayword.training.speaker.routes import walk_routes
 from wayword.training.speaker.texts import encode_texts
 
@@ -59,7 +60,9 @@ def explain(
         states, _ = decoder.read(text.inputs, memory.dtype)
         _, weights = decoder.attention(states, memory, route.mask, decoder.attention.key(memory))
         means = text.chunks @ weights / text.chunks.sum(dim=2, keepdim=True).clamp(min=1)
-        aligned = align_words(states, memory, route.mask, text.chunks, margin=0).cpu().numpy()
+        joint = grounded_words(speaker.model, memory, route.mask, text)
+        cost = alignment_costs(states, memory, joint, text.chunks)
+        aligned = align_words(cost, route.mask, text.chunks, margin=0).cpu().numpy()
         for i, attention, words in zip(chosen, means.cpu().numpy(), aligned, strict=True):
             yield Explanation(
                 views[i].tolist(),

@@ -23,4 +23,4 @@ def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Ru
         task = (RewardTask if settings.reward else SpeakerTask)(snapshot, settings, hardware)
         train(task, settings, hardware, folder, settings.select_metric)
 
-    return Run(runs, settings, inputs, work)
+    return Run(runs, "speaker", settings, inputs, work)

@@ -21,6 +21,7 @@ from wayword.features.text import EOS, Vocabulary
 from wayword.scoring.directions import Lexicon, load_lexicon
 from wayword.scoring.turns import heading_changes, match_turns, route_turns
 from wayword.training.checkpoint import check_inputs, load_checkpoint
+from wayword.training.identity import stored_settings
 from wayword.training.models.speaker import Speaker
 from wayword.training.settings import DecodingSettings, SpeakerSettings
 from wayword.training.speaker.consensus import Consensus
@@ -71,7 +72,7 @@ class TrainedSpeaker:
             raise WaywordError(
                 f"{checkpoint} holds a {card.kind} model. Give a speaker's checkpoint."
             )
-        self.settings, self._snapshot = SpeakerSettings(**card.settings), snapshot
+        self.settings, self._snapshot = stored_settings(SpeakerSettings, card.settings), snapshot
         self.vocabulary = Vocabulary(tuple(card.vocabulary))
         self._hardware = choose_hardware(device, self.settings.precision)
         self.world = load_world(snapshot, scans, self._hardware.device, torch.float16)

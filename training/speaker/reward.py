@@ -40,7 +40,7 @@ class RewardTask(SpeakerTask):
     def losses(self, routes: RouteBatch, texts: TextBatch, numbers: Any) -> dict[str, Tensor]:
         decoder, count = self.model.decoder, self.reward.samples
         memory = self.model.encoder(routes, self.world.features, self.facts)
-        taught = speaker_losses(decoder, memory, routes.mask, texts, self.settings, align=False)
+        taught = speaker_losses(self.model, memory, routes.mask, texts, self.settings, align=False)
         memory, mask = (t.repeat_interleave(count, dim=0) for t in (memory, routes.mask))
         steps = self.settings.max_length - 1
         words = own_words(

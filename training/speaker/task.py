@@ -36,6 +36,7 @@ class SpeakerTask:
         self.episodes = training = load_split(snapshot, settings.train_split)
         checking = load_split(snapshot, settings.select_split)
         refuse_leak(snapshot, training, f"The split {settings.train_split}")
+        refuse_leak(snapshot, checking, f"Choosing a checkpoint on {settings.select_split}")
         if silent := [e.path_id for e in training + checking if not e.instructions]:
             raise WaywordError(
                 f"Paths {listing(silent)} have no instruction to learn from. Remove them."
@@ -93,7 +94,7 @@ class SpeakerTask:
 
     def losses(self, routes: RouteBatch, texts: TextBatch, align: bool) -> dict[str, Tensor]:
         memory = self.model.encoder(routes, self.world.features, self.facts)
-        return speaker_losses(self.model.decoder, memory, routes.mask, texts, self.settings, align)
+        return speaker_losses(self.model, memory, routes.mask, texts, self.settings, align)
 
     def validate(self, model: Speaker) -> dict[str, float]:
         texts = describe(

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, confirm
 
 from wayword.features.errors import WaywordError
-from wayword.workflows.commands.options import DATA, Json
+from wayword.workflows.commands.options import DATA, Json, Sets
 from wayword.workflows.tabular import Format, render, to_json
 
 
@@ -24,8 +24,12 @@ def fetch(
     data: Annotated[str, Option("--data", metavar="PATH", help="The folder to fill.")] = str(DATA),
     only: Annotated[
         str | None,
-        Option(help="Joined by commas: episodes, graphs, classes, features, conceptnet, glove."),
+        Option(
+            help="Joined by commas: episodes, graphs, classes, fgr2r, captions, features, "
+            "conceptnet, glove."
+        ),
     ] = None,
+    sets: Sets = None,
     accept_terms: Annotated[
         bool, Option("--accept-terms", help="Accept the Matterport3D terms without being asked.")
     ] = False,
@@ -38,7 +42,9 @@ def fetch(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Download R2R, the graphs, features, ConceptNet, GloVe and the Visual Genome classes."""
+    """Download the public inputs, and say where to get a recipe's others."""
+    from wayword.features.locations import locate
+    from wayword.pipelines.sources import how_to_get, named_paths
     from wayword.workflows.fetch import catalogue, folder
     from wayword.workflows.recipe import load_recipe
 
@@ -46,20 +52,37 @@ def fetch(
         raise WaywordError("fetch fills a local folder. Name one with --data, and copy it later.")
     if mirror is not None:
         folder.check_mirror(mirror)
+    if sets and not recipe:
+        raise WaywordError("--set changes a recipe. Name one.")
     files = catalogue.public_files()
+    sources = named_paths(load_recipe(recipe, sets or ())) if recipe else {}
+    others = {
+        name: how_to_get(key, name)
+        for key, name in sources.items()
+        if only is None
+        and not catalogue.supplying(files, name)
+        and not locate(name, Path(data)).exists()
+    }
     if only is not None:
         files = catalogue.of_inputs(files, [name.strip() for name in only.split(",")])
-    if recipe and not (files := catalogue.named_in(files, load_recipe(recipe).model_dump())):
+    if recipe:
+        files = catalogue.named_in(files, sources)
+    if only is not None and not files:
         raise WaywordError(f"{recipe} names none of these public files. See docs/fetch.md.")
     found = folder.survey(files, Path(data))
     if found.missing and not dry_run:
         if any(file.under_terms for file in found.missing):
             _agree(catalogue.TERMS, accept_terms)
         folder.fetch_missing(found, mirror)
+    found.errors += [
+        f"{locate(name, Path(data))} is missing, and fetch cannot supply it. {hint}"
+        for name, hint in others.items()
+    ]
     if as_json:
         missing = {file.path: file.url for file in found.missing}
-        print(to_json({"inputs": found.counts, "missing": missing, "errors": found.errors}))
-    else:
+        shown = {"inputs": found.counts, "missing": missing, "elsewhere": others}
+        print(to_json(shown | {"errors": found.errors}))
+    elif files:
         rows = [[name, *counts.values()] for name, counts in found.counts.items()]
         print(render(["input", *folder.STATES], rows, Format.text))
     if found.errors:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from wayword.features.errors import WaywordError
-from wayword.features.locations import is_remote, reach
+from wayword.features.locations import reach
 from wayword.workflows.tabular import Format
 
 DATA, WORK, SCORES = Path("data"), Path("work"), Path("work/scores")
@@ -51,19 +50,3 @@ CheckpointWork = Annotated[
     place_option("--work", help="By default, the folder that holds the checkpoint."),
 ]
 Replace = Annotated[bool, Option("--replace", help="Overwrite the file if it exists.")]
-
-
-def refuse_existing(out: Path, replace: bool) -> None:
-    """Guard a file that may be the user's own work, and cannot be made again."""
-    if out.exists() and not replace:
-        raise WaywordError(f"{out} exists. Name a new file, or add --replace to overwrite it.")
-
-
-def refuse_input(out: Path, *inputs: Path | None) -> None:
-    def same(path: Path) -> bool:
-        if is_remote(out) or is_remote(path):
-            return str(out) == str(path)
-        return out.exists() and path.exists() and out.samefile(path)
-
-    if out.is_dir() or any(map(same, filter(None, inputs))):
-        raise WaywordError(f"{out} is a folder or one of the inputs. Name a new file with --out.")

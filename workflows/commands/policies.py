@@ -20,9 +20,8 @@ from wayword.workflows.commands.options import (
     Work,
     place_argument,
     place_option,
-    refuse_existing,
-    refuse_input,
 )
+from wayword.workflows.commands.outputs import guard_output, holding, holds_routes, sources_of
 from wayword.workflows.extras import require
 from wayword.workflows.journal import Journal
 from wayword.workflows.tabular import to_json
@@ -45,18 +44,23 @@ def navigate(
     work: CheckpointWork = None,
     sets: Sets = None,
     device: Device = "auto",
+    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Follow each instruction of a split, write a leaderboard file, and print its path."""
     require("training")
+    from wayword.scoring.traces import is_trace
     from wayword.workflows import policy_steps, steps
+    from wayword.workflows.recipe import recipe_file
 
     first = checkpoints[0]
     name = split + f"-beta{beta:g}" * (len(checkpoints) > 1) + "-backtracking" * backtrack
     out = out or (first if first.is_dir() else first.parent) / f"{name}.json"
-    for written in filter(None, (out, trace)):
-        refuse_input(written, *checkpoints)
     snapshot = steps.snapshot_for(first, work, recipe, sets or ())
+    read = [*checkpoints, *sources_of(snapshot.store.root), recipe_file(recipe) if recipe else None]
+    guard_output(out, read, replace, holds_routes)
+    if trace:
+        guard_output(trace, [*read, out], replace, is_trace)
     count = policy_steps.navigate(checkpoints, snapshot, split, out, trace, beta, backtrack, device)
     print(to_json({"predictions": out, "items": count}) if as_json else out)
 
@@ -72,7 +76,7 @@ def augment(
     """Sample routes in the training houses, and have the recipe's speaker label them."""
     from wayword.features.files import publish_json_list
     from wayword.workflows import steps
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe import load_recipe, recipe_file
 
     loaded = load_recipe(recipe, sets or ())
     if loaded.augmentation is None:
@@ -81,7 +85,7 @@ def augment(
             "augmentation.count=1000."
         )
     if out:
-        refuse_existing(out, replace)
+        guard_output(out, [recipe_file(recipe), *sources_of(work / "store")], replace)
     snapshot = steps.built_snapshot(loaded, work)
     shards = steps.labelled_routes(loaded, snapshot, work, Journal())
     if out:
@@ -98,6 +102,7 @@ def r4r(
     file: Annotated[Location, place_argument(metavar="R2R_FILE", help="A split of R2R.")],
     graphs: Annotated[Location, place_option(help="The folder of connectivity files.")],
     out: Annotated[Location, place_option(help="The R4R file to write.")],
+    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Build a split of R4R by joining R2R's paths."""
@@ -106,12 +111,12 @@ def r4r(
     from wayword.features.navgraph import GraphFolder
     from wayword.features.r4r import join_paths
 
-    refuse_input(out, file)
     items = list(join_paths(read_episodes(file), GraphFolder(graphs)))
     if not items:
         raise WaywordError(
             f"No path of {file} starts within 3 metres of the end of one, so none can be joined."
         )
+    guard_output(out, [file, graphs], replace, holding(*items[0]))
     publish_json_list(out, items)
     counts = {"paths": len(items), "instructions": sum(len(item["instructions"]) for item in items)}
     print(

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Context
+from typer import Context, Option
 
 from wayword.workflows.commands.options import (
     SCORES,
@@ -31,6 +31,10 @@ def report(
     out: Annotated[
         Location | None, place_option(help="By default, report.html in the folder.")
     ] = None,
+    runs: Annotated[
+        list[str] | None,
+        Option("--run", "--runs", metavar="NAME", help="Show only this run, or such as 'row*'."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write one HTML page of a work folder, or with --scores alone of scored files."""
@@ -38,5 +42,7 @@ def report(
 
     own_scores = scores if _given(context, "scores") else None
     alone = own_scores is not None and not _given(context, "work")
-    written = write_report(None if alone else work, scores=own_scores, graphs=graphs, out=out)
+    written = write_report(
+        None if alone else work, scores=own_scores, graphs=graphs, out=out, runs=runs or ()
+    )
     print(to_json(vars(written)) if as_json else written.report)

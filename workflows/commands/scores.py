@@ -19,9 +19,8 @@ from wayword.workflows.commands.options import (
     TableFormat,
     place_argument,
     place_option,
-    refuse_existing,
-    refuse_input,
 )
+from wayword.workflows.commands.outputs import guard_output, holds_routes
 from wayword.workflows.tabular import Format, render, to_json
 
 if TYPE_CHECKING:
@@ -30,7 +29,10 @@ if TYPE_CHECKING:
 IdColumn = Annotated[
     str | None, Option(help="The id's column or field, if it has an unusual name.")
 ]
-TextColumn = Annotated[str | None, Option(help="The prediction's column or field, likewise.")]
+TextColumn = Annotated[
+    str | None,
+    Option("--field", "--text-column", help="The column or field of the instructions or routes."),
+]
 
 
 class Protocol(StrEnum):
@@ -72,8 +74,8 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score a file of predictions against a split."""
+    from wayword.features.splits import plain_name
     from wayword.scoring import ReadOptions, Scorer, publish
-    from wayword.scoring.inputs.references import plain_name
     from wayword.scoring.traces import attach_traces
     from wayword.workflows.summaries import result_summary
 
@@ -89,9 +91,12 @@ def score(
         result = scorer(file, partial=partial, options=ReadOptions(id_column, text_column, vocab))
     if trace:
         result = attach_traces(result, trace)
-    print(to_json({**result.to_json(), "run": name}) if as_json else result_summary(result, name))
-    if save and result.metrics:
-        publish(result, name, scores)
+    try:
+        if save and result.metrics:
+            name = publish(result, name, scores)
+    finally:  # a folder that cannot be written must not cost the result
+        shown = to_json({**result.to_json(), "run": name})
+        print(shown if as_json else result_summary(result, name))
     if metrics and result.skipped:
         raise Exit(1)
 
@@ -99,10 +104,13 @@ def score(
 def _pair(
     scores: Path, runs: tuple[str, str], split: str | None, dataset: str | None
 ) -> tuple["Scoring", "Scoring"]:
-    from wayword.scoring.tables import latest, read_folder
+    from wayword.scoring.tables import read_folder, standing
 
-    scorings = latest(read_folder(scores))
-    found = [{(s.dataset, s.split): s for s in scorings if s.run == run} for run in runs]
+    scorings = standing(read_folder(scores))
+    found = [
+        {(s.dataset, s.split): s for s in scorings if run in (s.run, f"{s.run}@{s.tag}")}
+        for run in runs
+    ]
     for run, places in zip(runs, found, strict=True):
         if not places:
             known = listing(sorted({s.run for s in scorings}), 30) or "none"
@@ -179,13 +187,14 @@ def export(
     out: Annotated[Location, place_option(help="The submission file to write.")],
     id_column: IdColumn = None,
     text_column: TextColumn = None,
+    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Check routes as the leaderboard does, and write them as a submission."""
     from wayword.features.files import publish_json
     from wayword.scoring import ReadOptions, Scorer
 
-    refuse_input(out, file, dataset)
+    guard_output(out, [file, dataset, graphs], replace, holds_routes)
     entries = Scorer(dataset, graphs=graphs).submission(
         file, options=ReadOptions(id_column, text_column)
     )
@@ -201,6 +210,6 @@ def export_db(
     """Write the views as tables of a standalone DuckDB file."""
     from wayword.scoring.sql import export_database
 
-    refuse_existing(out, replace)
+    guard_output(out, [], replace)
     export_database(scores, out)
     print(out)

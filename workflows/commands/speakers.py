@@ -1,5 +1,7 @@
 """Commands that write instructions, and judge them by following them."""
 
+import dataclasses
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -14,13 +16,14 @@ from wayword.workflows.commands.options import (
     Location,
     OtherRecipe,
     Policies,
+    Replace,
     Scores,
     Sets,
     Split,
     place_argument,
     place_option,
-    refuse_input,
 )
+from wayword.workflows.commands.outputs import guard_output, holding, sources_of
 from wayword.workflows.extras import require
 from wayword.workflows.tabular import to_json
 
@@ -41,6 +44,7 @@ def generate(
     work: CheckpointWork = None,
     sets: Sets = None,
     device: Device = "auto",
+    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Write a speaker's instruction for each path of a split, and print the file's path.
@@ -49,16 +53,18 @@ def generate(
     """
     require("training")
     from wayword.workflows import steps
-    from wayword.workflows.recipe import load_decoding, load_recipe
-    from wayword.workflows.speaker_steps import Speaking
+    from wayword.workflows.recipe import load_decoding, load_recipe, recipe_file
+    from wayword.workflows.speaker_steps import Speaking, describes
 
     beside = checkpoint if checkpoint.is_dir() else checkpoint.parent
     out = out or (
         routes.with_name(f"{routes.stem}.described.json") if routes else beside / f"{split}.json"
     )
-    refuse_input(out, routes, checkpoint, follower)
     decoding, others = load_decoding(recipe, sets or ())
     snapshot = steps.snapshot_for(checkpoint, work, recipe, others)
+    read = [routes, checkpoint, follower, recipe_file(recipe) if recipe else None]
+    is_own = partial(describes, routes) if routes else holding("path_id", "text")
+    guard_output(out, [*read, *sources_of(snapshot.store.root)], replace, is_own)
     if decoding.follow and recipe and not follower:
         follower = steps.trained_follower(load_recipe(recipe, sets or ()), snapshot)
     if bool(decoding.follow) != bool(follower):
@@ -88,8 +94,8 @@ def follow(
 ) -> None:
     """Score instructions by the routes that a policy walks when it follows them."""
     require("training")
+    from wayword.features.splits import plain_name
     from wayword.scoring import Scorer, publish
-    from wayword.scoring.inputs.references import plain_name
     from wayword.training.policy.navigator import Navigator
     from wayword.workflows import steps
     from wayword.workflows.summaries import result_summary
@@ -99,5 +105,7 @@ def follow(
     snapshot = steps.snapshot_for(checkpoints[0], work, recipe, sets or ())
     navigator = Navigator(checkpoints, snapshot, [*scorer.references.episodes.values()], device)
     result = scorer(navigator.submission(navigator.walk()))
+    signature = f"{result.signature}|judge:{navigator.identity[:12]}"
+    result = dataclasses.replace(result, signature=signature, fields={})
+    name = publish(result, name, scores)
     print(to_json({**result.to_json(), "run": name}) if as_json else result_summary(result, name))
-    publish(result, name, scores)

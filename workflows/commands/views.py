@@ -18,8 +18,8 @@ from wayword.workflows.commands.options import (
     Work,
     place_argument,
     place_option,
-    refuse_existing,
 )
+from wayword.workflows.commands.outputs import guard_output, sources_of
 from wayword.workflows.extras import require
 from wayword.workflows.tabular import to_json
 
@@ -63,6 +63,8 @@ def views(
         choose_hardware(device).device,
     )
     files = [out / f"{view:02}.png" for view in range(VIEWS)]
+    for file in files:
+        guard_output(file, [image.path for image in picture.files], replace=True)
     for file, pixels in zip(files, rendered.permute(0, 2, 3, 1).cpu().numpy(), strict=True):
         with publishing(file) as temporary:
             Image.fromarray(pixels).save(temporary, "PNG", compress_level=1)
@@ -79,10 +81,10 @@ def export_features(
     """Write the store's view features as the TSV or HDF5 that other trainers read."""
     require("pipelines")
     from wayword.features.extract.view_exports import export_views
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe import load_recipe, recipe_file
     from wayword.workflows.steps import built_snapshot
 
-    refuse_existing(out, replace)
+    guard_output(out, [recipe_file(recipe), *sources_of(work / "store")], replace)
     export_views(built_snapshot(load_recipe(recipe, sets or ()), work), out)
     print(out)
 
@@ -101,14 +103,14 @@ def sample(
     as_json: Json = False,
 ) -> None:
     """Draw shortest routes through the store's scans, apart from those of held-out splits."""
-    from wayword.features.episodes import is_held_out
     from wayword.features.files import publish_json
     from wayword.features.sampling import sample_routes
+    from wayword.features.splits import is_held_out
     from wayword.features.store.tables import load_graph
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe import load_recipe, recipe_file
     from wayword.workflows.steps import built_snapshot
 
-    refuse_existing(out, replace)
+    guard_output(out, [recipe_file(recipe), *sources_of(work / "store")], replace)
     snapshot = built_snapshot(load_recipe(recipe, sets or ()), work)
     splits = snapshot.tables["episodes"]
     # With splits, a scan that none of them names may belong to a test set.

@@ -1,17 +1,19 @@
 """The public inputs: where each is published, where it goes, and what is known of it."""
 
+import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from wayword.features.errors import WaywordError, listing
 
 TERMS = """\
-R2R, the graphs and the ResNet-152 features derive from Matterport3D. They are for non-commercial
-academic use, under the Matterport3D Terms of Use. Read those at
+R2R, FGR2R, the graphs, the captions and the ResNet-152 features derive from Matterport3D. They are
+for non-commercial academic use, under the Matterport3D Terms of Use. Read those at
 https://niessner.github.io/Matterport/"""
+
+WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|html|head|body)", re.IGNORECASE)
 
 _GITHUB = "https://raw.githubusercontent.com"
 _GB = 10**9
@@ -24,6 +26,16 @@ _PINNED = {
         "peteanderson80/Matterport3DSimulator/589d091b111333f9e9f9d6cfd021b2eb68435925/connectivity",
     ),
     "classes": ("detectors", "ronghanghu/speaker_follower/e4dcdf9/data/visual_genome"),
+    "fgr2r": (
+        "fgr2r",
+        "YicongHong/Fine-Grained-R2R/7800fd3016637254939dcdf07aca8da837e36869/data",
+    ),
+    # The next commit removed these files, so only this address has them.
+    "captions": (
+        "captions",
+        "pbw-Berwin/LangNav/f2536e620a05cfba33083b16bc6140eed7213731/img_features/"
+        "r2r_blip_DETR_vis2text",
+    ),
 }
 
 
@@ -43,7 +55,7 @@ class PublicFile:
 
     @property
     def under_terms(self) -> bool:
-        return self.input in ("episodes", "graphs", "features")
+        return self.input in ("episodes", "graphs", "fgr2r", "captions", "features")
 
 
 _UNPINNED = (
@@ -67,7 +79,7 @@ _UNPINNED = (
     PublicFile(
         "glove",
         "knowledge/glove.840B.300d.zip",
-        "https://downloads.cs.stanford.edu/nlp/data/glove.840B.300d.zip",
+        "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.840B.300d.zip",
         8 * _GB,
         begins=rb"\S+( -?\d[\d.e-]*){2}",
     ),
@@ -92,19 +104,19 @@ def of_inputs(files: Sequence[PublicFile], names: Sequence[str]) -> list[PublicF
     return [file for file in files if file.input in names]
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        for item in value.values():
-            yield from _texts(item)
+def supplying(files: Sequence[PublicFile], source: str) -> list[PublicFile]:
+    """Return the files that make up one of a recipe's sources: a file, or a folder of scans."""
+    wanted = PurePosixPath(source)
+    return [
+        file
+        for file in files
+        if (path := PurePosixPath(file.path)) == wanted
+        or (file.input in ("graphs", "captions") and path.parent == wanted)
+    ]
 
 
-def named_in(files: Sequence[PublicFile], settings: dict[str, Any]) -> list[PublicFile]:
-    """Return the files that a recipe's settings name."""
-    named = set(map(PurePosixPath, _texts(settings)))
-    # These two replace the graphs, whose default folder is in the settings all the same.
-    if not (settings["building"] or settings["urbanwalk"]):
-        graphs = PurePosixPath(settings["graphs"]["folder"])
-        named |= {path for file in files if (path := PurePosixPath(file.path)).parent == graphs}
-    return [file for file in files if PurePosixPath(file.path) in named]
+def named_in(files: Sequence[PublicFile], sources: Mapping[str, str]) -> list[PublicFile]:
+    """Return the files that a recipe's sources name, and those that R4R's are made from."""
+    names = (re.sub(r"^r4r/R4R_", "r2r/R2R_", source) for source in sources.values())
+    named = {file for name in names for file in supplying(files, name)}
+    return [file for file in files if file in named]

@@ -1,75 +1,24 @@
 """Downloading one file: it takes its name only when it is whole and has been checked."""
 
+import hashlib
 import logging
 import os
 import re
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
 from urllib.parse import urlsplit
+
+from requests import Session
 
 from wayword.features.errors import WaywordError
 from wayword.features.files import file_digest, open_source, sync
 from wayword.features.progress import progress
-from wayword.workflows.fetch.catalogue import PublicFile
+from wayword.workflows.fetch.catalogue import WEB_PAGE, PublicFile
+from wayword.workflows.fetch.transfer import InterruptedDownloadError, receive
 
 log = logging.getLogger(__name__)
 
 _BLOCK = 1 << 20
-_LOG_SECONDS = 30.0
-_TIMEOUT_SECONDS = 60.0
-_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|html|head|body)", re.IGNORECASE)
-
-
-class _Sink:
-    """Takes what pooch receives, and stops a wrong download at once rather than at its end."""
-
-    def __init__(self, stream: IO[bytes], file: PublicFile, bar: Any) -> None:
-        self._stream, self._file, self._bar = stream, file, bar
-        self._logged = time.monotonic()
-        self._total = ""
-        self.flush = stream.flush
-
-    def expect(self, response: Any, **_: object) -> None:
-        if response.ok and (length := response.headers.get("content-length", "")).isdecimal():
-            self._bar.total = int(length)
-            self._total = f" of {int(length) / 1e6:,.0f}"
-
-    def write(self, block: bytes) -> None:
-        size = self._stream.tell()
-        if not size and _WEB_PAGE.match(block):
-            raise WaywordError("the server sent a web page, perhaps about a quota or a login")
-        if size + len(block) > self._file.limit:
-            raise WaywordError(f"the server sent more than {self._file.limit:,} bytes")
-        self._stream.write(block)
-        self._bar.update(len(block))
-        if self._bar.disable and time.monotonic() - self._logged >= _LOG_SECONDS:
-            log.info("%s: %s%s MB.", self._file.path, f"{size / 1e6:,.0f}", self._total)
-            self._logged = time.monotonic()
-
-
-def _receive(file: PublicFile, url: str, target: Path) -> None:
-    # Not pooch.retrieve, which overwrites a file that differs, and makes one only its owner's.
-    from pooch import HTTPDownloader
-    from requests import HTTPError, RequestException
-    from requests.exceptions import ChunkedEncodingError
-
-    with target.open("wb") as stream, progress(file.path, None, "B", unit_scale=True) as bar:
-        sink = _Sink(stream, file, bar)
-        get = HTTPDownloader(
-            chunk_size=_BLOCK, timeout=_TIMEOUT_SECONDS, hooks={"response": sink.expect}
-        )
-        # The client's own messages quote the address, and a mirror's may hold a password.
-        try:
-            get(url, sink, None)
-        except HTTPError as error:
-            assert error.response is not None
-            raise WaywordError(f"the server answered {error.response.status_code}") from None
-        except ChunkedEncodingError:
-            raise WaywordError("the connection broke before the end") from None
-        except RequestException as error:
-            raise WaywordError(f"there was no answer ({type(error).__name__})") from None
 
 
 def _content(file: PublicFile, packed: Path) -> Iterator[bytes]:
@@ -100,28 +49,45 @@ def _check(file: PublicFile, packed: Path, unpacked: Path) -> None:
         stream.writelines(_content(file, packed))
 
 
-def download(file: PublicFile, url: str, path: Path) -> None:
+def _arrive(session: Session, file: PublicFile, url: str, scratch: list[Path]) -> None:
+    packed, unpacked, note = scratch
+    resumed = packed.exists()
+    receive(session, file, url, packed, note)
+    try:
+        _check(file, packed, unpacked)
+    except WaywordError:
+        if not resumed:
+            raise
+        log.info("What an earlier fetch left of %s does not fit. Starting again.", file.path)
+        packed.unlink()
+        _arrive(session, file, url, scratch)
+
+
+def download(session: Session, file: PublicFile, url: str, path: Path) -> None:
     """Put a file at ``path``. The caller holds the data folder's lock."""
-    # Fixed names, so that what a killed download left is replaced and does not pile up.
-    packed, unpacked = (path.with_name(f".{path.name}.{end}") for end in ("download", "unpacked"))
+    # Fixed names, so that a later fetch goes on from what a stopped one left.
+    scratch = [path.with_name(f".{path.name}.{end}") for end in ("download", "unpacked", "version")]
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        _receive(file, url, packed)
-        _check(file, packed, unpacked)
-        whole = unpacked if file.unpack else packed
-        sync(whole)
+        _arrive(session, file, url, scratch)
+        sync(whole := scratch[file.unpack])
         if os.path.lexists(path):
             raise WaywordError("another file took its place meanwhile, and was kept")
         whole.replace(path)
+    except KeyboardInterrupt:
+        scratch = scratch[1:2]
+        raise
     except WaywordError as error:
-        reason = str(error).replace(str(packed), "it").rstrip(".")
+        reason = str(error).replace(str(scratch[0]), "it").rstrip(".")
+        if isinstance(error, InterruptedDownloadError) and scratch[0].exists():
+            scratch = scratch[1:2]
         raise WaywordError(
             f"Cannot fetch {path} from {urlsplit(url).hostname}: {reason}. Try again, name a "
             f"--mirror, or save {file.url} there yourself."
         ) from None
     finally:
-        packed.unlink(missing_ok=True)
-        unpacked.unlink(missing_ok=True)
+        for leftover in scratch:
+            leftover.unlink(missing_ok=True)
 
 
 def objection(file: PublicFile, path: Path) -> str | None:
@@ -129,7 +95,12 @@ def objection(file: PublicFile, path: Path) -> str | None:
     if not path.is_file():
         return "is not a file"
     if file.sha256:
-        return None if file_digest(path) == file.sha256 else "differs from the published file"
+        try:
+            with open_source(path) as stream:
+                digest = hashlib.sha256(stream.read(file.limit + 1)).hexdigest()
+        except WaywordError:
+            return "cannot be read"
+        return None if digest == file.sha256 else "differs from the published file"
     with path.open("rb") as stream:
         start = stream.read(1024)
-    return None if start and not _WEB_PAGE.match(start) else "is empty or a web page"
+    return None if start and not WEB_PAGE.match(start) else "is empty or a web page"

@@ -9,11 +9,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from wayword.features.errors import WaywordError
+from wayword.features.processes import waiting_for_lock
+from wayword.features.progress import progress
 from wayword.workflows.fetch.catalogue import PublicFile
 from wayword.workflows.fetch.download import download, objection
+from wayword.workflows.fetch.transfer import open_session
 
 log = logging.getLogger(__name__)
 
+_FAILURES_IN_A_ROW = 3
 STATES = ("fetched", "present", "differs", "missing")
 
 
@@ -37,6 +41,10 @@ class Survey:
 
     def look(self, file: PublicFile) -> str:
         path = self.data / file.path
+        # The build reads either form of the files in these folders.
+        packed = path.with_name(f"{path.name}.gz")
+        if file.input in ("graphs", "captions") and not os.path.lexists(path) and packed.exists():
+            path = packed
         if not os.path.lexists(path):
             self.states[file] = "missing"
         elif wrong := objection(file, path):
@@ -64,27 +72,29 @@ def check_mirror(mirror: str) -> None:
         raise WaywordError("--mirror is not an address such as https://example.org/wayword.")
 
 
-def fetch_missing(found: Survey, mirror: str | None) -> None:
-    """Download what is missing. An input stops at its first failure, and the others go on."""
-    from filelock import FileLock
-
-    found.data.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(found.data / ".fetch.lock")
-    try:
-        lock.acquire(blocking=False)
-    except TimeoutError:
-        log.info("Waiting for another fetch into %s.", found.data)
-        lock.acquire()
-    try:
-        for name in dict.fromkeys(file.input for file in found.missing):
-            log.info("Fetching %s.", name)
+def _fetch_input(found: Survey, name: str, mirror: str | None) -> None:
+    """One file's failure spares the others. Several in a row mean that the server is gone."""
+    files, failures = [file for file in found.missing if file.input == name], 0
+    with open_session() as session:
+        for file in progress(name, unit="file", iterable=files):
+            if found.look(file) != "missing":
+                continue
+            url = f"{mirror.rstrip('/')}/{file.path}" if mirror else file.url
             try:
-                for file in found.missing:
-                    if file.input == name and found.look(file) == "missing":
-                        url = f"{mirror.rstrip('/')}/{file.path}" if mirror else file.url
-                        download(file, url, found.data / file.path)
-                        found.states[file] = "fetched"
+                download(session, file, url, found.data / file.path)
+                found.states[file], failures = "fetched", 0
             except WaywordError as error:
                 found.errors.append(str(error))
-    finally:
-        lock.release()
+                failures += 1
+            if failures == _FAILURES_IN_A_ROW and (left := len(files) - 1 - files.index(file)):
+                found.errors.append(f"The other {left} files of {name} were not tried.")
+                return
+
+
+def fetch_missing(found: Survey, mirror: str | None) -> None:
+    """Download what is missing, one process at a time."""
+    found.data.mkdir(parents=True, exist_ok=True)
+    with waiting_for_lock(found.data / ".fetch.lock", f"another fetch into {found.data}"):
+        for name in dict.fromkeys(file.input for file in found.missing):
+            log.info("Fetching %s.", name)
+            _fetch_input(found, name, mirror)

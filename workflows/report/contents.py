@@ -1,15 +1,19 @@
 """What a report holds, gathered from a work folder or from a folder of scores alone."""
 
 import logging
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from wayword.features.errors import WaywordError
+from wayword.features.errors import WaywordError, listing
 from wayword.features.files import publishing
+from wayword.features.progress import progress
 from wayword.scoring.run_records import read_records
-from wayword.scoring.tables import Scoring, latest, list_scorings, read_folder
+from wayword.scoring.tables import Scoring, list_scorings, read_folder
+from wayword.scoring.tables import standing as labelled
 from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.curves import read_curves
 from wayword.workflows.report.items import Gap, describe_items
@@ -43,7 +47,18 @@ def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
         # A model that is still training has curves, and no scores yet.
         found = list_scorings(work / "scores") if work else []
     # Unseen buildings lead, since papers are judged by them.
-    return sorted(latest(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run))
+    return sorted(
+        labelled(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run)
+    )
+
+
+def _matching(names: Collection[str], patterns: Sequence[str]) -> set[str]:
+    found = {p: [n for n in names if n == p or fnmatchcase(n, p)] for p in patterns}
+    if unmatched := [pattern for pattern, matches in found.items() if not matches]:
+        raise WaywordError(
+            f"--run {listing(unmatched)} matches none of the runs: {listing(sorted(names), 30)}."
+        )
+    return {name for matches in found.values() for name in matches}
 
 
 def _describe(
@@ -70,10 +85,12 @@ def write_report(
     scores: Path | None = None,
     graphs: Path | None = None,
     out: Path | None = None,
+    runs: Sequence[str] = (),
 ) -> Written:
     """Write the report of a work folder, or of ``scores`` alone if ``work`` is None.
 
-    ``graphs`` is a folder of connectivity files. The page begins with its recipes' notes.
+    ``graphs`` is a folder of connectivity files. ``runs`` are names or shell patterns, and by
+    default every run is shown. The page begins with its recipes' notes.
     """
     folder = work or scores
     if folder is None:
@@ -83,6 +100,11 @@ def write_report(
         raise WaywordError(f"{out} is not an HTML file. Give --out a name that ends in .html.")
     scorings = _scorings(work, scores)
     curves = read_curves(work / "runs") if work else []
+    if runs:
+        names = {*(s.run for s in scorings), *(curve["run"] for curve in curves)}
+        shown = _matching(names, runs)
+        scorings = [scoring for scoring in scorings if scoring.run in shown]
+        curves = [curve for curve in curves if curve["run"] in shown]
     if not scorings and not curves:
         raise WaywordError(
             f"{scores or folder} holds nothing to report. Run `wayword run` or `wayword score` "
@@ -93,7 +115,7 @@ def write_report(
     entries: list[dict[str, Any]] = []
     with held_snapshots(work) as snapshots, closing(Chunker()) as chunker:
         maps, origins = Maps(graphs, snapshots), Origins(work, snapshots)
-        for number, scoring in enumerate(scorings):
+        for number, scoring in enumerate(progress("report", unit="run", iterable=scorings)):
             entry, items = _describe(scoring, work, origins, maps, chunker)
             entries.append(entry)
             blocks[f"items-{number}"] = pack(items)

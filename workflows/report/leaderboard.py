@@ -1,5 +1,6 @@
 """Corpus values with their intervals, in groups that may be ranked together."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,7 +46,7 @@ def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     for number, row in enumerate(standings):
         key = row["dataset"], row["split"], row["kind"], row["signature"]
         groups.setdefault(key, []).append(number)
-    tables = []
+    tables, places = [], Counter(key[:3] for key in groups)
     for key in sorted(groups, key=lambda key: ("unseen" not in key[1], key)):
         rows = groups[key]
         names = [n for n in _COLUMNS if any(n in standings[row]["values"] for row in rows)]
@@ -55,7 +56,7 @@ def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
                 "metrics": names,
                 "rank": _first(_RANKING, names),
                 "samples": SAMPLES,
-                "apart": sum(other[:3] == key[:3] for other in groups) > 1,
+                "apart": places[key[:3]] > 1,
             }
         )
     return tables

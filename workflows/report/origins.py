@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -83,10 +83,12 @@ class Origins:
         self._snapshots = {snapshot.id[:12]: snapshot for snapshot in snapshots}
         self._digest = cache(_file_digest)
         self._folders: dict[Path, Path] = {}
+        self._by_name: dict[str, list[Path]] = {}
         if work is not None:
             for name in sorted(files_under(runs := work / "runs")):
                 if name.endswith(".json") and name.count("/") >= 2:
                     self._folders[runs / name] = runs.joinpath(*name.split("/")[:2])
+                    self._by_name.setdefault(name.partition("/")[0], []).append(runs / name)
 
     def _snapshot(self, file: Path) -> Snapshot | None:
         """Read the receipt of `wayword run`. With none, a folder may be named by the snapshot."""
@@ -94,16 +96,18 @@ class Origins:
         names = [str(receipt.get("snapshot"))[:12]] if isinstance(receipt, dict) else file.parts
         return next((self._snapshots[name] for name in names if name in self._snapshots), None)
 
+    @cached_property
+    def _by_content(self) -> dict[str | None, list[Path]]:
+        found: dict[str | None, list[Path]] = {}
+        for file in self._folders:
+            found.setdefault(self._digest(file), []).append(file)
+        return found
+
     def find(self, run: str, result: Result) -> Origin | None:
         columns = ("item", "route") if result.items["text"].null_count else ("path_id", "text")
         wanted = _digest(zip(*(result.items[name].to_pylist() for name in columns), strict=True))
-
-        def unlikeliness(file: Path) -> tuple[bool, bool]:
-            return self._folders[file].parent.name != run, result.split not in file.name
-
-        # The likeliest files come first, so that few are read.
-        for _, files in groupby(sorted(self._folders, key=unlikeliness), unlikeliness):
-            same = (file for file in files if self._digest(file) == wanted)
-            if found := [Origin(self._folders[file], self._snapshot(file)) for file in same]:
-                return min(found, key=lambda origin: origin.snapshot is None)
-        return None
+        # A run's own folder is read first, so that a report of a few runs reads few files.
+        named = (f for f in self._by_name.get(run, ()) if result.split in f.name)
+        files = [f for f in named if self._digest(f) == wanted] or self._by_content.get(wanted, [])
+        found = [Origin(self._folders[file], self._snapshot(file)) for file in files]
+        return min(found, key=lambda origin: origin.snapshot is None, default=None)

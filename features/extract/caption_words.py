@@ -1,0 +1,70 @@
+"""The words of captions: as a bag of words for view features, and as the nouns that they name.
+
+A captioning model writes short English noun phrases joined by prepositions, such as "a kitchen with
+a stove next to a counter". Rules serve for those, and need no tagger.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from wayword.features.store.views import Halves
+
+_WORD = re.compile(r"[^\W\d_]{2,}|\ba\b|[,.;]")
+_JOINING = re.compile(
+    "[,.;]|a|about|above|across|against|along|an|and|another|are|around|at|attached|be|been|behind|"
+    "below|beside|between|bunch|by|can|close|couple|covered|decorated|down|each|filled|for|from|"
+    "front|full|group|hang|hanging|hangs|has|have|holding|in|inside|into|is|it|its|laying|leading|"
+    "leaning|looking|lot|lots|made|many|middle|mounted|near|neatly|next|of|off|on|one|onto|or|other|"
+    "out|outside|over|overlooking|pair|parked|seen|set|several|shining|side|sits|sitting|some|"
+    "standing|surrounded|that|the|them|there|this|three|through|to|top|topped|two|under|up|very|"
+    "view|with"
+)
+
+
+def _phrases(caption: str) -> list[list[str]]:
+    """Return the runs of content words, which function words and verbs of posture separate."""
+    phrases: list[list[str]] = [[]]
+    for word in _WORD.findall(caption.lower()):
+        if _JOINING.fullmatch(word):
+            phrases.append([])
+        else:
+            phrases[-1].append(word)
+    return [phrase for phrase in phrases if phrase]
+
+
+def content_words(caption: str) -> set[str]:
+    return {word for phrase in _phrases(caption) for word in phrase}
+
+
+def commonest_words(captions: Iterable[str], count: int) -> list[str]:
+    """Return the ``count`` content words that are in most captions. Ties go by spelling."""
+    views: Counter[str] = Counter()
+    for caption, repeats in Counter(captions).items():
+        views.update(dict.fromkeys(content_words(caption), repeats))
+    return sorted(views, key=lambda word: (-views[word], word))[:count]
+
+
+def bag_of_words(captions: Sequence[str], words: Sequence[str]) -> Halves:
+    """Return (captions, words): 1 where the caption holds the word."""
+    column = {word: i for i, word in enumerate(words)}
+    bags = np.zeros((len(captions), len(words)), np.float16)
+    for bag, caption in zip(bags, captions, strict=True):
+        bag[[column[word] for word in content_words(caption) if word in column]] = 1
+    return bags
+
+
+def nouns(caption: str) -> list[str]:
+    """Return a label for each noun phrase, with aliases from the most specific to the least.
+
+    "a white living room with chairs" gives ``living room,room`` and ``chairs,chair``. The knowledge
+    stage uses the first alias that ConceptNet knows.
+    """
+    labels = []
+    for phrase in _phrases(caption):
+        head = phrase[-1]
+        singular = re.sub(r"(?<=[cs]h)es$|(?<=[^su])s$", "", head)
+        labels.append(",".join(dict.fromkeys([" ".join(phrase[-2:]), head, singular])))
+    return list(dict.fromkeys(labels))

@@ -1,0 +1,50 @@
+"""The store's settings as a snapshot's key leaves them unsaid. See ``features.settings``."""
+
+from wayword.features.settings import Baseline
+
+BASELINE: Baseline = {
+    "StoreSettings": {
+        "graphs": {"folder": "connectivity", "scans": None},
+        "building": None,
+        "urbanwalk": None,
+        "episodes": {},
+        "images": None,
+        "views": None,
+        "detections": None,
+        "knowledge": None,
+        "words": None,
+        "subinstructions": None,
+        "captions": None,
+    },
+    "GraphSettings": {"folder": "connectivity", "scans": None},
+    "BuildingSettings": {"name": "building"},
+    "UrbanWalkSettings": {"shares": {}, "seed": 0},
+    "ImageSettings": {"width": 640, "height": 480, "vfov": 60},
+    "ViewSettings": {
+        "file": None,
+        "columns": None,
+        "backbone": "resnet152.tv_in1k",
+        "weights": None,
+        "precision": "auto",
+        "captions": False,
+        "words": 320,
+        "encoder": None,
+    },
+    "DetectionSettings": {
+        "file": None,
+        "examined": "all",
+        "detector": None,
+        "weights": None,
+        "labels": None,
+        "short_side": 600,
+        "proposals": None,
+        "model": None,
+        "views": "actions",
+        "min_score": 0.1,
+        "captions": None,
+    },
+    "KnowledgeSettings": {"keep": 20},
+    "WordSettings": {"splits": ["train"]},
+    "SubinstructionSettings": {"parser": "stanza", "splits": ["train"]},
+    "CaptionSettings": {"folder": "captions"},
+}
