@@ -96,7 +96,7 @@ def read_building(path: Path, scan: str) -> NavGraph:
     strange = [
         c
         for c in columns
-        if c not in (key, *_OTHER_COLUMNS) and not c.startswith(("note", "comment"))
+        if c not in (key, *_OTHER_COLUMNS) and not c.startswith(("note", "comment", "remark"))
     ]
     wanted = {key, "x", "y", "links", *(c for c in columns if c in _OTHER_COLUMNS)}
     if strange or any(not wanted <= record.keys() for record in records):

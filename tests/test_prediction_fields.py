@@ -145,6 +145,8 @@ def test_brackets_in_a_text_stay_and_a_separator_is_refused(scorer):
     assert texts(scorer(given)) == list(given.values())
     with pytest.raises(WaywordError, match="both sides of a separator"):
         scorer({1: "describe it [SEP] go on", 2: "go"})
+    with pytest.raises(WaywordError, match="id 2 looks like a printed list"):
+        scorer({1: "go", 2: "['walk', 'past', ...]"})
 
 
 def test_ids_inside_records_count_and_options_must_match(scorer):

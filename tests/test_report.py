@@ -89,6 +89,15 @@ def page(browser, house):
         yield drawn
 
 
+def test_past_the_limit_earlier_runs_keep_their_scores(browser, house, tmp_path, monkeypatch):
+    monkeypatch.setattr("wayword.workflows.report.contents.MAX_DETAILED", 2)
+    written = write_report(None, scores=house / "scores", out=tmp_path / "r.html")
+    assert written.scorings == 5 and sum(gap["part"] == "items" for gap in written.gaps) == 3
+    with opened(browser, written.report) as page:
+        page.get_by_role("link", name="people").click()
+        expect(page.locator("main")).to_contain_text("Choose it with --run")
+
+
 def open_run(page, name):
     page.get_by_role("link", name=name).click()
     page.locator(".detail h2").wait_for()

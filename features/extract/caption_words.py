@@ -5,6 +5,7 @@ a stove next to a counter". Rules serve for those, and need no tagger.
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -27,7 +28,7 @@ _JOINING = re.compile(
 def _phrases(caption: str) -> list[list[str]]:
     """Return the runs of content words, which function words and verbs of posture separate."""
     phrases: list[list[str]] = [[]]
-    for word in _WORD.findall(caption.lower()):
+    for word in _WORD.findall(unicodedata.normalize("NFKC", caption).lower()):
         if _JOINING.fullmatch(word):
             phrases.append([])
         else:

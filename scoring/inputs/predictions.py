@@ -13,7 +13,7 @@ from wayword.features.item_files import read_items
 from wayword.features.records import RepeatedIdsError, as_id, field_name, fields
 from wayword.scoring.inputs.fields import ID_FIELDS, TWO_WORDS, Kind, content_field, kind_of
 from wayword.scoring.inputs.references import References
-from wayword.scoring.inputs.values import Step, from_ids, parse_route, plain, without_markers
+from wayword.scoring.inputs.values import Step, from_ids, parse_route, plain, spoken_text
 
 _WRAPPERS = ("annotations", "predictions", "results")
 _COCO_LISTS = ("images", "licenses", "categories")
@@ -222,7 +222,7 @@ def parse_predictions(
         )
     for item, text in pairs:
         where = f"{source}, id {item}"
-        found.texts[item] = check_text(without_markers(text, where), where)
+        found.texts[item] = spoken_text(check_text(text, where), where)
     return found
 
 

@@ -16,6 +16,7 @@ _ATOM = re.compile(
     r"""b?'(?:[^'\\]|\\.)*+'|b?"(?:[^"\\]|\\.)*+"|[-+]?\d[\d.]*+(?:e[-+]?\d+)?|[\[\]()]""", re.S
 )
 _WRAPPED = re.compile(r"\b(?:np|numpy)\.\w+\(([^()]*)\)")
+_BROKEN_LIST = re.compile(r"""\[\s*['"][^'"]*['"]\s*[,\]]|['"],\s*['"][^'"]*['"]\s*\]""")
 _LONGEST_CELL = 200 * MAX_TOKENS
 _DEEPEST_CELL = 3
 
@@ -34,7 +35,7 @@ class Step(NamedTuple):
 def _printed_list(text: str) -> Any:
     """Read a list as Python, NumPy or JSON prints it. None if the text is anything else."""
     text = _WRAPPED.sub(r"\1", text)
-    if _ATOM.sub("", text).strip(", \t\r\n"):
+    if _ATOM.sub("", text).replace(",", "").strip():
         return None
     # Atom by atom, since Python would join the strings that NumPy prints with no comma between.
     stack: list[list[Any]] = [[]]
@@ -72,10 +73,15 @@ def is_tokens(value: Any, kind: type) -> bool:
     return isinstance(value, list) and len(value) > 1 and all(type(v) is kind for v in value)
 
 
-def without_markers(text: str, where: str) -> str:
+def spoken_text(text: str, where: str) -> str:
     """Return what a decoder said: no start or padding token, and nothing after the end."""
     if "<" not in text and "[" not in text:
         return text
+    if _BROKEN_LIST.search(text):
+        raise WaywordError(
+            f"{where} looks like a printed list that is cut short or damaged: "
+            f"{excerpt(text, 100)}. Write it whole, or as plain text."
+        )
     said = _FILLER.sub(" ", _END.split(text, 1)[0])
     # These also begin a text, or stand between a prompt and its answer.
     parts = [part for part in _BOUNDARY.split(said) if part.strip()]

@@ -25,6 +25,13 @@ from wayword.workflows.report.speakers import explain_items
 
 log = logging.getLogger(__name__)
 
+MAX_DETAILED = 100
+"""How many scorings have their items on the page. Each adds about 0.25 MB for R2R."""
+_NO_ITEMS = (
+    f"A report holds the items of its {MAX_DETAILED} latest scorings, and this one is earlier. "
+    "Choose it with --run."
+)
+
 
 @dataclass(frozen=True)
 class Written:
@@ -111,14 +118,18 @@ def write_report(
             "first. A work folder is named with --work, and a folder of scores with --scores."
         )
 
+    detailed = {s.file for s in sorted(scorings, key=lambda s: s.time)[-MAX_DETAILED:]}
     blocks: dict[str, str] = {}
     entries: list[dict[str, Any]] = []
     with held_snapshots(work) as snapshots, closing(Chunker()) as chunker:
         maps, origins = Maps(graphs, snapshots), Origins(work, snapshots)
         for number, scoring in enumerate(progress("report", unit="run", iterable=scorings)):
-            entry, items = _describe(scoring, work, origins, maps, chunker)
+            if scoring.file in detailed:
+                entry, items = _describe(scoring, work, origins, maps, chunker)
+                blocks[f"items-{number}"] = pack(items)
+            else:
+                entry = standing(scoring.run, scoring.load()) | {"gaps": {"items": _NO_ITEMS}}
             entries.append(entry)
-            blocks[f"items-{number}"] = pack(items)
     gaps = [
         {"run": s.run, "dataset": s.dataset, "split": s.split, "part": part, "reason": reason}
         for s, entry in zip(scorings, entries, strict=True)

@@ -166,6 +166,8 @@ class ItemBrowser {
 // Returns a function that draws the view, so that one which was left while it loaded does nothing.
 async function itemsView(index, wanted, id) {
   const number = index.scorings[Number(wanted)] ? Number(wanted) : index.boards[0].rows[0];
+  const reason = index.scorings[number].gaps.items;
+  if (reason) return () => html("div", { class: "card" }, runChoice(index, number), gap(reason));
   const [items, plans] = await Promise.all([load(`items-${number}`), load("maps")]);
   return () => {
     const browser = new ItemBrowser(index, number, items, plans);
