@@ -6,9 +6,9 @@ from pathlib import Path
 
 from measure import Figure, real_data
 
-from wayword.features.extract.fgr2r import agreement, read_fgr2r
-from wayword.features.extract.parsers import open_parser
-from wayword.features.extract.subinstructions import subinstruction_spans
+from wayword.features.datasets.fgr2r import agreement, read_fgr2r
+from wayword.features.language.parsers import open_parser
+from wayword.features.language.subinstructions import subinstruction_spans
 from wayword.scoring import Scorer
 
 

@@ -8,10 +8,10 @@ import torch
 from bench_speaker import paper_task
 from measure import Figure, captions_snapshot, ratio, seconds_per_call
 
-from wayword.features.devices import choose_hardware
-from wayword.training.loop import train
-from wayword.training.settings import SpeakerSettings
-from wayword.training.trainer import Trainer
+from wayword.features.support.devices import choose_hardware
+from wayword.training.engine.loop import train
+from wayword.training.engine.trainer import Trainer
+from wayword.training.speaker.kefa.settings import KefaSettings
 
 
 def figures(scratch: Path):
@@ -21,13 +21,13 @@ def figures(scratch: Path):
     snapshot, hardware = captions_snapshot(scratch), choose_hardware()
 
     def seconds(cuda_graphs: bool, warm_up: int) -> float:
-        settings = SpeakerSettings(alignment_start=0, cuda_graphs=cuda_graphs)
+        settings = KefaSettings(alignment_start=0, cuda_graphs=cuda_graphs)
         trainer = Trainer(paper_task(snapshot, settings, hardware), settings, hardware)
         hundred = lambda: [trainer.step() for _ in range(100)][-1]["loss"].item()  # noqa: E731
         return seconds_per_call(hundred, warm_up, 2) / 100
 
     yield (gain := ratio("cuda_graphs", "> 1", seconds(False, 1), seconds(True, 6)))
-    settings, began = SpeakerSettings(cuda_graphs=gain.value > 1), time.perf_counter()
+    settings, began = KefaSettings(cuda_graphs=gain.value > 1), time.perf_counter()
     train(paper_task(snapshot, settings, hardware), settings, hardware, scratch, "cider")
     detail = f"80,000 iterations and 80 validations on {torch.cuda.get_device_name()}"
     yield Figure("cuda_paper_minutes", (time.perf_counter() - began) / 60, "<= 15", detail)

@@ -12,14 +12,14 @@ import timm
 import torch
 from measure import WAYWORD, Figure, process_cost, ratio, seconds_per_call
 
-from wayword.features.devices import choose_hardware
-from wayword.features.extract.backbone import Backbone, load_timm
-from wayword.features.extract.images import Camera, find_pictures
-from wayword.features.extract.pixels import view_features
-from wayword.features.extract.shots import Shot
-from wayword.features.extract.skybox import render_views
-from wayword.features.extract.weights import timm_weights
 from wayword.features.navgraph import level_pose
+from wayword.features.support.devices import choose_hardware
+from wayword.features.support.weights import timm_weights
+from wayword.features.vision.backbone import Backbone, load_timm
+from wayword.features.vision.images import Camera, find_pictures
+from wayword.features.vision.pixels import view_features
+from wayword.features.vision.shots import Shot
+from wayword.features.vision.skybox import render_views
 from wayword.workflows.demo.drawing import draw_faces
 from wayword.workflows.demo.houses import make_house
 from wayword.workflows.demo.sources import write_sources

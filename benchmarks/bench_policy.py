@@ -18,18 +18,18 @@ from measure import Figure, captions_snapshot, ratio, seconds_per_call
 from plain_policy import PlainGenerativePolicy, record_actions
 from products import product_figures
 
-from wayword.features.devices import choose_hardware
-from wayword.training.models.generative import GenerativePolicy
+from wayword.features.support.devices import choose_hardware
+from wayword.training.engine.trainer import Trainer
+from wayword.training.policy.generative import GenerativeSettings
+from wayword.training.policy.generative.model import GenerativePolicy
 from wayword.training.policy.task import PolicyTask
-from wayword.training.settings import GenerativeSettings
-from wayword.training.trainer import Trainer
 
 _WARM_UP, _TIMED, _REPEATS = 8, 3, 5
 
 
 def _measure(snapshot):
     settings, hardware = GenerativeSettings(), choose_hardware()
-    task = PolicyTask("generative", snapshot, settings, [], hardware)
+    task = PolicyTask(snapshot, settings, [], hardware)
     world = task.environment.world
     features = torch.rand(
         (len(world.features), 36, 2048), dtype=hardware.dtype, device=hardware.device

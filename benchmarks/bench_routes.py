@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from measure import WAYWORD, Figure, process_cost, real_data
 
-from wayword.features.episodes import read_episodes
+from wayword.features.datasets.reading import read_episodes
 from wayword.features.navgraph import GraphFolder
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from measure import WAYWORD, Figure, process_cost, ratio, real_data
 from official import copy_pycocoevalcap, differing_items, official_command
 
-from wayword.features.files import cache_folder
+from wayword.features.support.files import cache_folder
 from wayword.scoring import Scorer
 from wayword.scoring.protocols import prepare
-from wayword.scoring.tables import list_scorings
+from wayword.scoring.storage.tables import list_scorings
 
 _WITHOUT_METEOR = "spice,spice_d,bleu_1,bleu_2,bleu_3,bleu_4,cider,rouge_l"
 

@@ -12,23 +12,22 @@ from measure import captions_snapshot, ratio, seconds_per_call
 from plain_speaker import PlainSpeaker
 from products import product_figures
 
-from wayword.features.devices import choose_hardware, to_device
-from wayword.training.models.speaker import Speaker
-from wayword.training.settings import SpeakerSettings
+from wayword.features.support.devices import choose_hardware, to_device
+from wayword.training.engine.trainer import Trainer
+from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.task import SpeakerTask
-from wayword.training.trainer import Trainer
 
 
 def paper_task(snapshot, settings, hardware) -> SpeakerTask:
     task, device = SpeakerTask(snapshot, settings, hardware), hardware.device
     features = torch.rand((len(task.world.features), 36, 2048), dtype=hardware.dtype, device=device)
     task.world = replace(task.world, features=features)
-    task.model = Speaker(settings, len(task.vocabulary), 2048, task.facts.width).to(device)
+    task.model = settings.build(len(task.vocabulary), 2048, task.facts.width).to(device)
     return task
 
 
 def figures(scratch: Path):
-    settings, hardware = SpeakerSettings(preset="kefa", alignment_start=0), choose_hardware()
+    settings, hardware = KefaSettings(preset="kefa", alignment_start=0), choose_hardware()
     task, device = paper_task(captions_snapshot(scratch), settings, hardware), hardware.device
     plain = PlainSpeaker(task, packed=False).to(device)
     optimizer = torch.optim.Adam(plain.parameters(), settings.learning_rate, foreach=False)

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from measure import WAYWORD, Figure, process_cost, ratio, seconds_per_call
 
-from wayword.features.devices import choose_hardware
+from wayword.features.support.devices import choose_hardware
 from wayword.training.world import load_world
-from wayword.workflows import steps
 from wayword.workflows.demo.houses import make_house
-from wayword.workflows.recipe import load_recipe
+from wayword.workflows.recipe_files import load_recipe
+from wayword.workflows.run import steps
 
 
 def _parse_as_the_field_does(path: Path) -> dict:

@@ -47,8 +47,8 @@ def real_data() -> Path:
 
 def captions_snapshot(scratch: Path):
     """Build r2r-captions-policies, unless ``WAYWORD_WORK`` names a folder that holds it."""
-    from wayword.workflows import steps
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe_files import load_recipe
+    from wayword.workflows.run import steps
 
     recipe = load_recipe("r2r-captions-policies", SUBSETS)
     if work := os.environ.get("WAYWORD_WORK"):

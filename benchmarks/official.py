@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from wayword.features.java.maven import fetch
+from wayword.features.support.java.maven import fetch
 from wayword.scoring.jars import SPICE_CORENLP, coco_file
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from wayword.features.text import PAD
-from wayword.training.models.encoder import panorama_angles
+from wayword.training.layers.panorama import panorama_angles
 from wayword.training.policy.environment import STOP
 from wayword.training.policy.teachers import Teacher
 

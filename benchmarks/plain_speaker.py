@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from wayword.features.geometry import adjacent_views
 from wayword.features.text import PAD
-from wayword.training.models.encoder import panorama_angles
+from wayword.training.layers.panorama import panorama_angles
 
 
 def plain_warp(cost: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from measure import Figure, seconds_per_call
 
-from wayword.features.devices import Hardware
+from wayword.features.support.devices import Hardware
 
 _PRODUCTS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1, "aten::addmm_": 1, "aten::baddbmm": 1}
 """The place of each operator's first factor among its arguments."""

@@ -18,6 +18,7 @@ NEEDS = {
     "idle": ["WAYWORD_DATA"],
     "pixels": [],
     "agreement": ["WAYWORD_DATA"],
+    "api": ["WAYWORD_DATA"],
     "routes": ["WAYWORD_DATA"],
     "corpus": ["WAYWORD_DATA"],
     "scorer": ["WAYWORD_DATA", "WAYWORD_OLD_JAVA"],

@@ -2,14 +2,11 @@
 
 import math
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from wayword.features.errors import WaywordError, excerpt, listing
-from wayword.features.records import as_id, fields, read_json
+from wayword.features.support.errors import WaywordError, excerpt, listing
+from wayword.features.support.records import as_id
 from wayword.features.text import MAX_TOKENS, tokenize
 
 MAX_STEPS = 10_000
@@ -43,15 +40,8 @@ def check_text(text: Any, where: object) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def is_reverie(record: dict[str, Any]) -> bool:
-    """Say whether an item is REVERIE's. Its test split names no object, and no path."""
-    return "id" in record and "scan" in record and ("objid" in record or "path_id" not in record)
-
-
 def parse_episode(record: dict[str, Any], where: object) -> Episode:
     """Check one R2R item. Other fields, such as ``instr_encodings``, are not read."""
-    if is_reverie(record):  # its objects share paths, and each is an item of its own
-        record = record | {"path_id": record["id"]}
     missing = [k for k in ("path_id", "scan", "path", "heading", "instructions") if k not in record]
     if missing:
         raise WaywordError(
@@ -81,33 +71,3 @@ def parse_episode(record: dict[str, Any], where: object) -> Episode:
         heading,
         tuple(check_text(text, where) for text in instructions),
     )
-
-
-def listed_items(values: Iterable[Any]) -> Iterator[Any]:
-    """Yield a file's items, which may be listed, or stand in an object by their ids."""
-    for value in values:
-        by_id = isinstance(value, dict) and value and all(type(v) is dict for v in value.values())
-        yield from value.values() if by_id else [value]
-
-
-def checked_episodes(items: Iterable[Any], path: Path) -> Iterator[Episode]:
-    """Check the items of an R2R file, one at a time."""
-    counts: Counter[str] = Counter()
-    for number, item in enumerate(listed_items(items), 1):
-        where = f"{path}, item {number}"
-        episode = parse_episode(fields(item, where), where)
-        counts[episode.path_id] += 1
-        yield episode
-    if not counts:
-        raise WaywordError(f"{path} holds no R2R item.")
-    if repeated := [path_id for path_id, count in counts.items() if count > 1]:
-        raise WaywordError(f"{path} repeats path_id {listing(repeated)}. Give each path its own.")
-
-
-def parse_episodes(items: Any, path: Path) -> list[Episode]:
-    return list(checked_episodes(items if isinstance(items, list) else [items], path))
-
-
-def read_episodes(path: Path) -> list[Episode]:
-    """Read R2R, R4R, FGR2R or an ``_enc.json`` file, as JSON or JSON Lines."""
-    return parse_episodes(read_json(path), path)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wayword.features.errors import WaywordError
 from wayword.features.geometry import Floats, Ints, bearing, snap
-from wayword.features.records import fields, read_json
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.records import fields, read_json
 
 SUFFIX = "_connectivity.json"
 MAX_VIEWPOINTS = 10_000

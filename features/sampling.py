@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import WaywordError
 from wayword.features.navgraph import NavGraph
+from wayword.features.support.errors import WaywordError
 
 
 def _viewpoint_counts(graph: NavGraph, most: int) -> np.ndarray:

@@ -9,10 +9,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from wayword.features.errors import WaywordError
-from wayword.features.files import decode, read_lines, starts_with
-from wayword.features.locations import local_copies
-from wayword.features.progress import progress
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import decode, read_lines, starts_with
+from wayword.features.support.locations import local_copies
+from wayword.features.support.progress import progress
 from wayword.knowledge.labels import concepts, relation_name
 
 _ENGLISH = b"/c/en/"

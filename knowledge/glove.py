@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wayword.features.errors import WaywordError
-from wayword.features.files import read_lines
-from wayword.features.progress import progress
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import read_lines
+from wayword.features.support.progress import progress
 
 _MAX_LINE = 1 << 20
 

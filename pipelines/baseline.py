@@ -1,6 +1,6 @@
-"""The store's settings as a snapshot's key leaves them unsaid. See ``features.settings``."""
+"""Settings as a snapshot's key leaves them unsaid. See ``features.support.settings``."""
 
-from wayword.features.settings import Baseline
+from wayword.features.support.settings import Baseline
 
 BASELINE: Baseline = {
     "StoreSettings": {
@@ -15,6 +15,7 @@ BASELINE: Baseline = {
         "words": None,
         "subinstructions": None,
         "captions": None,
+        "stages": {},
     },
     "GraphSettings": {"folder": "connectivity", "scans": None},
     "BuildingSettings": {"name": "building"},

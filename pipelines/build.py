@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wayword.features.errors import WaywordError, listing
 from wayword.features.store.checks import check_snapshot
 from wayword.features.store.leases import Lease
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import Snapshot, Tables, make_snapshot, publish_snapshot
-from wayword.pipelines.context import Context, Stage
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.job_log import STATES
+from wayword.pipelines.beam.run import run_jobs
+from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import FailedJob, ImportJob, PartitionJob
 from wayword.pipelines.origins import Origins
-from wayword.pipelines.run import run_jobs
 from wayword.pipelines.settings import StoreSettings
 from wayword.pipelines.sources import Sources, check_sources
-from wayword.pipelines.stages import stages
-from wayword.scoring.run_records import STATES
+from wayword.pipelines.stages.interface import Stage, stages
 
 log = logging.getLogger(__name__)
 

@@ -1,17 +1,16 @@
 """What a stage may look at when it plans its jobs."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from wayword.features.building import read_building
-from wayword.features.errors import WaywordError, listing
+from wayword.features.datasets.own_building import read_building
+from wayword.features.datasets.urbanwalk import Street, split_streets
 from wayword.features.navgraph import NavGraph, graph_files, read_graph
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import Tables
-from wayword.features.urbanwalk import Street, split_streets
-from wayword.pipelines.jobs import Job
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.vision.images import ImageFile, Picture, find_pictures
 from wayword.pipelines.settings import StoreSettings
 from wayword.pipelines.sources import Sources
 
@@ -24,6 +23,8 @@ class Context:
     tables: Tables
     """The partitions that are settled so far."""
     dry_run: bool
+    _graphs: dict[str, NavGraph] = field(default_factory=dict)
+    _pictures: dict[str, dict[str, Picture]] = field(default_factory=dict)
 
     def folder(self, table: str, key: str) -> Path:
         return self.store.root / self.tables[table][key].folder
@@ -59,17 +60,29 @@ class Context:
         return {scan: files[scan] for scan in chosen or files}
 
     def graph(self, scan: str) -> NavGraph:
-        source = self.scans[scan]
-        if isinstance(source, Street):
-            return source.graph()
-        return source if isinstance(source, NavGraph) else read_graph(source, scan)
+        """Return a scan's graph, which is read once however many stages ask."""
+        if scan not in self._graphs:
+            source = self.scans[scan]
+            source = source.graph() if isinstance(source, Street) else source
+            self._graphs[scan] = (
+                source if isinstance(source, NavGraph) else read_graph(source, scan)
+            )
+        return self._graphs[scan]
 
+    def pictures(self, scan: str) -> dict[str, Picture]:
+        """Return each viewpoint's images, which likewise are looked for once."""
+        if scan not in self._pictures:
+            self._pictures[scan] = self._find_pictures(scan)
+        return self._pictures[scan]
 
-@dataclass(frozen=True)
-class Stage:
-    table: str
-    jobs: Callable[[Context], Iterable[Job]]
-    """Called once the tables that the stage ``needs`` are settled."""
-    keys: Callable[[Context], Iterable[str]]
-    """The partitions to expect, known before anything is built."""
-    needs: tuple[str, ...] = ()
+    def _find_pictures(self, scan: str) -> dict[str, Picture]:
+        assert self.settings.images is not None
+        root = self.sources.path(self.settings.images.folder)
+        if not isinstance(street := self.scans[scan], Street):
+            return find_pictures(root, scan, list(self.graph(scan).index))
+        files = {name: root / frame.file for name, frame in street.frames.items()}
+        if missing := [file for file in files.values() if not file.is_file()]:
+            raise WaywordError(
+                f"These frames do not exist: {listing(missing, 3)}. Check images.folder."
+            )
+        return {name: Picture("frame", (ImageFile(file),)) for name, file in files.items()}

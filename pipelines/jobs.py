@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from wayword.features.errors import WaywordError
-from wayword.features.files import fingerprint, publish_json, read_record
 from wayword.features.store.partitions import Meta, Partition, Store, Writer
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import fingerprint, publish_json, read_record
 from wayword.pipelines.origins import Origin
 from wayword.pipelines.sources import Source
 
@@ -50,14 +50,6 @@ class PartitionJob:
 
         store.write(self.table, self.key, self.inputs, write)
         return [self.key]
-
-
-def partition_job(
-    table: str, key: str, origin: Origin, writer: Writer, *sources: Source, keyed: bool = True
-) -> PartitionJob:
-    """``origin`` holds all else that the partition depends on, in the order that is hashed."""
-    inputs = fingerprint(1, *[key] * keyed, *origin.values())
-    return PartitionJob(table, key, inputs, writer, sources, origin=origin)
 
 
 class Spooled(Protocol):

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from wayword.features.files import fingerprint, publish_json, read_record
 from wayword.features.store.partitions import Store
+from wayword.features.support.files import fingerprint, publish_json, read_record
 
 Origin = Mapping[str, Any]
 """What a job depends on, each part under the name that a user knows it by."""

@@ -4,12 +4,13 @@ Paths are relative to the data folder, unless they are absolute.
 """
 
 from collections.abc import Collection
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from wayword.features.files import fingerprint
-from wayword.features.settings import Settings
+from wayword.features.store.partitions import TABLE
+from wayword.features.support.files import fingerprint
+from wayword.features.support.settings import Settings
 from wayword.pipelines.baseline import BASELINE
 
 
@@ -164,6 +165,10 @@ class StoreSettings(Settings):
     knowledge: KnowledgeSettings | None = None
     words: WordSettings | None = None
     subinstructions: SubinstructionSettings | None = None
+    stages: dict[Annotated[str, Field(pattern=f"^{TABLE}$")], dict[str, Any]] = Field(
+        default_factory=dict
+    )
+    """Users' own tables, by name: the ``class`` that makes each, its ``source``, its options."""
 
     @property
     def splits(self) -> list[str]:

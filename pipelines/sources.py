@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wayword.features.errors import WaywordError
-from wayword.features.files import file_digest, publish_json, read_record
-from wayword.features.locations import filesystem, is_remote, locate
 from wayword.features.store.partitions import Store
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import file_digest, publish_json, read_record
+from wayword.features.support.locations import filesystem, is_remote, locate, status_of
 from wayword.pipelines.settings import StoreSettings
 
 # A file this fresh could change again within the same tick of the file system's clock.
@@ -92,7 +92,7 @@ def check_sources(settings: StoreSettings, data: Path) -> None:
 def _stamp(path: Path) -> list[Any]:
     if is_remote(path):
         described = filesystem(path).info(str(path))
-        return [described["size"], described["ETag"]]
+        return [described["size"], described.get("ETag") or status_of(described).modified]
     status = path.stat()
     # The change time also catches an edit that puts the modification time back.
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

@@ -1,15 +1,15 @@
 """Direction phrases, and their order-aware match with references (KEFA section 4.2)."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from wayword.features.errors import WaywordError, listing
-from wayword.features.files import fingerprint, read_text
-from wayword.features.locations import locate
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import fingerprint, read_text
+from wayword.features.support.locations import locate
 from wayword.scoring.ngrams import common_lengths
 from wayword.scoring.protocols import Protocol, prepare
 
@@ -109,9 +109,31 @@ def in_order(said: Sequence[str], allowed: Sequence[Sequence[str]]) -> list[int 
     return slots
 
 
+class Directions(NamedTuple):
+    """A candidate's phrases, beside those of the reference that they agree with best."""
+
+    said: list[Phrase]
+    best: list[Phrase]
+    matches: dict[int, int]
+    """The place in ``best`` of each of ``said`` that is in their longest common subsequence."""
+
+
 def best_reference(candidate: Sequence[Phrase], references: Sequence[Sequence[Phrase]]) -> int:
     """Return the reference with the best direction-only F1; the first, on ties."""
     said = [phrase.direction for phrase in candidate]
     common = common_lengths(said, [[phrase.direction for phrase in r] for r in references])
     scores = [n and n / (len(said) + len(r)) for n, r in zip(common, references, strict=True)]
     return scores.index(max(scores))
+
+
+def match_directions(said: list[Phrase], references: Sequence[list[Phrase]]) -> Directions:
+    best = references[best_reference(said, references)]
+    slots = in_order([p.direction for p in said], [(p.direction,) for p in best])
+    return Directions(said, best, {i: slot for i, slot in enumerate(slots) if slot is not None})
+
+
+def phrase_rows(
+    phrases: Sequence[Phrase], matched: Collection[int], marks: Sequence[bool | None] = ()
+) -> list[Any]:
+    """Return phrases as a score file holds them. ``marks`` say which the route bears out."""
+    return [(*p, i in matched, marks[i] if marks else None) for i, p in enumerate(phrases)]

@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from wayword.features.errors import UnavailableError
-from wayword.features.java.maven import Jar
+from wayword.features.support.errors import UnavailableError
+from wayword.features.support.java.maven import Jar
 
 SPICE_CORENLP = (
     Jar(

@@ -4,8 +4,8 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,10 @@ from wayword.features.geometry import Floats, Ints
 ORDERS = 4
 BLEU_STATISTICS = 2 + 2 * ORDERS
 
-CIDER_SIGMA = 6.0
+_CIDER_SIGMA = 6.0
 _ROUGE_BETA = 1.2
 _TOKENS_AT_ONCE = 1 << 18
-_MIX = 0x9E3779B97F4A7C15
+_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 Keys = NDArray[np.uint64]
 
@@ -45,27 +45,29 @@ def _expand(first: Ints, counts: Ints) -> tuple[Ints, Ints]:
     return rows, np.arange(len(rows)) + (first - (np.cumsum(counts) - counts))[rows]
 
 
+def gram_keys(tokens: NDArray[Any], starts: Ints, order: int) -> Keys:
+    """Return a 64-bit hash of the n-gram of token ids that begins at each of ``starts``."""
+    keys = np.zeros(len(starts), np.uint64)
+    for offset in range(order):
+        keys = keys * _MIX + tokens[starts + offset].astype(np.uint64)
+    return keys
+
+
 class _Texts:
     """Token ids end to end, in 32 bits, which is all that is kept of a large corpus."""
 
-    def __init__(self, texts: Iterable[str]) -> None:
-        words: dict[str, int] = defaultdict(count().__next__)
+    def __init__(self, texts: Iterable[Iterable[int]]) -> None:
         tokens, ends = array("i"), array("q", [0])
         for text in texts:
-            tokens.extend(map(words.__getitem__, text.split()))
+            tokens.extend(text)
             ends.append(len(tokens))
         self.tokens, self.first = np.array(tokens), np.array(ends)
         self.lengths = np.diff(self.first)
-        # Four ids of 16 bits make an exact key. More words than that need a hash.
-        self._base = np.uint64(1 << 16 if len(words) <= 1 << 16 else _MIX)
 
     def grams(self, chosen: Ints, order: int) -> tuple[Ints, Keys]:
         """Return each n-gram of some texts: its text's place in ``chosen``, and its key."""
         owner, starts = _expand(self.first[chosen], np.maximum(self.lengths[chosen] - order + 1, 0))
-        keys = np.zeros(len(starts), np.uint64)
-        for offset in range(order):
-            keys = keys * self._base + self.tokens[starts + offset].astype(np.uint64)
-        return owner, keys
+        return owner, gram_keys(self.tokens, starts, order)
 
 
 def _blocks(sizes: Ints) -> list[Ints]:
@@ -74,101 +76,110 @@ def _blocks(sizes: Ints) -> list[Ints]:
     return np.split(np.arange(len(sizes)), ends)
 
 
-def _spread(texts: _Texts, first: Ints, sizes: Ints, order: int) -> tuple[Keys, Ints]:
-    """Return the sorted n-grams that more than one path's references have, and how many do."""
-    tokens = texts.first[first + sizes] - texts.first[first]
-    found, filled = np.empty(tokens.sum(), np.uint64), 0
-    for paths in _blocks(tokens):
-        path, chosen = _expand(first[paths], sizes[paths])
-        owner, keys = texts.grams(chosen, order)
-        names, gram = np.unique(keys, return_inverse=True)
-        pairs = np.sort(gram * len(paths) + path[owner])
-        once = names[pairs[np.diff(pairs, prepend=-1) > 0] // len(paths)]
-        found[filled : filled + len(once)] = once
-        filled += len(once)
-    (found := found[:filled]).sort()
-    # One path gives the same weight as none, so only repeats need keeping.
-    repeated, repeats = np.unique(found[1:][found[1:] == found[:-1]], return_counts=True)
-    return repeated, repeats + 1
+class NgramIndex:
+    """Each path's references, ready to score any number of candidates against.
 
-
-def _overlap(
-    texts: _Texts,
-    candidates: Ints,
-    first: Ints,
-    sizes: Ints,
-    order: int,
-    idf: Callable[[Keys], Floats],
-) -> tuple[Floats, Floats]:
-    """Return, for one order, each candidate's clipped matches and its summed CIDEr-D cosines.
-
-    Candidate i has ``sizes[i]`` references, from text ``first[i]`` on.
+    CIDEr's document frequencies come from all of them, one document for each path, so a
+    candidate's score does not depend on which others are scored with it. ``encode`` turns a text
+    into token ids, and by default numbers the words between its spaces.
     """
-    pair_candidate, pair_text = _expand(first, sizes)
-    references, pair_reference = np.unique(pair_text, return_inverse=True)
-    pair_reference += (ours := len(candidates))
-    chosen, first_pair = np.concatenate([candidates, references]), np.cumsum(sizes) - sizes
-    owner, hashes = texts.grams(chosen, order)
-    names, grams = np.unique(hashes, return_inverse=True)
-    kinds = max(len(names), 1)
-    keys, frequency = np.unique(owner * kinds + grams, return_counts=True)
-    text, gram = np.divmod(keys, kinds)
-    own, weight = int(np.searchsorted(text, ours)), idf(names)[gram]
-    norms = np.sqrt(np.bincount(text, (frequency * weight) ** 2, len(chosen)))
 
-    # Each n-gram of each candidate, against each of its references.
-    row, pair = _expand(first_pair[text[:own]], sizes[text[:own]])
-    theirs = _look_up(keys, frequency, pair_reference[pair] * kinds + gram[row])
-    clipped = np.minimum(frequency[row], theirs)
-    best = np.zeros(own, np.int64)
-    np.maximum.at(best, row, clipped)
+    def __init__(
+        self,
+        references: Sequence[Sequence[str]],
+        encode: Callable[[str], Iterable[int]] | None = None,
+    ) -> None:
+        words: dict[str, int] = defaultdict(count().__next__)
+        self._encode = encode or (lambda text: map(words.__getitem__, text.split()))
+        self._texts = _Texts(map(self._encode, chain(*references)))
+        self._sizes = np.array([len(group) for group in references])
+        self._first = np.cumsum(self._sizes) - self._sizes
+        self._tokens = np.diff(self._texts.first[np.append(self._first, self._sizes.sum())])
+        self._spreads = [self._spread(order) for order in range(1, ORDERS + 1)]
 
-    products = np.bincount(pair, clipped * theirs * weight[row] ** 2, len(pair_text))
-    both = norms[pair_candidate] * norms[pair_reference]
-    # COCO's CIDEr takes a text's length to be its number of bigrams.
-    bigrams = np.maximum(texts.lengths[chosen] - 1, 0)
-    gaps = bigrams[pair_candidate] - bigrams[pair_reference]
-    cosines = products / np.where(both > 0, both, 1) * np.exp(-(gaps**2) / 2 / CIDER_SIGMA**2)
-    sums = np.bincount(text[:own], best, ours), np.bincount(pair_candidate, cosines, ours)
-    return np.asarray(sums[0], np.float64), np.asarray(sums[1], np.float64)
+    def _spread(self, order: int) -> tuple[Keys, Ints]:
+        """Return the sorted n-grams that more than one path's references have, and how many do."""
+        found, filled = np.empty(self._tokens.sum(), np.uint64), 0
+        for paths in _blocks(self._tokens):
+            path, chosen = _expand(self._first[paths], self._sizes[paths])
+            owner, keys = self._texts.grams(chosen, order)
+            names, gram = np.unique(keys, return_inverse=True)
+            pairs = np.sort(gram * len(paths) + path[owner])
+            once = names[pairs[np.diff(pairs, prepend=-1) > 0] // len(paths)]
+            found[filled : filled + len(once)] = once
+            filled += len(once)
+        (found := found[:filled]).sort()
+        # One path gives the same weight as none, so only repeats need keeping.
+        repeated, repeats = np.unique(found[1:][found[1:] == found[:-1]], return_counts=True)
+        return repeated, repeats + 1
+
+    def idf(self, keys: Keys, order: int) -> Floats:
+        """Return CIDEr's weight of each n-gram."""
+        paths = _look_up(*self._spreads[order - 1], keys)
+        return np.asarray(np.log(len(self._sizes)) - np.log(np.maximum(paths, 1)))
+
+    def _block(self, said: _Texts, chosen: Ints, paths: Ints) -> tuple[Floats, Floats]:
+        """Return BLEU's statistics and CIDEr-D of some candidates, each for its own path."""
+        sizes, ours = self._sizes[paths], len(chosen)
+        candidate, texts = _expand(self._first[paths], sizes)
+        references, reference = np.unique(texts, return_inverse=True)
+        reference, first_pair = reference + ours, np.cumsum(sizes) - sizes
+        lengths = np.concatenate([said.lengths[chosen], self._texts.lengths[references]])
+
+        statistics = np.zeros((ours, BLEU_STATISTICS))
+        statistics[:, 0] = lengths[:ours]
+        # The closest reference length; the shorter of two that are as close.
+        scale = lengths.max() + 1
+        gaps = abs(lengths[reference] - lengths[candidate]) * scale + lengths[reference]
+        statistics[:, 1] = np.minimum.reduceat(gaps, first_pair) % scale
+
+        similarity = np.zeros(len(candidate))
+        for order in range(1, ORDERS + 1):
+            (a, own_keys), (b, their_keys) = (
+                said.grams(chosen, order),
+                self._texts.grams(references, order),
+            )
+            names, grams = np.unique(np.concatenate([own_keys, their_keys]), return_inverse=True)
+            kinds, owner = max(len(names), 1), np.concatenate([a, b + ours])
+            keys, frequency = np.unique(owner * kinds + grams, return_counts=True)
+            text, gram = np.divmod(keys, kinds)
+            own, weight = int(np.searchsorted(text, ours)), self.idf(names, order)[gram]
+            norms = np.sqrt(np.bincount(text, (frequency * weight) ** 2, len(lengths)))
+
+            # Each n-gram of each candidate, against each of its references.
+            row, pair = _expand(first_pair[text[:own]], sizes[text[:own]])
+            theirs = _look_up(keys, frequency, reference[pair] * kinds + gram[row])
+            clipped = np.minimum(frequency[row], theirs)
+            best = np.zeros(own, np.int64)
+            np.maximum.at(best, row, clipped)
+            statistics[:, 1 + order] = np.maximum(lengths[:ours] - order + 1, 0)
+            statistics[:, 1 + ORDERS + order] = np.bincount(text[:own], best, ours)
+
+            products = np.bincount(pair, clipped * theirs * weight[row] ** 2, len(candidate))
+            both = norms[candidate] * norms[reference]
+            similarity += products / np.where(both > 0, both, 1)
+        total = similarity * length_penalty(lengths[candidate], lengths[reference])
+        return statistics, 10 * np.bincount(candidate, total, ours) / ORDERS / sizes
+
+    def score(self, candidates: Sequence[str], paths: Sequence[int]) -> NgramScores:
+        """Score candidate i against the references of ``paths[i]``, a block at a time."""
+        said, path = _Texts(map(self._encode, candidates)), np.asarray(paths, np.int64)
+        blocks = _blocks(said.lengths * self._sizes[path] + self._tokens[path])
+        found = (self._block(said, block, path[block]) for block in blocks)
+        return NgramScores(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _idf(spread: tuple[Keys, Ints], paths: int, names: Keys) -> Floats:
-    return np.asarray(np.log(paths) - np.log(np.maximum(_look_up(*spread, names), 1)))
+def length_penalty(ours: Ints, theirs: Ints) -> Floats:
+    """Return CIDEr-D's factor for texts of two lengths. COCO counts a length in bigrams."""
+    gaps = np.maximum(ours - 1, 0) - np.maximum(theirs - 1, 0)
+    return np.asarray(np.exp(-(gaps**2) / 2 / _CIDER_SIGMA**2))
 
 
 def ngram_scores(
     candidates: Sequence[str], paths: Sequence[int], references: Sequence[Sequence[str]]
 ) -> NgramScores:
-    """Score candidate i against ``references[paths[i]]``, a block of candidates at a time.
-
-    CIDEr's document frequencies come from all of ``references``, one document for each path, so
-    a candidate's score does not depend on which others are scored with it.
-    """
-    texts, total = _Texts(chain(candidates, *references)), len(candidates)
-    group_sizes = np.array([len(group) for group in references])
-    group_first = total + np.cumsum(group_sizes) - group_sizes
-    path = np.asarray(paths, np.int64)
-    first, sizes, lengths = group_first[path], group_sizes[path], texts.lengths
-
-    statistics = np.zeros((total, BLEU_STATISTICS))
-    statistics[:, 0] = lengths[:total]
-    # The closest reference length; the shorter of two that are as close.
-    candidate, reference = _expand(first, sizes)
-    scale = lengths.max() + 1
-    gaps = abs(lengths[reference] - lengths[candidate]) * scale + lengths[reference]
-    statistics[:, 1] = np.minimum.reduceat(gaps, np.cumsum(sizes) - sizes) % scale
-
-    similarity = np.zeros(total)
-    blocks = _blocks(lengths[:total] * sizes + texts.first[first + sizes] - texts.first[first])
-    for n in range(ORDERS):
-        idf = partial(_idf, _spread(texts, group_first, group_sizes, n + 1), len(references))
-        statistics[:, 2 + n] = np.maximum(lengths[:total] - n, 0)
-        for block in blocks:
-            matches, cosines = _overlap(texts, block, first[block], sizes[block], n + 1, idf)
-            statistics[block, 2 + ORDERS + n] = matches
-            similarity[block] += cosines
-    return NgramScores(statistics, 10 * similarity / ORDERS / sizes)
+    """Score candidate i against ``references[paths[i]]``."""
+    return NgramIndex(references).score(candidates, paths)
 
 
 def bleu(statistics: Floats, order: int) -> Floats:

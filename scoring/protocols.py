@@ -4,11 +4,11 @@ import subprocess
 from collections.abc import Sequence
 from typing import Literal
 
-from wayword.features.errors import UnavailableError, WaywordError
-from wayword.features.java.runtime import INSTALL_JAVA, find_java
+from wayword.features.support.errors import UnavailableError, WaywordError
+from wayword.features.support.java.runtime import INSTALL_JAVA, find_java
 from wayword.features.text import tokenize
-from wayword.scoring.cache import TextCache
 from wayword.scoring.jars import coco_file
+from wayword.scoring.storage.cache import TextCache
 
 Protocol = Literal["r2r", "coco"]
 

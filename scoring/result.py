@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wayword.features.files import fingerprint
-from wayword.scoring.metrics import ROUTE, TEXT, additive
+from wayword.features.support.files import fingerprint
+from wayword.scoring.metrics.interface import additive, families
 
 _TEXT = pa.string()
 _TUPLES = pa.list_(pa.struct({"words": pa.list_(_TEXT), "matched": pa.bool_()}))
@@ -52,19 +52,23 @@ SCHEMA = pa.schema(
         "turns": pa.list_(
             pa.struct({"step": pa.int32(), "degrees": pa.float64(), "directions": pa.list_(_TEXT)})
         ),
-        "bleu_statistics": pa.list_(pa.float64()),
-        "meteor_statistics": pa.list_(pa.float64()),
         **TRACE_COLUMNS,
-        **dict.fromkeys(TEXT + ROUTE, pa.float64()),
     }
 )
+"""What a table holds besides its metrics' values and their statistics."""
 
 
 def item_table(columns: Mapping[str, Any]) -> pa.Table:
     """Build a table of items. A column that is not given is null, and so is NaN."""
     count = len(columns["item"])
     arrays = []
-    for column in SCHEMA:
+    own = {
+        name: pa.list_(pa.float64()) if name.endswith("_statistics") else pa.float64()
+        for name in (*families(), *columns)
+        if name not in SCHEMA.names
+    }
+    schema = pa.schema([*SCHEMA, *pa.schema(own)])
+    for column in schema:
         values = columns.get(column.name)
         if values is None:
             arrays.append(pa.nulls(count, column.type))
@@ -75,7 +79,7 @@ def item_table(columns: Mapping[str, Any]) -> pa.Table:
             arrays.append(pa.ListArray.from_arrays(offsets, values.ravel()))
         else:
             arrays.append(pa.array(values, column.type, from_pandas=True))
-    return pa.Table.from_arrays(arrays, schema=SCHEMA)
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def id_order(name: str) -> tuple[int, str]:
@@ -115,17 +119,30 @@ class Result:
     """Where ``id`` and ``prediction`` were read. None stands for an object's keys or values."""
     remarks: tuple[str, ...] = ()
     """What a reader of the scores should know, such as that candidates copy references."""
+    recorded: dict[str, float] = field(default_factory=dict)
+    """A score file's corpus values of the plug-in metrics that are not loaded here."""
 
     @cached_property
     def counts(self) -> dict[str, int]:
         """The number of items that have a value, for each metric that any has."""
-        counts = {name: len(self.items) - self.items[name].null_count for name in TEXT + ROUTE}
+        names = (n for n in (*families(), *self.recorded) if n in self.items.column_names)
+        counts = {name: len(self.items) - self.items[name].null_count for name in names}
         return {name: count for name, count in counts.items() if count}
 
     @cached_property
     def metrics(self) -> dict[str, float]:
         """Corpus values, unscaled."""
-        return {name: additive(self.items, name).corpus() for name in self.counts}
+        return {
+            name: self.recorded[name]
+            if name in self.recorded
+            else additive(self.items, name).corpus()
+            for name in self.counts
+        }
+
+    @property
+    def resampled(self) -> list[str]:
+        """The metrics whose code is at hand, and so can be computed again on a sample."""
+        return [name for name in self.counts if name not in self.recorded]
 
     @property
     def traced(self) -> bool:

@@ -4,33 +4,85 @@ import copy
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Self, cast
 
-from wayword.features.errors import WaywordError, listing
-from wayword.features.files import fingerprint
-from wayword.features.locations import Place, locate
+import numpy as np
+
+from wayword.features.datasets.interface import Entry
+from wayword.features.episodes import check_text
+from wayword.features.geometry import Floats
 from wayword.features.navgraph import GraphFolder
-from wayword.scoring.directions import load_lexicon
-from wayword.scoring.inputs.fields import Kind
-from wayword.scoring.inputs.pairing import by_instruction_id, languages_of, pair_routes, pair_texts
+from wayword.features.support.errors import UnavailableError, WaywordError, listing
+from wayword.features.support.files import fingerprint
+from wayword.features.support.locations import Place, locate
+from wayword.features.support.records import as_id
+from wayword.scoring.inputs.pairing import (
+    by_instruction_id,
+    languages_of,
+    pair_routes,
+    pair_texts,
+    paths_of,
+)
 from wayword.scoring.inputs.predictions import (
     Predictions,
     ReadOptions,
     parse_predictions,
     read_predictions,
 )
-from wayword.scoring.inputs.references import References, read_references
-from wayword.scoring.metrics import ROUTE, TEXT, metric_names
+from wayword.scoring.inputs.references import read_references
+from wayword.scoring.inputs.values import parse_route, plain, spoken_text
+from wayword.scoring.metrics.interface import Columns, Kind, Metric, families, metric_names
 from wayword.scoring.protocols import Protocol
 from wayword.scoring.result import Result, fields_read, id_order, item_table, predictions_digest
-from wayword.scoring.route_scorer import RouteScorer
-from wayword.scoring.text_scorer import TextScorer
+from wayword.scoring.signatures import merged
+from wayword.scoring.split import Batch, Split
+from wayword.scoring.submission import checked_routes, trajectory
 
 log = logging.getLogger(__name__)
 
 Scorable = Place | Mapping[Any, Any] | Sequence[Mapping[str, Any]]
 """A file, a mapping from id to text or route, or a list of records."""
+
+
+def _batch(split: Split, given: Predictions, paths: Mapping[str, str]) -> Batch:
+    lists = list(paths), list(paths.values())
+    if not given.routes:
+        return Batch(split, *lists, texts=[given.texts[item] for item in paths])
+    routes = checked_routes(split, given.source, *lists, (given.routes[item] for item in paths))
+    return Batch(split, *lists, routes=routes)
+
+
+def _inapplicable(wanted: Mapping[str, Metric]) -> dict[str, str]:
+    reasons = (metric.inapplicable() for metric in dict.fromkeys(wanted.values()))
+    return {name: reason for found in reasons for name, reason in found.items() if name in wanted}
+
+
+def _compute(wanted: Mapping[str, Metric], batch: Batch) -> tuple[Columns, dict[str, str]]:
+    """Return the wanted metrics' columns, and the reason for each metric whose tool is missing."""
+    columns: Columns = {}
+    unavailable: dict[str, str] = {}
+
+    def attempt(metric: Metric) -> None:
+        names = [name for name in metric.given() if name in wanted]
+        try:
+            found = metric.compute(batch)
+        except UnavailableError as error:
+            unavailable.update(dict.fromkeys(names, str(error)))
+            return
+        if wrong := [name for name in names if len(found.get(name, ())) != len(batch.items)]:
+            raise WaywordError(f"{type(metric).__name__} must give each item a {listing(wrong)}.")
+        columns.update((n, v) for n, v in found.items() if n in names or n not in metric.given())
+
+    metrics = dict.fromkeys(wanted.values())
+    with ThreadPoolExecutor() as pool:
+        waiting = [pool.submit(attempt, metric) for metric in metrics if metric.waits]
+        for metric in (metric for metric in metrics if not metric.waits):
+            attempt(metric)
+        for future in waiting:
+            future.result()
+    return columns, unavailable
 
 
 class Scorer:
@@ -40,6 +92,7 @@ class Scorer:
         dataset: The split's file, such as ``R2R_val_unseen.json``.
         graphs: The folder of connectivity files. Routes and ``turn_accuracy`` need it.
         metrics: Names, as a list or joined by commas. By default, all that apply.
+            ``module:Class`` names a metric of your own.
         protocol: How texts are tokenised: ``r2r`` or ``coco``.
         lexicon: The direction phrases: ``r2r``, ``urbanwalk`` or a TOML file.
         split: The split's name, if the file's name does not give it.
@@ -57,38 +110,29 @@ class Scorer:
     ) -> None:
         if protocol not in ("r2r", "coco"):
             raise WaywordError(f"The protocol is r2r or coco, not {protocol!r}.")
-        self._metrics = None if metrics is None else metric_names(metrics)
+        self._names = None if metrics is None else metric_names(metrics)
         references = read_references(locate(dataset))
         self.references = replace(references, split=split or references.split)
-        self._graphs = None if graphs is None else GraphFolder(locate(graphs))
-        self._protocol, self._lexicon = protocol, str(locate(lexicon))
-        self._languages: dict[str, References] = {}
-        self._texts: dict[str, TextScorer] = {}
-        self._routes: dict[str, RouteScorer] = {}
+        self._setup = (
+            protocol,
+            str(locate(lexicon)),
+            GraphFolder(locate(graphs)) if graphs else None,
+        )
+        self._splits: dict[tuple[str, ...], Split] = {}
+        self._metrics: dict[tuple[int, type[Metric]], Metric] = {}
 
-    def _references_for(self, given: Predictions) -> tuple[str, References]:
-        """Return the references in the predictions' languages, under a key for their scorers."""
+    @property
+    def _kind(self) -> Kind | None:
+        return families()[self._names[0]].scores if self._names else None
+
+    def _split(self, given: Predictions) -> Split:
+        """Return the references in the predictions' languages."""
         whole = self.references
-        if len(whole.languages) < 2:
-            return "", whole
-        if (key := "+".join(languages_of(given, whole))) not in self._languages:
-            self._languages[key] = whole.in_languages(key.split("+"))
-        return key, self._languages[key]
-
-    def _text_scorer(self, key: str, references: References) -> TextScorer:
-        if key not in self._texts:
-            lexicon = load_lexicon(self._lexicon, self._protocol)
-            self._texts[key] = TextScorer(references, self._protocol, lexicon, self._graphs)
-        return self._texts[key]
-
-    def _route_scorer(self, key: str, references: References) -> RouteScorer:
-        if self._graphs is None:
-            raise WaywordError(
-                "Routes need the navigation graphs. Name their folder with --graphs."
-            )
-        if key not in self._routes:
-            self._routes[key] = RouteScorer(references, self._graphs)
-        return self._routes[key]
+        key = tuple(languages_of(given, whole) if len(whole.languages) > 1 else whole.languages)
+        if key not in self._splits:
+            references = whole if list(key) == whole.languages else whole.in_languages(key)
+            self._splits[key] = Split(references, *self._setup)
+        return self._splits[key]
 
     def _read(self, given: Scorable, options: ReadOptions | None, kind: Kind | None) -> Predictions:
         how = options or ReadOptions(), self.references, kind
@@ -98,20 +142,19 @@ class Scorer:
             found = parse_predictions(given, "The input", *how)
         return by_instruction_id(found, self.references) if self.references.instructions else found
 
-    def _wanted(self, predictions: Predictions) -> list[str]:
-        kind, names = ("routes", ROUTE) if predictions.routes else ("instructions", TEXT)
-        judges_turns = self._graphs is not None and bool(self.references.episodes)
-        if self._metrics is None:
-            return [name for name in names if name != "turn_accuracy" or judges_turns]
-        if wrong := [name for name in self._metrics if name not in names]:
-            raise WaywordError(
-                f"{predictions.source} holds {kind}, which have no {listing(wrong)}."
-            )
-        if "turn_accuracy" in self._metrics and not judges_turns:
-            raise WaywordError(
-                "turn_accuracy needs a dataset with routes, and their graphs (--graphs)."
-            )
-        return list(self._metrics)
+    def _wanted(self, split: Split, kind: Kind, source: str) -> dict[str, Metric]:
+        """Return what computes each metric that was asked for, or by default each that can be."""
+        known, found = families(kind), {}
+        if wrong := [name for name in self._names or () if name not in known]:
+            raise WaywordError(f"{source} holds {kind}, which have no {listing(wrong)}.")
+        for name in self._names or known:
+            if (key := (id(split), known[name])) not in self._metrics:
+                self._metrics[key] = known[name](split)
+            if not (lack := self._metrics[key].needs()):
+                found[name] = self._metrics[key]
+            elif self._names:
+                raise WaywordError(f"{name} needs {lack}.")
+        return found
 
     def __call__(
         self, predictions: Scorable, *, partial: bool = False, options: ReadOptions | None = None
@@ -121,48 +164,86 @@ class Scorer:
         A metric that does not apply, or whose tool is missing, such as SPICE without Java, is
         logged and left out of ``Result.metrics``, with its reason in ``Result.skipped``.
         """
-        kind: Kind | None = None
-        if self._metrics:
-            kind = "routes" if self._metrics[0] in ROUTE else "instructions"
-        given = self._read(predictions, options, kind)
-        wanted, (key, references) = self._wanted(given), self._references_for(given)
-        items, missing = (pair_routes if given.routes else pair_texts)(given, references, partial)
-        scorer = (self._route_scorer if given.routes else self._text_scorer)(key, references)
-        skipped = {name: why for name, why in scorer.inapplicable.items() if name in wanted}
-        columns, unavailable = scorer.score(given, items, [n for n in wanted if n not in skipped])
+        given = self._read(predictions, options, self._kind)
+        split = self._split(given)
+        wanted = self._wanted(split, "routes" if given.routes else "instructions", given.source)
+        pair = pair_routes if given.routes else pair_texts
+        items, missing = pair(given, references := split.references, partial)
+        batch = _batch(split, given, items)
+        skipped = _inapplicable(wanted)
+        columns = batch.columns()
+        computed, unavailable = _compute(
+            {n: m for n, m in wanted.items() if n not in skipped}, batch
+        )
         skipped |= unavailable
         for reason in dict.fromkeys(skipped.values()):
             names = [name for name in wanted if skipped.get(name) == reason]
             log.warning("Not computed: %s. %s", ", ".join(names), reason)
-        signature = scorer.signature(columns)
-        if missing:
-            signature += f"|partial:{fingerprint(sorted(missing))[:8]}"
-        columns |= {"item": list(items), "path_id": list(items.values())}
-        if references.episodes:
-            episodes = [references.episodes[path] for path in items.values()]
-            columns |= {"scan": [e.scan for e in episodes], "path": [e.path for e in episodes]}
-        remarks = scorer.remarks(columns)
-        if key and references.languages != self.references.languages:
-            remarks.append(f"Only the dataset's instructions in {key} count.")
+
+        parts = [split.route_signature if given.routes else split.text_signature]
+        parts += [f"partial:{fingerprint(sorted(missing))[:8]}"] * bool(missing)
+        used = dict.fromkeys(metric for name, metric in wanted.items() if name not in skipped)
+        parts += (part for metric in used for part in metric.signature())
+        remarks = batch.remarks()
+        if references.languages != self.references.languages:
+            languages = listing(references.languages)
+            remarks.append(f"Only the dataset's instructions in {languages} count.")
         for remark in remarks:
             log.warning("%s: %s", given.source, remark)
         return Result(
             references.dataset,
             references.split,
-            signature,
+            merged("|".join(parts)),
             predictions_digest(items, columns["route" if given.routes else "text"]),
-            item_table(columns),
+            item_table(columns | computed),
             len(missing),
             skipped,
             unavailable=tuple(unavailable),
-            fields={"id": given.id_field, "prediction": given.field},
+            fields=given.fields,
             remarks=tuple(remarks),
         )
+
+    def rewards(self, ids: Iterable[Any], predictions: Iterable[Any]) -> dict[str, Floats]:
+        """Return each prediction's value of each metric, in the order given. Ids may repeat.
+
+        Predictions are texts, with the ids of their paths, or routes, with those of their
+        instructions or paths. A metric that cannot be computed is an error, and an item without a
+        value is NaN. Nothing is recorded.
+        """
+        items = [as_id(plain(item), "An id of the rewards") for item in ids]
+        values = [value if isinstance(value, str) else plain(value) for value in predictions]
+        if len(items) != len(values) or not items:
+            raise WaywordError(
+                f"Give a prediction for each id, not {len(values)} for {len(items)}."
+            )
+        kind: Kind = "instructions" if isinstance(values[0], str) else "routes"
+        texts = dict.fromkeys(items, "")
+        split = self._split(Predictions("The input", texts, {}, "instruction_id", None, {}))
+        paths = paths_of(items, split.references)
+        if kind == "routes":
+            routes = (
+                parse_route(v, f"The route for {i}") for i, v in zip(items, values, strict=True)
+            )
+            batch = Batch(
+                split, items, paths, [], checked_routes(split, "The input", items, paths, routes)
+            )
+        else:
+            places = (f"The text for {item}" for item in items)
+            said = [spoken_text(check_text(v, p), p) for v, p in zip(values, places, strict=True)]
+            batch = Batch(split, items, paths, said)
+        wanted = self._wanted(split, kind, "The input")
+        skipped = _inapplicable(wanted)
+        columns, unavailable = _compute(
+            {n: m for n, m in wanted.items() if n not in skipped}, batch
+        )
+        for name, reason in ((skipped if self._names else {}) | unavailable).items():
+            raise WaywordError(f"There is no reward by {name}. {reason}")
+        return {name: np.asarray(columns[name], np.float64) for name in wanted if name in columns}
 
     def following(self, instructions: Scorable, *, options: ReadOptions | None = None) -> "Scorer":
         """Return a scorer of routes, for the same paths with these instructions as their own."""
         given = self._read(instructions, options, "instructions")
-        _, references = self._references_for(given)
+        references = self._split(given).references
         if given.routes or not references.episodes:
             raise WaywordError(
                 f"To be followed, {given.source} must hold instructions, and {references.file} "
@@ -172,36 +253,40 @@ class Scorer:
         paths = pair_texts(given, references, partial=False).paths
         for item in sorted(paths, key=id_order):
             texts[paths[item]] += (given.texts[item],)
-        episodes = {p: replace(e, instructions=texts[p]) for p, e in references.episodes.items()}
-        log.info("%s", fields_read({"id": given.id_field, "prediction": given.field}))
+        entries = (Entry(replace(e, instructions=texts[p])) for p, e in references.episodes.items())
+        log.info("%s", fields_read(given.fields))
         other = copy.copy(self)
-        other.references = replace(references, texts=texts, episodes=episodes, instructions={})
-        other._languages, other._texts, other._routes = {}, {}, {}
+        other.references = replace(references, entries=tuple(entries))
+        other._splits, other._metrics = {}, {}
         return other
 
     def submission(
         self, routes: Scorable, *, options: ReadOptions | None = None
     ) -> list[dict[str, Any]]:
         """Check routes as the leaderboard does, and return them in its layout."""
-        given = self._read(routes, options, "routes")
+        given, layout = self._read(routes, options, "routes"), self.references.layout
         if not given.routes:
             raise WaywordError(
                 f"{given.source} holds instructions, and the leaderboard takes routes."
             )
-        if self.references.benchmark != "R2R":
+        if layout.other_success:
             raise WaywordError(
-                f"{self.references.file} is {self.references.benchmark}'s, and R2R's leaderboard "
-                "layout would lose its chosen objects. Submit the file as it is."
+                f"{self.references.file} is {layout.kind}'s, whose leaderboard takes more than "
+                "routes. Submit the file as it is."
             )
-        key, references = self._references_for(given)
-        items = pair_routes(given, references, partial=False).paths
-        log.info("%s", fields_read({"id": given.id_field, "prediction": given.field}))
-        return self._route_scorer(key, references).submission(given, items)
+        split = self._split(given)
+        items = pair_routes(given, split.references, partial=False).paths
+        _batch(split, given, items)
+        log.info("%s", fields_read(given.fields))
+        return [
+            {"instr_id": item, "trajectory": trajectory(split, path, given.routes[item])}
+            for item, path in items.items()
+        ]
 
     def close(self) -> None:
         """Stop SPICE's JVM, which otherwise waits for the next call."""
-        for scorer in self._texts.values():
-            scorer.spice.close()
+        for metric in self._metrics.values():
+            metric.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,17 +1,27 @@
 """Signatures, which name all that a score's metrics read. Their parts are joined by bars."""
 
-TURNS = "turns:"
-"""Begins the part that only ``turn_accuracy`` depends on."""
+OWN_PART = "of."
+"""Begins a part on which only one family of metrics depends."""
 
 
-def turns_apart(signature: str) -> tuple[str, str | None]:
-    """Return what all other metrics depend on, and the routes' turns if any were judged."""
+def _apart(signature: str) -> tuple[list[str], dict[str, str]]:
     parts = signature.split("|")
-    turns = next((part for part in parts if part.startswith(TURNS)), None)
-    return "|".join(part for part in parts if part != turns), turns
+    own = {part.partition(":")[0]: part for part in parts if part.startswith(OWN_PART)}
+    return [part for part in parts if part not in own.values()], own
+
+
+def shared_part(signature: str) -> str:
+    """Return the part of a signature on which every metric depends."""
+    return "|".join(_apart(signature)[0])
 
 
 def agree(first: str, second: str) -> bool:
-    """Say whether two signatures are the same, but that one of them may judge no turns."""
-    (ours, our_turns), (theirs, their_turns) = turns_apart(first), turns_apart(second)
-    return ours == theirs and (our_turns == their_turns or None in (our_turns, their_turns))
+    """Say whether two signatures are the same, for the metrics that both of them cover."""
+    (ours, our_own), (theirs, their_own) = _apart(first), _apart(second)
+    return ours == theirs and our_own | their_own == their_own | our_own
+
+
+def merged(*signatures: str) -> str:
+    """Return the signature of the metrics of several scorings that agree."""
+    own = {part for signature in signatures for part in _apart(signature)[1].values()}
+    return "|".join([shared_part(signatures[0]), *sorted(own)])

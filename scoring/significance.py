@@ -1,15 +1,15 @@
-"""Paired differences between two runs, with intervals and p-values."""
+"""Paired differences between two runs or two groups of seeds, with intervals and p-values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from wayword.features.errors import WaywordError, listing
 from wayword.features.geometry import Floats
-from wayword.scoring.metrics import Additive, additive
+from wayword.features.support.errors import WaywordError, listing
+from wayword.scoring.metrics.interface import Additive, additive
 from wayword.scoring.result import Result, id_order
 from wayword.scoring.signatures import agree
 
@@ -27,10 +27,10 @@ class Difference:
     difference: float
     """b - a"""
     low: float
-    """With ``high``, the 95% percentile interval of the difference, by the paired bootstrap."""
+    """With ``high``, the 95% interval of the difference. For two runs it is the bootstrap's."""
     high: float
     p: float
-    """Two-sided, by swapping the two runs' results on random units."""
+    """Two-sided: for two runs by swapping their results on random units, for groups by t."""
     units: int
 
 
@@ -46,13 +46,16 @@ def _check_signatures(a: Result, b: Result) -> None:
     )
 
 
-def _shared_items(a: Result, b: Result) -> tuple[pa.Table, pa.Table]:
-    """Routes pair by instruction, and one run may leave out the optional fourth ones."""
-    if not a.items["text"].null_count:
-        return a.items, b.items
-    ours, theirs = a.items["item"].to_pylist(), b.items["item"].to_pylist()
-    both = set(ours) & set(theirs)
-    return a.items.filter([i in both for i in ours]), b.items.filter([i in both for i in theirs])
+def _shared_items(results: Sequence[Result]) -> list[pa.Table]:
+    """Routes pair by instruction, and a run may leave out the optional fourth ones."""
+    tables = [result.items for result in results]
+    if not tables[0]["text"].null_count:
+        return tables
+    ids = [table["item"].to_pylist() for table in tables]
+    shared = set(ids[0]).intersection(*ids)
+    return [
+        table.filter([i in shared for i in own]) for table, own in zip(tables, ids, strict=True)
+    ]
 
 
 def _by_unit(metric: Additive, units: np.ndarray, count: int) -> Floats:
@@ -72,60 +75,102 @@ def _draws(units: int, samples: int, seed: int) -> Iterator[tuple[Floats, Floats
         yield counts.astype(np.float64), random.integers(2, size=(size, units)).astype(np.float64)
 
 
-def compare(
-    a: Result,
-    b: Result,
-    metrics: Sequence[str] | None = None,
-    unit: Unit = "path",
-    samples: int = 10_000,
-    seed: int = 0,
-) -> list[Difference]:
-    """Compare two results on each metric that both have.
+class _Sums(NamedTuple):
+    """One metric in several runs."""
 
-    Whole paths or scans are resampled, and corpus BLEU and METEOR are computed again from their
-    counts in each sample.
-    """
-    _check_signatures(a, b)
-    shared = [name for name in a.metrics if name in b.metrics]
-    if lacking := [name for name in metrics or () if name not in shared] or (
-        None if shared else ["a metric in common"]
-    ):
-        raise WaywordError(f"The two runs do not both have {listing(lacking)}. Score them with it.")
-    if not 100 <= samples <= MAX_SAMPLES:
-        raise WaywordError(f"The number of samples must be 100 to {MAX_SAMPLES:,}.")
-    tables = _shared_items(a, b)
+    value: Callable[[Floats], Floats]
+    runs: Floats
+    """(runs, units, K): each unit's share of the sums that ``value`` takes."""
+
+
+def _sums(results: Sequence[Result], metrics: Sequence[str] | None, unit: Unit) -> dict[str, _Sums]:
+    for other in results[1:]:
+        _check_signatures(results[0], other)
+    shared = [name for name in results[0].resampled if all(name in r.resampled for r in results)]
+    lacking = [name for name in metrics or () if name not in shared]
+    if lacking or not shared:
+        raise WaywordError(
+            f"The two runs do not both have {listing(lacking) or 'a metric in common'}. "
+            "Score them with it."
+        )
+    tables = _shared_items(results)
     keys = [table["scan" if unit == "scan" else "path_id"].to_pylist() for table in tables]
     if None in keys[0]:
         raise WaywordError("These references name no scans. Resample paths.")
     index = {key: i for i, key in enumerate(sorted(set(keys[0]), key=id_order))}
     if len(index) < 2:
         raise WaywordError(f"Resampling needs at least two {unit}s, and these runs have one.")
-    units = [np.array([index[key] for key in column]) for column in keys]
-    sums = {}
+    units, found = [np.array([index[key] for key in column]) for column in keys], {}
     for name in metrics or shared:
-        first, second = (additive(table, name) for table in tables)
-        sums[name] = (
-            first.value,
-            _by_unit(first, units[0], len(index)),
-            _by_unit(second, units[1], len(index)),
-        )
+        each = [additive(table, name) for table in tables]
+        runs = [_by_unit(m, own, len(index)) for m, own in zip(each, units, strict=True)]
+        found[name] = _Sums(each[0].value, np.stack(runs))
+    return found
 
+
+def _of_two(
+    name: str, values: Floats, resampled: Floats, swapped: Floats, units: int
+) -> Difference:
+    before, after = values.tolist()
+    low, high = np.nanquantile(resampled, [0.025, 0.975]).tolist()
+    # The tolerance makes rounding errors count as ties.
+    smaller = int((abs(swapped) < abs(after - before) - 1e-12).sum())
+    p = (len(swapped) - smaller + 1) / (len(swapped) + 1)
+    return Difference(name, before, after, after - before, low, high, p, units)
+
+
+def _of_groups(name: str, a: Floats, b: Floats, resampled: Floats, units: int) -> Difference:
+    """Add the variance over items to that over seeds, with Welch's degrees of freedom."""
+    from scipy.special import stdtr, stdtrit
+
+    parts = [(np.nanvar(resampled), units - 1)]
+    parts += [(runs.var(ddof=1) / len(runs), len(runs) - 1) for runs in (a, b) if len(runs) > 1]
+    variance, change = float(sum(part for part, _ in parts)), float(b.mean() - a.mean())
+    margin, p = 0.0, float(change == 0)
+    if variance > 1e-24:
+        freedom = variance**2 / sum(part**2 / count for part, count in parts)
+        margin = float(stdtrit(freedom, 0.975)) * variance**0.5
+        p = float(2 * stdtr(freedom, -abs(change) / variance**0.5))
+    means = float(a.mean()), float(b.mean())
+    return Difference(name, *means, change, change - margin, change + margin, p, units)
+
+
+def compare(
+    a: Result | Sequence[Result],
+    b: Result | Sequence[Result],
+    metrics: Sequence[str] | None = None,
+    unit: Unit = "path",
+    samples: int = 10_000,
+    seed: int = 0,
+) -> list[Difference]:
+    """Compare two results, or two groups of seeds, on each metric that all of them have.
+
+    Whole paths or scans are resampled, and corpus BLEU and METEOR are computed again from their
+    counts in each sample. With groups, the interval also covers the spread between their runs.
+    """
+    first, second = ([side] if isinstance(side, Result) else list(side) for side in (a, b))
+    if not (first and second):
+        raise WaywordError("Each side of a comparison needs at least one result.")
+    if not 100 <= samples <= MAX_SAMPLES:
+        raise WaywordError(f"The number of samples must be 100 to {MAX_SAMPLES:,}.")
+    sums, cut = _sums([*first, *second], metrics, unit), len(first)
+    units, pair = next(iter(sums.values())).runs.shape[1], len(first) == len(second) == 1
     resampled: dict[str, list[Floats]] = {name: [] for name in sums}
     swapped: dict[str, list[Floats]] = {name: [] for name in sums}
-    for counts, swaps in _draws(len(index), samples, seed):
-        for name, (value, x, y) in sums.items():
-            resampled[name].append(value(counts @ y) - value(counts @ x))
-            moved = swaps @ (y - x)
-            swapped[name].append(value(y.sum(axis=0) - moved) - value(x.sum(axis=0) + moved))
+    for counts, swaps in _draws(units, samples, seed):
+        for name, (value, runs) in sums.items():
+            drawn = value(counts @ runs)
+            resampled[name].append(drawn[cut:].mean(axis=0) - drawn[:cut].mean(axis=0))
+            if pair:
+                (x, y), moved = runs.sum(axis=1), swaps @ (runs[1] - runs[0])
+                swapped[name].append(value(y - moved) - value(x + moved))
     differences = []
-    for name, (value, x, y) in sums.items():
-        before, after = float(value(x.sum(axis=0))), float(value(y.sum(axis=0)))
-        low, high = np.nanquantile(np.concatenate(resampled[name]), [0.025, 0.975]).tolist()
-        # The tolerance makes rounding errors count as ties.
-        smaller = int((abs(np.concatenate(swapped[name])) < abs(after - before) - 1e-12).sum())
-        p = (samples - smaller + 1) / (samples + 1)
+    for name, (value, runs) in sums.items():
+        values, changes = value(runs.sum(axis=1)), np.concatenate(resampled[name])
         differences.append(
-            Difference(name, before, after, after - before, low, high, p, len(index))
+            _of_two(name, values, changes, np.concatenate(swapped[name]), units)
+            if pair
+            else _of_groups(name, values[:cut], values[cut:], changes, units)
         )
     return differences
 
@@ -135,22 +180,20 @@ def mean_interval(values: Floats) -> tuple[float, float]:
 
     One value has no interval, which is NaN.
     """
-    freedom = len(values) - 1
-    if not freedom:
+    from scipy.special import stdtrit
+
+    if len(values) == 1:
         return float(values[0]), np.nan
-    # With t = sqrt(freedom) tan(angle), the density is proportional to cos(angle)^(freedom - 1).
-    edges = np.linspace(0, np.pi / 2, 20_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
-    quantile = np.sqrt(freedom) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
-    return float(values.mean()), float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
+    error = values.std(ddof=1) / np.sqrt(len(values))
+    return float(values.mean()), float(stdtrit(len(values) - 1, 0.975) * error)
 
 
 def intervals(result: Result, samples: int) -> dict[str, list[float]]:
     """Return each metric's 95% percentile interval, by resampling paths. One path gives none."""
     names, paths = np.unique(result.items["path_id"].to_pylist(), return_inverse=True)
-    if len(names) < 2:
+    if len(names) < 2 or not result.resampled:
         return {}
-    metrics = {name: additive(result.items, name) for name in result.metrics}
+    metrics = {name: additive(result.items, name) for name in result.resampled}
     sums = {name: _by_unit(metric, paths, len(names)) for name, metric in metrics.items()}
     blocks = [
         [metrics[name].value(counts @ sums[name]) for name in metrics]

@@ -23,11 +23,11 @@ from sample import command, unpack
 
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import current_ids, read_snapshot
-from wayword.scoring.run_records import read_records
-from wayword.scoring.tables import list_scorings, standing
-from wayword.training.checkpoint import load_checkpoint
-from wayword.workflows import upkeep
+from wayword.features.support.job_log import read_records
+from wayword.scoring.storage.tables import list_scorings, standing
+from wayword.training.engine.checkpoints import load_checkpoint
 from wayword.workflows.cli import main
+from wayword.workflows.upkeep import checks as upkeep
 
 SIGNALS = {"kill": signal.SIGKILL, "term": signal.SIGTERM, "interrupt": signal.SIGINT}
 CODES = {"kill": {-9}, "term": {143, -15}, "interrupt": {130}, "overlap": set()}

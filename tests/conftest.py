@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from toy import POLICY_SETS, Line
 
-from wayword.features.files import cache_folder
+from wayword.features.support.files import cache_folder
 from wayword.workflows.cli import main
 
 settings.register_profile(
@@ -101,9 +101,9 @@ def line(tmp_path):
 @pytest.fixture(scope="session")
 def demo_build(tmp_path_factory):
     """The demo's sources and their store: a recipe, a data folder, a work folder, a snapshot."""
-    from wayword.workflows import steps
     from wayword.workflows.demo.sources import write_sources
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe_files import load_recipe
+    from wayword.workflows.run import steps
 
     root = tmp_path_factory.mktemp("demo")
     write_sources(root / "data", houses=5, routes=24)
@@ -116,8 +116,8 @@ def demo_build(tmp_path_factory):
 @pytest.fixture(scope="session")
 def policy_build(demo_build):
     """The same, with the word vectors that policies need."""
-    from wayword.workflows import steps
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe_files import load_recipe
+    from wayword.workflows.run import steps
 
     _, data, work, _ = demo_build
     recipe = load_recipe("demo", POLICY_SETS)

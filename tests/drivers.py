@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from wayword.pipelines import run
+from wayword.pipelines.beam import run
 
 PROCESSES = "--direct_running_mode=multi_processing", "--direct_num_workers=2"
 THREADS = "--direct_running_mode=multi_threading", "--direct_num_workers=2"

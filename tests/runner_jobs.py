@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 
 from wayword.features.store.partitions import Store
+from wayword.pipelines.beam import worker
+from wayword.pipelines.beam.run import run_jobs
 from wayword.pipelines.jobs import PartitionJob
-from wayword.pipelines.run import run_jobs
-from wayword.pipelines.runners import worker
 
 
 class Terminated(KeyboardInterrupt):

@@ -11,7 +11,7 @@ from PIL import Image
 
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import current_snapshot
-from wayword.workflows.recipe import load_recipe
+from wayword.workflows.recipe_files import load_recipe
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]

@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from wayword.features.episodes import Episode
-from wayword.features.files import file_digest, fingerprint
-from wayword.features.progress import progress
 from wayword.features.sampling import sample_routes
 from wayword.features.splits import is_held_out
 from wayword.features.store.leases import Lease
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_episodes, load_graph, write_episodes
-from wayword.training.identity import departures
+from wayword.features.support.files import file_digest, fingerprint
+from wayword.features.support.progress import progress
+from wayword.training.engine.identity import departures
 from wayword.training.settings import AugmentationSettings, DecodingSettings
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Labelling:
         return [shard for shard in found if shard] if all(found) else []
 
     def finish(self, device: str) -> None:
-        from wayword.training.speaker.generation import TrainedSpeaker
+        from wayword.training.speaker.decoding.trained import TrainedSpeaker
         from wayword.training.world import refuse_leak
 
         snapshot, settings = self._snapshot, self._settings

@@ -1,11 +1,12 @@
-"""The models' settings as an identity leaves them unsaid. See ``features.settings``.
+"""Settings as an identity leaves them unsaid. See ``features.support.settings``.
 
 A checkpoint that was written before a setting existed takes that setting's value from here.
+Each model adds its own settings' values in its own folder.
 """
 
 from typing import Any
 
-from wayword.features.settings import Baseline
+from wayword.features.support.settings import Baseline
 
 _LOOP: dict[str, Any] = {
     "iterations": 80000,
@@ -23,39 +24,18 @@ _LOOP: dict[str, Any] = {
     "select_split": "val_seen",
     "precision": "auto",
 }
-_SPEAKER = _LOOP | {
+SPEAKER = _LOOP | {
     "select_metric": "cider",
-    "hidden_size": 512,
-    "embedding_size": 256,
-    "angle_size": 128,
     "standardise": False,
-    "feature_scale": 1,
-    "dropout": 0.55,
-    "feature_dropout": 0.3,
-    "dropconnect": 0,
-    "panorama_attention": "scaled",
-    "neighbour_mask": True,
-    "knowledge": "conv",
-    "knowledge_size": 100,
     "facts": 3,
     "min_score": 0.5,
     "max_entities": None,
-    "forcing": "teacher",
-    "attention_loss": True,
-    "attention_weight": 0.9,
-    "contrastive_loss": True,
-    "contrastive_weight": 0.1,
-    "alignment_start": 10000,
-    "alignment_margin": 1,
     "min_count": 5,
     "max_length": 80,
     "max_generated": 120,
     "reward": None,
-    "grounding": False,
-    "grounding_size": 64,
-    "grounding_weight": 0.5,
 }
-_POLICY = _LOOP | {
+POLICY: dict[str, Any] = _LOOP | {
     "iterations": 100000,
     "batch_size": 25,
     "learning_rate": 0.0001,
@@ -84,14 +64,6 @@ _POLICY = _LOOP | {
 }
 
 BASELINE: Baseline = {
-    "SpeakerSettings": _SPEAKER,
-    "DiscriminativeSettings": _POLICY,
-    "GenerativeSettings": _POLICY
-    | {
-        "pretrain_iterations": 20000,
-        "pretrain_batch_size": 100,
-        "pretrain_learning_rate": 0.0001,
-    },
     "MetricWeights": {
         "cider": 1,
         "bleu": 1,

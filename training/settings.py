@@ -1,7 +1,7 @@
 """The sections of a recipe that describe models and their training."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -12,9 +12,11 @@ from pydantic import (
     model_validator,
 )
 
-from wayword.features.settings import Settings
 from wayword.features.splits import is_held_out
+from wayword.features.support.registry import load_class
+from wayword.features.support.settings import Settings
 from wayword.features.text import MAX_TOKENS
+from wayword.training.baseline import POLICY, SPEAKER
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 RunName = Annotated[str, Field(pattern=r"^\w[\w .+=@-]*$", max_length=100)]
@@ -63,54 +65,30 @@ class LoopSettings(Settings):
             raise ValueError(
                 "select_split must not be held out: choosing on a split inflates its scores"
             )
-        if self.cuda_graphs and vars(self).get("dropconnect"):
-            raise ValueError(
-                "cuda_graphs cannot replay dropconnect, which moves the LSTM's weights at each call"
-            )
         if self.cuda_graphs and self.optimizer == "muon":
             raise ValueError("cuda_graphs cannot replay muon's changing rate: use adam")
         return self
 
 
-_PAPER_WEIGHTS = {"attention_weight": 0.9, "contrastive_weight": 0.1, "alignment_margin": 1}
-"""The released code's, and our guess at the second lambda. They do not make a row what it is."""
+class ModelSettings(LoopSettings):
+    """The settings of a speaker or a policy. Their class stands for the model in the registry."""
 
+    kind: ClassVar[str]
+    """Names the model in recipes and checkpoints."""
+    network: ClassVar[Any]
+    """Its torch module's class, or ``module:Class`` so that torch is loaded only when needed."""
+    role: ClassVar[str]
+    rank: ClassVar[int] = 100
+    """Models are listed from the lowest rank up."""
+    baseline: ClassVar[Mapping[str, Any]]
+    """The values that a run's identity leaves unsaid. See ``features.support.settings``."""
 
-def _row(
-    knowledge: str, attention: bool = False, contrastive: bool = False, forcing: str = "teacher"
-) -> dict[str, Any]:
-    return {
-        "forcing": forcing,
-        "knowledge": knowledge,
-        "attention_loss": attention,
-        "contrastive_loss": contrastive,
-        "grounding": False,
-        **_PAPER_WEIGHTS,
-    }
-
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "grounded": {
-        "forcing": "teacher",
-        "knowledge": "conv",
-        "attention_loss": True,
-        "contrastive_loss": False,
-        "grounding": True,
-    },
-    "row1": _row("none", forcing="student"),
-    "row2": _row("none"),
-    "row3": _row("gru"),
-    "row4": _row("attention"),
-    "row5": _row("conv"),
-    "row6": _row("none", attention=True),
-    "row7": _row("none", contrastive=True),
-    "row8": _row("none", attention=True, contrastive=True),
-    "row9": _row("conv", attention=True, contrastive=True),
-    "kefa": _row("conv", attention=True, contrastive=True),
-    "plain": _row("none") | {"panorama_attention": "plain", "neighbour_mask": False},
-    "release": _row("conv", attention=True) | {"dropconnect": 0.95, "max_entities": 3},
-}
-"""The default, the rows of KEFA's Table 3, its whole model, the plain one and the released one."""
+    def build(self, words: int, width: int, glove_width: int) -> Any:
+        """Make the network, for a vocabulary's size and the widths of views and word vectors."""
+        network = type(self).network
+        return (load_class(network) if isinstance(network, str) else network)(
+            self, words, width, glove_width
+        )
 
 
 class MetricWeights(Settings):
@@ -151,7 +129,7 @@ class DecodingSettings(Settings):
     """What a candidate loses for each of R2R's turn phrases that the route does not bear out."""
     follow: NonNegativeFloat = 0
     """The weight, in the choice, of a policy's log-probability of the route given the text."""
-    follower: Literal["discriminative", "generative"] = "discriminative"
+    follower: str = "discriminative"
     """Which of a recipe's policies that is."""
     shortlist: int = Field(default=16, ge=2, le=1024)
     """How many candidates the policy is asked about."""
@@ -175,48 +153,30 @@ class DecodingSettings(Settings):
         return self
 
 
-class SpeakerSettings(LoopSettings):
+class SpeakerSettings(ModelSettings):
+    """What all speakers share."""
+
+    role: ClassVar[str] = "speaker"
+    baseline: ClassVar[Mapping[str, Any]] = SPEAKER
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Named groups of settings."""
+    tuned: ClassVar[Collection[str]] = ()
+    """Keys of the presets that do not make a row of an ablation what it is."""
+    rows: ClassVar[tuple[str, ...]] = ()
+    """The presets that an ablation trains by default."""
+
     name: RunName = "speaker"
     preset: str | None = None
-    """One of :data:`PRESETS`. A key that the recipe sets itself wins over it."""
+    """One of ``presets``. A key that the recipe sets itself wins over it."""
     select_metric: Literal["cider", "bleu_4"] = "cider"
-
-    hidden_size: int = Field(512, gt=0, multiple_of=2)
-    embedding_size: PositiveInt = 256
-    angle_size: int = Field(128, gt=0, multiple_of=4)
     standardise: bool = False
     """Centre and scale each channel of the view features, as seen along the training routes."""
-    feature_scale: NonNegativeFloat = 1
-    """Multiplies the view features: sparse ones are drowned by the angles. 0 blanks the views."""
-    dropout: Rate = 0.55
-    feature_dropout: Rate = 0.3
-    dropconnect: Rate = 0
-    """Above 0, the decoder's recurrent matrix is dropped at this rate, and is not trained."""
-    panorama_attention: Literal["scaled", "plain"] = "scaled"
-    neighbour_mask: bool = True
-    """Weigh the views around the action view by 0.95, and the others by 0.05."""
 
-    knowledge: Literal["none", "conv", "gru", "attention"] = "conv"
-    knowledge_size: PositiveInt = 100
     facts: PositiveInt = 3
-    """K of Eq. 3."""
+    """How many facts about each object are read: K of KEFA Eq. 3."""
     min_score: float = Field(0.5, ge=0, le=1)
     """A detection counts when its score is above this."""
     max_entities: PositiveInt | None = None
-
-    forcing: Literal["teacher", "student"] = "teacher"
-    grounding: bool = True
-    """Let each step predict words on its own. The decoder reads that, and alignment goes by it."""
-    grounding_size: PositiveInt = 64
-    grounding_weight: NonNegativeFloat = 0.5
-    attention_loss: bool = True
-    attention_weight: NonNegativeFloat = 0.1
-    contrastive_loss: bool = False
-    contrastive_weight: NonNegativeFloat = 0.1
-    alignment_start: NonNegativeInt = 10_000
-    """The iteration after which the two alignment losses count."""
-    alignment_margin: NonNegativeInt = 0
-    """Viewpoints added on each side of a sub-instruction's run."""
 
     min_count: PositiveInt = 5
     """A training word that is seen less often reads as UNK."""
@@ -231,61 +191,69 @@ class SpeakerSettings(LoopSettings):
     def _apply_preset(cls, values: Any, build: Callable[[Any], Self]) -> Self:
         if not isinstance(values, dict) or values.get("preset") is None:
             return build(values)
-        if str(values["preset"]) not in PRESETS:
-            raise ValueError(f"preset must be one of {', '.join(PRESETS)}")
-        settings = build(PRESETS[values["preset"]] | values)
+        if str(values["preset"]) not in cls.presets:
+            raise ValueError(f"preset must be one of {', '.join(cls.presets)}")
+        settings = build({**cls.presets[values["preset"]], **values})
         # An ablation keeps what the recipe said itself, and must be able to tell that.
         settings.model_fields_set.intersection_update(values)
         return settings
 
     @property
-    def tables(self) -> tuple[str, ...]:
-        """Those that describing a route reads."""
-        known = ("detections", "facts", "vectors") if self.knowledge != "none" else ()
-        return "graphs", "views", *known
+    def reads_facts(self) -> bool:
+        """Whether the model is given the detected objects and their facts."""
+        return False
 
-    def rewarded(self, start: str) -> "SpeakerSettings":
+    @property
+    def aligns(self) -> bool:
+        """Whether its training texts come with their sub-instructions."""
+        return False
+
+    def aligns_at(self, iteration: int) -> bool:
+        return self.aligns
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The tables that describing a route reads."""
+        return "graphs", "views", *(("detections", "facts", "vectors") * self.reads_facts)
+
+    def rewarded(self, start: str) -> Self:
         """Return the settings of the reward stage, which goes on from the checkpoint ``start``."""
         assert self.reward is not None
         stage = self.reward.model_dump(include=set(LoopSettings.model_fields))
         return self.model_copy(update=stage | {"init": start})
 
-    @property
-    def aligns(self) -> bool:
-        return self.attention_loss or self.contrastive_loss
-
 
 class AblationSettings(Settings):
     """Train the speaker under each preset and seed, in place of once."""
 
-    presets: tuple[str, ...] = Field(tuple(f"row{n}" for n in range(1, 10)), min_length=1)
+    presets: tuple[str, ...] | None = Field(None, min_length=1)
+    """By default, the rows of the speaker's paper."""
     seeds: tuple[NonNegativeInt, ...] = Field((0, 1, 2), min_length=1)
     fgr2r: str | None = None
     """A validation split of FGR2R, to measure each speaker's alignment against."""
 
-    @model_validator(mode="after")
-    def _check_presets(self) -> Self:
-        if not PRESETS.keys() >= set(self.presets):
-            raise ValueError(f"presets must be among {', '.join(PRESETS)}")
-        return self
-
     def speakers(self, base: SpeakerSettings) -> list[SpeakerSettings]:
         """Return each row: the recipe's own keys under that row's preset, and under no other."""
-        own = base.model_dump(exclude_unset=True)
+        own, rows = base.model_dump(exclude_unset=True), self.presets or base.rows
+        if not rows or not base.presets.keys() >= set(rows):
+            raise ValueError(f"ablation.presets must be among {', '.join(base.presets)}")
         prefix = "" if base.name == "speaker" else f"{base.name}-"
         return [
-            SpeakerSettings.model_validate(
+            base.model_validate(
                 own
-                | {key: v for key, v in PRESETS[preset].items() if key not in _PAPER_WEIGHTS}
+                | {key: v for key, v in base.presets[preset].items() if key not in base.tuned}
                 | {"preset": preset, "seed": seed, "name": f"{prefix}{preset}-seed{seed}"}
             )
             for seed in self.seeds
-            for preset in self.presets
+            for preset in rows
         ]
 
 
-class PolicySettings(LoopSettings):
-    """What the two policies share."""
+class PolicySettings(ModelSettings):
+    """What all policies share."""
+
+    role: ClassVar[str] = "policy"
+    baseline: ClassVar[Mapping[str, Any]] = POLICY
 
     iterations: PositiveInt = 100_000
     batch_size: PositiveInt = 25
@@ -327,39 +295,18 @@ class PolicySettings(LoopSettings):
     max_length: int = Field(100, ge=2, le=MAX_TOKENS)
     """Tokens of an instruction, EOS included. A longer one is cut."""
 
-
-class DiscriminativeSettings(PolicySettings):
-    name: RunName = "discriminative"
-
-
-class GenerativeSettings(PolicySettings):
-    name: RunName = "generative"
-    pretrain_iterations: NonNegativeInt = 20_000
-    """As a language model of whole routes, before ``iterations`` as a policy."""
-    pretrain_batch_size: PositiveInt = 100
-    pretrain_learning_rate: float = Field(1e-4, gt=0)
-
     @property
     def pretraining(self) -> LoopSettings | None:
-        if not self.pretrain_iterations or self.init:
-            return None
-        own = {
-            key: getattr(self, f"pretrain_{key}")
-            for key in ("iterations", "batch_size", "learning_rate")
-        }
-        return self.model_copy(update=own)
-
-
-POLICY_SETTINGS: dict[str, type[PolicySettings]] = {
-    "discriminative": DiscriminativeSettings,
-    "generative": GenerativeSettings,
-}
+        """The loop of a first stage, on the policy's ``pretraining_losses``, if there is one."""
+        return None
 
 
 class CombinedSettings(Settings):
     name: RunName = "combined"
+    policies: tuple[str, str] | None = None
+    """The sections of the two policies. By default, the recipe's first two."""
     betas: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field((0.5,), min_length=1)
-    """Weights of the generative policy. The best on the split that chooses checkpoints is used."""
+    """Weights of the second policy. The best on the split that chooses checkpoints is used."""
     backtracking: bool = True
     """Also evaluate with backtracking, as the run ``<name>-backtracking``."""
 

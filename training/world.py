@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import WaywordError, listing
-from wayword.features.geometry import Floats, Ints
+from wayword.features.geometry import VIEWS, Floats, Ints
 from wayword.features.navgraph import NavGraph
 from wayword.features.splits import is_held_out
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
 from wayword.features.store.views import load_views
+from wayword.features.support.errors import WaywordError, listing
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,28 @@ def refuse_leak(snapshot: Snapshot, episodes: Sequence[Episode], what: str) -> N
 
 
 def load_world(
-    snapshot: Snapshot, scans: Iterable[str], device: torch.device, dtype: torch.dtype
+    snapshot: Snapshot,
+    scans: Iterable[str],
+    device: torch.device,
+    dtype: torch.dtype,
+    views: bool = True,
 ) -> World:
-    """Load scans one at a time into one tensor."""
+    """Load scans one at a time into one tensor. Without ``views``, that has no channels."""
     graphs = {s: load_graph(snapshot.open("graphs", s), s) for s in sorted(set(scans))}
-    kind = snapshot.feature_kind()
-    count = sum(snapshot.partition("views", scan).meta["viewpoints"] for scan in graphs)
+    kind = snapshot.feature_kind() if views else {"views": VIEWS, "width": 0}
+    count = sum(
+        snapshot.partition("views" if views else "graphs", s).meta["viewpoints"] for s in graphs
+    )
     features = torch.empty((count, kind["views"], kind["width"]), dtype=dtype, device=device)
     shape = count, max(1, *(int(graph.adjacent.sum(axis=1).max()) for graph in graphs.values()))
     rows: dict[tuple[str, str], int] = {}
     neighbour, view = np.full(shape, -1), np.zeros(shape, np.int64)
     heading, elevation = np.zeros(shape), np.zeros(shape)
     for scan, graph in graphs.items():
-        names, values = load_views(snapshot.open("views", scan))
-        features[len(rows) : len(rows) + len(names)] = torch.from_numpy(values)
+        names = list(graph.index)
+        if views:
+            names, values = load_views(snapshot.open("views", scan))
+            features[len(rows) : len(rows) + len(names)] = torch.from_numpy(values)
         rows.update({(scan, name): row for row, name in enumerate(names, len(rows))})
         row_of = np.array([rows.get((scan, name), -1) for name in graph.viewpoints])
         moves = graph.moves

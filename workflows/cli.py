@@ -11,7 +11,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from wayword.features.errors import StorageError, Terminated, WaywordError
+from wayword.features.support.errors import StorageError, Terminated, WaywordError
 from wayword.workflows.commands import (
     fetch,
     policies,
@@ -19,14 +19,15 @@ from wayword.workflows.commands import (
     report,
     scores,
     speakers,
+    store,
+    sweep,
     upkeep,
-    views,
 )
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from wayword.features.versions import versions
+        from wayword.features.support.versions import versions
 
         print(", ".join(f"{name} {number}" for name, number in versions().items()))
         raise Exit
@@ -52,6 +53,7 @@ def make_app() -> Typer:
         recipes.demo,
         fetch.fetch,
         recipes.run,
+        sweep.sweep,
         recipes.build,
         recipes.fit,
         speakers.generate,
@@ -59,9 +61,10 @@ def make_app() -> Typer:
         policies.navigate,
         policies.augment,
         policies.r4r,
-        views.sample,
-        views.views,
-        views.export_features,
+        store.sample,
+        store.views,
+        store.export_features,
+        store.simulator,
         scores.score,
         scores.compare,
         scores.sql,
@@ -115,8 +118,8 @@ def _exit_code(error: Exception) -> int | None:
     """Return None for an error that is a fault of Wayword's, and so deserves its traceback."""
     if isinstance(error, WaywordError):
         return error.exit_code
-    from_s3 = type(error).__module__.startswith(("botocore", "aiobotocore"))
-    return StorageError.exit_code if from_s3 or isinstance(error, OSError) else None
+    from_cloud = type(error).__module__.startswith(("botocore", "aiobotocore", "gcsfs"))
+    return StorageError.exit_code if from_cloud or isinstance(error, OSError) else None
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

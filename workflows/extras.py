@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from wayword.features.errors import UnavailableError
+from wayword.features.support.errors import UnavailableError
 
 _MODULES = {
     "pipelines": ("apache_beam", "gensim", "h5py", "ijson", "zarr"),

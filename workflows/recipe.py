@@ -1,39 +1,31 @@
-"""Recipes: TOML files that name sources, stages, models and evaluations."""
+"""What a recipe holds: sources, stages, models and evaluations, and how they must fit."""
 
-import re
-import tomllib
 from collections.abc import Sequence
-from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError, field_validator, model_validator
+from pydantic import Field, InstanceOf, field_validator, model_validator
 
-from wayword.features.errors import WaywordError, listing
-from wayword.features.files import read_text
-from wayword.features.locations import check_address
-from wayword.features.settings import Settings
 from wayword.features.splits import dataset_and_split, is_held_out
+from wayword.features.support.errors import listing
+from wayword.features.support.settings import Settings
 from wayword.pipelines.settings import StoreSettings
+from wayword.training.registry import MODELS
 from wayword.training.settings import (
     AblationSettings,
     AugmentationSettings,
     CombinedSettings,
     DecodingSettings,
-    DiscriminativeSettings,
-    GenerativeSettings,
-    LoopSettings,
+    ModelSettings,
     PolicySettings,
     SpeakerSettings,
 )
-
-PACKAGED = Path(__file__).parent / "recipes"
 
 
 class EvaluationSettings(Settings):
     splits: tuple[str, ...] = ("val_seen", "val_unseen")
     metrics: tuple[str, ...] | None = None
-    """For instructions. All of them by default."""
+    """By default all. Instructions, or routes, get all of theirs if none of these is for them."""
     protocol: Literal["r2r", "coco"] = "r2r"
     lexicon: str = "r2r"
     greedy: bool = False
@@ -45,39 +37,63 @@ class EvaluationSettings(Settings):
     @classmethod
     def _check_metrics(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         """A wrong name is refused now, and not after hours of training."""
-        from wayword.scoring.metrics import TEXT, metric_names
+        if names is not None:
+            from wayword.scoring.metrics.interface import metric_names
 
-        if names is not None and (wrong := set(metric_names(names)) - set(TEXT)):
-            raise ValueError(f"instructions have no {listing(sorted(wrong))}")
+            metric_names(names)
         return names
 
 
 class Recipe(StoreSettings):
     note: str = ""
     """Printed with the recipe's scores."""
-    speaker: SpeakerSettings | None = None
+    models: dict[str, InstanceOf[ModelSettings]] = Field(default_factory=dict)
+    """By section: first those such as [speaker] that name a model of ours, then [models.NAME]."""
     decoding: DecodingSettings = DecodingSettings()
     ablation: AblationSettings | None = None
     augmentation: AugmentationSettings | None = None
-    discriminative: DiscriminativeSettings | None = None
-    generative: GenerativeSettings | None = None
     combined: CombinedSettings | None = None
     evaluate: EvaluationSettings = EvaluationSettings()
 
     @property
-    def models(self) -> dict[str, LoopSettings]:
-        return {name: value for name, value in self if isinstance(value, LoopSettings)}
+    def speaker(self) -> SpeakerSettings | None:
+        """The first speaker, which labels the extra routes and which an ablation varies."""
+        return next((m for m in self.models.values() if isinstance(m, SpeakerSettings)), None)
 
     @property
     def speakers(self) -> list[SpeakerSettings]:
-        """Those that a run trains: the recipe's own, or its ablation's."""
-        if self.speaker is None:
-            return []
-        return self.ablation.speakers(self.speaker) if self.ablation else [self.speaker]
+        """The speakers that a run trains: the recipe's own, with an ablation's for the first."""
+        own = [model for model in self.models.values() if isinstance(model, SpeakerSettings)]
+        return self.ablation.speakers(own[0]) + own[1:] if self.ablation and own else own
 
     @property
-    def follower(self) -> LoopSettings:
-        return self.models[self.decoding.follower]
+    def policies(self) -> dict[str, PolicySettings]:
+        return {name: m for name, m in self.models.items() if isinstance(m, PolicySettings)}
+
+    @property
+    def pair(self) -> list[PolicySettings]:
+        """The two policies of [combined]."""
+        names = (self.combined and self.combined.policies) or list(self.policies)[:2]
+        found = (self.policies[name] for name in names if name in self.policies)
+        return sorted(found, key=lambda policy: policy.rank)
+
+    def is_packaged(self, name: str) -> bool:
+        """Say whether a model has a section such as [speaker], and not [models.NAME]."""
+        return name == (model := self.models[name]).kind and isinstance(type(model).network, str)
+
+    def settings_of(self, models: Sequence[ModelSettings], **changed: Settings) -> dict[str, Any]:
+        """Return all that one run was made with, nested as the keys of ``--set`` are."""
+        found = self.model_copy(update=changed).model_dump(mode="json", exclude={"models", "note"})
+        sections = {model.name: name for name, model in self.models.items()}
+        for model in models:
+            name = sections.get(model.name) or sections[(self.speaker or model).name]
+            place = found if self.is_packaged(name) else found.setdefault("models", {})
+            place[name] = model.model_dump(mode="json")
+        return found
+
+    @property
+    def follower(self) -> PolicySettings:
+        return self.policies[self.decoding.follower]
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
@@ -92,9 +108,11 @@ class Recipe(StoreSettings):
                 raise ValueError(
                     f"{name}.select_split must not be held out, and its file is of {named}"
                 )
+            if MODELS.get(model.kind) is not type(model):
+                raise ValueError(f"[{name}] and another model have different classes of one name")
             if not self.views:
                 raise ValueError(f"[{name}] needs [views]")
-        if any(speaker.knowledge != "none" for speaker in self.speakers) and not self.knowledge:
+        if any(speaker.reads_facts for speaker in self.speakers) and not self.knowledge:
             raise ValueError(
                 'the speaker needs [knowledge] and [detections], or knowledge = "none"'
             )
@@ -105,27 +123,25 @@ class Recipe(StoreSettings):
             )
         if self.ablation and not self.speaker:
             raise ValueError("[ablation] needs a [speaker] to vary")
-        if self.decoding.follow and self.decoding.follower not in self.models:
+        if self.decoding.follow and self.decoding.follower not in self.policies:
             raise ValueError(f"decoding.follow needs [{self.decoding.follower}]")
         return self
 
     @model_validator(mode="after")
     def _check_policies(self) -> Self:
-        runs = *self.speakers, self.discriminative, self.generative, self.combined
+        runs = *self.speakers, *self.policies.values(), self.combined
         names = [run.name for run in runs if run]
         names += [f"{speaker.name}-greedy" for speaker in self.speakers if self.evaluate.greedy]
         names += [f"{run.name}-backtracking" for run in [self.combined] if run and run.backtracking]
         if len(set(names)) < len(names):
             raise ValueError(f"the runs need different names, not {listing(names)}")
-        if self.combined and not (self.discriminative and self.generative):
-            raise ValueError("[combined] needs [discriminative] and [generative]")
+        if self.combined and len({policy.kind for policy in self.pair}) != 2:
+            raise ValueError("[combined] needs [discriminative] and [generative], or two others")
         if self.augmentation and self.augmentation.routes not in (None, *self.splits):
             raise ValueError("augmentation.routes must name a split of [episodes]")
         if self.augmentation and not self.speaker:
             raise ValueError("[augmentation] needs a [speaker] to label its routes")
-        for name, policy in self.models.items():
-            if not isinstance(policy, PolicySettings):
-                continue
+        for name, policy in self.policies.items():
             if not self.words or policy.train_split not in self.words.splits:
                 raise ValueError(f"[{name}] needs [words] of its training split")
             if lost := set(policy.augmented) - set(self.splits):
@@ -139,102 +155,3 @@ class Recipe(StoreSettings):
                     f"{name}.augmented is used only for {name}.augmented_iterations, which is 0"
                 )
         return self
-
-
-def recipe_file(name: str) -> Path:
-    """Find a recipe file, or a packaged recipe by name."""
-    packaged = {path.stem: path for path in sorted(PACKAGED.glob("*.toml"))}
-    path = Path(name) if Path(name).is_file() else packaged.get(name)
-    if path is None:
-        raise WaywordError(f"The recipe {name} is not a file, nor one of {listing(packaged, 20)}.")
-    return path
-
-
-def _override(table: dict[str, Any], assignment: str) -> None:
-    key, equals, text = assignment.partition("=")
-    if not equals:
-        raise WaywordError(
-            f"--set takes key=value, such as speaker.iterations=100, not {assignment!r}."
-        )
-    try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        value = None if text.strip() == "null" else text.strip()
-    *sections, last = key.strip().split(".")
-    if last in ("name", "note") and not isinstance(value, str | None):
-        value = text.strip()  # a label such as 1e-3 or 2026-01-31 stays as it was typed
-    for section in sections:
-        table = table.setdefault(section, {})
-        if not isinstance(table, dict):
-            raise WaywordError(f"--set {key}: {section} is a value, and has no keys.")
-    table[last] = value
-
-
-def _known_keys(location: Sequence[int | str]) -> list[str]:
-    model: type[BaseModel] = Recipe
-    for part in location:
-        if (field := model.model_fields.get(str(part))) is not None:
-            kinds = (field.annotation, *get_args(field.annotation))
-            model = next(
-                (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), model
-            )
-    return list(model.model_fields)
-
-
-def _explain(error: Any) -> str:
-    place, message = error["loc"], error["msg"].removeprefix("Value error, ")
-    if error["type"] == "extra_forbidden":
-        close = get_close_matches(place[-1].lower(), _known_keys(place[:-1]), 1)
-        message = "unknown key" + (f"; did you mean {close[0]}?" if close else "")
-    return f"\n  {'.'.join(map(str, place))}: {message}" if place else f"\n  {message}"
-
-
-def load_recipe(name: str, assignments: Sequence[str] = ()) -> Recipe:
-    """Read a recipe and apply ``key=value`` assignments. The value ``null`` means none."""
-    path = recipe_file(name)
-    try:
-        table = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise WaywordError(f"{path} is not valid TOML: {error}.") from None
-    return _validated(table, assignments, f"The recipe {name}")
-
-
-def _check_addresses(value: Any) -> None:
-    if isinstance(value, str):
-        check_address(value)
-    for part in value.values() if isinstance(value, dict) else ():
-        _check_addresses(part)
-
-
-def _validated(table: dict[str, Any], assignments: Sequence[str], what: str) -> Recipe:
-    for assignment in assignments:
-        _override(table, assignment)
-    try:
-        _check_addresses(table | {"note": None})
-        # A note is prose, and may well link to a page.
-        for secret in re.findall(r"\w+://[^\s/]*:[^\s/]*@", str(table.get("note"))):
-            check_address(secret)
-        return Recipe(**table)
-    except RecursionError:
-        raise WaywordError(f"{what} is nested too deeply. Check that it is a recipe.") from None
-    except ValidationError as error:
-        raise WaywordError(
-            f"{what} is not valid:" + "".join(map(_explain, error.errors()))
-        ) from None
-
-
-def load_decoding(
-    name: str | None, assignments: Sequence[str]
-) -> tuple[DecodingSettings, list[str]]:
-    """Return how to decode, by a recipe or by assignments alone, and the other assignments."""
-    own = [text for text in assignments if re.match(r"\s*decoding\s*[.=]", text)]
-    others = [text for text in assignments if text not in own]
-    base = load_recipe(name, others).decoding if name else DecodingSettings()
-    table = {"decoding": base.model_dump()}
-    for assignment in own:
-        _override(table, assignment)
-    try:
-        return DecodingSettings(**table["decoding"] or {}), others
-    except ValidationError as error:
-        faults = (_explain(e | {"loc": ("decoding", *e["loc"])}) for e in error.errors())
-        raise WaywordError("The decoding is not valid:" + "".join(faults)) from None

@@ -1,11 +1,11 @@
 """Scores as tables for people."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
-from wayword.features.errors import listing
+from wayword.features.support.errors import listing
 from wayword.scoring import Difference, Result
-from wayword.scoring.metrics import ROUTE, TEXT
+from wayword.scoring.metrics.interface import Kind, families
 from wayword.scoring.result import fields_read
 from wayword.workflows.tabular import Format, render
 
@@ -14,11 +14,13 @@ _ROUTE_NOTE = "pl and ne are metres; the other route metrics run from 0 to 1."
 
 
 def shown(metric: str, value: float, sign: str = "") -> str:
-    return f"{100 * value:{sign}.2f}" if metric in TEXT else f"{value:{sign}.3f}"
+    return (
+        f"{100 * value:{sign}.2f}" if metric in families("instructions") else f"{value:{sign}.3f}"
+    )
 
 
 def scale_note(metrics: Sequence[str]) -> str:
-    notes = [(_TEXT_NOTE, TEXT), (_ROUTE_NOTE, ROUTE)]
+    notes = [(_TEXT_NOTE, families("instructions")), (_ROUTE_NOTE, families("routes"))]
     return " ".join(note for note, names in notes if any(metric in names for metric in metrics))
 
 
@@ -41,8 +43,10 @@ def result_summary(result: Result, run: str) -> str:
 def results_tables(results: Sequence[tuple[str, Result]]) -> str:
     """Return named results: a column for each of instructions, and a row for each of routes."""
     tables = []
-    for kind in (TEXT, ROUTE):
-        names = [name for name in kind if any(name in result.metrics for _, result in results)]
+    for kind in get_args(Kind):
+        names = [
+            name for name in families(kind) if any(name in result.metrics for _, result in results)
+        ]
         rows = [
             [
                 f"{run} {r.split}",
@@ -54,7 +58,7 @@ def results_tables(results: Sequence[tuple[str, Result]]) -> str:
         if rows:
             cells = (
                 list(zip(["metric", *names], *rows, strict=True))
-                if kind is TEXT
+                if kind == "instructions"
                 else [["run", *names], *rows]
             )
             tables.append(render(cells[0], cells[1:], Format.text) + "\n" + scale_note(names))

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import WaywordError, listing
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph, load_split, read_table
 from wayword.features.store.views import view_ids
+from wayword.features.support.errors import WaywordError, listing
 
 
 def _refuse(what: str, lost: dict[tuple[str, str], list[str]], split: str, fix: str) -> None:

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from wayword.features.errors import DamageError
-from wayword.features.locations import FileStatus
 from wayword.features.store.inventory import HOME, Inventory, take_inventory
 from wayword.features.store.leases import live_leases
 from wayword.features.store.partitions import COMMIT, SCRATCH, Store
 from wayword.features.store.snapshots import current_ids
+from wayword.features.support.errors import DamageError
+from wayword.features.support.locations import FileStatus
 
 UNPUBLISHED_SECONDS = 30 * 86_400
 """How long the finished partitions of a failed or killed build wait for the next one."""

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from wayword.features.errors import WaywordError
-from wayword.features.locations import FileStatus, files_under
-from wayword.features.store.partitions import COMMIT, Partition, Store
+from wayword.features.store.partitions import COMMIT, TABLE, Partition, Store
 from wayword.features.store.snapshots import Snapshot, read_snapshot
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.locations import FileStatus, files_under
 
-HOME = r"[a-z]+/[^/]*-[0-9a-f]{24}"
+HOME = rf"{TABLE}/[^/]*-[0-9a-f]{{24}}"
 _SNAPSHOT = re.compile(r"snapshots/([0-9a-f]{24})\.json")
 _COMMIT = re.compile(rf"({HOME})/{re.escape(COMMIT)}")
 

@@ -15,9 +15,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from wayword.features.files import publish_json, read_record
-from wayword.features.locations import files_under
-from wayword.features.processes import is_alive, process_stamp
+from wayword.features.support.files import publish_json, read_record
+from wayword.features.support.locations import files_under
+from wayword.features.support.processes import is_alive, process_stamp
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
-from wayword.features.errors import DamageError
-from wayword.features.files import (
+from wayword.features.support.errors import DamageError
+from wayword.features.support.files import (
     check_format,
     file_digest,
     fingerprint,
@@ -22,10 +22,14 @@ from wayword.features.files import (
     read_record,
     sync,
 )
-from wayword.features.locations import files_under, is_remote, remove, upload
+from wayword.features.support.locations import files_under, is_remote, remove, upload
 
 FORMAT = 1
 COMMIT, SCRATCH = "commit.json", "scratch"
+TABLE = "[a-z][a-z0-9_]*"
+"""The form of a table's name, which is also its folder's."""
+RESERVED = frozenset(("current", "imports", "leases", SCRATCH, "snapshots", "source"))
+"""These name other things than tables."""
 HOW_TO_MEND = "Run `wayword verify`, and then `wayword build`."
 _CONDEMNED = "damaged.json"
 

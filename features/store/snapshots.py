@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wayword.features.errors import WaywordError, listing
-from wayword.features.files import check_format, fingerprint, publish_json, read_record
-from wayword.features.locations import files_under
 from wayword.features.store.leases import reader_lease
 from wayword.features.store.partitions import FORMAT, Partition, Store
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import check_format, fingerprint, publish_json, read_record
+from wayword.features.support.locations import files_under
 
 Tables = dict[str, dict[str, Partition]]
 """Partitions by table and key."""
@@ -60,7 +60,7 @@ class Snapshot:
         return episodes + [
             self.partition(table, key)
             for table in tables
-            for key in (["all"] if table in ("facts", "vectors") else scans)
+            for key in (["all"] if "all" in self.table(table) else scans)
         ]
 
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import DamageError
 from wayword.features.navgraph import NavGraph
-from wayword.features.records import read_parquet
 from wayword.features.store.partitions import HOW_TO_MEND, Meta
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.errors import DamageError
+from wayword.features.support.records import read_parquet
 
 _TEXT = pa.string()
 
@@ -80,13 +80,12 @@ SCHEMAS = {
 }
 
 
+def write_parquet(folder: Path, name: str, table: pa.Table) -> None:
+    pq.write_table(table, folder / f"{name}.parquet", compression="zstd", write_page_checksum=True)
+
+
 def write_table(folder: Path, name: str, table: pa.Table) -> None:
-    pq.write_table(
-        table.cast(SCHEMAS[name]),
-        folder / f"{name}.parquet",
-        compression="zstd",
-        write_page_checksum=True,
-    )
+    write_parquet(folder, name, table.cast(SCHEMAS[name]))
 
 
 def write_columns(folder: Path, name: str, **columns: Any) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from wayword.features.files import file_digest, read_record
-from wayword.features.progress import progress
 from wayword.features.store.inventory import take_inventory
 from wayword.features.store.partitions import COMMIT, Partition, Store
 from wayword.features.store.snapshots import current_ids, snapshot_file
+from wayword.features.support.files import file_digest, read_record
+from wayword.features.support.progress import progress
 
 
 class Fault(NamedTuple):

@@ -10,9 +10,9 @@ import zarr
 from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec
 
-from wayword.features.errors import DamageError, WaywordError, listing
-from wayword.features.locations import is_remote
 from wayword.features.store.partitions import HOW_TO_MEND, Meta
+from wayword.features.support.errors import DamageError, WaywordError, listing
+from wayword.features.support.locations import is_remote
 
 Halves = NDArray[np.float16]
 

@@ -7,14 +7,14 @@ gives a wrong number that looks right. So a field is chosen only when every othe
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
-from wayword.features.errors import WaywordError, listing
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.text import wording
 from wayword.scoring.inputs.references import References
 from wayword.scoring.inputs.values import is_route, is_tokens, route_or_none
+from wayword.scoring.metrics.interface import Kind
 
-Kind = Literal["instructions", "routes"]
 Records = Sequence[Mapping[str, Any]]
 
 ID_FIELDS = ("instr_id", "instruction_id", "image_id", "path_id", "id", "item")

@@ -1,11 +1,11 @@
 """Which reference each prediction belongs to, and whether any is missing."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from wayword.features.errors import WaywordError, listing
+from wayword.features.support.errors import WaywordError, listing
 from wayword.scoring.inputs.predictions import Predictions
 from wayword.scoring.inputs.references import References
 
@@ -63,7 +63,7 @@ def _checked(predictions: Predictions, paths: dict[str, str], missing: list[str]
 
 def by_instruction_id(predictions: Predictions, references: References) -> Predictions:
     """Rename the routes that have HAMT's ids for RxR, ``<path_id>_<instruction_id>``."""
-    joined = {f"{i.path_id}_{name}": name for name, i in references.instructions.items()}
+    joined = {f"{path}_{name}": name for name, path in references.instructions.items()}
     names = [
         item if item in references.instructions else joined.get(item, item)
         for item in predictions.routes
@@ -77,8 +77,8 @@ def by_instruction_id(predictions: Predictions, references: References) -> Predi
 
 def languages_of(predictions: Predictions, references: References) -> list[str]:
     """Return the languages of RxR that predictions are for. A text has references in only one."""
-    named = [references.instructions.get(i) for i in predictions.routes or predictions.texts]
-    found = sorted({instruction.language for instruction in named if instruction})
+    given = predictions.routes or predictions.texts
+    found = sorted({e.language for e in references.entries if e.instruction_id in given})
     if predictions.routes:
         return found or references.languages
     if predictions.id_field != "instruction_id" or not found:
@@ -96,7 +96,7 @@ def pair_texts(predictions: Predictions, references: References, partial: bool) 
     items = predictions.texts
     paths = _by_prefix(items, {path: path for path in references.texts})
     if references.instructions and predictions.id_field != "path_id":
-        other = _by_prefix(items, {n: i.path_id for n, i in references.instructions.items()})
+        other = _by_prefix(items, references.instructions)
 
         def fit(reading: dict[str, str]) -> tuple[int, bool]:
             return len(reading), len(set(reading.values())) == len(references.texts)
@@ -122,14 +122,27 @@ def pair_routes(predictions: Predictions, references: References, partial: bool)
         raise WaywordError(
             f"{predictions.source} holds routes, and {references.file} has none to compare."
         )
-    known, optional = {name: i.path_id for name, i in references.instructions.items()}, set()
-    if not known:
-        for path, texts in references.texts.items():
-            known.update({f"{path}_{k}": path for k in range(len(texts))})
-            if len(texts) == 4 and references.benchmark == "R2R":
-                optional.add(f"{path}_3")
+    known = references.instruction_paths
+    fourths = references.texts.items() if references.layout.fourth_optional else ()
+    optional = {f"{path}_3" for path, texts in fourths if len(texts) == 4}
     unknown = [item for item in predictions.routes if item not in known]
     missing = [item for item in known if item not in predictions.routes and item not in optional]
     if unknown or (missing and not partial):
         raise _refuse(predictions, references, unknown, missing, "instruction")
     return _checked(predictions, {item: known[item] for item in predictions.routes}, missing)
+
+
+def paths_of(items: Sequence[str], references: References) -> list[str]:
+    """Return the path of each id, be that a path's or an instruction's."""
+    own, texts, found = references.instructions, references.texts, []
+    for item in items:
+        path = next((p for p in (item, item.rpartition("_")[0]) if p in texts), None)
+        if path and own.get(item, path) != path:
+            raise WaywordError(
+                f"In {references.file}, {item} is a path and another path's instruction. Give "
+                "the ids as <path_id>_0."
+            )
+        if (path := path or own.get(item)) is None:
+            raise WaywordError(f"{references.file} has no path or instruction {item}.")
+        found.append(path)
+    return found

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from wayword.features.episodes import check_text
-from wayword.features.errors import WaywordError, excerpt, listing
-from wayword.features.files import read_text
-from wayword.features.item_files import read_items
-from wayword.features.records import RepeatedIdsError, as_id, field_name, fields
-from wayword.scoring.inputs.fields import ID_FIELDS, TWO_WORDS, Kind, content_field, kind_of
+from wayword.features.support.errors import WaywordError, excerpt, listing
+from wayword.features.support.files import read_text
+from wayword.features.support.item_files import read_items
+from wayword.features.support.records import RepeatedIdsError, as_id, field_name, fields
+from wayword.scoring.inputs.fields import ID_FIELDS, TWO_WORDS, content_field, kind_of
 from wayword.scoring.inputs.references import References
 from wayword.scoring.inputs.values import Step, from_ids, parse_route, plain, spoken_text
+from wayword.scoring.metrics.interface import Kind
 
 _WRAPPERS = ("annotations", "predictions", "results")
 _COCO_LISTS = ("images", "licenses", "categories")
@@ -32,6 +33,10 @@ class Predictions:
     """None where the predictions are an object's values."""
     paths: dict[str, str]
     """The path that a record names beside its id, for those that do."""
+
+    @property
+    def fields(self) -> dict[str, str | None]:
+        return {"id": self.id_field, "prediction": self.field}
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,7 @@ def _id_field(
                 "one of those with --id-column."
             )
         return name
-    # REVERIE's objects share paths, so there a path names no item.
-    unfit = "path_id" if references.benchmark == "REVERIE" and "id" in first else None
+    unfit = "path_id" if references.layout.id_field in first else None
     return next((name for name in ID_FIELDS if name in first and name != unfit), None)
 
 

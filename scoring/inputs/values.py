@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from wayword.features.episodes import MAX_STEPS
-from wayword.features.errors import WaywordError, excerpt
+from wayword.features.support.errors import WaywordError, excerpt
 from wayword.features.text import MAX_TOKENS
 from wayword.scoring.inputs.references import References
 

@@ -1,5 +1,56 @@
-"""Wayword: data, models and metrics for vision-and-language navigation."""
+"""Wayword: data, models and metrics for vision-and-language navigation.
 
-from wayword.features.errors import WaywordError
+Each public name is imported when it is first used, so importing this package loads no torch.
+"""
 
-__all__ = ["WaywordError"]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from wayword.features.support.errors import WaywordError
+
+if TYPE_CHECKING:
+    from wayword.features.datasets.interface import DatasetLayout, Entry
+    from wayword.features.episodes import Episode
+    from wayword.features.navgraph import NavGraph
+    from wayword.features.simulator import use_simulator
+    from wayword.pipelines.stages.interface import Stage
+    from wayword.training.policy.interface import Policy
+    from wayword.training.policy.observation import Decision, Observation
+    from wayword.training.settings import PolicySettings, SpeakerSettings
+    from wayword.training.speaker.interface import Speaker
+    from wayword.training.speaker.routes import RouteBatch
+    from wayword.training.speaker.texts import TextBatch
+    from wayword.workflows.api.dataset import RouteDataset, RouteItem, RouteItems
+    from wayword.workflows.api.environment import AgentObservation, NavigationEnvironment
+    from wayword.workflows.api.store import FeatureStore, open_store
+
+_HOMES = {
+    "features.datasets.interface": ("DatasetLayout", "Entry"),
+    "features.episodes": ("Episode",),
+    "features.navgraph": ("NavGraph",),
+    "features.simulator": ("use_simulator",),
+    "pipelines.stages.interface": ("Stage",),
+    "training.policy.interface": ("Policy",),
+    "training.policy.observation": ("Decision", "Observation"),
+    "training.settings": ("PolicySettings", "SpeakerSettings"),
+    "training.speaker.interface": ("Speaker",),
+    "training.speaker.routes": ("RouteBatch",),
+    "training.speaker.texts": ("TextBatch",),
+    "workflows.api.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
+    "workflows.api.environment": ("AgentObservation", "NavigationEnvironment"),
+    "workflows.api.store": ("FeatureStore", "open_store"),
+}
+
+__all__ = [
+    "AgentObservation", "DatasetLayout", "Decision", "Entry", "Episode", "FeatureStore", "NavGraph",
+    "NavigationEnvironment", "Observation", "Policy", "PolicySettings", "RouteBatch",
+    "RouteDataset", "RouteItem", "RouteItems", "Speaker", "SpeakerSettings", "Stage", "TextBatch",
+    "WaywordError", "open_store", "use_simulator",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"wayword.{module}"), name)
+    raise AttributeError(f"module 'wayword' has no attribute {name!r}")

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import WaywordError, listing
 from wayword.features.geometry import COLUMNS, STEP, VIEWS, snap
-from wayword.training.batches import round_up
-from wayword.training.models.policy import Observation
+from wayword.features.support.errors import WaywordError, listing
+from wayword.training.engine.batches import round_up
+from wayword.training.policy.observation import Observation
 from wayword.training.world import World
 
 STOP = 0
@@ -53,6 +53,9 @@ class Environment:
             start += graph.distances.size
         self.scans = [scan for scan, _ in world.rows]
         self.names = [name for _, name in world.rows]
+        standing = zip(self.scans, self.places, strict=True)
+        positions = np.array([world.graphs[scan].positions[place] for scan, place in standing])
+        self.position = torch.tensor(positions, dtype=torch.float32, device=self.device)
 
         def actions(moves: np.ndarray, stop: np.ndarray | float, dtype: torch.dtype) -> Tensor:
             columns = np.column_stack([np.broadcast_to(stop, len(rows)), moves])
@@ -114,9 +117,9 @@ class Environment:
         features = self.world.features
         moving = (action != STOP)[:, None]
         image = features[row, self.view[row, action]] * moving
-        return Observation(
-            features, agents.row, column, valid, count, agent, action, image, angles * moving
-        )
+        candidates = count, agent, action, image, angles * moving
+        where = self.position[agents.row]
+        return Observation(features, agents.row, column, valid, *candidates, None, where)
 
     def references(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray]:
         """Return paths as rows (E, longest), padded with their goals, and their lengths."""

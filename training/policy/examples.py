@@ -11,7 +11,7 @@ from torch import Tensor
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
 from wayword.features.text import EOS, PAD, UNK, Vocabulary, tokenize
-from wayword.training.batches import round_up
+from wayword.training.engine.batches import round_up
 from wayword.training.policy.environment import Agents, Environment
 
 

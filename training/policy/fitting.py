@@ -5,12 +5,11 @@ from pathlib import Path
 
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
-from wayword.training.runs import Run
-from wayword.training.settings import GenerativeSettings, PolicySettings
+from wayword.training.engine.runs import Run
+from wayword.training.settings import PolicySettings
 
 
 def policy_run(
-    kind: str,
     snapshot: Snapshot,
     settings: PolicySettings,
     augmented: Sequence[Partition],
@@ -24,19 +23,23 @@ def policy_run(
     seen = [snapshot.partition(table, scan) for table in ("graphs", "views") for scan in scans]
 
     def work(folder: Path) -> None:
-        from wayword.features.devices import choose_hardware
-        from wayword.training.checkpoint import load_weights
-        from wayword.training.loop import train
-        from wayword.training.policy.task import LanguageTask, PolicyTask
+        from wayword.features.support.devices import choose_hardware
+        from wayword.training.engine.checkpoints import load_weights
+        from wayword.training.engine.loop import train
+        from wayword.training.policy.task import PolicyTask, PretrainingTask
 
         hardware = choose_hardware(settings.device, settings.precision)
-        task = PolicyTask(kind, snapshot, settings, augmented, hardware)
-        if isinstance(settings, GenerativeSettings) and (first := settings.pretraining):
+        task = PolicyTask(snapshot, settings, augmented, hardware)
+        if first := settings.pretraining:
             train(
-                LanguageTask(task, first), first, hardware, folder / "pretraining", "log_likelihood"
+                PretrainingTask(task, first),
+                first,
+                hardware,
+                folder / "pretraining",
+                "log_likelihood",
             )
             load_weights(folder / "pretraining", task.card, task.model)
         train(task, settings, hardware, folder, settings.select_metric)
 
     words = snapshot.partition("words", settings.train_split)
-    return Run(runs, kind, settings, [*routes, *seen, words], work)
+    return Run(runs, settings, [*routes, *seen, words], work)

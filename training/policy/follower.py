@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.devices import choose_hardware
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Floats
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.devices import choose_hardware
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
-from wayword.training.policy.navigation import like_lengths
-from wayword.training.policy.navigator import TrainedPolicy
+from wayword.training.policy.rollout import like_lengths
+from wayword.training.policy.trained import TrainedPolicy
 from wayword.training.world import load_world
 
 

@@ -1,19 +1,21 @@
-"""The policies' objectives."""
+"""The objective by which any policy imitates a teacher."""
+
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from wayword.features.text import PAD
-from wayword.training.models.generative import GenerativePolicy
-from wayword.training.models.policy import Policy
 from wayword.training.policy.environment import STOP, Environment
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.teachers import Teacher
 from wayword.training.settings import PolicySettings
 
+if TYPE_CHECKING:
+    from wayword.training.policy.interface import Policy
+
 
 def imitation_losses(
-    policy: Policy, environment: Environment, batch: Batch, settings: PolicySettings
+    policy: "Policy", environment: Environment, batch: Batch, settings: PolicySettings
 ) -> dict[str, Tensor]:
     """Cross-entropy to the teacher (Eq. 3), on routes that mix it with the policy (Eq. 6)."""
     text, state = policy.begin(batch.tokens, settings.max_steps)
@@ -46,24 +48,3 @@ def imitation_losses(
         "cross_entropy": summed.sum() / decisions.sum(),
         "steps": decisions.sum() / len(active),
     }
-
-
-def language_losses(
-    policy: GenerativePolicy, environment: Environment, batch: Batch
-) -> dict[str, Tensor]:
-    """Cross-entropy of each instruction, given its whole reference route and its STOP."""
-    steps = batch.paths.shape[1]
-    text, state = policy.begin(batch.tokens, steps)
-    agents, everyone = batch.agents, torch.ones_like(batch.lengths, dtype=torch.bool)
-    hidden, cell = state[:2]
-    for step in range(steps):
-        action = environment.toward(agents.row, batch.paths[:, min(step + 1, steps - 1)])
-        seen = environment.observe(agents, everyone, only=action)._replace(gains=batch.gains)
-        state = policy.advance(policy.pending(state, seen, policy.extend(state, seen)), action)
-        agents = environment.move(agents, action)
-        real = (step < batch.lengths)[:, None]
-        hidden, cell = torch.where(real, state[0], hidden), torch.where(real, state[1], cell)
-    mask = torch.arange(state[2].shape[1], device=hidden.device) < batch.lengths[:, None]
-    agent = torch.arange(len(hidden), device=hidden.device)
-    total = -policy.token_scores(text, agent, hidden, cell, state[2], mask).sum()
-    return {"loss": total / len(hidden), "cross_entropy": total / (text[1] != PAD).sum()}

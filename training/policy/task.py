@@ -7,29 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.devices import Hardware
-from wayword.features.errors import WaywordError, listing
-from wayword.features.locations import locate
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_episodes, load_split, read_table
+from wayword.features.support.devices import Hardware
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.locations import locate
 from wayword.features.text import PAD, Vocabulary
-from wayword.training.batches import LengthBatches
-from wayword.training.checkpoint import ModelCard, load_weights
-from wayword.training.models.discriminative import DiscriminativePolicy
-from wayword.training.models.generative import GenerativePolicy
-from wayword.training.models.policy import Policy
-from wayword.training.policy.disguise import Disguise
+from wayword.training.engine.batches import LengthBatches
+from wayword.training.engine.checkpoints import ModelCard, load_weights
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch, encode_examples
-from wayword.training.policy.losses import imitation_losses, language_losses
-from wayword.training.policy.navigation import Plan, Voter, navigate, walk_metrics
+from wayword.training.policy.interface import Policy
+from wayword.training.policy.perturbation import Perturbation
+from wayword.training.policy.rollout import Plan, Voter, navigate, walk_metrics
 from wayword.training.settings import LoopSettings, PolicySettings
 from wayword.training.world import load_world, refuse_leak
 
 log = logging.getLogger(__name__)
-
-MODELS = {"discriminative": DiscriminativePolicy, "generative": GenerativePolicy}
 
 
 class PolicyTask:
@@ -39,7 +34,6 @@ class PolicyTask:
 
     def __init__(
         self,
-        kind: str,
         snapshot: Snapshot,
         settings: PolicySettings,
         augmented: Sequence[Partition],
@@ -85,7 +79,7 @@ class PolicyTask:
         table = read_table(snapshot.open("words", settings.train_split), "vectors").to_pydict()
         vectors = dict(zip(table["word"], table["vector"], strict=True))
         self.card = ModelCard(
-            kind,
+            settings.kind,
             settings.model_dump(mode="json"),
             snapshot.id,
             list(vocabulary.words),
@@ -93,9 +87,9 @@ class PolicyTask:
             len(table["vector"][0]),
         )
         width = self.card.features["width"]
-        self._disguise = Disguise(settings, vocabulary, width, hardware.device)
+        self._perturb = Perturbation(settings, vocabulary, width, hardware.device)
         torch.manual_seed(settings.seed)
-        self.model: Policy = MODELS[kind](settings, len(vocabulary), width, self.card.glove_width)
+        self.model: Policy = settings.build(len(vocabulary), width, self.card.glove_width)
         known = [i for i, word in enumerate(vocabulary.words) if word in vectors]
         self.model.words.known[known] = True
         self.model.words.glove[known] = torch.tensor(
@@ -107,7 +101,7 @@ class PolicyTask:
         log.info(
             "Training the %s policy on %d instructions and %d augmented ones; "
             "%d of %d words have GloVe vectors (%s, %s).",
-            kind, self.own, len(self.examples) - self.own, len(known), len(vocabulary),
+            settings.kind, self.own, len(self.examples) - self.own, len(known), len(vocabulary),
             hardware.device, hardware.dtype,
         )  # fmt: skip
         if extra:
@@ -124,13 +118,14 @@ class PolicyTask:
     def batch(self, iteration: int) -> tuple[Batch]:
         mixing = iteration < self.settings.augmented_iterations
         chosen = self._mixed[self._mixed_batches[iteration]] if mixing else self.batches[iteration]
-        return (self.disguised(chosen),)
+        return (self.perturbed(chosen),)
 
-    def disguised(self, chosen: np.ndarray) -> Batch:
-        return self._disguise(self.examples.batch(chosen, self.environment))
+    def perturbed(self, chosen: np.ndarray) -> Batch:
+        return self._perturb(self.examples.batch(chosen, self.environment))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return imitation_losses(self.model, self.environment, batch, self.settings)
+        losses: dict[str, Tensor] = self.model(self.environment, batch)
+        return losses
 
     def validate(self, model: Policy) -> dict[str, float]:
         voters = {self.card.kind: Voter(model, self.check_examples, 1)}
@@ -138,31 +133,31 @@ class PolicyTask:
         return walk_metrics(self.environment, self.check_examples, walks)
 
 
-class LanguageTask:
-    """The generative policy as a language model of whole routes, on the training split."""
+class PretrainingTask:
+    """A policy's first stage on the training split, such as being a language model of routes."""
 
     replayable = False
 
     def __init__(self, task: PolicyTask, settings: LoopSettings) -> None:
-        assert isinstance(task.model, GenerativePolicy)
         self.model, self.card, self.parts, self._task = task.model, task.card, task.parts, task
         self._batches = LengthBatches(
             task.examples.length[: task.own], settings.batch_size, settings.seed
         )
 
     def batch(self, iteration: int) -> tuple[Batch]:
-        return (self._task.disguised(self._batches[iteration]),)
+        return (self._task.perturbed(self._batches[iteration]),)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return language_losses(self.model, self._task.environment, batch)
+        losses: dict[str, Tensor] = self.model(self._task.environment, batch, pretraining=True)
+        return losses
 
     @torch.no_grad()
-    def validate(self, model: GenerativePolicy) -> dict[str, float]:
+    def validate(self, model: Policy) -> dict[str, float]:
         environment, examples = self._task.environment, self._task.check_examples
         total = tokens = 0.0
         for chosen in np.array_split(np.argsort(examples.length), -(-len(examples) // 128)):
             batch = examples.batch(chosen, environment)
             with self._task.hardware.autocast():
-                total += language_losses(model, environment, batch)["loss"].item() * len(chosen)
+                total += model.pretraining_losses(environment, batch)["loss"].item() * len(chosen)
             tokens += (batch.tokens[:, 1:] != PAD).sum().item()
         return {"log_likelihood": -total / tokens}

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wayword.features.extract.fgr2r import Chunked, reference_spans
+from wayword.features.datasets.fgr2r import Chunked, reference_spans
 from wayword.features.geometry import Floats, Ints
+from wayword.training.speaker.decoding.trained import TrainedSpeaker
 from wayword.training.speaker.explain import explain
-from wayword.training.speaker.generation import TrainedSpeaker
 
 
 def range_overlaps(firsts: Ints, steps: int, human: Ints) -> Floats:

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 
-from wayword.features.errors import WaywordError
 from wayword.features.geometry import VIEWS
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
+from wayword.features.support.errors import WaywordError
 from wayword.knowledge.labels import entity_word, relation_words
-from wayword.training.models.knowledge import FactTable
+from wayword.training.layers.knowledge import FactTable
 from wayword.training.settings import SpeakerSettings
 from wayword.training.world import World
 
@@ -68,7 +68,7 @@ def _fact_table(snapshot: Snapshot, most: int) -> tuple[list[str], FactTable]:
 
 def load_entities(snapshot: Snapshot, world: World, settings: SpeakerSettings) -> Entities | None:
     """Read the distinct labels above the score threshold in each view, best first."""
-    if settings.knowledge == "none":
+    if not settings.reads_facts:
         return None
     labels, facts = _fact_table(snapshot, settings.facts)
     found: dict[int, dict[str, None]] = {}

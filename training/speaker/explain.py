@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from wayword.features.devices import to_device
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Floats
+from wayword.features.support.devices import to_device
 from wayword.features.text import MAX_TOKENS, Span
-from wayword.training.speaker.alignment import align_words
-from wayword.training.speaker.generation import TrainedSpeaker
-from wayword.training.speaker.losses import alignment_costs, grounded_words
+from wayword.training.speaker.decoding.trained import TrainedSpeaker, contexts
 from wayword.training.speaker.routes import walk_routes
 from wayword.training.speaker.texts import encode_texts
 
@@ -51,19 +49,13 @@ def explain(
     encoded = encode_texts(told, speaker.vocabulary, MAX_TOKENS + 2, numbered)
     routes = walk_routes(speaker.world, episodes, speaker.entities)
     views = np.split(routes.action_view, routes.first[1:])
-    facts = speaker.entities.facts if speaker.entities else None
-    features, decoder = speaker.world.features, speaker.model.decoder
-    for chosen in np.split(np.arange(len(told)), range(_BATCH, len(told), _BATCH)):
-        route = to_device(routes.batch(chosen), features.device)
-        text = to_device(encoded.batch(chosen), features.device)
-        memory = speaker.model.encoder(route, features, facts)
-        states, _ = decoder.read(text.inputs, memory.dtype)
-        _, weights = decoder.attention(states, memory, route.mask, decoder.attention.key(memory))
+    for chosen, context in contexts(speaker.model, speaker.world, routes, _BATCH):
+        text = to_device(encoded.batch(chosen), speaker.world.features.device)
+        weights, aligned = speaker.model.explain(context, text)
         means = text.chunks @ weights / text.chunks.sum(dim=2, keepdim=True).clamp(min=1)
-        joint = grounded_words(speaker.model, memory, route.mask, text)
-        cost = alignment_costs(states, memory, joint, text.chunks)
-        aligned = align_words(cost, route.mask, text.chunks, margin=0).cpu().numpy()
-        for i, attention, words in zip(chosen, means.cpu().numpy(), aligned, strict=True):
+        for i, attention, words in zip(
+            chosen, means.cpu().numpy(), aligned.cpu().numpy(), strict=True
+        ):
             yield Explanation(
                 views[i].tolist(),
                 [np.flatnonzero(words[first]).tolist() for first, _ in spans[i]],

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from wayword.features.store.snapshots import Snapshot
-from wayword.training.runs import Run
+from wayword.training.engine.runs import Run
 from wayword.training.settings import SpeakerSettings
 
 
@@ -14,8 +14,8 @@ def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Ru
         inputs.append(snapshot.partition("subinstructions", settings.train_split))
 
     def work(folder: Path) -> None:
-        from wayword.features.devices import choose_hardware
-        from wayword.training.loop import train
+        from wayword.features.support.devices import choose_hardware
+        from wayword.training.engine.loop import train
         from wayword.training.speaker.reward import RewardTask
         from wayword.training.speaker.task import SpeakerTask
 
@@ -23,4 +23,4 @@ def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Ru
         task = (RewardTask if settings.reward else SpeakerTask)(snapshot, settings, hardware)
         train(task, settings, hardware, folder, settings.select_metric)
 
-    return Run(runs, "speaker", settings, inputs, work)
+    return Run(runs, settings, inputs, work)

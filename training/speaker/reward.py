@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.devices import Hardware
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.devices import Hardware
 from wayword.features.text import EOS
-from wayword.training.models.encoder import RouteBatch
-from wayword.training.replay import Batch
+from wayword.training.engine.replay import Batch
 from wayword.training.settings import SpeakerSettings
-from wayword.training.speaker.consensus import Consensus
-from wayword.training.speaker.losses import own_words, speaker_losses
+from wayword.training.speaker.decoding.consensus import Consensus
+from wayword.training.speaker.decoding.search import own_words
+from wayword.training.speaker.interface import repeated
+from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import TextBatch
 
@@ -21,12 +22,10 @@ from wayword.training.speaker.texts import TextBatch
 class RewardTask(SpeakerTask):
     """Samples several texts for each route, and favours those that beat the others' mean."""
 
-    replayable = False
-
     def __init__(self, snapshot: Snapshot, settings: SpeakerSettings, hardware: Hardware) -> None:
         super().__init__(snapshot, settings, hardware)
         assert settings.reward is not None
-        self.reward = settings.reward
+        self.reward, self.replayable = settings.reward, False
         self._consensus = Consensus(self.episodes, self.vocabulary)
         self._references = np.split(
             self.texts.tokens[:, 1:], np.flatnonzero(np.diff(self.texts.route)) + 1
@@ -38,14 +37,12 @@ class RewardTask(SpeakerTask):
         return self.routes.batch(numbers), self.texts.batch(chosen), numbers
 
     def losses(self, routes: RouteBatch, texts: TextBatch, numbers: Any) -> dict[str, Tensor]:
-        decoder, count = self.model.decoder, self.reward.samples
-        memory = self.model.encoder(routes, self.world.features, self.facts)
-        taught = speaker_losses(self.model, memory, routes.mask, texts, self.settings, align=False)
-        memory, mask = (t.repeat_interleave(count, dim=0) for t in (memory, routes.mask))
-        steps = self.settings.max_length - 1
-        words = own_words(
-            decoder, memory, mask, steps, torch.rand((len(mask), steps), device=mask.device)
-        )
+        model, count = self.model, self.reward.samples
+        context = model.encode(routes, self.world.features, self.facts)
+        taught = model.losses(context, texts, align=False)
+        context, steps = repeated(context, count), self.settings.max_length - 1
+        draws = torch.rand((len(numbers) * count, steps), device=self.device)
+        words = own_words(model, context, steps, draws)
         groups = words.view(len(numbers), count, -1).cpu().numpy()
         rewards = np.stack(
             [
@@ -55,10 +52,8 @@ class RewardTask(SpeakerTask):
         )
         gains = (rewards - rewards.mean(axis=1, keepdims=True)) * count / (count - 1)
 
-        inputs = torch.nn.functional.pad(words[:, :-1], (1, 0), value=decoder.bos)
-        states, _ = decoder.read(inputs, memory.dtype)
-        attended, _ = decoder.attention(states, memory, mask, decoder.attention.key(memory))
-        logs = decoder.speakable(decoder.logits(attended).float()).log_softmax(dim=2)
+        inputs = torch.nn.functional.pad(words[:, :-1], (1, 0), value=model.bos)
+        logs = model.speakable(model.word_scores(context, inputs).float()).log_softmax(dim=2)
         said = (inputs == EOS).cumsum(dim=1) == 0
         totals = (logs.gather(2, words[..., None])[..., 0] * said).sum(dim=1)
         loss = -(totals * totals.new_tensor(gains.ravel())).mean()

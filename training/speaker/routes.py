@@ -5,14 +5,41 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import WaywordError
 from wayword.features.geometry import COLUMNS, STEP, VIEWS, Ints, angle_features, snap
-from wayword.training.batches import round_up
-from wayword.training.models.encoder import RouteBatch
+from wayword.features.support.errors import WaywordError
+from wayword.training.engine.batches import round_up
 from wayword.training.speaker.entities import Entities
 from wayword.training.world import World
+
+
+@dataclass(frozen=True)
+class RouteBatch:
+    """B routes of at most T steps, held as their S real steps. :class:`Routes` has the fields."""
+
+    row: Tensor
+    column: Tensor
+    action_view: Tensor
+    action_angles: Tensor
+    moving: Tensor
+    labels: Tensor
+    """(U,): the distinct objects in the batch's action views."""
+    present: Tensor
+    """(S, U)"""
+    mask: Tensor
+    """(B, T): true at real steps."""
+    order: Tensor
+    """(2, B, T): the step that is read at each time, forwards and backwards."""
+    slot: Tensor
+    """(2, S): B x time + route, at which each step is read, forwards and backwards."""
+
+    def padded(self, values: Tensor) -> Tensor:
+        """Arrange a value for each step (S, ...) as (B, T, ...). Padding has no meaning."""
+        return values.index_select(0, self.order[0].flatten()).view(
+            *self.mask.shape, *values.shape[1:]
+        )
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,21 @@ import logging
 import torch
 from torch import Tensor, nn
 
-from wayword.features.devices import Hardware
-from wayword.features.errors import WaywordError, listing
-from wayword.features.locations import locate
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
+from wayword.features.support.devices import Hardware
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.locations import locate
 from wayword.features.text import Vocabulary, tokenize
 from wayword.scoring.ngrams import bleu, ngram_scores
-from wayword.training.batches import LengthBatches
-from wayword.training.checkpoint import ModelCard, load_weights
-from wayword.training.models.encoder import RouteBatch
-from wayword.training.models.speaker import Speaker
-from wayword.training.replay import Batch
+from wayword.training.engine.batches import LengthBatches
+from wayword.training.engine.checkpoints import ModelCard, load_weights
+from wayword.training.engine.replay import Batch
 from wayword.training.settings import SpeakerSettings
+from wayword.training.speaker.decoding.trained import describe
 from wayword.training.speaker.entities import load_entities
-from wayword.training.speaker.generation import describe
-from wayword.training.speaker.losses import speaker_losses
-from wayword.training.speaker.routes import walk_routes
+from wayword.training.speaker.interface import Speaker
+from wayword.training.speaker.routes import RouteBatch, walk_routes
 from wayword.training.speaker.texts import TextBatch, encode_texts, load_spans
 from wayword.training.world import load_world, refuse_leak
 
@@ -29,8 +27,6 @@ log = logging.getLogger(__name__)
 
 
 class SpeakerTask:
-    replayable = True
-
     def __init__(self, snapshot: Snapshot, settings: SpeakerSettings, hardware: Hardware) -> None:
         self.settings, self.device = settings, hardware.device
         self.episodes = training = load_split(snapshot, settings.train_split)
@@ -56,7 +52,7 @@ class SpeakerTask:
         self.batches = LengthBatches(self.texts.length, settings.batch_size, settings.seed)
 
         self.card = ModelCard(
-            kind="speaker",
+            kind=settings.kind,
             settings=settings.model_dump(mode="json"),
             snapshot=snapshot.id,
             vocabulary=list(self.vocabulary.words),
@@ -65,7 +61,8 @@ class SpeakerTask:
         )
         torch.manual_seed(settings.seed)
         width = self.card.features["width"]
-        self.model = Speaker(settings, len(self.vocabulary), width, self.card.glove_width)
+        self.model: Speaker = settings.build(len(self.vocabulary), width, self.card.glove_width)
+        self.replayable = self.model.replayable
         if self.model.standardiser is not None:
             self.model.standardiser.measure(
                 self.world.features, sorted(set(self.routes.row.tolist()))
@@ -82,19 +79,20 @@ class SpeakerTask:
 
     @property
     def parts(self) -> list[nn.Module]:
-        return [self.model.encoder, self.model.decoder]
+        return self.model.parts
 
     def batch(self, iteration: int) -> Batch:
         chosen = self.batches[iteration]
         # Each shape takes a graph of its own, and on a GPU padding is nearly free.
         grain = 4 if self.settings.cuda_graphs and self.device.type == "cuda" else 1
-        align = self.settings.aligns and iteration >= self.settings.alignment_start
         routes = self.routes.batch(self.texts.route[chosen], grain)
-        return routes, self.texts.batch(chosen, grain), align
+        return routes, self.texts.batch(chosen, grain), self.settings.aligns_at(iteration)
 
     def losses(self, routes: RouteBatch, texts: TextBatch, align: bool) -> dict[str, Tensor]:
-        memory = self.model.encoder(routes, self.world.features, self.facts)
-        return speaker_losses(self.model, memory, routes.mask, texts, self.settings, align)
+        losses: dict[str, Tensor] = self.model(
+            routes, texts, self.world.features, self.facts, align
+        )
+        return losses
 
     def validate(self, model: Speaker) -> dict[str, float]:
         texts = describe(

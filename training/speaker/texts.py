@@ -12,7 +12,7 @@ from wayword.features.geometry import Ints
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.text import EOS, PAD, Vocabulary, tokenize
-from wayword.training.batches import round_up
+from wayword.training.engine.batches import round_up
 
 Spans = Mapping[tuple[str, int], Sequence[Sequence[int]]]
 """By path id and instruction number."""

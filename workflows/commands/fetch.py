@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, confirm
 
-from wayword.features.errors import WaywordError
+from wayword.features.support.errors import WaywordError
 from wayword.workflows.commands.options import DATA, Json, Sets
 from wayword.workflows.tabular import Format, render, to_json
 
@@ -43,10 +43,10 @@ def fetch(
     as_json: Json = False,
 ) -> None:
     """Download the public inputs, and say where to get a recipe's others."""
-    from wayword.features.locations import locate
+    from wayword.features.support.locations import locate
     from wayword.pipelines.sources import how_to_get, named_paths
     from wayword.workflows.fetch import catalogue, folder
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe_files import load_recipe
 
     if "://" in data:
         raise WaywordError("fetch fills a local folder. Name one with --data, and copy it later.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from wayword.features.locations import reach
+from wayword.features.support.locations import reach
 from wayword.workflows.tabular import Format
 
 DATA, WORK, SCORES = Path("data"), Path("work"), Path("work/scores")

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from wayword.features.errors import WaywordError
-from wayword.features.files import read_record
-from wayword.features.locations import is_remote, locate
-from wayword.features.records import read_json
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import read_record
+from wayword.features.support.locations import is_remote, locate
+from wayword.features.support.records import read_json
 
 _OF_RUNS = ("settings.json", "done.json", "beta.json", "metrics.jsonl", "lock")
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from wayword.features.errors import WaywordError
+from wayword.features.support.errors import WaywordError
 from wayword.workflows.commands.options import (
     WORK,
     CheckpointWork,
@@ -23,7 +23,7 @@ from wayword.workflows.commands.options import (
 )
 from wayword.workflows.commands.outputs import guard_output, holding, holds_routes, sources_of
 from wayword.workflows.extras import require
-from wayword.workflows.journal import Journal
+from wayword.workflows.run.journal import Journal
 from wayword.workflows.tabular import to_json
 
 
@@ -49,9 +49,9 @@ def navigate(
 ) -> None:
     """Follow each instruction of a split, write a leaderboard file, and print its path."""
     require("training")
-    from wayword.scoring.traces import is_trace
-    from wayword.workflows import policy_steps, steps
-    from wayword.workflows.recipe import recipe_file
+    from wayword.scoring.storage.traces import is_trace
+    from wayword.workflows.recipe_files import recipe_file
+    from wayword.workflows.run import policy_steps, steps
 
     first = checkpoints[0]
     name = split + f"-beta{beta:g}" * (len(checkpoints) > 1) + "-backtracking" * backtrack
@@ -74,9 +74,9 @@ def augment(
     as_json: Json = False,
 ) -> None:
     """Sample routes in the training houses, and have the recipe's speaker label them."""
-    from wayword.features.files import publish_json_list
-    from wayword.workflows import steps
-    from wayword.workflows.recipe import load_recipe, recipe_file
+    from wayword.features.support.files import publish_json_list
+    from wayword.workflows.recipe_files import load_recipe, recipe_file
+    from wayword.workflows.run import steps
 
     loaded = load_recipe(recipe, sets or ())
     if loaded.augmentation is None:
@@ -106,10 +106,10 @@ def r4r(
     as_json: Json = False,
 ) -> None:
     """Build a split of R4R by joining R2R's paths."""
-    from wayword.features.episodes import read_episodes
-    from wayword.features.files import publish_json_list
+    from wayword.features.datasets.r4r import join_paths
+    from wayword.features.datasets.reading import read_episodes
     from wayword.features.navgraph import GraphFolder
-    from wayword.features.r4r import join_paths
+    from wayword.features.support.files import publish_json_list
 
     items = list(join_paths(read_episodes(file), GraphFolder(graphs)))
     if not items:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from wayword.features.errors import WaywordError, listing
+from wayword.features.support.errors import WaywordError, listing
 from wayword.workflows.commands.options import (
     DATA,
     WORK,
@@ -19,12 +19,12 @@ from wayword.workflows.commands.options import (
     Work,
 )
 from wayword.workflows.extras import require
-from wayword.workflows.journal import Journal, recording
+from wayword.workflows.run.journal import Journal, recording
 from wayword.workflows.tabular import to_json
 
 if TYPE_CHECKING:
     from wayword.pipelines.build import BuildReport
-    from wayword.workflows.running import Outcome
+    from wayword.workflows.run.recipe_run import Outcome
 
 BeamOptions = Annotated[
     list[str] | None,
@@ -35,9 +35,10 @@ BeamOptions = Annotated[
 DryRun = Annotated[bool, Option("--dry-run", help="Say what is stale and why, and write nothing.")]
 
 
-def _journal(
+def open_journal(
     command: str, recipe: str, sets: Sequence[str], data: Path, work: Path, note: str, dry_run: bool
 ) -> AbstractContextManager[Journal]:
+    """Return the journal of a command, which a dry run does not save."""
     return (
         nullcontext(Journal(dry_run))
         if dry_run
@@ -66,12 +67,12 @@ def build(
 ) -> None:
     """Build the recipe's store with Beam. Partitions that are up to date are reused."""
     require("pipelines")
-    from wayword.workflows import steps
-    from wayword.workflows.recipe import load_recipe
-    from wayword.workflows.running import raise_failures
+    from wayword.workflows.recipe_files import load_recipe
+    from wayword.workflows.run import steps
+    from wayword.workflows.run.recipe_run import raise_failures
 
     loaded = load_recipe(recipe, sets or ())
-    with _journal("build", recipe, sets or (), data, work, loaded.note, dry_run) as journal:
+    with open_journal("build", recipe, sets or (), data, work, loaded.note, dry_run) as journal:
         report = steps.build(loaded, data, work, dry_run, beam or ())
         journal.add_build(report)
         print(to_json(report.to_json()) if as_json else _steps_summary(report, journal))
@@ -80,15 +81,15 @@ def build(
 
 def fit(
     recipe: RecipeName,
-    model: Annotated[str, Argument(help="speaker, discriminative or generative")],
+    model: Annotated[str, Argument(help="A model's section in the recipe, such as speaker.")],
     data: Annotated[str, Option("--data", help="Not read: training needs only the store.")] = "",
     work: Work = WORK,
     sets: Sets = None,
     as_json: Json = False,
 ) -> None:
     """Train or resume a model on the built store, and print its best checkpoint's path."""
-    from wayword.workflows import steps
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe_files import load_recipe
+    from wayword.workflows.run import steps
 
     loaded = load_recipe(recipe, sets or ())
     if model not in loaded.models:
@@ -101,7 +102,7 @@ def fit(
 
 
 def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: bool) -> None:
-    from wayword.workflows.ablation import ablation_tables
+    from wayword.workflows.run.ablation import ablation_tables
     from wayword.workflows.summaries import results_tables
 
     scored = outcome.scored
@@ -136,13 +137,13 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Build, fit, predict and score whatever is not up to date."""
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe_files import load_recipe
 
     loaded = load_recipe(recipe, sets or ())
     require("pipelines", *(["training"] if loaded.models else []))
-    from wayword.workflows.running import raise_failures, run_recipe
+    from wayword.workflows.run.recipe_run import raise_failures, run_recipe
 
-    with _journal("run", recipe, sets or (), data, work, loaded.note, dry_run) as journal:
+    with open_journal("run", recipe, sets or (), data, work, loaded.note, dry_run) as journal:
         outcome = run_recipe(loaded, data, work, journal, beam or ())
         _print_outcome(outcome, journal, loaded.note, as_json)
         raise_failures(outcome.build)
@@ -156,10 +157,10 @@ def demo(
     """Run the whole flow on small generated houses. Needs no data set."""
     require("pipelines", "training", "vision")
     from wayword.workflows.demo.sources import write_sources
-    from wayword.workflows.evaluation import run_models
-    from wayword.workflows.recipe import load_recipe
+    from wayword.workflows.recipe_files import load_recipe
     from wayword.workflows.report.contents import write_report
-    from wayword.workflows.running import raise_failures, run_recipe
+    from wayword.workflows.run.models import run_models
+    from wayword.workflows.run.recipe_run import raise_failures, run_recipe
 
     recipe = load_recipe("demo", sets or ())
     blank = load_recipe(
@@ -185,8 +186,8 @@ def show_recipe(
     name: Annotated[str | None, Argument(help="Leave out to list the packaged recipes.")] = None,
 ) -> None:
     """Print a packaged recipe, to read or to start your own from."""
-    from wayword.features.files import read_text
-    from wayword.workflows.recipe import PACKAGED, recipe_file
+    from wayword.features.support.files import read_text
+    from wayword.workflows.recipe_files import PACKAGED, recipe_file
 
     names = "\n".join(sorted(path.stem for path in PACKAGED.glob("*.toml")))
     print(read_text(recipe_file(name)).rstrip() if name else names)

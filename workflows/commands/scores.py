@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from wayword.features.errors import WaywordError, listing
+from wayword.features.support.errors import WaywordError, listing
 from wayword.workflows.commands.options import (
     SCORES,
     Dataset,
@@ -24,7 +24,7 @@ from wayword.workflows.commands.outputs import guard_output, holds_routes
 from wayword.workflows.tabular import Format, render, to_json
 
 if TYPE_CHECKING:
-    from wayword.scoring.tables import Scoring
+    from wayword.scoring.storage.tables import Scoring
 
 IdColumn = Annotated[
     str | None, Option(help="The id's column or field, if it has an unusual name.")
@@ -76,7 +76,7 @@ def score(
     """Score a file of predictions against a split."""
     from wayword.features.splits import plain_name
     from wayword.scoring import ReadOptions, Scorer, publish
-    from wayword.scoring.traces import attach_traces
+    from wayword.scoring.storage.traces import attach_traces
     from wayword.workflows.summaries import result_summary
 
     name = plain_name(file) if name is None else name
@@ -101,30 +101,32 @@ def score(
         raise Exit(1)
 
 
-def _pair(
-    scores: Path, runs: tuple[str, str], split: str | None, dataset: str | None
-) -> tuple["Scoring", "Scoring"]:
-    from wayword.scoring.tables import read_folder, standing
+def _sides(
+    scores: Path, names: tuple[str, str], split: str | None, dataset: str | None
+) -> list[list["Scoring"]]:
+    """Return the scoring of each run on each side, all of one split."""
+    from wayword.scoring.storage.groups import members
+    from wayword.scoring.storage.tables import read_folder, standing
 
     scorings = standing(read_folder(scores))
-    found = [
-        {(s.dataset, s.split): s for s in scorings if run in (s.run, f"{s.run}@{s.tag}")}
-        for run in runs
+    sides = [
+        [{(s.dataset, s.split): s for s in run} for run in members(n, scorings)] for n in names
     ]
-    for run, places in zip(runs, found, strict=True):
-        if not places:
+    for name, runs in zip(names, sides, strict=True):
+        if not runs:
             known = listing(sorted({s.run for s in scorings}), 30) or "none"
-            raise WaywordError(f"{scores} has no run named {run}. Its runs are: {known}.")
+            raise WaywordError(f"{scores} has no run named {name}. Its runs are: {known}.")
+    found = [[place for place in runs[0] if all(place in run for run in runs)] for runs in sides]
     shared = [
         p for p in found[0] if p in found[1] and dataset in (None, p[0]) and split in (None, p[1])
     ]
     if len(shared) != 1:
-        where = [listing(" ".join(place) for place in places) for places in found]
+        where = [listing(" ".join(place) for place in places) or "no one split" for places in found]
         raise WaywordError(
-            f"{runs[0]} was scored on {where[0]}, and {runs[1]} on {where[1]}. "
+            f"{names[0]} was scored on {where[0]}, and {names[1]} on {where[1]}. "
             "Choose one that both have, with --split or --dataset."
         )
-    return found[0][shared[0]], found[1][shared[0]]
+    return [[run[shared[0]] for run in runs] for runs in sides]
 
 
 def compare(
@@ -140,18 +142,28 @@ def compare(
     style: TableFormat = Format.text,
     as_json: Json = False,
 ) -> None:
-    """Give RUN_B minus RUN_A on each metric, with a 95% interval and a paired p-value."""
+    """Give RUN_B minus RUN_A on each metric, with a 95% interval and a paired p-value.
+
+    Either may be a group of seeds: a name without its -seed0, or several joined by commas.
+    """
     from wayword.scoring import compare as compare_results
-    from wayword.scoring.metrics import metric_names
+    from wayword.scoring.metrics.interface import metric_names
     from wayword.workflows.summaries import differences_table, scale_note
 
-    a, b = _pair(scores, (run_a, run_b), split, dataset)
-    found = compare_results(
-        a.load(), b.load(), metric_names(metrics) if metrics else None, by.value, samples, seed
-    )
+    first, second = sides = _sides(scores, (run_a, run_b), split, dataset)
+    loaded, a = [[scoring.load() for scoring in side] for side in sides], first[0]
+    chosen = metric_names(metrics) if metrics else None
+    found = compare_results(loaded[0], loaded[1], chosen, by.value, samples, seed)
+    grouped = len(first) + len(second) > 2
     style = Format.json if as_json else style
     if style in (Format.json, Format.csv):
-        labels = {"run_a": run_a, "run_b": run_b, "split": a.split, "signature": a.signature}
+        labels: dict[str, object] = {
+            "run_a": run_a,
+            "run_b": run_b,
+            "split": a.split,
+            "signature": a.signature,
+        }
+        labels |= {"runs_a": len(first), "runs_b": len(second)} if grouped else {}
         rows = [asdict(difference) | labels for difference in found]
         print(render(list(rows[0]), [list(row.values()) for row in rows], style))
         return
@@ -159,7 +171,9 @@ def compare(
     note = (
         f"The difference is the second run minus the first, from {samples:,} resamples of "
         f"{found[0].units:,} {by}s{' (a partial score)' if a.missing else ''}. "
-        f"{scale_note([d.metric for d in found])}"
+        + f"Means of {len(first)} and {len(second)} runs, whose spread the interval covers. "
+        * grouped
+        + scale_note([d.metric for d in found])
     )
     print(f"% {note}" if style is Format.latex else f"\n{note}")
 
@@ -173,7 +187,7 @@ def sql(
     as_json: Json = False,
 ) -> None:
     """Query the scores."""
-    from wayword.scoring.sql import query as run_query
+    from wayword.scoring.storage.sql import query as run_query
 
     columns, rows = run_query(scores, query)
     if columns or as_json:
@@ -191,7 +205,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Check routes as the leaderboard does, and write them as a submission."""
-    from wayword.features.files import publish_json
+    from wayword.features.support.files import publish_json
     from wayword.scoring import ReadOptions, Scorer
 
     guard_output(out, [file, dataset, graphs], replace, holds_routes)
@@ -208,7 +222,7 @@ def export_db(
     replace: Replace = False,
 ) -> None:
     """Write the views as tables of a standalone DuckDB file."""
-    from wayword.scoring.sql import export_database
+    from wayword.scoring.storage.sql import export_database
 
     guard_output(out, [], replace)
     export_database(scores, out)

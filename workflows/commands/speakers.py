@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from wayword.features.errors import WaywordError
+from wayword.features.support.errors import WaywordError
 from wayword.workflows.commands.options import (
     SCORES,
     CheckpointWork,
@@ -52,9 +52,9 @@ def generate(
     It decodes greedily, or as --recipe and options such as --set decoding.beams=5 say.
     """
     require("training")
-    from wayword.workflows import steps
-    from wayword.workflows.recipe import load_decoding, load_recipe, recipe_file
-    from wayword.workflows.speaker_steps import Speaking, describes
+    from wayword.workflows.recipe_files import load_decoding, load_recipe, recipe_file
+    from wayword.workflows.run import steps
+    from wayword.workflows.run.speaker_steps import Speaking, describes
 
     beside = checkpoint if checkpoint.is_dir() else checkpoint.parent
     out = out or (
@@ -96,8 +96,8 @@ def follow(
     require("training")
     from wayword.features.splits import plain_name
     from wayword.scoring import Scorer, publish
-    from wayword.training.policy.navigator import Navigator
-    from wayword.workflows import steps
+    from wayword.training.policy.trained import Navigator
+    from wayword.workflows.run import steps
     from wayword.workflows.summaries import result_summary
 
     name = f"{plain_name(file)}-followed" if name is None else name

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from wayword.features.errors import DamageError, WaywordError
+from wayword.features.support.errors import DamageError, WaywordError
 from wayword.workflows.commands.options import WORK, Json, Location, Sets, Work, place_option
 from wayword.workflows.extras import require
 from wayword.workflows.tabular import Format, render, to_json
@@ -22,7 +22,7 @@ def status(
 ) -> None:
     """Show each table's coverage and size, what is stale and why, and the last runs."""
     require("pipelines")
-    from wayword.workflows.status import status_text, work_status
+    from wayword.workflows.upkeep.status import status_text, work_status
 
     if sets and not recipe:
         raise WaywordError("--set changes a recipe. Name one.")
@@ -32,7 +32,7 @@ def status(
 
 def verify(work: Work = WORK, as_json: Json = False) -> None:
     """Check every byte of the store, checkpoints and scores. The next build mends the store."""
-    from wayword.workflows import upkeep
+    from wayword.workflows.upkeep import checks as upkeep
 
     count, faults = upkeep.verify(work)
     if as_json:
@@ -57,8 +57,8 @@ def gc(
     as_json: Json = False,
 ) -> None:
     """Find what no current snapshot, checkpoint, reader or running build needs."""
-    from wayword.workflows import upkeep
     from wayword.workflows.summaries import size_text
+    from wayword.workflows.upkeep import checks as upkeep
 
     garbage, busy = upkeep.collect(work, delete, forget or ())
     total = sum(item.size for item in garbage)

@@ -5,9 +5,9 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from wayword.features.extract.images import SKYBOXES
-from wayword.features.files import publish_json, publishing
 from wayword.features.geometry import COLUMNS
+from wayword.features.support.files import publish_json, publishing
+from wayword.features.vision.images import SKYBOXES
 from wayword.workflows.demo.drawing import draw_faces
 from wayword.workflows.demo.houses import (
     OBJECTS,

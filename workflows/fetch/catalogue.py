@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from wayword.features.errors import WaywordError, listing
+from wayword.features.support.errors import WaywordError, listing
 
 TERMS = """\
 R2R, FGR2R, the graphs, the captions and the ResNet-152 features derive from Matterport3D. They are

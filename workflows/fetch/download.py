@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 from requests import Session
 
-from wayword.features.errors import WaywordError
-from wayword.features.files import file_digest, open_source, sync
-from wayword.features.progress import progress
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import file_digest, open_source, sync
+from wayword.features.support.progress import progress
 from wayword.workflows.fetch.catalogue import WEB_PAGE, PublicFile
 from wayword.workflows.fetch.transfer import InterruptedDownloadError, receive
 

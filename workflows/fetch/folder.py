@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from wayword.features.errors import WaywordError
-from wayword.features.processes import waiting_for_lock
-from wayword.features.progress import progress
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.processes import waiting_for_lock
+from wayword.features.support.progress import progress
 from wayword.workflows.fetch.catalogue import PublicFile
 from wayword.workflows.fetch.download import download, objection
 from wayword.workflows.fetch.transfer import open_session

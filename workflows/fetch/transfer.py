@@ -10,9 +10,9 @@ from requests import RequestException, Response, Session
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from wayword.features.errors import WaywordError
-from wayword.features.files import publish_json, read_record, starts_with_archive
-from wayword.features.progress import progress
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import publish_json, read_record, starts_with_archive
+from wayword.features.support.progress import progress
 from wayword.workflows.fetch.catalogue import WEB_PAGE, PublicFile
 
 log = logging.getLogger(__name__)

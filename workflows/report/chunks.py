@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 
-from wayword.features.errors import UnavailableError
-from wayword.features.extract.parsers import Parser, ParserName, open_parser, parser_identity
-from wayword.features.extract.subinstructions import split_sentences, subinstruction_spans
-from wayword.features.files import fingerprint
+from wayword.features.language.parsers import Parser, ParserName, open_parser, parser_identity
+from wayword.features.language.subinstructions import split_sentences, subinstruction_spans
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.errors import UnavailableError
+from wayword.features.support.files import fingerprint
 from wayword.features.text import Span, tokenize
-from wayword.scoring.cache import TextCache
+from wayword.scoring.storage.cache import TextCache
 
 
 class Chunker:

@@ -8,16 +8,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from wayword.features.errors import WaywordError, listing
-from wayword.features.files import publishing
-from wayword.features.progress import progress
-from wayword.scoring.run_records import read_records
-from wayword.scoring.tables import Scoring, list_scorings, read_folder
-from wayword.scoring.tables import standing as labelled
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import publishing
+from wayword.features.support.job_log import read_records
+from wayword.features.support.progress import progress
+from wayword.scoring.storage.tables import Scoring, list_scorings, read_folder, standing
 from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.curves import read_curves
 from wayword.workflows.report.items import Gap, describe_items
-from wayword.workflows.report.leaderboard import boards, metric_styles, standing
+from wayword.workflows.report.leaderboard import boards, leaderboard_row, metric_styles
 from wayword.workflows.report.maps import Maps
 from wayword.workflows.report.origins import Origins, held_snapshots
 from wayword.workflows.report.page import pack, render_page
@@ -55,7 +54,7 @@ def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
         found = list_scorings(work / "scores") if work else []
     # Unseen buildings lead, since papers are judged by them.
     return sorted(
-        labelled(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run)
+        standing(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run)
     )
 
 
@@ -75,7 +74,7 @@ def _describe(
     result = scoring.load()
     origin = origins.find(scoring.run, result)
     items, gaps = describe_items(result, maps, origin)
-    entry = standing(scoring.run, result)
+    entry = leaderboard_row(scoring.run, result)
     if entry["kind"] == "instructions":
         speaker = explain_items(result, origin, work, chunker)
         if isinstance(speaker, str):
@@ -128,7 +127,9 @@ def write_report(
                 entry, items = _describe(scoring, work, origins, maps, chunker)
                 blocks[f"items-{number}"] = pack(items)
             else:
-                entry = standing(scoring.run, scoring.load()) | {"gaps": {"items": _NO_ITEMS}}
+                entry = leaderboard_row(scoring.run, scoring.load()) | {
+                    "gaps": {"items": _NO_ITEMS}
+                }
             entries.append(entry)
     gaps = [
         {"run": s.run, "dataset": s.dataset, "split": s.split, "part": part, "reason": reason}
@@ -141,7 +142,7 @@ def write_report(
     index = {
         "scorings": entries,
         "boards": boards(entries),
-        "metrics": metric_styles(),
+        "metrics": metric_styles(entries),
         "work": work is not None,
     }
     blocks |= {"index": pack(index), "curves": pack(curves), "maps": pack(maps.plans())}

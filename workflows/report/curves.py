@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from wayword.features.errors import WaywordError
-from wayword.features.locations import files_under
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.locations import files_under
 
 Points = list[tuple[int, float]]
 """Iterations and values."""

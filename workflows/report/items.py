@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import listing
+from wayword.features.support.errors import listing
 from wayword.scoring.directions import in_order
 from wayword.scoring.result import Result
 from wayword.workflows.report.maps import Maps

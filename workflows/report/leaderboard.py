@@ -1,10 +1,10 @@
 """Corpus values with their intervals, in groups that may be ranked together."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from wayword.scoring.metrics import ROUTE, TEXT
+from wayword.scoring.metrics.interface import families
 from wayword.scoring.result import Result
 from wayword.scoring.significance import intervals
 
@@ -12,7 +12,6 @@ SAMPLES = 2_000
 
 # What papers report comes first, since a narrow window cannot show every column.
 _HEADLINE = ("spice", "spice_d", "bleu_4", "cider", "meteor", "rouge_l", "turn_accuracy")
-_COLUMNS = tuple(dict.fromkeys(_HEADLINE + TEXT + ROUTE))
 # The first of these that a run has orders its items, and ranks its table.
 _RANKING = ("spice_d", "spice", "cider", "bleu_4", "sr")
 _ORDERING = ("spice_d", "spice", "cider", "bleu_4", "ndtw")
@@ -22,7 +21,11 @@ def _first(preferred: Sequence[str], names: Sequence[str]) -> str | None:
     return next((name for name in (*preferred, *names) if name in names), None)
 
 
-def standing(run: str, result: Result) -> dict[str, Any]:
+def _in_order(names: Collection[str]) -> list[str]:
+    return [name for name in dict.fromkeys([*_HEADLINE, *families(), *names]) if name in names]
+
+
+def leaderboard_row(run: str, result: Result) -> dict[str, Any]:
     """Return a run's row of the leaderboard, with unscaled values."""
     return {
         "run": run,
@@ -33,7 +36,7 @@ def standing(run: str, result: Result) -> dict[str, Any]:
         "items": len(result.items),
         "missing": result.missing,
         "combination": result.combination,
-        "values": {name: result.metrics[name] for name in _COLUMNS if name in result.metrics},
+        "values": {name: result.metrics[name] for name in _in_order(result.metrics)},
         "counts": result.counts,
         "intervals": intervals(result, SAMPLES) if result.metrics else {},
         "order": _first(_ORDERING, list(result.metrics)),
@@ -49,7 +52,7 @@ def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     tables, places = [], Counter(key[:3] for key in groups)
     for key in sorted(groups, key=lambda key: ("unseen" not in key[1], key)):
         rows = groups[key]
-        names = [n for n in _COLUMNS if any(n in standings[row]["values"] for row in rows)]
+        names = _in_order({name: 0 for row in rows for name in standings[row]["values"]})
         tables.append(
             {
                 "rows": rows,
@@ -62,11 +65,10 @@ def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     return tables
 
 
-def metric_styles() -> dict[str, dict[str, int]]:
+def metric_styles(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
     """Say how each metric is shown, and whether more is better (1) or worse (-1)."""
-    return {name: {"scale": 100, "digits": 1, "better": 1} for name in TEXT} | {
-        name: {"scale": 1, "digits": 2, "better": -1}
-        if name in ("pl", "ne")
-        else {"scale": 1, "digits": 3, "better": 1}
-        for name in ROUTE
-    }
+    metres = {name for family in families().values() for name in family.metres}
+    styles = {"instructions": (100, 1, 1), "routes": (1, 3, 1), "metres": (1, 2, -1)}
+    kinds = {n: "metres" if n in metres else row["kind"] for row in rows for n in row["values"]}
+    keys = "scale", "digits", "better"
+    return {name: dict(zip(keys, styles[kind], strict=True)) for name, kind in kinds.items()}

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from wayword.features.episodes import Episode
-from wayword.features.files import fingerprint, read_record
-from wayword.features.locations import files_under
 from wayword.features.store.leases import reader_lease
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import Snapshot, read_snapshot
 from wayword.features.store.tables import load_episodes
+from wayword.features.support.files import fingerprint, read_record
+from wayword.features.support.locations import files_under
 from wayword.scoring.result import Result
 
 

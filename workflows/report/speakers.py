@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from wayword.features.episodes import Episode
-from wayword.features.errors import WaywordError
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
+from wayword.features.support.errors import WaywordError
 from wayword.features.text import tokenize
 from wayword.scoring.result import Result
 from wayword.training.settings import SpeakerSettings
@@ -68,9 +68,9 @@ def _objects(
 
 def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Explained:
     require("training")
+    from wayword.training.speaker.decoding.trained import TrainedSpeaker
     from wayword.training.speaker.explain import explain
-    from wayword.training.speaker.generation import TrainedSpeaker
-    from wayword.workflows.steps import snapshot_for
+    from wayword.workflows.run.steps import snapshot_for
 
     checkpoint = origin.folder / "best.pt"
     snapshot = origin.snapshot or snapshot_for(checkpoint, work, None, ())

@@ -1,0 +1,44 @@
+"""What a reader of one data set's layout must provide."""
+
+from typing import Any, ClassVar, NamedTuple
+
+from wayword.features.episodes import Episode
+from wayword.features.support.registry import Registry
+
+
+class Entry(NamedTuple):
+    """What one record of a data set holds."""
+
+    episode: Episode
+    """Its ``path`` is empty if the data set has texts and no routes."""
+    instruction_id: str | None = None
+    """Given where a record is one instruction, with an id that does not show its path."""
+    language: str = "en"
+
+
+class DatasetLayout:
+    """Recognises and reads the records of a JSON or JSON Lines file. Their keys are lower case."""
+
+    kind: ClassVar[str]
+    """The data set's name."""
+    rank: ClassVar[int] = 0
+    """Layouts are tried from the lowest rank up. Ours begin at 10."""
+    joins: ClassVar[bool] = False
+    """Whether a path may have several records, whose instructions are then joined."""
+    fourth_optional: ClassVar[bool] = False
+    """Whether a path's fourth instruction needs no route, as on R2R's leaderboard."""
+    id_field: ClassVar[str | None] = None
+    """The field that names an item in predictions too, if ``path_id`` there does not."""
+    other_success: ClassVar[str | None] = None
+    """How the data set judges a route, if not by R2R's three metres from the path's end."""
+
+    def matches(self, record: dict[str, Any]) -> bool:
+        """Say whether a file that begins with this record has this layout."""
+        raise NotImplementedError
+
+    def read(self, record: dict[str, Any], where: str) -> Entry:
+        """Check a record. ``where`` names it, for the message of a ``WaywordError``."""
+        raise NotImplementedError
+
+
+DATASETS = Registry("datasets", DatasetLayout, ["wayword.features.datasets"])

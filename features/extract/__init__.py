@@ -1,1 +1,0 @@
-"""Computations that turn source files into the store's tables."""

@@ -1,0 +1,1 @@
+"""The field's files of features and detections, read and written."""

@@ -1,0 +1,1 @@
+"""What is computed from text: sub-instructions, and the words and vectors of captions."""

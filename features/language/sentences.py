@@ -1,0 +1,56 @@
+"""Vectors of sentences, from a pretrained encoder in the layout of sentence-transformers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from wayword.features.store.views import Halves
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import read_record
+
+_BATCH = 256
+
+
+class SentenceEncoder:
+    """Gives the mean of a transformer's last states over a sentence's tokens, at unit length."""
+
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        from safetensors import SafetensorError
+        from transformers import AutoModel, AutoTokenizer
+
+        pooling = read_record(folder / "1_Pooling/config.json") or {}
+        if not pooling.get("pooling_mode_mean_tokens", True):
+            raise WaywordError(f"{folder} was not trained for mean pooling. Use one that was.")
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(folder)
+            model, report = AutoModel.from_pretrained(folder, output_loading_info=True)
+        except (OSError, RuntimeError, SafetensorError, ValueError) as error:
+            raise WaywordError(
+                f"{folder} does not load as a sentence encoder ({str(error)[:200]}). Download it "
+                "again."
+            ) from None
+        # transformers would give these random values. The pooler is never run.
+        if lost := sorted(key for key in report["missing_keys"] if not key.startswith("pooler")):
+            raise WaywordError(f"{folder} lacks the weights {listing(lost, 3)}. Download it again.")
+        self._model, self._device = model.float().to(device).eval(), device
+        # Captions repeat a great deal, within a scan and between scans.
+        self._known: dict[str, Halves] = {}
+
+    @torch.inference_mode()
+    def __call__(self, sentences: Sequence[str]) -> Halves:
+        """Return (sentences, width)."""
+        new = [text for text in dict.fromkeys(sentences) if text not in self._known]
+        by_length: dict[int, dict[str, list[int]]] = {}
+        for text, ids in zip(
+            new, self._tokenizer(new, truncation=True)["input_ids"] if new else (), strict=True
+        ):
+            by_length.setdefault(len(ids), {})[text] = ids
+        # Batches of one length need no padding.
+        for group in by_length.values():
+            batches = torch.tensor(list(group.values()), device=self._device).split(_BATCH)
+            means = torch.cat([self._model(ids).last_hidden_state.mean(dim=1) for ids in batches])
+            vectors = torch.nn.functional.normalize(means, dim=1).half().cpu().numpy()
+            self._known.update(zip(group, vectors, strict=True))
+        return np.stack([self._known[text] for text in sentences])

@@ -1,0 +1,94 @@
+"""Model weights by name, from the Hugging Face cache or hub."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from wayword.features.support.errors import UnavailableError, WaywordError
+
+
+def _cached_or_fetched(fetch: Callable[[bool], Any], name: str, download: bool) -> Path | None:
+    """Prefer the cache, so that a build needs no network and its weights never change unasked."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    with suppress(OSError, ValueError):
+        return Path(fetch(True))
+    if not download:
+        return None
+    try:
+        return Path(fetch(False))
+    except (OSError, ValueError, HfHubHTTPError) as error:
+        raise UnavailableError(
+            f"Cannot download {name} from huggingface.co ({type(error).__name__}). Check its name "
+            "and the network, or name a local copy in the recipe."
+        ) from error
+
+
+def timm_name(name: str) -> str:
+    """Return a timm model's name with its exact tag: the default tag changes between releases."""
+    import timm
+
+    name = name.removeprefix("timm/")
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        config = None
+    if config is None:
+        raise WaywordError(f"timm has no model named {name}. Use a name such as resnet152.tv_in1k.")
+    return f"{config.architecture}.{config.tag}" if config.tag else name
+
+
+def timm_weights(name: str, download: bool) -> Path | None:
+    """Return the weights file of a timm model. None if it is still to be downloaded."""
+    import timm
+    from huggingface_hub import hf_hub_download
+
+    config = timm.get_pretrained_cfg(name)
+    if config is None or not (repository := config.hf_hub_id):
+        raise WaywordError(f"The hub has no weights for {name}. Name a file with views.weights.")
+    file = (config.hf_hub_filename or "model.safetensors").replace(
+        "pytorch_model.bin", "model.safetensors"
+    )
+    return _cached_or_fetched(
+        lambda local: hf_hub_download(repository, file, local_files_only=local), name, download
+    )
+
+
+def model_files(folder: Path) -> list[Path]:
+    """List the settings and weights in a Hugging Face model's folder."""
+    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    settings = [folder / "config.json", folder / "preprocessor_config.json"]
+    if not weights or not all(path.is_file() for path in settings):
+        raise FileNotFoundError(f"{folder} lacks config.json, preprocessor_config.json or weights.")
+    return settings + weights
+
+
+def encoder_files(folder: Path) -> list[Path]:
+    """List the settings, tokeniser and weights in a sentence encoder's folder."""
+    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    needed = [folder / "config.json", folder / "tokenizer.json"]
+    if not weights or not all(path.is_file() for path in needed):
+        raise FileNotFoundError(f"{folder} lacks config.json, tokenizer.json or weights.")
+    others = folder / "tokenizer_config.json", folder / "1_Pooling/config.json"
+    return [*needed, *(path for path in others if path.is_file()), *weights]
+
+
+def hub_model(
+    name: str, download: bool, files: Callable[[Path], list[Path]] = model_files
+) -> Path | None:
+    """Return the folder of a Hugging Face model. None if it is still to be downloaded."""
+    from huggingface_hub import snapshot_download
+
+    def fetch(local: bool) -> Path:
+        folder = Path(
+            snapshot_download(
+                name, allow_patterns=["*.json", "*.safetensors"], local_files_only=local
+            )
+        )
+        if not local and not any(folder.glob("*.safetensors")):
+            snapshot_download(name, allow_patterns=["pytorch_model*.bin"])
+        files(folder)
+        return folder
+
+    return _cached_or_fetched(fetch, name, download)

@@ -1,0 +1,1 @@
+"""What is computed from images: rendered views, their features and their objects."""

@@ -1,0 +1,1 @@
+"""The Beam pipeline that builds partitions, and what running it safely takes."""

@@ -1,1 +1,0 @@
-"""Running jobs on Beam's runners. Nothing outside this package imports Beam."""

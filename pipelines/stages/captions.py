@@ -1,0 +1,214 @@
+"""The stages that read captions: the text itself, and view features and detections made from it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+
+from wayword.features.formats.detection_files import write_detections
+from wayword.features.geometry import VIEWS
+from wayword.features.language.caption_words import bag_of_words, commonest_words, nouns
+from wayword.features.language.captions import caption_file, read_captions
+from wayword.features.splits import is_held_out
+from wayword.features.store import tables
+from wayword.features.store.partitions import Meta
+from wayword.features.store.views import Halves, write_views
+from wayword.features.support import weights
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import file_digest, fingerprint
+from wayword.pipelines.context import Context
+from wayword.pipelines.jobs import FailedJob, Job
+from wayword.pipelines.settings import StoreSettings
+from wayword.pipelines.stages.interface import Stage, once_per_worker
+
+
+def _write_text(source: Path, scan: str, graph: Path, folder: Path) -> Meta:
+    viewpoints = tables.load_graph(graph, scan).index
+    tables.write_rows(folder, "captions", read_captions(source, scan, viewpoints))
+    return {"captions": VIEWS * len(viewpoints)}
+
+
+class Captions(Stage):
+    """Stores each view's caption and boxes."""
+
+    kind, rank, needs = "captions", 2, ("graphs",)
+
+    @classmethod
+    def wanted(cls, settings: StoreSettings) -> bool:
+        return settings.captions is not None
+
+    def jobs(self, build: Context) -> Iterator[Job]:
+        assert build.settings.captions is not None
+        folder = build.sources.path(build.settings.captions.folder)
+        for scan, graph in build.tables["graphs"].items():
+            try:
+                source = build.sources.get(caption_file(folder, scan))
+            except WaywordError as error:
+                yield FailedJob("captions", scan, str(error))
+                continue
+            origin = {"the captions file": source.digest, "the graph": graph.digest}
+            writer = partial(_write_text, source.path, scan, build.folder("graphs", scan))
+            yield self.job(scan, origin, writer, source)
+
+
+def _captions(folder: Path) -> list[str]:
+    return list(tables.read_table(folder, "captions", ["caption"])["caption"].to_pylist())
+
+
+def _write_terms(captions: Sequence[Path], count: int, folder: Path) -> Meta:
+    words = commonest_words((text for scan in captions for text in _captions(scan)), count)
+    if not words:
+        raise WaywordError("The captions hold no content word. Check captions.folder.")
+    tables.write_columns(folder, "terms", word=words)
+    return {"words": len(words)}
+
+
+class Terms(Stage):
+    """Counts words outside the held-out houses, so that nothing of those shapes the features."""
+
+    kind, rank, needs = "terms", 3, ("captions", "episodes")
+
+    @classmethod
+    def wanted(cls, settings: StoreSettings) -> bool:
+        return BagViews.wanted(settings)
+
+    def keys(self, build: Context) -> list[str]:
+        return ["all"]
+
+    def jobs(self, build: Context) -> Iterator[Job]:
+        assert build.settings.views is not None
+        captions, count = build.tables["captions"], build.settings.views.words
+        named = {
+            scan
+            for split, partition in build.tables["episodes"].items()
+            if not is_held_out(split)
+            for scan in partition.meta["scans"]
+        }
+        scans = sorted(named & captions.keys() or captions)
+        origin = {"the captions": [captions[scan].digest for scan in scans], "views.words": count}
+        writer = partial(_write_terms, [build.folder("captions", scan) for scan in scans], count)
+        yield self.job("all", origin, writer)
+
+
+def _bags(terms: Path, captions: Sequence[str]) -> Halves:
+    return bag_of_words(captions, tables.read_table(terms, "terms")["word"].to_pylist())
+
+
+@once_per_worker
+def _encoder(name: str, local: Path | None, digest: str, device: str) -> Any:
+    """Load an encoder once for each worker. It must be the one that the driver hashed."""
+    from wayword.features.language.sentences import SentenceEncoder
+    from wayword.features.support.devices import choose_hardware
+
+    folder = local or weights.hub_model(name, True, weights.encoder_files)
+    assert folder is not None
+    files = weights.encoder_files(folder)
+    if fingerprint([file_digest(file) for file in files]) != digest:
+        raise WaywordError(
+            f"This worker's files for {name} differ from the driver's. Clear both Hugging Face "
+            "caches, or put the model in the data folder and name it in views.encoder."
+        )
+    with TemporaryDirectory(prefix="wayword-") as copy:
+        # transformers opens only local folders, and must read nothing that was not hashed.
+        for file in files:
+            (target := Path(copy, *file.relative_to(folder).parts)).parent.mkdir(exist_ok=True)
+            target.write_bytes(file.read_bytes())
+        return SentenceEncoder(Path(copy), choose_hardware(device).device)
+
+
+def _sentences(model: tuple[str, Path | None, str, str], captions: Sequence[str]) -> Halves:
+    vectors: Halves = _encoder(*model)(captions)
+    return vectors
+
+
+def _write_features(
+    encode: Callable[[Sequence[str]], Halves], meta: Meta, captions: Path, folder: Path
+) -> Meta:
+    rows = tables.read_table(captions, "captions", ["viewpoint", "caption"]).to_pydict()
+    names = rows["viewpoint"][::VIEWS]
+    return write_views(folder, names, encode(rows["caption"]).reshape(len(names), VIEWS, -1)) | meta
+
+
+def _view_jobs(
+    stage: Stage, build: Context, encode: Callable[[Sequence[str]], Halves], meta: Meta
+) -> Iterator[Job]:
+    for scan, captions in build.tables["captions"].items():
+        origin = {"the captions": captions.digest, "the encoder or its words": meta}
+        writer = partial(_write_features, encode, meta, build.folder("captions", scan))
+        yield stage.job(scan, origin, writer)
+
+
+class BagViews(Stage):
+    """Describes each view by which of the common words its caption has."""
+
+    kind, table, rank, needs = "bag_views", "views", 4, ("terms",)
+
+    @classmethod
+    def wanted(cls, settings: StoreSettings) -> bool:
+        return bool(settings.views and settings.views.captions and not settings.views.encoder)
+
+    def jobs(self, build: Context) -> Iterator[Job]:
+        meta = {"captions": "bag of words", "terms": build.tables["terms"]["all"].digest}
+        return _view_jobs(self, build, partial(_bags, build.folder("terms", "all")), meta)
+
+
+class SentenceViews(Stage):
+    """Describes each view by a sentence encoder's vector of its caption."""
+
+    kind, table, rank, needs = "sentence_views", "views", 4, ("captions",)
+
+    @classmethod
+    def wanted(cls, settings: StoreSettings) -> bool:
+        return bool(settings.views and settings.views.encoder)
+
+    def jobs(self, build: Context) -> Iterator[Job]:
+        assert build.settings.views and build.settings.views.encoder
+        name = build.settings.views.encoder
+        local = path if (path := build.sources.path(name)).is_dir() else None
+        folder = local or weights.hub_model(name, not build.dry_run, weights.encoder_files)
+        files = weights.encoder_files(folder) if folder else []
+        digest = fingerprint([build.sources.get(file).digest for file in files])
+        encode = partial(_sentences, (name, local, digest, build.settings.extraction.device))
+        return _view_jobs(self, build, encode, {"captions": "sentence vectors", "weights": digest})
+
+
+def _objects(row: Mapping[str, Any], kind: str, scan: str) -> list[dict[str, Any]]:
+    found = []
+    if kind != "nouns":
+        if row["boxes"] is None:
+            raise WaywordError(
+                f"View {row['view']} of {scan}/{row['viewpoint']} has no dense_cap. Give each view "
+                'a list of boxes, empty if there are none, or use detections.captions = "nouns".'
+            )
+        found += row["boxes"]
+    if kind != "boxes":
+        found += ({"label": label, "score": 1} for label in nouns(row["caption"]))
+    return [{"viewpoint": row["viewpoint"], "view": row["view"]} | entity for entity in found]
+
+
+def _write_objects(kind: str, scan: str, captions: Path, folder: Path) -> Meta:
+    views = tables.read_table(captions, "captions").to_pylist()
+    rows = [found for view in views for found in _objects(view, kind, scan)]
+    table = pa.Table.from_pylist(rows, tables.SCHEMAS["detections"])
+    return write_detections(folder, table, examined_all=True)
+
+
+class CaptionDetections(Stage):
+    """Takes each view's objects from its boxes, its caption's nouns, or both."""
+
+    kind, table, rank, needs = "caption_detections", "detections", 5, ("captions",)
+
+    @classmethod
+    def wanted(cls, settings: StoreSettings) -> bool:
+        return bool(settings.detections and settings.detections.captions)
+
+    def jobs(self, build: Context) -> Iterator[Job]:
+        assert build.settings.detections and build.settings.detections.captions
+        kind = build.settings.detections.captions
+        for scan, captions in build.tables["captions"].items():
+            origin = {"the captions": captions.digest, "detections.captions": kind}
+            writer = partial(_write_objects, kind, scan, build.folder("captions", scan))
+            yield self.job(scan, origin, writer)

@@ -1,0 +1,43 @@
+"""The graphs table: each scan's viewpoints and the moves between them."""
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from wayword.features.datasets.urbanwalk import Street
+from wayword.features.navgraph import NavGraph, read_graph
+from wayword.features.store.partitions import Meta
+from wayword.features.store.tables import write_graph
+from wayword.pipelines.context import Context
+from wayword.pipelines.jobs import Job
+from wayword.pipelines.settings import StoreSettings
+from wayword.pipelines.stages.interface import Stage
+
+
+def _write(source: Path | NavGraph, scan: str, folder: Path) -> Meta:
+    graph = source if isinstance(source, NavGraph) else read_graph(source, scan)
+    return write_graph(folder, graph)
+
+
+class Graphs(Stage):
+    """Reads connectivity files, or stores the graphs of streets and of a user's own building."""
+
+    kind, rank = "graphs", 0
+
+    @classmethod
+    def wanted(cls, settings: StoreSettings) -> bool:
+        return True
+
+    def jobs(self, build: Context) -> Iterable[Job]:
+        for scan, place in build.scans.items():
+            if isinstance(place, Street | NavGraph):
+                graph = build.graph(scan)
+                links = np.flatnonzero(graph.adjacent).tolist()
+                content = graph.viewpoints, graph.poses.tolist(), links
+                yield self.job(scan, {"the graph": content}, partial(_write, graph, scan))
+            else:
+                source = build.sources.get(place)
+                origin = {"the connectivity file": source.digest}
+                yield self.job(scan, origin, partial(_write, place, scan), source)

@@ -1,0 +1,1 @@
+"""The metrics. Each file or folder here defines one family of them."""

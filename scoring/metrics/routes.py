@@ -1,0 +1,101 @@
+"""Navigation metrics. Distances are shortest paths in the graph, in metres."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from wayword.features.geometry import Floats, Ints
+from wayword.features.navgraph import NavGraph
+from wayword.scoring.metrics.interface import Columns, MeanMetric
+from wayword.scoring.split import Batch
+
+SUCCESS_METRES = 3.0
+
+_CELLS_AT_ONCE = 1 << 22
+
+
+def _dtw(cost: Floats) -> Floats:
+    """Return the cheapest corner-to-corner warp through each of costs (B, R, P)."""
+    running = cost.cumsum(axis=2)
+    total = running[:, 0]
+    for i in range(1, cost.shape[1]):
+        entry = total.copy()
+        entry[:, 1:] = np.minimum(total[:, 1:], total[:, :-1])
+        # Entering row i at column k and running along it to j costs running[j] - running[k - 1].
+        total = running[:, i] + np.minimum.accumulate(entry - running[:, i] + cost[:, i], axis=1)
+    return total[:, -1]
+
+
+def _alike(distances: Floats, walked: Ints, wanted: Ints) -> dict[str, Floats]:
+    """Score routes (B, P) against references (B, R)."""
+    cost = distances[wanted[:, :, None], walked[:, None, :]]
+    length = distances[walked[:, :-1], walked[:, 1:]].sum(axis=1)
+    error, shortest = cost[:, -1, -1], cost[:, -1, 0]
+    success = (error < SUCCESS_METRES).astype(np.float64)
+    coverage = np.exp(-cost.min(axis=2) / SUCCESS_METRES).mean(axis=1)
+    expected = coverage * distances[wanted[:, :-1], wanted[:, 1:]].sum(axis=1)
+    spread = expected + abs(expected - length)
+    ndtw = np.exp(-_dtw(cost) / (SUCCESS_METRES * wanted.shape[1]))
+    return {
+        "pl": length,
+        "ne": error,
+        "sr": success,
+        "osr": (cost[:, -1].min(axis=1) < SUCCESS_METRES).astype(np.float64),
+        # The leaderboard's floor of 1 cm makes this 0 where the goal is the start.
+        "spl": success * shortest / np.maximum(np.maximum(shortest, length), 0.01),
+        "cls": coverage * np.divide(expected, spread, out=np.ones_like(spread), where=spread > 0),
+        "ndtw": ndtw,
+        "sdtw": success * ndtw,
+    }
+
+
+def route_metrics(
+    distances: Floats, routes: Sequence[Sequence[int]], references: Sequence[Sequence[int]]
+) -> dict[str, Floats]:
+    """Return (N,) values for routes in one scan, given as viewpoint positions without repeats.
+
+    ``distances`` is (V, V). Routes and references of the same two lengths are scored together.
+    """
+    groups: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for i, (route, reference) in enumerate(zip(routes, references, strict=True)):
+        groups[len(route), len(reference)].append(i)
+    metrics: dict[str, Floats] = defaultdict(lambda: np.full(len(routes), np.nan))
+    for (steps, wanted), members in groups.items():
+        size = max(1, _CELLS_AT_ONCE // (steps * wanted))
+        for part in (members[start : start + size] for start in range(0, len(members), size)):
+            arrays = np.array([routes[i] for i in part]), np.array([references[i] for i in part])
+            for name, values in _alike(distances, *arrays).items():
+                metrics[name][part] = values
+    return dict(metrics)
+
+
+class Navigation(MeanMetric):
+    kind = "navigation"
+    names = ("pl", "ne", "sr", "osr", "spl", "cls", "ndtw", "sdtw")
+    scores = "routes"
+    metres = ("pl", "ne")
+    rank = 70
+
+    def inapplicable(self) -> dict[str, str]:
+        file, layout, reason = self.split.references.file, self.split.references.layout, None
+        if not self.split.metres:
+            reason = f"{file} holds no goals. The routes are valid."
+        elif layout.other_success:
+            reason = (
+                f"{file} is {layout.kind}'s, which judges a route {layout.other_success}. R2R's "
+                "rule would give other numbers."
+            )
+        return dict.fromkeys(self.names[1:], reason) if reason else {}
+
+    def compute(self, batch: Batch) -> Columns:
+        by_graph: dict[NavGraph, list[int]] = defaultdict(list)
+        for i, path in enumerate(batch.paths):
+            by_graph[self.split.graph(path)].append(i)
+        columns = {name: np.empty(len(batch.paths)) for name in self.names}
+        for graph, members in by_graph.items():
+            goals = [self.split.nodes[batch.paths[i]] for i in members]
+            found = route_metrics(graph.distances, [batch.routes[i] for i in members], goals)
+            for name, values in found.items():
+                columns[name][members] = values
+        return columns

@@ -1,1 +1,0 @@
-"""SPICE (Anderson et al. 2016): the official parser's tuples, matched in DuckDB."""

@@ -1,0 +1,169 @@
+"""One split's references, and predictions for it, in the forms that metrics read."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from wayword.features.navgraph import GraphFolder, NavGraph
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import fingerprint
+from wayword.scoring.directions import (
+    Directions,
+    Lexicon,
+    load_lexicon,
+    match_directions,
+    phrase_rows,
+)
+from wayword.scoring.inputs.references import References
+from wayword.scoring.ngrams import NgramIndex, NgramScores
+from wayword.scoring.protocols import Protocol, prepare
+
+PARSER = "spice-1.0+corenlp-3.6.0"
+"""Every signature of instructions names SPICE's parser, so that adding SPICE keeps it."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each form of the references is computed when a metric first asks for it, and kept."""
+
+    references: References
+    protocol: Protocol
+    lexicon_source: str
+    graphs: GraphFolder | None
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return load_lexicon(self.lexicon_source, self.protocol)
+
+    @cached_property
+    def tokenised(self) -> dict[str, list[str]]:
+        """Each path's instructions, as tokens joined by spaces."""
+        texts = self.references.texts
+        if bare := [path for path, group in texts.items() if not group]:
+            raise WaywordError(
+                f"{self.references.file} has no reference for paths {listing(bare)}."
+            )
+        flat = iter(prepare([text for group in texts.values() for text in group], self.protocol))
+        return {path: [next(flat) for _ in group] for path, group in texts.items()}
+
+    @cached_property
+    def ngrams(self) -> NgramIndex:
+        return NgramIndex(list(self.tokenised.values()))
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        """Each path's place in the file."""
+        return {path: i for i, path in enumerate(self.references.texts)}
+
+    def graph(self, path: str) -> NavGraph:
+        if self.graphs is None:
+            raise WaywordError(
+                "Routes need the navigation graphs. Name their folder with --graphs."
+            )
+        return self.graphs[self.references.episodes[path].scan]
+
+    @cached_property
+    def nodes(self) -> dict[str, list[int]]:
+        """Each path's viewpoints, as positions in its graph."""
+        where = f"{self.references.file}, path"
+        return {
+            path: self.graph(path).walk([name for name, _ in groupby(e.path)], f"{where} {path}")
+            for path, e in self.references.episodes.items()
+        }
+
+    @cached_property
+    def metres(self) -> dict[str, float]:
+        """The length of each path that is shown. A test split shows only the starts."""
+        nodes = self.nodes if self.graphs else {}
+        return {path: self.graph(path).length(n) for path, n in nodes.items() if len(n) > 1}
+
+    @cached_property
+    def text_signature(self) -> str:
+        refs = fingerprint(self.tokenised)[:12]
+        return f"protocol:{self.protocol}|parser:{PARSER}|lexicon:{self.lexicon.name}|refs:{refs}"
+
+    @cached_property
+    def route_signature(self) -> str:
+        episodes, languages = self.references.episodes, self.references.languages
+        routes = {path: (e.scan, e.path, len(e.instructions)) for path, e in episodes.items()}
+        graphs = {episode.scan: self.graph(path) for path, episode in episodes.items()}
+        layout = [
+            (graph.positions.tolist(), np.flatnonzero(graph.adjacent).tolist())
+            for graph in map(graphs.__getitem__, sorted(graphs))
+        ]
+        signature = f"routes|graphs:{fingerprint(layout)[:12]}|refs:{fingerprint(routes)[:12]}"
+        return signature + f"|languages:{'+'.join(languages)}" * (languages != ["en"])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Predictions to be scored. Every list has an entry for each, in the order given."""
+
+    split: Split
+    items: list[str]
+    """Their ids, which may repeat."""
+    paths: list[str]
+    """The id of the path that each is for."""
+    texts: list[str] = field(default_factory=list)
+    """The instructions as they were given, if they are instructions."""
+    routes: list[list[int]] = field(default_factory=list)
+    """The routes, if they are routes, as positions in their graphs and with no turn in place."""
+
+    @cached_property
+    def candidates(self) -> list[str]:
+        """The instructions, as tokens joined by spaces."""
+        return prepare(self.texts, self.split.protocol)
+
+    @cached_property
+    def references(self) -> list[list[str]]:
+        """The reference instructions of each item's path, tokenised likewise."""
+        return [self.split.tokenised[path] for path in self.paths]
+
+    @cached_property
+    def ngrams(self) -> NgramScores:
+        return self.split.ngrams.score(self.candidates, [self.split.numbers[p] for p in self.paths])
+
+    @cached_property
+    def directions(self) -> list[Directions]:
+        """The direction phrases of each instruction, matched with its best reference's."""
+        find = self.split.lexicon.find
+        theirs = {path: list(map(find, self.split.tokenised[path])) for path in set(self.paths)}
+        return [
+            match_directions(find(text), theirs[path])
+            for text, path in zip(self.candidates, self.paths, strict=True)
+        ]
+
+    def columns(self) -> dict[str, Any]:
+        """Return what a score file keeps of the predictions, whichever metrics are computed."""
+        references, paths = self.split.references, self.paths
+        found: dict[str, Any] = {"item": self.items, "path_id": paths}
+        if references.episodes:
+            episodes = [references.episodes[path] for path in paths]
+            found |= {"scan": [e.scan for e in episodes], "path": [e.path for e in episodes]}
+            found["path_length"] = [self.split.metres.get(path) for path in paths]
+        if self.routes:
+            names = (self.split.graph(path).viewpoints for path in paths)
+            walked = [[n[i] for i in route] for n, route in zip(names, self.routes, strict=True)]
+            return found | {"weight": np.ones(len(paths)), "route": walked}
+        share = Counter(paths)
+        return found | {
+            "weight": [1 / share[path] for path in paths],
+            "text": self.texts,
+            "tokens": self.candidates,
+            "reference_texts": [references.texts[path] for path in paths],
+            "candidate_phrases": [phrase_rows(d.said, d.matches) for d in self.directions],
+            "reference_phrases": [phrase_rows(d.best, d.matches.values()) for d in self.directions],
+        }
+
+    def remarks(self) -> list[str]:
+        """Say if predictions equal their references, which is seldom what was meant."""
+        if self.routes:
+            exact = self.split.metres and self.routes == [self.split.nodes[p] for p in self.paths]
+            return ["Every route equals its reference path."] * bool(exact)
+        copies = sum(map(list.__contains__, self.references, self.candidates))
+        said = f"{copies:,} of {len(self.texts):,} candidates equal{'s' * (copies == 1)}"
+        return [f"{said} a reference."] * bool(copies)

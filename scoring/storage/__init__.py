@@ -1,0 +1,1 @@
+"""Where scores and cached parses are kept, and the SQL views over them."""

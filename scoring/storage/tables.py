@@ -1,0 +1,209 @@
+"""A folder of scores. Each scoring is one immutable Parquet file, so jobs need no lock."""
+
+import json
+import logging
+import math
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from wayword.features.support.errors import DamageError, WaywordError
+from wayword.features.support.files import check_format, fingerprint, publishing
+from wayword.features.support.locations import Place, locate
+from wayword.features.support.records import read_parquet
+from wayword.features.support.versions import versions
+from wayword.scoring.metrics.interface import families
+from wayword.scoring.result import Result, item_table
+from wayword.scoring.signatures import agree, merged, shared_part
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+_HEADER, _ORIGIN = b"wayword", b"wayword.origin"
+LABELS = ("run", "dataset", "split", "signature")
+"""Columns that a file repeats on each row, so that it can be queried without Wayword."""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A file's header."""
+
+    run: str
+    dataset: str
+    split: str
+    signature: str
+    predictions: str
+    missing: int
+    traced: bool
+    metrics: dict[str, float]
+    counts: dict[str, int]
+    time: int
+    """Nanoseconds since 1970."""
+    file: Path
+    origin: dict[str, Any] = field(default_factory=dict)
+    """The ``versions`` of the software that scored it. `wayword run` adds the run's ``folder``,
+    ``snapshot`` and ``settings``. A file from before these were recorded has none."""
+
+    @property
+    def tag(self) -> str:
+        """Tells the different results of one name apart."""
+        return fingerprint(self.predictions, self.signature)[:6]
+
+    @property
+    def slot(self) -> tuple[str, str, str]:
+        return self.run, self.dataset, self.split
+
+    def covers(self, predictions: str, signature: str, metrics: Iterable[str]) -> bool:
+        """Say whether this scored the same predictions in the same way, by all these metrics."""
+        same = self.predictions == predictions and agree(self.signature, signature)
+        return same and self.metrics.keys() >= set(metrics)
+
+    def check(self) -> None:
+        """Read every page, and compare the header, which has no checksum, with the rows."""
+        result = self.load()
+        same = result.counts == self.counts and result.metrics.keys() == self.metrics.keys()
+        named = self.file.name.startswith(f"{_prefix(self.slot)}{self.time}-")
+        if not (
+            same
+            and named
+            and np.allclose(
+                [result.metrics[n] for n in self.metrics], [*self.metrics.values()], 1e-12, 0, True
+            )
+        ):
+            raise _damaged(self.file, "its header and its rows disagree")
+
+    def load(self) -> Result:
+        try:
+            table = read_parquet(self.file)
+        except (pa.ArrowException, OSError) as error:
+            raise _damaged(self.file, error) from None
+        items = item_table({n: table[n] for n in table.column_names if n not in LABELS})
+        known = families()
+        others = {name: value for name, value in self.metrics.items() if name not in known}
+        labels = self.dataset, self.split, self.signature, self.predictions
+        return Result(*labels, items, self.missing, recorded=others)
+
+
+def _damaged(file: Path, error: object) -> WaywordError:
+    return DamageError(
+        f"The score file {file} is damaged ({error}). Delete it and score that run again."
+    )
+
+
+def read_header(file: Path) -> Scoring:
+    try:
+        with file.open("rb") as stream:
+            metadata = pq.read_metadata(stream).metadata
+        header = json.loads(metadata[_HEADER])
+        check_format(header.pop("format"), FORMAT, file)
+        return Scoring(**header, file=file, origin=json.loads(metadata.get(_ORIGIN, "{}")))
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+        raise _damaged(file, error) from None
+
+
+def _prefix(slot: tuple[str, str, str]) -> str:
+    # A hash, since a run's name may hold anything.
+    return f"scoring-{fingerprint(slot)[:16]}-"
+
+
+def list_scorings(folder: Path, prefix: str = "scoring-") -> list[Scoring]:
+    """Return a folder's scorings, oldest first."""
+    headers = map(read_header, folder.glob(f"{prefix}*.parquet"))
+    return sorted(headers, key=lambda scoring: (scoring.time, scoring.file.name))
+
+
+def standing(scorings: Iterable[Scoring]) -> list[Scoring]:
+    """Keep the last scoring of each different result, each under the label that it is shown by.
+
+    A run's name alone is the label of its last whole result on a split, or of its last partial one
+    if it has no other. Its other results are labelled ``name@tag``. ``scorings`` are oldest first.
+    """
+    results: dict[tuple[object, ...], list[Scoring]] = {}
+    for new in scorings:
+        alike = results.setdefault((new.slot, new.predictions, shared_part(new.signature)), [])
+        alike[:] = [*(old for old in alike if not agree(old.signature, new.signature)), new]
+    kept = sorted(chain(*results.values()), key=lambda s: (not s.missing, s.time, s.file.name))
+    named = {scoring.slot: scoring for scoring in kept}
+    return [s if named[s.slot] is s else replace(s, run=f"{s.run}@{s.tag}") for s in kept]
+
+
+def results_of(folder: Path, slot: tuple[str, str, str]) -> list[Scoring]:
+    """Return what :func:`standing` keeps of one run's scorings of a dataset's split."""
+    return standing(list_scorings(folder, _prefix(slot)))
+
+
+def read_folder(folder: Path) -> list[Scoring]:
+    """List the scorings of a folder that must exist."""
+    if not folder.is_dir():
+        raise WaywordError(f"{folder} does not exist. Name the folder of scores with --scores.")
+    return list_scorings(folder)
+
+
+def _add_to(old: Result, new: Result) -> Result:
+    """Keep what an earlier scoring of the same predictions computed and this one did not."""
+    ours = {n: new.items[n] for n in new.items.column_names}
+    ours = {name: column for name, column in ours.items() if column.null_count < len(column)}
+    if "turns" not in ours:
+        ours.pop("candidate_phrases", None)  # the earlier ones may be marked against the route
+    place = {item: i for i, item in enumerate(old.items["item"].to_pylist())}
+    earlier = old.items.take([place[item] for item in new.items["item"].to_pylist()])
+    items = item_table({name: earlier[name] for name in earlier.column_names} | ours)
+    signature = merged(old.signature, new.signature)
+    return replace(new, items=items, signature=signature, recorded=old.recorded | new.recorded)
+
+
+def _adds_nothing(result: Result, old: Scoring) -> bool:
+    same = (math.isclose(old.metrics.get(n, math.nan), v) for n, v in result.metrics.items())
+    signed = merged(old.signature, result.signature) == merged(old.signature)
+    return all(same) and signed and result.traced <= old.traced
+
+
+def publish(
+    result: Result, run: str, folder: Place, origin: Mapping[str, Any] | None = None
+) -> str:
+    """Record a result under a run's name, and return its label. Doing so again changes nothing."""
+    if not run.strip():
+        raise WaywordError("The run's name is empty. Give one with --name.")
+    root, slot = locate(folder), (run, result.dataset, result.split)
+    others = results_of(root, slot)
+    holder = next((s for s in others if s.run == run), None)
+    takes_name = holder is None or not result.missing or bool(holder.missing)
+    same = [s for s in others if s.covers(result.predictions, result.signature, ())]
+    if same:
+        known = (origin or {}).items() <= same[-1].origin.items()
+        if known and _adds_nothing(result, same[-1]) and (same[-1] is holder or not takes_name):
+            return same[-1].run
+        result = _add_to(same[-1].load(), result)
+    # Later than those before, even if another machine's clock wrote them.
+    now = max([time.time_ns(), *(s.time + 1 for s in others)])
+    file = root / f"{_prefix(slot)}{now}-{os.urandom(3).hex()}.parquet"
+    scoring = Scoring(
+        run, result.dataset, result.split, result.signature, result.predictions, result.missing,
+        result.traced, result.metrics, result.counts, now, file,
+    )  # fmt: skip
+    header = {key: value for key, value in vars(scoring).items() if key not in ("file", "origin")}
+    table, made = result.items, {**(same[-1].origin if same else {}), **(origin or {})}
+    made["versions"] = versions()
+    for place, name in enumerate(LABELS):
+        table = table.add_column(place, name, pa.repeat(header[name], len(table)))
+    table = table.replace_schema_metadata(
+        {_HEADER: json.dumps({"format": FORMAT, **header}), _ORIGIN: json.dumps(made)}
+    )
+    with publishing(file) as temporary:
+        pq.write_table(table, temporary, write_page_checksum=True)
+    if not takes_name:
+        log.info(
+            "%s has a whole score, so this partial one stands as %s@%s.", run, run, scoring.tag
+        )
+        return f"{run}@{scoring.tag}"
+    if holder and not (same and same[-1] is holder):
+        log.info("The earlier %s on %s now stands as %s@%s.", run, result.split, run, holder.tag)
+    return run

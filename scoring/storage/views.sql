@@ -1,0 +1,82 @@
+-- The views of a folder of scores. They read two relations:
+--   scored_items: the rows of each different result's latest file, with its label as the run
+--   scorings: a row for each file, with its corpus values
+
+CREATE VIEW leaderboard AS
+SELECT run, dataset, split, unnest(metrics, recursive := true), signature
+FROM scorings WHERE latest;
+
+CREATE VIEW scores AS
+SELECT run, dataset, split, item, scan, metric, value, signature
+FROM (SELECT run, dataset, split, item, scan, signature, {metrics} FROM scored_items)
+UNPIVOT (value FOR metric IN ({metrics}));
+
+CREATE VIEW items AS
+SELECT run, dataset, split, item, path_id, scan, weight, len(path) AS path_steps, path_length,
+    {metrics}, signature
+FROM scored_items;
+
+CREATE VIEW texts AS
+SELECT run, dataset, split, item, path_id, scan, text, tokens, reference_texts
+FROM scored_items WHERE text IS NOT NULL;
+
+CREATE VIEW routes AS
+SELECT run, dataset, split, item, path_id, scan, route, path
+FROM scored_items WHERE route IS NOT NULL;
+
+CREATE VIEW tuples AS
+SELECT run, dataset, split, item, scan, side,
+    ['object', 'attribute', 'relation'][len(t.words)] AS kind,
+    array_to_string(t.words, ' ') AS tuple, t.words AS words, t.matched AS matched,
+    CASE WHEN t.matched THEN 'matched' WHEN side = 'candidate' THEN 'invented' ELSE 'missed' END AS status
+FROM (
+    SELECT run, dataset, split, item, scan, 'candidate' AS side, unnest(candidate_tuples) AS t FROM scored_items
+    UNION ALL
+    SELECT run, dataset, split, item, scan, 'reference', unnest(reference_tuples) FROM scored_items
+);
+
+CREATE VIEW phrases AS
+SELECT run, dataset, split, item, scan, 'candidate' AS side, unnest(candidate_phrases, recursive := true)
+FROM scored_items
+UNION ALL
+SELECT run, dataset, split, item, scan, 'reference', unnest(reference_phrases, recursive := true)
+FROM scored_items;
+
+CREATE VIEW turns AS
+SELECT run, dataset, split, item, scan, unnest(turns, recursive := true) FROM scored_items;
+
+CREATE VIEW decisions AS
+SELECT run, dataset, split, item, scan, unnest(decisions, recursive := true) FROM scored_items;
+
+-- Figure 2 of the generative policy's paper.
+CREATE VIEW action_precision AS
+SELECT run, dataset, split, followed, step, count(*) AS decisions,
+    avg((chosen = teacher)::INT) AS "precision",
+    avg((generative = teacher)::INT) AS generative,
+    avg((discriminative = teacher)::INT) AS discriminative
+FROM decisions WHERE teacher IS NOT NULL GROUP BY ALL;
+
+-- Figure 5.
+CREATE VIEW policy_agreement AS
+SELECT run, dataset, split, followed, step, count(*) AS decisions,
+    avg((generative = discriminative)::INT) AS agreement
+FROM decisions WHERE generative IS NOT NULL AND discriminative IS NOT NULL GROUP BY ALL;
+
+CREATE VIEW tent AS
+SELECT * EXCLUDE (entropy), nullif(entropy, 'NaN'::FLOAT) AS tent
+FROM (
+    SELECT run, dataset, split, item, scan, step, unnest(range(len(entropies))) AS position,
+        unnest(tent_tokens) AS token, unnest(entropies) AS entropy
+    FROM (
+        SELECT run, dataset, split, item, scan, tent_tokens,
+            unnest(range(len(tent))) AS step, unnest(tent) AS entropies
+        FROM scored_items
+    )
+);
+
+-- Each line of a run's metrics.jsonl holds an iteration, a split and some values by name.
+CREATE VIEW curves AS
+SELECT run, stage, json ->> 'split' AS split, (json ->> 'iteration')::BIGINT AS iteration, name,
+    (json ->> ('$."' || name || '"'))::DOUBLE AS value, folder
+FROM (SELECT *, unnest(json_keys(json)) AS name FROM curve_lines) JOIN curve_files ON file = filename
+WHERE name NOT IN ('iteration', 'split');

@@ -1,0 +1,132 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from toy import write_lines
+
+from wayword import WaywordError
+from wayword.features.datasets.own_building import read_building
+from wayword.features.sampling import sample_routes
+
+TABLES = {
+    "plain": "viewpoint,x,y,z,heading,links\nhall,0,0,1.5,90,den office\n"
+    "den,2.5,0,1.5,0,\noffice,0,-3,1.5,0,hall\n",
+    "german": "\ufeffFloor 2;;;;;\r\nImage;X (m);Y (m);Z (m);Heading (deg);Links\r\n"
+    "hall.JPG;0;0;1,5;90°;Den, office.jpg\r\n;;;;;\r\nden.jpg;2,500;0;1,5;0;\r\n"
+    "office;0;\N{MINUS SIGN}3;1,5;0;\r\n",
+    "json": json.dumps(
+        [
+            {"name": name, "x": x, "y": y, "z": 1.5, "heading": heading, "links": links, "note": ""}
+            for name, x, y, heading, links in [
+                ("hall", 0, 0, 90, []),
+                ("den", 2.5, 0, 0, ["hall"]),
+                ("office", 0, -3, 0, ["hall"]),
+            ]
+        ]
+    ),
+}
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_table(tmp_path, table):
+    (tmp_path / "t").write_bytes(TABLES[table].encode())
+    graph = read_building(tmp_path / "t", "b")
+    assert graph.viewpoints == ("hall", "den", "office")
+    assert (graph.moves.view.tolist(), graph.moves.distance.tolist()) == (
+        [15, 18, 21, 12],
+        [2.5, 3, 2.5, 3],
+    )
+    np.testing.assert_allclose(graph.poses[0, :3, 2], [1, 0, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["viewpoint,x,y,links", "a,0,0,c", "b,1,0,"], "viewpoint a links to c"),
+        (["viewpoint,x,y,links", "a,0,0,b", "b,,0,"], "viewpoint b: x must be a number"),
+        (["viewpoint;x;y;links", "a;0;0;b", "b;1,250;0;"], "decimal or a thousands comma"),
+        (["viewpoint,x,y,links", "a,0,0,b", "b,0,0,"], "same position"),
+        (["viewpoint,x,y,links", "a,0,0,", "A,1,0,"], "more than one row"),
+        (["viewpoint,x,y,links", "a,0,0,", "b,1,0,"], "links no two"),
+        (["viewpoint,x,y,haeding,links", "a,0,0,0,b", "b,1,0,0,"], "haeding"),
+        (["1,0,0,2", "2,1,0,"], "Add a header"),
+    ],
+)
+def test_bad_table(tmp_path, rows, message):
+    with pytest.raises(WaywordError, match=message):
+        read_building(write_lines(tmp_path / "t.csv", rows), "b")
+
+
+def test_a_row_of_totals_is_no_viewpoint(tmp_path):
+    (tmp_path / "v.csv").write_text("viewpoint,x,y,links\na,0,1,b\nb,0,2,\nTotal,0,3,\n")
+    assert read_building(tmp_path / "v.csv", "s").viewpoints == ("a", "b")
+
+
+def test_sampled_routes_are_different_shortest_walks(tmp_path):
+    rows = [
+        f"v{x}{y},{2 * x},{3 * y},v{max(x - 1, 0)}{y} v{x}{max(y - 1, 0)}"
+        for x in range(4)
+        for y in range(4)
+    ]
+    graph = read_building(write_lines(tmp_path / "t.csv", ["viewpoint,x,y,links", *rows]), "b")
+    routes = list(sample_routes([graph], 50, (3, 4), 5, seed=1))
+    assert (
+        routes == list(sample_routes([graph], 50, (3, 4), 5, seed=1))
+        and len({r.path for r in routes}) == 50
+    )
+    for route in routes:
+        nodes = graph.walk(route.path, "")
+        assert (
+            3 <= len(nodes) <= 4
+            and graph.length(nodes) == graph.distances[nodes[0], nodes[-1]] >= 5
+        )
+    assert len(list(sample_routes([graph], 50, (7, 7), 5, seed=1))) == 4
+    with pytest.raises(WaywordError, match="--min-steps"):
+        list(sample_routes([graph], 1, (8, 9), 5, seed=1))
+
+
+def test_routes_are_not_sampled_in_held_out_houses(cli, demo_work):
+    cli("sample", "demo", "--work", demo_work, "--out", "routes.json", "--count", 500)
+    assert {r["scan"] for r in json.loads(Path("routes.json").read_text())} == {
+        "house0",
+        "house1",
+        "house2",
+    }
+
+
+def test_the_documented_walk_through(cli, demo_work, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/building.md").read_text()
+    table = re.search(r"```csv\n(.+?)```", page, re.S)[1]
+    (tmp_path / "home/panoramas").mkdir(parents=True)
+    (tmp_path / "home/viewpoints.csv").write_text(table)
+    for number, row in enumerate(table.splitlines()[1:]):
+        Image.new("RGB", (128, 64), (50 * number, 90, 200)).save(
+            tmp_path / f"home/panoramas/{row.split(',')[0]}.jpg"
+        )
+    quick = [f"--set=speaker.{key}" for key in ("preset=row2", "iterations=80")]
+    checkpoint = cli("fit", "demo", "speaker", "--work", demo_work, *quick).out.strip()
+
+    def follow(small):
+        for command in re.findall(
+            r"^wayword ((?:views|build|sample|generate) (?:.*\\\n)*.*)", page, re.M
+        ):
+            words = [
+                checkpoint if w == "CHECKPOINT" else w
+                for w in shlex.split(command.replace("\\\n", ""))
+            ]
+            outcome = cli(*words, *(small if words[0] != "views" else ()))
+            assert outcome.status == 0 or words[0] == "generate", outcome.err
+        return outcome
+
+    small = ["--set=views.backbone=resnet18.a1_in1k", "--set=images.height=48"]
+    follow([*small, "--set=images.width=32"]).refused("camera [64, 48", "camera [32, 48")
+    Path("routes.json").unlink()
+    assert follow([*small, "--set=images.width=64"]).status == 0
+    described = json.loads(Path("described.json").read_text())
+    assert len(described) == 5 and all(
+        "the" in item["instructions"][0].split() for item in described
+    )

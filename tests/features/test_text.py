@@ -1,0 +1,95 @@
+import re
+import string
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toy import episode, write_json
+
+from wayword import WaywordError
+from wayword.features.datasets.reading import read_episodes
+from wayword.features.text import EOS, UNK, Vocabulary, tokenize
+
+
+def plain_tokenize(text):
+    tokens = []
+    for run in re.split(r"(\W+)", " ".join(text.split())):
+        run = run.strip().lower()
+        if all(c in string.punctuation for c in run) and set(run) != {"."}:
+            tokens += list(run)
+        else:
+            tokens.append(run)
+    return tokens
+
+
+def test_tokeniser():
+    assert tokenize("Don't... ok?! a , . b") == [
+        "don",
+        "'",
+        "t",
+        "...",
+        "ok",
+        "?",
+        "!",
+        "a",
+        ", .",
+        "b",
+    ]
+
+
+@given(st.text("aB_1é .,'?-\n\u2028\u2026", max_size=30))
+def test_tokeniser_equals_the_plain_rule(text):
+    assert tokenize(text) == plain_tokenize(text)
+
+
+def test_vocabulary():
+    vocabulary = Vocabulary.count(["b a b", "c b a"], min_count=2)
+    assert vocabulary.words == ("<PAD>", "<UNK>", "<EOS>", "b", "a", "<BOS>")
+    assert vocabulary.encode(["a", "c"]) == [4, UNK]
+    assert vocabulary.decode([3, 4, EOS, 3]) == "b a"
+
+
+def test_r2r_vocabulary_has_the_published_size(data):
+    texts = [text for e in read_episodes(data / "r2r/R2R_train.json") for text in e.instructions]
+    assert (len(texts), len(Vocabulary.count(texts, 5))) == (14_039, 992)
+
+
+def test_text_wins_over_stale_encodings(tmp_path):
+    item = episode(1, "AB", "edited") | {"instr_encodings": [[101, 7, 102]]}
+    assert read_episodes(write_json(tmp_path / "enc.json", [item]))[0].instructions == ("edited",)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"heading": 270}, "radians"),
+        ({"heading": None}, "radians"),
+        ({"path": []}, "path must list"),
+        ({"instructions": [None]}, "expected text"),
+        ({"instructions": ["go " * 5001]}, "limit of 5,000 tokens"),
+        ({"instructions": ["\ud83d"]}, "surrogate"),
+        ({"path_id": 1}, "repeats path_id 1"),
+    ],
+)
+def test_bad_episode(tmp_path, change, message):
+    with pytest.raises(WaywordError, match=message):
+        read_episodes(
+            write_json(tmp_path / "x.json", [episode(1, "AB"), episode(2, "AB") | change])
+        )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b'[{"path_id": 1', "not valid JSON"),
+        (b"[" * 100_000, "nested too deeply"),
+        ("[]".encode("utf-16"), "not UTF-8"),
+        (b"\x1f\x8b\x08\x00\x00", "damaged or incomplete"),
+    ],
+    ids=range(5),
+)
+def test_bad_file(tmp_path, content, message):
+    (tmp_path / "x.json").write_bytes(content)
+    with pytest.raises(WaywordError, match=rf"x\.json.*{message}"):
+        read_episodes(tmp_path / "x.json")

@@ -1,0 +1,285 @@
+import itertools
+import json
+import math
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sample import command, unpack
+from toy import DEVICES, episode, write_json
+
+from wayword.features.datasets.fgr2r import read_fgr2r, reference_spans
+from wayword.features.episodes import parse_episode
+from wayword.features.store.tables import load_split
+from wayword.features.text import EOS, Vocabulary, tokenize
+from wayword.scoring.ngrams import ngram_scores
+from wayword.scoring.significance import mean_interval
+from wayword.training.policy.follower import Follower
+from wayword.training.policy.losses import imitation_losses
+from wayword.training.settings import DecodingSettings
+from wayword.training.speaker.alignment_check import range_overlaps
+from wayword.training.speaker.decoding.consensus import Consensus, pad_texts
+from wayword.training.speaker.decoding.search import beam_search, write
+from wayword.training.speaker.decoding.trained import TrainedSpeaker
+from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.workflows.run import steps
+
+WORDS = [3, 4]
+KEFA = "--set=speaker.preset=kefa"
+"""The speaker that the sample's policies learnt from."""
+
+
+def tiny_speaker(device):
+    """It can say EOS and two words, about two routes."""
+    torch.manual_seed(0)
+    sizes = {"embedding_size": 4, "hidden_size": 8, "angle_size": 4}
+    speaker = KefaSettings(preset="row2", **sizes).build(6, 1, 0).eval()
+    decoder = speaker.decoder
+    for parameter in decoder.parameters():
+        parameter.data.normal_(0, 0.7)
+    mask = torch.tensor([[True, True, True], [True, True, False]], device=device)
+    return speaker.to(device), torch.randn(2, 3, 8).to(device), mask
+
+
+@torch.no_grad()
+def every_text(speaker, memory, mask, steps):
+    """Give the log-probability of each text that ends or is cut, by reading it whole."""
+    ended = [(*w, EOS) for n in range(steps) for w in itertools.product(WORDS, repeat=n)]
+    found = {}
+    for text in (*ended, *itertools.product(WORDS, repeat=steps)):
+        inputs = torch.tensor([[speaker.bos, *text[:-1]]], device=memory.device)
+        logs = speaker.word_scores((memory, mask), inputs)[0, :, EOS:5].log_softmax(dim=1)
+        found[text] = sum(logs[i, word - EOS].item() for i, word in enumerate(text))
+    return found
+
+
+def spoken(row):
+    return tuple(row[: row.index(EOS) + 1] if EOS in row else row)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("power", [0, 1])
+def test_a_wide_beam_ranks_every_text(device, power):
+    speaker, memory, mask = tiny_speaker(device)
+    for i, beams in enumerate(beam_search(speaker, (memory, mask), 4, 40, power).tolist()):
+        logs = every_text(speaker, memory[i, None], mask[i, None], 4)
+        ranked = sorted(logs, key=lambda text: -logs[text] / len(text) ** power)
+        assert [spoken(row) for row in beams] == ranked + ranked[:1] * (40 - len(ranked))
+
+
+def test_one_beam_is_greedy():
+    speaker, memory, mask = tiny_speaker("cpu")
+    beams, greedy = (
+        beam_search(speaker, (memory, mask), 9, 1, 1)[:, 0],
+        write(speaker, (memory, mask), 9),
+    )
+    assert list(map(spoken, beams.tolist())) == list(map(spoken, greedy.tolist()))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_samples_follow_the_model_and_not_the_batch(device):
+    speaker, memory, mask = tiny_speaker(device)
+    memory, mask = memory[:1].expand(20_000, -1, -1), mask[:1].expand(20_000, -1)
+    draws = torch.rand(20_000, 3, device=device)
+    texts = list(map(spoken, write(speaker, (memory, mask), 3, draws).tolist()))
+    counts, logs = Counter(texts), every_text(speaker, memory[:1], mask[:1], 3)
+    assert counts.keys() <= logs.keys() and len(counts) > 5
+    for text, log in logs.items():
+        assert counts[text] / 20_000 == pytest.approx(math.exp(log), abs=0.012)
+    alone = write(speaker, (memory[:50], mask[:50]), 3, draws[-50:])
+    assert list(map(spoken, alone.tolist())) == texts[-50:]
+
+
+_TEXTS = st.lists(st.sampled_from(["the", "sofa", "lamp", "go", "left"]), max_size=9).map(" ".join)
+
+
+@given(
+    st.lists(st.lists(_TEXTS, min_size=1, max_size=4), min_size=2, max_size=4),
+    st.lists(_TEXTS, min_size=1, max_size=4),
+)
+def test_consensus_is_the_scorers_cider(references, candidates):
+    vocabulary = Vocabulary.count(["the sofa lamp go left"], 1)
+    base = parse_episode(episode(1, "A"), "")
+    consensus = Consensus([replace(base, instructions=tuple(r)) for r in references], vocabulary)
+    ids = [
+        pad_texts([vocabulary.encode(t.split()) for t in ts]) for ts in (candidates, references[0])
+    ]
+    expected = ngram_scores(candidates, [0] * len(candidates), references).cider
+    np.testing.assert_allclose(consensus(*ids).cider, expected, atol=1e-4)
+
+
+def test_consensus_bleu_and_things():
+    texts = ["go to the red sofa", "go to the lamp", "go left to the sofa"]
+    vocabulary = Vocabulary.count(texts, 1)
+    consensus = Consensus([parse_episode(episode(1, "A", *texts), "")], vocabulary)
+    assert set(np.array(vocabulary.words)[consensus.things]) == {"red", "sofa", "lamp"}
+    candidates = pad_texts([vocabulary.encode(t.split()) for t in (*texts, "go to the red")])
+    found = consensus(candidates, candidates[:1])
+    assert found.things == pytest.approx([1, 0, 2 / 3, 2 / 3])
+    assert found.bleu[[0, 3]] == pytest.approx([1, math.exp(1 - 5 / 4)]) and found.bleu[1] < 0.4
+
+
+@pytest.fixture
+def trained(cli, tmp_path):
+    """The sample's checkpoints, by run."""
+    scores = json.loads((unpack(tmp_path) / "printed.json").read_text())["scores"]
+    return {score["run"]: Path(score["checkpoint"]) for score in scores}
+
+
+@pytest.mark.parametrize("kind", ["discriminative", "generative"])
+def test_follower_judges_a_text_as_training_does(trained, kind):
+    snapshot = steps.snapshot_for(trained[kind], None, None, ())
+    episodes = load_split(snapshot, "train")
+    follower = Follower(trained[kind], snapshot, {"s"}, "cpu")
+    logs = np.concatenate(follower.log_probabilities(episodes, [e.instructions for e in episodes]))
+    policy, environment = follower._policy, follower._environment
+    examples = policy.voter(episodes, environment).examples
+    settings = policy.settings.model_copy(update={"eta": 0})
+    for i, log in enumerate(logs):
+        loss = imitation_losses(
+            policy.model, environment, examples.batch(np.array([i]), environment), settings
+        )
+        assert log == pytest.approx(-loss["loss"].item(), rel=1e-4)
+
+
+def test_the_follower_can_overrule_the_consensus(trained):
+    class Terse:
+        def log_probabilities(self, episodes, texts):
+            self.texts = texts
+            return [-np.array([len(text) for text in group], float) for group in texts]
+
+    snapshot = steps.snapshot_for(trained["speaker"], None, None, ())
+    speaker, episodes = (
+        TrainedSpeaker(trained["speaker"], snapshot, {"s"}),
+        load_split(snapshot, "train"),
+    )
+    decoding = DecodingSettings(beams=4, samples=16, temperature=2, references=16)
+    agreed = speaker.describe(episodes, decoding)
+    assert all(
+        text in (" ".join(tokenize(t)) for t in e.instructions)
+        for text, e in zip(agreed, episodes, strict=True)
+    )
+    assert speaker.describe(episodes[1:], decoding) == agreed[1:]
+    chosen = speaker.describe(
+        episodes, decoding.model_copy(update={"follow": 100}), judge := Terse()
+    )
+    assert [group[0] for group in judge.texts] == agreed != chosen
+    assert [len(text) for text in chosen] == [min(map(len, group)) for group in judge.texts]
+
+
+def test_a_wrong_turn_costs_a_candidate_its_place(trained):
+    snapshot = steps.snapshot_for(trained["speaker"], None, None, ())
+    speaker = TrainedSpeaker(trained["speaker"], snapshot, {"s"})
+    texts = ["turn left and stop", "turn right and stop"]
+    candidates = pad_texts([speaker.vocabulary.encode(text.split()) for text in texts])
+    for route, right in zip(load_split(snapshot, "train"), texts[::-1], strict=True):
+        assert speaker._shortlist(route, candidates, None, DecodingSettings(beams=2, turns=1))[
+            0
+        ] == [right]
+
+
+def test_generate_takes_decoding_options(cli, trained):
+    def texts(*options):
+        assert cli("generate", trained["speaker"], "--split=train", "--out=p.json", *options).json
+        return Path("p.json").read_text()
+
+    sampling = (
+        "--json",
+        "--set=decoding.beams=0",
+        "--set=decoding.samples=1",
+        "--set=decoding.temperature=5",
+    )
+    assert texts(*sampling) == texts(*sampling) != texts(*sampling, "--set=decoding.seed=1")
+    judged = "--set=decoding.beams=3", "--set=decoding.follow=1"
+    assert json.loads(texts("--json", *judged, "--follower", trained["generative"]))
+    cli("generate", trained["speaker"], *judged).refused("--follower")
+    own = texts("--json", *judged, "--follower", trained["discriminative"])
+    assert texts("--json", *judged, "--recipe=data/line.toml", KEFA) == own
+    untrained = "--recipe=data/line.toml", "--set=discriminative.seed=1"
+    cli("generate", trained["speaker"], *judged, *untrained).refused("trained policy")
+    cli("generate", trained["speaker"], "--set=decoding.samples=9").refused(
+        "choose among the samples"
+    )
+    cli("generate", trained["speaker"], "--set=decoding.beam=3").refused("did you mean beams")
+
+
+def test_following_peoples_instructions_is_navigating(cli, trained):
+    dataset = "--dataset=data/Toy_train.json", "--graphs=data/connectivity", "--json"
+    items = json.loads(Path("data/Toy_train.json").read_text())
+    said = {f"{i['path_id']}_{k}": t for i in items for k, t in enumerate(i["instructions"])}
+    routes = cli("navigate", trained["generative"], "--split=train").out.strip()
+    followed = cli(
+        "follow", write_json(Path("said.json"), said), trained["generative"], *dataset
+    ).json
+    assert followed["run"] == "said-followed"
+    scored = cli("score", routes, *dataset).json
+    assert followed["metrics"] == scored["metrics"]
+    assert followed["signature"].startswith(scored["signature"] + "|judge:")
+    one = cli(
+        "follow",
+        write_json(Path("one.json"), {"1": "stop", "2": "wait"}),
+        trained["generative"],
+        *dataset,
+    )
+    assert one.json["items"] == 2 and one.json["signature"] != followed["signature"]
+    cli("follow", routes, trained["generative"], *dataset).refused("must hold instructions")
+
+
+def test_the_reward_stage_raises_its_reward(cli, tmp_path):
+    data = unpack(tmp_path, "data/") / "data"
+    stage = ("iterations=60", "validate_every=60", "learning_rate=0.02", "likelihood=0")
+    sets = (
+        "speaker.iterations=12",
+        "speaker.log_every=10",
+        *(f"speaker.reward.{key}" for key in stage),
+    )
+    cli(*command("build", data, "work"))
+    best = Path(cli(*command("fit", data, "work", *sets), "speaker").out.strip())
+    lines = map(json.loads, best.with_name("metrics.jsonl").read_text().splitlines())
+    rewards = [line["reward"] for line in lines if "reward" in line]
+    assert rewards[-1] > 1.3 * rewards[0], rewards
+    first = cli(*command("fit", data, "work", *sets[:2]), "speaker")
+    assert first.err == "" and Path(first.out.strip()) != best
+
+
+def test_ablation_prints_each_preset_over_seeds(cli, tmp_path):
+    unpack(tmp_path)
+    (item, _) = json.loads(Path("data/Toy_val_seen.json").read_text())
+    chunks = [[["turn", "right"], ["and", "stop", "at", "the", "sofa"]]]
+    labelled = item | {"new_instructions": repr(chunks), "chunk_view": [[[1, 1], [1, 3]]]}
+    write_json(Path("data/fgr2r.json"), [labelled])
+    assert reference_spans(*read_fgr2r(Path("data/fgr2r.json"))) == [(0, 2), (2, 8)]
+    sets = [f"{name}=null" for name in ("discriminative", "generative", "combined", "augmentation")]
+    sets += ["speaker.iterations=20", "speaker.alignment_start=0", "evaluate.metrics=['cider']"]
+    sets += ["ablation.presets=['row2', 'row9']", "ablation.fgr2r=fgr2r.json"]
+    arguments = "run", "data/line.toml", *(f"--set={s}" for s in sets)
+    printed = cli(*arguments, "--json").json
+    values = [s["metrics"]["cider"] for s in printed["scores"] if s["run"].startswith("row9-seed")]
+    rows = {(row["table"], row["preset"], row["metric"]): row for row in printed["ablation"]}
+    assert len(set(values)) == 3 and rows["val_seen", "row9", "cider"]["mean"] == pytest.approx(
+        np.mean(values)
+    )
+    # The diagonal puts the third of eight tokens at the first of three viewpoints, as people did.
+    assert rows["alignment", "diagonal", "overlap"]["mean"] == 1
+    assert 0 < rows["alignment", "row2", "attention"]["mean"] < 1
+    again = cli(*arguments)
+    assert again.err == "" and f"{100 * np.mean(values):.1f} ± " in again.out
+
+
+def test_range_overlaps():
+    human = np.array([[0, 1], [1, 1], [1, 4]])
+    assert range_overlaps(np.array([0, 2, 3]), 5, human) == pytest.approx([2 / 3, 0, 2 / 4])
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 30])
+def test_interval_over_seeds_is_students(count):
+    values = np.random.default_rng(0).normal(size=count)
+    mean, margin = mean_interval(values)
+    expected = scipy.stats.ttest_1samp(values, 0).confidence_interval()
+    assert (mean - margin, mean + margin) == pytest.approx(tuple(expected), rel=1e-3)

@@ -1,0 +1,363 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from plain_speaker import PlainSpeaker, plain_warp
+from torch.utils._python_dispatch import TorchDispatchMode
+from toy import DEVICES, episode, needs_gpu
+
+from wayword import WaywordError
+from wayword.features.episodes import parse_episode
+from wayword.features.support.devices import choose_hardware
+from wayword.features.text import EOS, PAD, UNK, Vocabulary
+from wayword.training.engine.batches import LengthBatches
+from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
+from wayword.training.engine.muon import Muon
+from wayword.training.engine.trainer import Trainer
+from wayword.training.layers import panorama
+from wayword.training.layers.basic import Dropout, dropout_masks
+from wayword.training.speaker.decoding.search import write
+from wayword.training.speaker.kefa.alignment import (
+    align_words,
+    coverage_loss,
+    step_prior,
+    warp,
+    word_costs,
+)
+from wayword.training.speaker.kefa.grounding import panorama_means
+from wayword.training.speaker.kefa.settings import PRESETS, KefaSettings
+from wayword.training.speaker.routes import walk_routes
+from wayword.training.speaker.task import SpeakerTask
+from wayword.training.speaker.texts import encode_texts
+from wayword.training.world import load_world
+
+SMALL = {
+    "hidden_size": 16,
+    "embedding_size": 8,
+    "angle_size": 8,
+    "knowledge_size": 6,
+    "batch_size": 9,
+}
+
+
+def make_task(demo_build, precision="fp32", device="cpu", **changes):
+    settings = KefaSettings(**SMALL, alignment_start=0, **changes)
+    hardware = choose_hardware(device, precision)
+    return SpeakerTask(demo_build[3], settings, hardware), hardware
+
+
+def batch(task, chosen):
+    chosen = np.array(chosen)
+    return task.routes.batch(task.texts.route[chosen]), task.texts.batch(chosen)
+
+
+def losses_of(task, routes, texts):
+    return task.model(routes, texts, task.world.features, task.facts, task.settings.aligns)
+
+
+def test_fast_speaker_equals_the_plain_one(demo_build, monkeypatch):
+    monkeypatch.setattr(panorama, "_BLOCK_VALUES", 10_000)
+    task, _ = make_task(demo_build, preset="kefa", feature_scale=0.1)
+    with torch.no_grad():
+        for parameter in task.model.parameters():
+            parameter.normal_(0, 0.4)
+    plain = PlainSpeaker(task, packed=True).eval()
+    task.model.eval()
+    routes, texts = batch(task, range(0, 60, 5))
+    assert not routes.mask.all() and routes.present.any()
+    ours, theirs = losses_of(task, routes, texts), plain(routes, texts)
+    torch.testing.assert_close(ours, theirs)
+    (ours["loss"] + theirs["loss"]).backward()
+    encoder = task.model.encoder
+    pairs = [
+        (encoder.query.weight.grad, plain.query.weight.grad),
+        (encoder.to_views.weight.grad, plain.key.weight.grad.T),
+        (encoder.action_lstm.recurrent.grad[1], plain.action_lstm.weight_hh_l0_reverse.grad.T),
+        (encoder.knowledge.convolution.weight.grad, plain.convolution.weight.grad),
+    ]
+    for fast, slow in pairs:
+        assert slow.abs().max() > 1e-5
+        torch.testing.assert_close(fast, slow, rtol=1e-3, atol=1e-4 * slow.abs().max().item())
+
+
+def test_grounding_equals_its_definition(demo_build):
+    task, _ = make_task(demo_build)
+    task.model.eval()
+    routes, texts = batch(task, [0, 17, 40])
+    features, grounding = task.world.features, task.model.encoder.grounding
+    torch.testing.assert_close(panorama_means(features, routes.row), features[routes.row].mean(1))
+    memory = task.model.encoder(routes, features, task.facts)
+    logs = []
+    for steps, real, targets in zip(memory, routes.mask, texts.targets.tolist(), strict=True):
+        chances = grounding.output(steps[real, 16:]).softmax(dim=1)
+        words, places = targets[: targets.index(EOS)], (torch.arange(len(chances)) + 0.5)
+        for k, word in enumerate(words):
+            bell = torch.exp(-8 * ((k + 0.5) / len(words) - places / len(places)) ** 2)
+            logs.append((bell / bell.sum() @ chances[:, word]).log())
+    torch.testing.assert_close(
+        losses_of(task, routes, texts)["grounding"], -torch.stack(logs).mean()
+    )
+
+
+def test_grounded_alignment_follows_the_words_off_the_diagonal():
+    # Two sub-instructions of two words each, on five steps. The second's words fit all but step 0.
+    chunks, mask = torch.eye(2).repeat_interleave(2, dim=1)[None], torch.ones(1, 5, dtype=bool)
+    prior = step_prior(torch.ones(1, 4, dtype=bool), mask)
+    fits = torch.tensor([[0, -9, -9, -9, -9]] * 2 + [[-9, 0, 0, 0, 0]] * 2)
+    runs = [
+        align_words(word_costs(j, chunks), mask, chunks, 0)[0, -1] for j in (prior, prior + fits)
+    ]
+    assert runs[0].sum() <= 3 and runs[1].tolist() == [False, True, True, True, True]
+
+
+@pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
+def test_muon_equals_torchs(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
+    fast = Muon([ours], weight_decay=0.1)
+    fast.param_groups[0]["lr"] = 0.1
+    plain = torch.optim.Muon([theirs], 0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        ours.grad = theirs.grad = torch.randn(shape)
+        fast.step()
+        plain.step()
+    assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()
+    torch.testing.assert_close(fast.state_dict()["state"], plain.state_dict()["state"])
+
+
+def test_view_attention_with_dropout_equals_autograd(monkeypatch):
+    monkeypatch.setattr(panorama, "_BLOCK_VALUES", 500)
+    features, rows = torch.randn(4, 36, 6), torch.tensor([3, 0, 3, 1, 2])
+    angles, gain, query = (
+        torch.randn(5, 36, 4),
+        torch.rand(5, 36),
+        torch.randn(5, 10, requires_grad=True),
+    )
+    torch.manual_seed(1)
+    fast = panorama.attend_views(features, rows, angles, query, gain, 0.3)
+    torch.manual_seed(1)
+    table, chosen = dropout_masks(features, 5 * 36, 0.3)
+    views = torch.cat([features[rows] * table[chosen].view(5, 36, 6), angles], dim=2)
+    slow = (((views @ query[..., None]).softmax(dim=1) * gain[..., None]) * views).sum(dim=1)
+    torch.testing.assert_close(fast, slow)
+    direction = torch.randn(5, 10)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out, query, direction) for out in (fast, slow))
+    )
+
+
+def test_dropout_has_the_rate_and_scale_of_torch():
+    torch.manual_seed(0)
+    dropped = Dropout(0.3)(torch.ones(2000, 100))
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7])
+    assert dropped.mean() == pytest.approx(1, abs=0.02)
+    assert len(dropped.unique(dim=0)) > 1800
+
+
+@pytest.mark.parametrize("preset", ["row3", "row4", "row5", "plain", "grounded"])
+def test_example_scores_the_same_alone_and_in_a_padded_batch(demo_build, preset):
+    task, _ = make_task(demo_build, preset=preset)
+    task.model.eval()
+
+    def log_probability(chosen):
+        return (
+            -losses_of(task, *batch(task, chosen))["cross_entropy"]
+            * task.texts.length[chosen].sum()
+        )
+
+    short, long = task.texts.length.argmin(), task.texts.length.argmax()
+    assert task.routes.length[task.texts.route[short]] < task.routes.length[task.texts.route[long]]
+    torch.testing.assert_close(
+        log_probability([short, long]), log_probability([short]) + log_probability([long])
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("preset", PRESETS)
+def test_each_preset_trains_every_weight(demo_build, preset, precision, device):
+    task, hardware = make_task(demo_build, precision, device, preset=preset)
+    losses = Trainer(task, task.settings, hardware).step()
+    chosen = PRESETS[preset]
+    assert ("coverage" in losses, "contrastive" in losses) == (
+        chosen["attention_loss"],
+        chosen["contrastive_loss"],
+    )
+    assert (task.model.encoder.knowledge is None) == (chosen["knowledge"] == "none")
+    for name, parameter in task.model.named_parameters():
+        if preset == "release" and name == "decoder.lstm.weight_hh_l0":
+            assert parameter.grad is None
+        elif not name.endswith("unknown"):  # every word of the demo has a vector
+            assert parameter.grad.isfinite().all() and parameter.grad.any(), name
+
+
+class RefuseWaiting(TorchDispatchMode):
+    """Fails on an operator whose result the host would have to wait for, were it on a GPU."""
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator.overloadpacket in (torch.ops.aten.index, torch.ops.aten.index_put_):
+            waits = any(index is not None and index.dtype == torch.bool for index in arguments[1])
+        else:
+            waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {
+                *operator.tags
+            }
+        assert not waits, operator
+        return operator(*arguments, **(options or {}))
+
+
+@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "release", "grounded"])
+def test_a_step_reads_no_value_back(demo_build, preset):
+    task, hardware = make_task(demo_build, preset=preset, average=0.9)
+    trainer = Trainer(task, task.settings, hardware)
+    with RefuseWaiting():
+        loss = trainer.step()["loss"]
+        with pytest.raises(AssertionError):
+            loss.item()
+
+
+@needs_gpu
+@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "grounded"])
+def test_graphs_train_as_eager_steps_do_and_never_wait(demo_build, preset):
+    def train(cuda_graphs):
+        changes = {"preset": preset, "warmup": 20, "average": 0.9, "learning_rate": 1e-3}
+        task, hardware = make_task(demo_build, "fp32", "cuda", cuda_graphs=True, **changes)
+        # Both read the graphs' padded batches, and so draw the same dropout masks.
+        trainer = Trainer(
+            task, task.settings.model_copy(update={"cuda_graphs": cuda_graphs}), hardware
+        )
+        losses = [trainer.step()["loss"] for _ in range(20)]
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            losses += [trainer.step()["loss"] for _ in range(20)]
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return trainer, torch.stack(losses)
+
+    (replayed, ours), (eager, theirs) = train(True), train(False)
+    assert replayed.replayer.graphs and eager.replayer is None
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(replayed.weights(), eager.weights(), rtol=0, atol=1e-3)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_training_resumes_on_another_device(demo_build, tmp_path, first, second):
+    def trainer_on(device):
+        still = {"dropout": 0, "feature_dropout": 0}
+        task, hardware = make_task(demo_build, "fp32", device, cuda_graphs=True, **still)
+        return Trainer(task, task.settings, hardware)
+
+    whole, resumed = trainer_on(first), trainer_on(second)
+    for _ in range(5):
+        whole.step()
+    save_checkpoint(tmp_path / "last.pt", whole.task.card, whole.state())
+    resumed.restore(load_checkpoint(tmp_path / "last.pt")[1])
+    for _ in range(10):
+        assert resumed.step()["loss"].item() == pytest.approx(whole.step()["loss"].item(), rel=2e-3)
+
+
+def test_the_graphs_coarser_padding_changes_no_loss(demo_build):
+    task, _ = make_task(demo_build)
+    task.model.eval()
+    chosen = task.batches[0]
+    fine, coarse = (
+        (task.routes.batch(task.texts.route[chosen], grain), task.texts.batch(chosen, grain))
+        for grain in (1, 4)
+    )
+    assert coarse[0].present.numel() > fine[0].present.numel()
+    torch.testing.assert_close(task.losses(*coarse, True), task.losses(*fine, True))
+
+
+def test_standardised_features(demo_build):
+    task, _ = make_task(demo_build, standardise=True)
+    seen = task.world.features[np.unique(task.routes.row)].flatten(0, 1)
+    assert seen.mean(dim=0).abs().max() < 1e-3 and seen.std(dim=0).max() == pytest.approx(
+        1, abs=0.01
+    )
+
+
+def test_student_forcing_reads_its_own_words(demo_build):
+    task, _ = make_task(demo_build, preset="row1")
+    task.model.eval()
+    routes, texts = batch(task, [0, 4])
+    before = losses_of(task, routes, texts)["loss"]
+    texts.inputs[:, 1:] = UNK
+    assert losses_of(task, routes, texts)["loss"] == before
+
+
+def test_greedy_equals_decoding_each_prefix_again(demo_build):
+    task, _ = make_task(demo_build, preset="kefa")
+    decoder = task.model.eval().decoder
+    with torch.no_grad():
+        for parameter in task.model.parameters():
+            parameter.normal_(0, 0.7)
+        decoder.output.bias[[UNK, EOS]] = torch.tensor([50.0, 3.5])
+    routes, _ = batch(task, range(0, 90, 3))
+    memory = task.model.encoder(routes, task.world.features, task.facts)
+    words = torch.full((30, 1), task.vocabulary.bos)
+    for _ in range(12):
+        states = decoder.read(words, memory.dtype)[0]
+        scores = decoder.logits(
+            decoder.attention(states, memory, routes.mask, decoder.attention.key(memory))[0]
+        )[:, -1]
+        scores[:, [PAD, UNK, task.vocabulary.bos]] = -torch.inf
+        words = torch.cat([words, scores.argmax(dim=1, keepdim=True)], dim=1)
+    texts = [
+        task.vocabulary.decode(row) for row in write(task.model, (memory, routes.mask), 12).tolist()
+    ]
+    assert texts == [task.vocabulary.decode(row) for row in words[:, 1:].tolist()]
+    assert len({len(text.split()) for text in texts}) > 1
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 6), st.integers(1, 7)), min_size=1, max_size=5),
+    st.integers(0, 99),
+)
+def test_batched_warp_equals_the_plain_one(sizes, seed):
+    # Small whole numbers make many ties.
+    cost = torch.tensor(
+        np.random.default_rng(seed).integers(0, 4, (len(sizes), 6, 7)), dtype=torch.float32
+    )
+    paths = warp(cost, *torch.tensor(sizes).T)
+    for sample, path, (rows, columns) in zip(cost, paths, sizes, strict=True):
+        expected = plain_warp(sample[:rows, :columns].numpy())
+        assert (path[:rows, :columns].numpy() == expected).all() and path.sum() == expected.sum()
+
+
+def test_coverage_is_finite_when_everything_is_aligned():
+    loss = coverage_loss(torch.full((1, 2, 4), 0.25), torch.ones(1, 2, 4, dtype=torch.bool))
+    assert loss.item() == pytest.approx(0, abs=1e-5)
+
+
+def test_route_steps(cli, line):
+    cli(*line.command("build"))
+    world = load_world(line.snapshot(), "s", torch.device("cpu"), torch.float32)
+    routes = walk_routes(
+        world, [parse_episode(episode(1, "ABA"), ""), parse_episode(episode(2, "C"), "")], None
+    )
+    assert routes.column.tolist() == [0, 3, 9, 0]
+    assert world.features[routes.row, routes.action_view, 0].tolist() == [15, 21, 21, 12]
+    np.testing.assert_allclose(
+        routes.action_angles, [[1, 0, 0, 1], [0, -1, 0, 1], [0] * 4, [0] * 4], atol=1e-6
+    )
+    with pytest.raises(WaywordError, match="no edge from A to D"):
+        walk_routes(world, [parse_episode(episode(3, "AD"), "")], None)
+
+
+def test_long_target_is_cut_and_ends_in_eos():
+    vocabulary = Vocabulary.count(["a b c d"], 1)
+    spans = {("1", 0): [(0, 1), (1, 3), (3, 4)]}
+    texts = encode_texts([parse_episode(episode(1, "A", "a b c d"), "")], vocabulary, 4, spans)
+    assert texts.tokens.tolist() == [[vocabulary.bos, 3, 4, EOS]]
+    assert texts.chunk.tolist() == [[0, 1, -1]]
+
+
+@given(st.integers(1, 300), st.integers(1, 20))
+def test_each_epoch_covers_every_example_once(count, size):
+    batches = LengthBatches(np.arange(count) % 7, size, seed=3)
+    per_epoch = -(-count // size)
+    assert sorted(np.concatenate([batches[per_epoch + i] for i in range(per_epoch)])) == list(
+        range(count)
+    )

@@ -1,0 +1,274 @@
+"""One result never passes for another: not a model, a prediction or a score."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sample import command, unpack
+from toy import episode, write_json
+
+from wayword import WaywordError
+from wayword.features.splits import is_held_out
+from wayword.features.support.settings import Settings
+from wayword.pipelines import baseline as pipelines_baseline
+from wayword.pipelines import settings as pipelines_settings
+from wayword.scoring import Scorer, compare, publish
+from wayword.training import settings
+from wayword.training.baseline import BASELINE
+from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
+from wayword.training.engine.identity import LABELS, departures, stored_settings
+from wayword.training.engine.runs import Run
+from wayword.training.policy.discriminative import DiscriminativeSettings
+from wayword.training.registry import MODELS
+from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.workflows.cli import main
+from wayword.workflows.recipe_files import load_recipe
+
+RUN = command("run", Path("data"), Path("work"))
+SAID = {1: "turn left and walk on", 2: "stop by the sofa"}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = unpack(tmp_path_factory.mktemp("finished"), "data/")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="0"):
+        patch.chdir(folder)
+        main(RUN)
+    return folder
+
+
+@pytest.fixture
+def work(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path, dirs_exist_ok=True) / "work"
+
+
+def built(cli, *sets):
+    steps = cli(*RUN, *(f"--set={change}" for change in sets), "--json").json["steps"]
+    return [f"{step['stage']} {step['name']}" for step in steps if step["built"]]
+
+
+def labels(cli, where="true"):
+    query = f"SELECT DISTINCT run FROM leaderboard WHERE {where} ORDER BY run"
+    return [row["run"] for row in cli("sql", query, "--json").json]
+
+
+def best(work, name):
+    return next(work.glob(f"runs/{name}/*/best.pt"))
+
+
+def test_another_name_shares_the_model(cli, work):
+    assert built(cli, "speaker.name=other") == ["score other val_seen"]
+    assert labels(cli, "metric = 'cider'") == ["other", "speaker"]
+
+
+def test_another_decoding_under_one_name_leaves_both_standing(cli, work):
+    sampled = "decoding.beams=0", "decoding.samples=1", "decoding.temperature=5"
+    query = "SELECT text FROM texts WHERE run = 'speaker' ORDER BY item"
+    greedy = cli("sql", query, "--json").json
+    built(cli, *sampled)
+    _, earlier = labels(cli, "metric = 'cider'")
+    assert cli("sql", query.replace("speaker", earlier), "--json").json == greedy
+    assert cli("sql", query, "--json").json != greedy
+    assert cli("compare", earlier, "speaker", "--json").json
+    # Going back computes nothing, and gives the name back.
+    assert not built(cli) and cli("sql", query, "--json").json == greedy
+    assert cli("compare", earlier, "speaker", "--json").json[0]["difference"] == 0
+    assert built(cli, *sampled, "evaluate.greedy=true") == ["score speaker-greedy val_seen"]
+
+
+def test_whatever_read_a_checkpoint_follows_its_content(cli, work):
+    judged = "decoding.beams=2", "decoding.follow=1", "decoding.follower=generative"
+    built(cli, *judged)
+    card, state = load_checkpoint(file := best(work, "generative"))
+    state["model"]["mix.weight"] += 0.01
+    save_checkpoint(file, card, state)
+    again = set(built(cli, *judged))
+    assert {"choose beta", "predict combined val_seen", "predict speaker val_seen"} <= again
+    assert not any("discriminative" in step or "fit" in step for step in again)
+
+
+def test_two_kinds_of_policy_with_equal_settings_are_two_runs(tmp_path):
+    kinds = "discriminative", "generative"
+    runs = [Run(tmp_path, MODELS.get(kind)(name="x"), [], lambda _: None) for kind in kinds]
+    assert runs[0].folder != runs[1].folder
+
+
+def test_a_changed_default_trains_again_and_the_old_run_still_opens(cli, work):
+    old, field = best(work, "discriminative"), DiscriminativeSettings.model_fields["eta"]
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(field, "default", 0.25)
+            DiscriminativeSettings.model_rebuild(force=True)
+            assert "fit discriminative" in built(cli)
+            assert cli("navigate", old, "--split", "val_seen").status == 0
+    finally:
+        DiscriminativeSettings.model_rebuild(force=True)
+
+
+def test_precision_is_a_setting_like_another(cli, work):
+    assert "fit discriminative" in built(cli, "discriminative.precision=bf16")
+
+
+@pytest.mark.parametrize("name", [*BASELINE, "speaker", "discriminative", "generative"])
+def test_every_setting_has_a_baseline_and_counts(name):
+    kind = getattr(settings, name) if name in BASELINE else MODELS.get(name)
+    baseline = BASELINE.get(name) or kind.baseline
+    assert baseline.keys() == kind.model_fields.keys() - LABELS - {"init"}
+    base = kind(**baseline)
+    assert departures(base) == {}
+    for key, value in baseline.items():
+        if not isinstance(getattr(base, key), Settings | tuple | None):
+            changed = "other" if isinstance(value, str) else type(value)(not value)
+            assert key in departures(base.model_copy(update={key: changed}))
+
+
+def test_every_setting_of_the_store_has_a_baseline():
+    for name, values in pipelines_baseline.BASELINE.items():
+        fields = getattr(pipelines_settings, name).model_fields
+        optional = {key for key, field in fields.items() if not field.is_required()}
+        assert values.keys() == optional - {"extraction"}
+    keys = [
+        load_recipe("r2r", [f"subinstructions={t}"]).store_key for t in ("{}", "{parser='stanza'}")
+    ]
+    assert keys[0] == load_recipe("r2r").store_key != keys[1]
+
+
+def test_a_checkpoint_from_before_a_setting_existed_keeps_its_meaning():
+    old = {"select_split": "test_standard", "cuda_graphs": True, "dropconnect": 0.5}
+    opened = stored_settings(KefaSettings, old)
+    assert not opened.grounding and KefaSettings().grounding
+    with pytest.raises(WaywordError, match="cannot replay dropconnect"):
+        load_recipe("r2r", ["speaker.preset=release", "speaker.cuda_graphs=true"])
+
+
+def test_ablation_rows_keep_the_recipes_keys_and_not_its_preset():
+    sets = "speaker.preset=release", "speaker.name=slow", "speaker.attention_weight=0.3"
+    rows = load_recipe("r2r-ablation", sets).speakers
+    assert {(r.dropconnect, r.max_entities, r.attention_weight) for r in rows} == {(0, None, 0.3)}
+    assert rows[1].name == "slow-row2-seed0" and rows[1].knowledge == "none"
+
+
+@pytest.mark.parametrize("split", ["test_standard", "Test", "val-unseen", "r2r_test", "heldout"])
+def test_no_held_out_split_chooses_a_checkpoint(split):
+    with pytest.raises(WaywordError, match="must not be held out"):
+        load_recipe("r2r", [f"episodes.{split}=x.json", f"speaker.select_split={split}"])
+    assert not any(map(is_held_out, ("val_seen", "latest", "val_train_seen")))
+
+
+def test_nor_does_one_under_another_name(cli, line):
+    with pytest.raises(WaywordError, match="its file is of val_unseen"):
+        load_recipe("r2r", ["episodes.val_seen=r2r/R2R_val_unseen.json"])
+    for split in ("dev", "val_unseen"):
+        line.write_split(episode(2, "BC", scan="t"), split=split)
+    sets = [f"episodes.{split}=Toy_{split}.json" for split in ("dev", "val_unseen")]
+    sets += ["speaker.preset=row2", "speaker.select_split=dev", "evaluate.splits=dev"]
+    cli(*line.command("run", *sets)).refused("checkpoint on dev would leak val_unseen")
+
+
+@pytest.mark.parametrize("pattern", ["speaker/*/predictions/*/*.json", "**/*.trace.parquet"])
+def test_damaged_predictions_are_found_and_made_again(cli, work, pattern):
+    whole = (file := next(work.glob(f"runs/{pattern}"))).read_bytes()
+    file.write_bytes(whole[:-20])
+    assert file.name in cli("verify").refused("1 damaged").out
+    assert built(cli)[0].startswith("predict") and file.read_bytes() == whole
+    assert cli("verify").status == 0
+
+
+def test_a_damaged_checkpoint_is_reported(cli, work):
+    (file := best(work, "speaker")).write_bytes(file.read_bytes()[:-200])
+    for arguments in (RUN, ["fit", RUN[1], "speaker", *RUN[2:]]):
+        assert cli(*arguments).refused(file.relative_to(work), "delete its folder").status == 4
+
+
+def test_versions_are_recorded(cli, work):
+    versions = load_checkpoint(file := best(work, "speaker"))[1]["versions"]
+    assert versions.keys() == {"wayword", "torch", "python"}
+    assert json.loads(file.with_name("done.json").read_text())["versions"] == versions
+    for view in ("runs", "scorings"):
+        assert cli("sql", f"SELECT versions FROM {view}", "--json").json[0]["versions"] == versions
+    assert f"wayword {versions['wayword']}" in cli("--version").out
+
+
+def test_followers_sign_their_scores(cli, work):
+    said = next(work.glob("runs/speaker/*/predictions/*/*.json"))
+    dataset = Path("data", load_recipe("data/line.toml").episodes["val_seen"])
+    options = "--dataset", dataset, "--graphs", "data/connectivity", "--json"
+    kinds = "generative", "discriminative"
+    found = [cli("follow", said, best(work, kind), *options).json["signature"] for kind in kinds]
+    assert found[0] != found[1]
+
+
+def two_paths(line, heading=0.0, **options):
+    routes = [episode(p, "ABC", f"{t} now", heading=heading) for p, t in SAID.items()]
+    return Scorer(line.write_split(*routes), **options)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["a", "b", "c"]), st.booleans()), min_size=1, max_size=5))
+def test_a_name_never_hides_a_result(cli, line, history):
+    scorer = two_paths(line, metrics="bleu_1")
+    shutil.rmtree("work", ignore_errors=True)
+    for text, whole in history:
+        publish(scorer({1: text} | ({2: "x"} if whole else {}), partial=True), "m", "work/scores")
+    query = "SELECT run, min(text) AS text, count(*) = 2 AS whole FROM texts GROUP BY run"
+    rows = {row["run"]: (row["text"], row["whole"]) for row in cli("sql", query, "--json").json}
+    assert sorted(rows.values()) == sorted(set(history))
+    assert rows["m"] == ([entry for entry in history if entry[1]] or history)[-1]
+
+
+def test_the_signature_covers_the_turns(cli, line):
+    options = {"graphs": line.graphs, "metrics": "bleu_1,turn_accuracy"}
+    north, south = (two_paths(line, heading, **options)(SAID) for heading in (0, 3.14))
+    assert north.metrics["turn_accuracy"] != south.metrics["turn_accuracy"]
+    with pytest.raises(WaywordError, match="turns:"):
+        compare(north, south)
+    blind = two_paths(line, metrics="bleu_1")(SAID)
+    assert [difference.metric for difference in compare(north, blind)] == ["bleu_1"]
+    for result in (blind, north, south):
+        publish(result, "m", "work/scores")
+    assert len(labels(cli)) == 2
+
+
+def test_a_folder_without_scores_says_so(cli, line, tmp_path):
+    write_json(tmp_path / "work/other.json", [])
+    publish(two_paths(line, metrics="bleu_1")(SAID), "m", "work/scores")
+    cli("sql", "FROM leaderboard", "--scores", "work").refused("no scores", "work/scores")
+
+
+def test_no_command_writes_over_what_is_not_its_own(cli, work):
+    built(cli)
+    speaker, policy = best(work, "speaker"), best(work, "generative")
+    dataset = Path("data", load_recipe("data/line.toml").episodes["val_seen"])
+    Path("link.json").symlink_to(dataset)
+    Path("thesis.json").write_text('["years of work"]')
+    kept = [dataset, Path("link.json"), speaker, policy, speaker.with_name("settings.json")]
+    kept += [next(work.glob(p)) for p in ("store/snapshots/*", "scores/*.parquet", "**/*.scored")]
+    before = [path.read_bytes() for path in kept]
+    split = "--split", "val_seen"
+    for start in (
+        ["generate", speaker.parent, *split, "--out"],
+        ["navigate", policy, *split, "--out"],
+        ["navigate", policy, *split, "--trace"],
+    ):
+        for path in kept:
+            cli(*start, path, "--replace").refused(path)
+        cli(*start, "thesis.json").refused("--replace")
+        # Its own output it writes again unasked.
+        assert [cli(*start, f"own{start[0]}{start[-1]}").status for _ in range(2)] == [0, 0]
+    cli("export-db", kept[-2], "--replace").refused("belongs to")
+    assert [path.read_bytes() for path in kept] == before
+
+    described = cli("generate", speaker, "--routes", dataset, "--out", "d.json").out.strip()
+    ids = [
+        [item["path_id"] for item in json.loads(Path(f).read_text())] for f in (dataset, described)
+    ]
+    assert ids[0] == ids[1]
+
+
+def test_report_of_chosen_runs(cli, work):
+    assert (
+        cli("report", "--run", "combined*", "--run", "generative", "--json").json["scorings"] == 3
+    )
+    cli("report", "--run", "nosuch*").refused("matches none", "combined")

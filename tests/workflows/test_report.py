@@ -1,0 +1,296 @@
+"""Reports of scored files alone, on a house small enough to check by eye."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from browser import choose_run, chromium, opened
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import expect
+from scipy import stats
+from toy import connectivity, episode, write_json, write_lines
+
+from wayword.features.support.job_log import write_record
+from wayword.features.text import tokenize
+from wayword.scoring import Result, Scorer, publish
+from wayword.scoring.directions import load_lexicon
+from wayword.scoring.result import SCHEMA, item_table
+from wayword.scoring.significance import intervals
+from wayword.workflows.report.contents import write_report
+from wayword.workflows.report.marks import pieces, reference_pieces
+
+HOSTILE = '</script><img src=x onerror="alert(1)"><!-- {{ 7*7 }} & \u2028 é'
+# North from A to B, then east to C or west to D.
+HOUSE = {"A": (0, 0, 0), "B": (0, 4, 0), "C": (4, 4, 0), "D": (-4, 4, 0)}
+RIGHT, LEFT = "Walk on, then Turn Right at the sofa.", "Go ahead and turn left by the piano."
+TEXTS = {"1": RIGHT, "2": f"Turn right. {HOSTILE}", "3": "", "4": "Go ahead and turn left."}
+METRICS = ["bleu_1", "rouge_l", "turn_accuracy"]
+
+
+def with_columns(result, **columns):
+    return replace(
+        result, items=item_table({n: result.items[n] for n in result.items.column_names} | columns)
+    )
+
+
+@pytest.fixture(scope="module")
+def house(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("house")
+    graphs, scores = folder / "graphs", folder / "scores"
+    write_json(graphs / "s_connectivity.json", connectivity(HOUSE, ["AB", "BC", "BD"]))
+    episodes = [
+        episode(1, "ABC", RIGHT),
+        episode(2, "ABD", LEFT),
+        episode(3, "ABC", HOSTILE),
+        episode(4, "ABD", LEFT),
+    ]
+    dataset = write_json(folder / "Toy_val_unseen.json", episodes)
+    scorer = Scorer(dataset, graphs=graphs, metrics=METRICS)
+    sofa, piano, door = ({"words": [w], "matched": w == "sofa"} for w in ("sofa", "piano", "door"))
+    tuples = {"candidate_tuples": [[sofa, door]] * 4, "reference_tuples": [[sofa, piano]] * 4}
+    publish(with_columns(scorer(TEXTS), **tuples), HOSTILE, scores)
+    publish(scorer({str(e["path_id"]): e["instructions"][0] for e in episodes}), "people", scores)
+    publish(scorer({"1": RIGHT}, partial=True), "one-path", scores)
+
+    walker = Scorer(dataset, graphs=graphs)
+    for name, route in (("east", "ABC"), ("still", "A")):
+        steps = [[viewpoint, 0, 0] for viewpoint in route]
+        result = walker([{"instr_id": f"{k}_0", "trajectory": steps} for k in TEXTS])
+        if name == "east":
+            made = [
+                {"followed": "own", "step": t, "chosen": chosen, "teacher": teacher}
+                for t, (chosen, teacher) in enumerate([("B", "B"), ("C", "D"), ("STOP", "B")])
+            ]
+            tent = [[1, 0.95, 1], [0.9, 1, 1], [np.nan] * 3]
+            result = with_columns(
+                result,
+                decisions=[made] * 4,
+                tent=pa.array([tent] * 4, SCHEMA.field("tent").type),
+                tent_tokens=[["go", "</script>", "<EOS>"]] * 4,
+            )
+        publish(result, name, scores)
+    write_record(scores, {"record": "1", "status": "done", "stages": [], "note": HOSTILE})
+    write_report(None, scores=scores, graphs=graphs)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser, house):
+    with opened(browser, house / "scores/report.html") as drawn:
+        yield drawn
+
+
+def test_past_the_limit_earlier_runs_keep_their_scores(browser, house, tmp_path, monkeypatch):
+    monkeypatch.setattr("wayword.workflows.report.contents.MAX_DETAILED", 2)
+    written = write_report(None, scores=house / "scores", out=tmp_path / "r.html")
+    assert written.scorings == 5 and sum(gap["part"] == "items" for gap in written.gaps) == 3
+    with opened(browser, written.report) as page:
+        page.get_by_role("link", name="people").click()
+        expect(page.locator("main")).to_contain_text("Choose it with --run")
+
+
+def open_run(page, name):
+    page.get_by_role("link", name=name).click()
+    page.locator(".detail h2").wait_for()
+
+
+def listed(page):
+    return page.locator(".summary b").all_text_contents()
+
+
+def points(line):
+    return np.array([p.split(",") for p in line.get_attribute("points").split()], float)
+
+
+def test_leaderboard_ranks_within_a_signature(page):
+    whole, partial, routes = page.locator(".board").all()
+    assert whole.locator("tbody a").all_text_contents() == ["people", HOSTILE]
+    assert whole.locator("[data-metric=bleu_1]").first.text_content() == "100.0100.0\u2013100.0"
+    assert partial.locator("tbody a").all_text_contents() == ["one-path"]
+    for words in ("ranked apart", "partial: 3 missing", "no interval"):
+        expect(partial).to_contain_text(words)
+    expect(routes).not_to_contain_text("ranked apart")
+    assert routes.locator("[data-metric=sr] span").all_text_contents() == ["0.500", "0.000"]
+    routes.get_by_role("button", name="ne", exact=True).click()
+    assert routes.locator("[data-metric=ne] span").all_text_contents() == ["4.00", "8.00"]
+
+
+def test_items_come_worst_first_and_can_be_sorted_and_searched(page):
+    open_run(page, "onerror")
+    assert listed(page) == ["3", "2", "4", "1"]
+    page.get_by_role("button", name="bleu_1").click()
+    assert listed(page) == ["1", "4", "2", "3"]
+    page.get_by_label("Metric").select_option("turn_accuracy")
+    # The empty text has no turn to judge: it is kept, and is not ranked as a zero.
+    assert page.locator(".rows td.number").all_text_contents() == [
+        "0.0",
+        "100.0",
+        "100.0",
+        "\u2013",
+    ]
+    for query, found in (("PIANO", ["2", "4"]), ('"turn right" piano', ["2"]), (".*", [])):
+        page.get_by_role("searchbox").fill(query)
+        assert listed(page) == found
+    expect(page.locator(".detail")).to_contain_text("No item matches")
+
+
+def test_turns_and_tuples_are_marked_and_text_stays_text(page):
+    open_run(page, "onerror")
+    assert page.locator(".references li").text_content() == HOSTILE
+    page.locator(".rows").press("ArrowDown")
+    assert page.locator(".said").text_content() == TEXTS["2"]
+    assert page.locator(".said mark.wrong").all_text_contents() == ["Turn right"]
+    assert page.locator(".references mark.missed").all_text_contents() == ["turn left"]
+    assert page.locator(".map .label.missed").all_text_contents() == ["left 90°"]
+    for kind, word in (("right", "sofa"), ("wrong", "door"), ("missed", "piano")):
+        assert page.locator(f".tuples .{kind}").all_text_contents() == [word]
+    page.locator(".rows tbody tr").last.click()
+    assert page.locator(".said mark.right").all_text_contents() == ["Turn Right"]
+    assert page.locator(".map .label.right").all_text_contents() == ["right 90°"]
+    assert page.locator(".banner").text_content() == HOSTILE
+    assert page.locator("img").count() == 0
+
+    page.reload()
+    expect(page.locator(".said")).to_have_text(RIGHT)
+    choose_run(page, "people · val_unseen")
+    expect(page.locator(".detail h2")).to_have_text("1 s · 8.0 m")
+    expect(page.locator(".tuples")).to_contain_text("SPICE was not computed")
+    expect(page.locator(".speaker")).to_contain_text("--work")
+
+
+def test_map_and_tent_plot(page):
+    open_run(page, "east")
+    assert listed(page) == ["2_0", "4_0", "1_0", "3_0"]
+    # On the screen y grows downwards: both go up, then the reference left and the agent right.
+    for kind, across in (("reference", -1), ("walked", 1)):
+        moves = np.diff(points(page.locator(f".detail polyline.{kind}")), axis=0)
+        assert np.sign(moves).tolist() == [[0, -1], [across, 0]]
+    assert page.locator(".decisions .wrong").all_text_contents() == ["1 move", "2 stop"]
+
+    assert page.locator(".tent .token").all_text_contents() == ["go", "</script>", "<EOS>"]
+    expect(page.locator(".tent")).to_contain_text("only one action")
+    for delta, wanted in (("0.05", [[0, 1, 0], [3, 1, 1]]), ("0.1", [[0, 0.5, 0], [2, 1, 1]])):
+        page.get_by_label("Delta").select_option(delta)
+        y = np.array([points(line)[:, 1] for line in page.locator(".tent polyline").all()])
+        np.testing.assert_allclose((y - y[0, 0]) / (y[1, 2] - y[0, 0]), wanted, atol=1e-6)
+
+    choose_run(page, "still · val_unseen")
+    expect(page.locator(".decisions")).to_contain_text("no TENT plot")
+    expect(page.locator(".followed")).to_contain_text("do not hold the instruction")
+    page.get_by_role("link", name="Training").click()
+    expect(page.locator("main")).to_contain_text("no training curves")
+
+
+def test_long_list_is_drawn_a_page_at_a_time(browser, tmp_path):
+    words = [f"w{i}" for i in range(120)]
+    dataset = write_json(
+        tmp_path / "Toy_val.json", [episode(w, "A", " ".join(words)) for w in words]
+    )
+    texts = {word: " ".join(words[: i + 1]) for i, word in enumerate(words)}
+    publish(Scorer(dataset, metrics=["rouge_l"])(texts), "growing", tmp_path)
+    with opened(browser, write_report(None, scores=tmp_path).report, "items/0/w70") as page:
+        assert listed(page) == words[50:100]
+        page.get_by_role("button", name="Next").click()
+        assert listed(page) == words[100:]
+        expect(page.get_by_role("button", name="Next")).to_be_disabled()
+
+
+def test_base_install_without_graphs(browser, house, tmp_path):
+    code = (
+        "import sys; sys.modules.update(dict.fromkeys(['torch', 'zarr', 'apache_beam']));"
+        "from wayword.workflows.cli import main; main()"
+    )
+    out = tmp_path / "new folder/scores.html"
+    options = ["report", "--scores", house / "scores", "--out", out, "--json"]
+    done = subprocess.run([sys.executable, "-c", code, *options], capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["scorings"] == 5
+    with opened(browser, out, "items") as page:
+        expect(page.locator(".place")).to_contain_text("--graphs")
+        assert len(listed(page)) == 4
+
+
+def test_graph_that_was_not_scored_is_not_drawn(cli, house, tmp_path):
+    def unmapped(graphs):
+        written = cli("report", "--scores", house / "scores", "--graphs", graphs, *out).json
+        return sum(gap["part"] == "map" for gap in written["gaps"])
+
+    out = "--out", "report.html", "--json"
+    moved = connectivity(HOUSE | {"A": (0, -3, 0)}, ["AB", "BC", "BD"])
+    write_json(tmp_path / "moved/s_connectivity.json", moved)
+    assert (unmapped(house / "graphs"), unmapped(tmp_path / "moved")) == (0, 5)
+
+
+def test_run_that_is_still_training(cli, browser, tmp_path):
+    log = tmp_path / "work/runs/young/0123/metrics.jsonl"
+    log.parent.mkdir(parents=True)
+    lines = [json.dumps({"iteration": i, "split": "train", "loss": 6 / i}) for i in (1, 2, 3)]
+    log.write_text("\n".join([*lines, '{"iteration": 4, "sp']))
+    assert cli("report", "--json").json["curves"] == 1
+    with opened(browser, tmp_path / "work/report.html") as page:
+        expect(page.locator("main")).to_contain_text("Nothing has been scored")
+        page.get_by_role("link", name="Training").click()
+        expect(page.locator(".legend")).to_have_text("young/0123unfinished")
+        falls = np.diff(points(page.locator(".charts polyline"))[:, 1])
+        assert falls[0] == pytest.approx(3 * falls[1])
+        page.get_by_role("checkbox").uncheck()
+        expect(page.locator(".charts polyline")).to_have_count(0)
+    write_lines(log, [lines[0], "[1, 2]"])
+    cli("report").refused("metrics.jsonl, line 2")
+
+
+def test_bad_input(cli, house, tmp_path):
+    scores = "--scores", house / "scores"
+    cli("report").refused("work does not exist", "--scores")
+    cli("report", "--scores", "absent").refused("absent does not exist")
+    cli("report", "--work", house / "scores").refused("nothing to report", "--scores")
+    cli("report", *scores, "--graphs", tmp_path).refused("_connectivity.json")
+    cli("report", *scores, "--out", house / "Toy_val_unseen.json").refused(".html")
+
+
+def test_interval_is_scipys_and_resamples_whole_paths():
+    values = np.random.default_rng(0).exponential(size=200)
+
+    def interval(copies):
+        paths = np.repeat(np.arange(200), copies).astype(str).tolist()
+        columns = {"item": paths, "path_id": paths, "weight": np.ones(len(paths))}
+        table = item_table(columns | {"ne": np.repeat(values, copies)})
+        return intervals(Result("Toy", "val", "", "", table), 2_000)["ne"]
+
+    wanted = stats.bootstrap((values,), np.mean, method="percentile", random_state=0)
+    assert interval(1) == pytest.approx(list(wanted.confidence_interval), abs=0.015)
+    assert interval(3) == pytest.approx(interval(1))
+
+
+def phrases_of(text):
+    found = load_lexicon("r2r", "r2r").find(" ".join(tokenize(text)))
+    return [{"position": phrase.position, "phrase": phrase.text} for phrase in found]
+
+
+@given(st.lists(st.sampled_from(["Turn", "LEFT", "right", "turn", "İ", "?!", "\n", "😀", "..."])))
+def test_pieces_join_to_the_text_and_cover_their_phrases(words):
+    text = " ".join(words)
+    phrases = phrases_of(text)
+    cut = pieces(text, " ".join(tokenize(text)).split(), phrases)
+    assert "".join(piece for piece, _ in cut) == text
+    marks = [(piece, phrases[number]) for piece, number in cut if number is not None]
+    assert bool(marks) == bool(phrases)
+    assert all(p["phrase"].endswith(" ".join(tokenize(piece))) for piece, p in marks)
+
+
+def test_reference_is_marked_only_when_it_is_known():
+    text = "Go. ) Turn left"
+    phrases = phrases_of(text)
+    assert reference_pieces(["Stop.", text], phrases)[1] == [("Go. ) ", None), ("Turn left", 0)]
+    assert reference_pieces([text, text.lower()], phrases)[0] == [(text, None)]

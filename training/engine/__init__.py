@@ -1,0 +1,1 @@
+"""What trains any model: the loop, optimisers, checkpoints, logs and run folders."""

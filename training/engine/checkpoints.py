@@ -1,0 +1,118 @@
+"""Checkpoints: tensors and plain values, written atomically and loaded without running code."""
+
+import io
+import pickle
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import check_format, publishing
+from wayword.features.support.versions import versions
+from wayword.training.engine.archives import (
+    FORMAT,
+    check_intact,
+    checkpoint_file,
+    not_a_checkpoint,
+)
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """What a model is, and what it was trained on."""
+
+    kind: str
+    settings: dict[str, Any]
+    snapshot: str
+    vocabulary: list[str]
+    features: dict[str, Any]
+    """The width and origin of the view features."""
+    glove_width: int
+    """0 for a model that reads no word vectors."""
+
+
+def save_checkpoint(path: Path, card: ModelCard, state: dict[str, Any]) -> None:
+    # Through memory, since torch turns a full disk's error into one that says nothing of it.
+    labels = {"format": FORMAT, "card": asdict(card), "versions": versions()}
+    torch.save(labels | state, content := io.BytesIO())
+    with publishing(path) as temporary:
+        temporary.write_bytes(content.getbuffer())
+
+
+def load_checkpoint(path: Path) -> tuple[ModelCard, dict[str, Any]]:
+    """Load a checkpoint file, or the best one of a run's folder."""
+    with (path := checkpoint_file(path)).open("rb") as stream:
+        check_intact(stream, path)
+        stream.seek(0)
+        try:
+            state = torch.load(stream, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError):
+            state = None
+    if not isinstance(state, dict) or "card" not in state:
+        raise not_a_checkpoint(path)
+    check_format(state.get("format"), FORMAT, path)
+    return ModelCard(**state.pop("card")), state
+
+
+def _describe(features: dict[str, Any]) -> str:
+    origin = ", ".join(f"{key} {value}" for key, value in features.items() if key != "width")
+    return f"{features['width']:,} wide ({origin})"
+
+
+def check_inputs(path: Path, card: ModelCard, features: dict[str, Any], glove_width: int) -> None:
+    """Refuse a checkpoint that was trained on another kind of input than the store holds."""
+    # These may differ between two files that hold the same features.
+    free = {"source_width", "source_camera", "precision"}
+    if any(card.features.get(k) != features.get(k) for k in {*card.features, *features} - free):
+        raise WaywordError(
+            f"{path} was trained on features {_describe(card.features)}, and the store's are "
+            f"{_describe(features)}. Use the features that it was trained on."
+        )
+    if card.glove_width != glove_width:
+        raise WaywordError(
+            f"{path} was trained with word vectors {card.glove_width} wide, and here they are "
+            f"{glove_width} wide (0 means none). Use the knowledge settings that it was trained "
+            "with."
+        )
+
+
+def check_vocabulary(path: Path, card: ModelCard, words: list[str]) -> None:
+    if card.vocabulary != words:
+        differing = sorted(set(card.vocabulary) ^ set(words))
+        raise WaywordError(
+            f"{path} has a vocabulary of {len(card.vocabulary):,} words, and this training set has "
+            f"one of {len(words):,}. They differ in: {listing(differing) or 'their order'}. "
+            "Train on the instructions that it was trained on."
+        )
+
+
+def load_weights(path: Path, expected: ModelCard, model: torch.nn.Module) -> None:
+    """Start a new model from a checkpoint, which must match it in inputs, words and shapes."""
+    card, state = load_checkpoint(path)
+    check_inputs(path, card, expected.features, expected.glove_width)
+    check_vocabulary(path, card, expected.vocabulary)
+    theirs = {name: tensor.shape for name, tensor in state["model"].items()}
+    ours = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    if theirs != ours:
+        changed = [
+            f"{key} {value} and {expected.settings.get(key)}"
+            for key, value in card.settings.items()
+            if value != expected.settings.get(key) and key != "init"
+        ]
+        raise WaywordError(
+            f"{path} holds a {card.kind} of another shape than this {expected.kind}. Its settings "
+            f"and these differ: {listing(changed, 20)}."
+        )
+    model.load_state_dict(state["model"])
+
+
+def load_state(path: Path, model: torch.nn.Module, state: dict[str, Any]) -> None:
+    """Give a model its checkpoint's weights. A user's class may have changed since."""
+    try:
+        model.load_state_dict(state["model"])
+    except RuntimeError as error:
+        raise WaywordError(
+            f"{path} does not fit {type(model).__name__} as it is now. Train it again. {error}"
+        ) from None

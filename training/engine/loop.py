@@ -1,0 +1,109 @@
+"""The training loop that every model shares: restore, step, validate, save."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from torch import Tensor
+
+from wayword.features.support.devices import Hardware
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.progress import progress
+from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
+from wayword.training.engine.logs import RunLog
+from wayword.training.engine.trainer import Task, Trainer
+from wayword.training.settings import LoopSettings
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM, so that the loop can save between iterations, then obey them."""
+    caught: list[int] = []
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    before = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if caught:
+        signal.raise_signal(caught[0])
+        raise KeyboardInterrupt
+
+
+class _Window:
+    """Means of the losses since the last log line. Adding to it never waits for a GPU."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, Tensor] = {}
+        self.counts: Counter[str] = Counter()
+        self.began = time.monotonic()
+
+    def add(self, losses: dict[str, Tensor]) -> None:
+        self.sums |= {name: self.sums.get(name, 0) + value for name, value in losses.items()}
+        self.counts.update(losses.keys())
+
+    def means(self) -> dict[str, float]:
+        means = {name: total.item() / self.counts[name] for name, total in self.sums.items()}
+        return means | {
+            "seconds_per_iteration": (time.monotonic() - self.began) / self.counts["loss"]
+        }
+
+
+def train(
+    task: Task, settings: LoopSettings, hardware: Hardware, folder: Path, metric: str
+) -> None:
+    """Train to the last iteration, keeping ``last.pt`` and the ``best.pt`` by ``metric``."""
+    trainer = Trainer(task, settings, hardware)
+    if (folder / "last.pt").exists():
+        trainer.restore(load_checkpoint(folder / "last.pt")[1])
+        log.info("Resuming from iteration %d.", trainer.iteration)
+    with (
+        _deferred_signals() as signals,
+        closing(RunLog(folder, trainer.iteration)) as curves,
+        progress(task.card.kind, settings.iterations, initial=trainer.iteration) as bar,
+    ):
+        window = _Window()
+        stopping = False
+        while trainer.iteration < settings.iterations and not stopping:
+            window.add(trainer.step())
+            bar.update()
+            done, stopping = trainer.iteration, bool(signals)
+            validating = done % settings.validate_every == 0 or done == settings.iterations
+            if not (validating or stopping or done % settings.log_every == 0):
+                continue
+            means = window.means()
+            if not math.isfinite(means["loss"]):
+                raise WaywordError(
+                    f"The loss is {means['loss']} by iteration {done}. Lower the learning rate."
+                )
+            curves.write(done, "train", means)
+            bar.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
+            if validating:
+                scores = task.validate(trainer.averaged.eval())
+                curves.write(done, settings.select_split, scores)
+                report = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
+                bar.clear()
+                log.info(
+                    "Iteration %d: loss %.3f; %s %s",
+                    done,
+                    means["loss"],
+                    settings.select_split,
+                    report,
+                )
+                if scores[metric] >= trainer.best:
+                    trainer.best = scores[metric]
+                    save_checkpoint(folder / "best.pt", task.card, trainer.weights())
+            if validating or stopping:
+                curves.keep()
+                save_checkpoint(folder / "last.pt", task.card, trainer.state())
+            window = _Window()

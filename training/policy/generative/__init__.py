@@ -1,0 +1,33 @@
+"""The generative policy, which takes the action that makes the instruction likeliest."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from wayword.training.settings import LoopSettings, PolicySettings, RunName
+
+
+class GenerativeSettings(PolicySettings):
+    kind: ClassVar[str] = "generative"
+    network: ClassVar[Any] = "wayword.training.policy.generative.model:GenerativePolicy"
+    rank: ClassVar[int] = 2
+    baseline: ClassVar[Mapping[str, Any]] = {
+        **PolicySettings.baseline,
+        "pretrain_iterations": 20000,
+        "pretrain_batch_size": 100,
+        "pretrain_learning_rate": 0.0001,
+    }
+
+    name: RunName = "generative"
+    pretrain_iterations: NonNegativeInt = 20_000
+    """As a language model of whole routes, before ``iterations`` as a policy."""
+    pretrain_batch_size: PositiveInt = 100
+    pretrain_learning_rate: float = Field(1e-4, gt=0)
+
+    @property
+    def pretraining(self) -> LoopSettings | None:
+        if not self.pretrain_iterations or self.init:
+            return None
+        keys = "iterations", "batch_size", "learning_rate"
+        return self.model_copy(update={key: getattr(self, f"pretrain_{key}") for key in keys})

@@ -1,0 +1,154 @@
+"""The generative policy: Bayes' rule over a language model p(X | a, h) (Eqs. 2 and 3).
+
+All of a step's candidates share the history's state and memory, and the visual attention. A
+candidate costs one cell update and the decoding of the instruction, and the chosen candidate's
+state is the next history.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from wayword.features.text import PAD
+from wayword.training.engine.batches import round_up
+from wayword.training.layers.basic import Lstm, lstm_cell
+from wayword.training.layers.shared_lstm import shared_lstm, word_gates
+from wayword.training.layers.word_scores import word_scores
+from wayword.training.policy.environment import Environment
+from wayword.training.policy.examples import Batch
+from wayword.training.policy.generative import GenerativeSettings
+from wayword.training.policy.interface import Policy
+from wayword.training.policy.observation import Decision, Observation, State
+from wayword.training.settings import PolicySettings
+
+_WIDE = 256
+"""Above this hidden size, a CPU's time goes to products, and no longer to starting kernels."""
+
+
+class GenerativePolicy(Policy):
+    """Its state is the history's hidden and cell state, its memory (B, steps, 2H) and its depth.
+
+    The memory holds each step as the attention's key and as its share of the mixing layer, so that
+    neither is computed for each word.
+    """
+
+    Settings, scores_tokens = GenerativeSettings, True
+
+    def __init__(self, settings: PolicySettings, words: int, width: int, glove_width: int) -> None:
+        super().__init__(settings, words, width, glove_width)
+        hidden = settings.hidden_size
+        self.from_action = nn.Linear(self.eyes.size, 4 * hidden, bias=False)
+        self.from_history = nn.Linear(self.eyes.size + hidden, 4 * hidden)
+        self.to_hidden = nn.Linear(hidden, hidden)
+        self.to_memory = nn.Linear(hidden, 2 * hidden, bias=False)
+        self.decoder = Lstm(self.words.size, hidden, batch_first=True)
+        self.mix = nn.Linear(hidden, hidden, bias=False)
+        self.output = nn.Linear(hidden, words)
+
+    def begin(self, tokens: Tensor, steps: int) -> tuple[State, State]:
+        zeros = torch.zeros((len(tokens), self.hidden_size), device=tokens.device)
+        memory = zeros.new_zeros((len(tokens), round_up(steps, 4), 2 * self.hidden_size))
+        words = self.words(tokens[:, :-1])
+        text = word_gates(self.decoder, words) if self._shares_words else words, tokens[:, 1:]
+        return text, (zeros, zeros, memory, torch.zeros_like(tokens[:, 0]))
+
+    @property
+    def _shares_words(self) -> bool:
+        return self.hidden_size > _WIDE and self.mix.weight.is_cpu
+
+    def _decode(self, words: Tensor, agent: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
+        """Return the decoder's states (C, W, H) on each candidate's instruction."""
+        if self._shares_words:
+            return shared_lstm(self.decoder, words, agent, hidden, cell)
+        start = hidden[None].to(words.dtype), cell[None].to(words.dtype)
+        states: Tensor = self.decoder(words.index_select(0, agent), start)[0]
+        return states
+
+    def _drop_alike(self, values: Tensor, agent: Tensor, agents: int) -> Tensor:
+        """Apply dropout to candidates' values (C, ...), with one mask for each agent.
+
+        Candidates differ by little in a sum over all words. Masks of their own would drown that.
+        """
+        if not (self.training and self.drop.p):
+            return values
+        masks: Tensor = self.drop(values.new_ones((agents, *values.shape[1:])))
+        return values * masks.index_select(0, agent)
+
+    def extend(self, state: State, seen: Observation) -> State:
+        """Return the hidden state, cell state and memory entry of each candidate: (C, ...)."""
+        hidden, cell = state[:2]
+        shared = self.from_history(
+            torch.cat([self.drop(self.eyes.panorama(seen, hidden)), hidden], dim=1)
+        )
+        owners = seen.agent, len(hidden)
+        actions = self.from_action(self._drop_alike(self.eyes.actions(seen), *owners))
+        gates = actions + shared.index_select(0, seen.agent)
+        hidden, cell = lstm_cell(gates, cell.index_select(0, seen.agent))
+        return hidden, cell, self.to_memory(self._drop_alike(hidden, *owners)).float()
+
+    def token_scores(
+        self, text: State, agent: Tensor, hidden: Tensor, cell: Tensor, memory: Tensor, mask: Tensor
+    ) -> Tensor:
+        """Return log p(w_k | a, h, w_<k) as (C, W), 0 at padding, given memory and its mask."""
+        words, targets = text[0], text[1].index_select(0, agent)
+        states = self._decode(words, agent, self.to_hidden(hidden).tanh(), cell)
+        states = self._drop_alike(states, agent, len(words))
+        # In bf16 a CPU compiles each of these many shapes, which only a wide model repays.
+        dtype = states.dtype if self.hidden_size > _WIDE else torch.float32
+        keys, values = memory.to(dtype).chunk(2, dim=2)
+        with torch.autocast(states.device.type, enabled=False):
+            scores = torch.bmm(states.to(dtype), keys.mT).float()
+            weights = scores.masked_fill(~mask[:, None], -math.inf).softmax(dim=2)
+            context = torch.bmm(weights.to(dtype), values)
+        mixed = (self.mix(states) + context.to(states.dtype)).tanh()
+        return word_scores(mixed.flatten(0, 1), self.output, targets.flatten()).view_as(targets) * (
+            targets != PAD
+        )
+
+    def decide(self, text: State, state: State, seen: Observation) -> Decision:
+        _, _, memory, depth = state
+        hidden, cell, entry = self.extend(state, seen)
+        depths = depth[seen.agent]
+        slots = torch.arange(round_up(int(depths.max()) + 1, 4) - 1, device=depth.device)
+        own = torch.cat(
+            [entry[:, None], memory[:, : len(slots)].index_select(0, seen.agent)], dim=1
+        )
+        mask = nn.functional.pad(slots < depths[:, None], (1, 0), value=True)
+        tokens = self.token_scores(text, seen.agent, hidden, cell, own, mask)
+        pending = self.pending(state, seen, (hidden, cell, entry))
+        return Decision(
+            seen.log_probabilities(tokens.sum(dim=1)),
+            pending,
+            seen.spread(tokens.detach(), -math.inf),
+        )
+
+    def pending(self, state: State, seen: Observation, extended: State) -> State:
+        return seen.spread(torch.cat(extended, dim=1)), *state[2:]
+
+    def advance(self, pending: State, action: Tensor) -> State:
+        candidates, memory, depth = pending
+        chosen = candidates.gather(1, action[:, None, None].expand(-1, 1, candidates.shape[2]))
+        hidden, cell, entry = chosen.split(
+            [self.hidden_size, self.hidden_size, memory.shape[2]], dim=2
+        )
+        memory = memory.scatter(1, depth[:, None, None].expand_as(entry), entry)
+        return hidden[:, 0], cell[:, 0], memory, depth + 1
+
+    def pretraining_losses(self, environment: Environment, batch: Batch) -> dict[str, Tensor]:
+        """Cross-entropy of each instruction, given its whole reference route and its STOP."""
+        steps = batch.paths.shape[1]
+        text, state = self.begin(batch.tokens, steps)
+        agents, everyone = batch.agents, torch.ones_like(batch.lengths, dtype=torch.bool)
+        hidden, cell = state[:2]
+        for step in range(steps):
+            action = environment.toward(agents.row, batch.paths[:, min(step + 1, steps - 1)])
+            seen = environment.observe(agents, everyone, only=action)._replace(gains=batch.gains)
+            state = self.advance(self.pending(state, seen, self.extend(state, seen)), action)
+            agents = environment.move(agents, action)
+            real = (step < batch.lengths)[:, None]
+            hidden, cell = torch.where(real, state[0], hidden), torch.where(real, state[1], cell)
+        mask = torch.arange(state[2].shape[1], device=hidden.device) < batch.lengths[:, None]
+        agent = torch.arange(len(hidden), device=hidden.device)
+        total = -self.token_scores(text, agent, hidden, cell, state[2], mask).sum()
+        return {"loss": total / len(hidden), "cross_entropy": total / (text[1] != PAD).sum()}

@@ -1,0 +1,50 @@
+"""The speakers and the policies, by kind.
+
+A member is a class of settings that names its network, so that finding a model loads no torch.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.registry import Registry
+from wayword.training.engine.identity import stored_settings
+from wayword.training.settings import ModelSettings, PolicySettings, SpeakerSettings
+
+
+@cache
+def _member(given: Any, name: str | None) -> Any:
+    """Turn a user's network into a member: its ``Settings``, with its kind and itself added."""
+    base = getattr(given, "Settings", None)
+    if not (isinstance(base, type) and issubclass(base, SpeakerSettings | PolicySettings)):
+        return given
+    kind = name or given.__name__
+    own = {"kind": kind, "network": given, "__module__": given.__module__}
+    return type(f"{given.__name__}Settings", (base,), own)
+
+
+MODELS = Registry(
+    "models",
+    ModelSettings,
+    ["wayword.training.speaker", "wayword.training.policy"],
+    folders=True,
+    adapt=_member,
+)
+
+Family = TypeVar("Family", bound=ModelSettings)
+
+
+def stored_model(
+    kind: str, values: Mapping[str, Any], family: type[Family], checkpoint: Path
+) -> Family:
+    """Return the settings in a checkpoint. Its kind is only looked up, and is never imported."""
+    if kind not in MODELS.names:
+        raise WaywordError(
+            f"{checkpoint} holds a {kind}, which is not one of Wayword's models. Name the recipe "
+            "that it was trained by with --recipe, so that its class is known."
+        )
+    if not issubclass(member := MODELS.get(kind), family):
+        raise WaywordError(f"{checkpoint} holds a {kind} model. Give a {family.role}'s checkpoint.")
+    return stored_settings(member, values)

@@ -1,0 +1,1 @@
+"""How a trained speaker's instruction is found: search, sampling and consensus."""

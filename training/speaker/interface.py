@@ -1,0 +1,99 @@
+"""What a speaker must provide. Training, decoding and search know speakers only by this."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wayword.features.support.errors import WaywordError
+from wayword.features.text import PAD, UNK
+from wayword.training.layers.knowledge import FactTable
+from wayword.training.layers.standardiser import Standardiser
+from wayword.training.settings import SpeakerSettings
+from wayword.training.speaker.routes import RouteBatch
+from wayword.training.speaker.texts import TextBatch
+
+State = tuple[Tensor, ...]
+"""Tensors whose first axis is the text, so that a search can repeat, reorder and drop texts."""
+
+
+class Speaker(nn.Module):
+    """A model of p(instruction | route). A subclass needs :meth:`encode` and :meth:`step`.
+
+    Args:
+        settings: An instance of the class's ``Settings``.
+        words: The size of the vocabulary, whose last id is BOS.
+        width: The width of a view's features.
+        glove_width: The width of a word's vector in the facts, or 0 if it reads none.
+    """
+
+    Settings: ClassVar[type[SpeakerSettings]] = SpeakerSettings
+    replayable: ClassVar[bool] = False
+    """Whether its losses launch the same kernels for all batches of a shape, and never wait."""
+
+    def __init__(self, settings: Any, words: int, width: int, glove_width: int) -> None:
+        super().__init__()
+        self.settings, self.bos = settings, words - 1
+        self.standardiser = Standardiser(width) if settings.standardise else None
+
+    @property
+    def parts(self) -> list[nn.Module]:
+        """The modules whose gradients are clipped separately."""
+        return [self]
+
+    def encode(self, routes: RouteBatch, features: Tensor, facts: FactTable | None) -> State:
+        """Return the context of B routes. ``features`` is (N, 36, width), for all viewpoints."""
+        raise NotImplementedError
+
+    def begin(self, context: State) -> tuple[State, State]:
+        """Return the context with whatever all steps share, and the state before the first word."""
+        return context, ()
+
+    def step(self, context: State, state: State, word: Tensor) -> tuple[Tensor, State]:
+        """Read each text's last word (B,), and return the next one's scores (B, words)."""
+        raise NotImplementedError
+
+    def word_scores(self, context: State, inputs: Tensor) -> Tensor:
+        """Return the scores (B, W, words) that follow each of the words ``inputs`` (B, W)."""
+        (context, state), found = self.begin(context), []
+        for word in inputs.unbind(dim=1):
+            scores, state = self.step(context, state, word)
+            found.append(scores)
+        return torch.stack(found, dim=1)
+
+    def losses(self, context: State, texts: TextBatch, align: bool) -> dict[str, Tensor]:
+        """Return ``loss``, and other values to log. By default it is the mean cross-entropy."""
+        scores = self.word_scores(context, texts.inputs).flatten(0, 1).float()
+        return {"loss": F.cross_entropy(scores, texts.targets.flatten(), ignore_index=PAD)}
+
+    def forward(
+        self,
+        routes: RouteBatch,
+        texts: TextBatch,
+        features: Tensor,
+        facts: FactTable | None = None,
+        align: bool = False,
+    ) -> dict[str, Tensor]:
+        """Return a training batch's losses."""
+        return self.losses(self.encode(routes, features, facts), texts, align)
+
+    def explain(self, context: State, texts: TextBatch) -> tuple[Tensor, Tensor]:
+        """Return each word's attention over the route's steps, and its aligned steps: (B, W, T)."""
+        raise WaywordError(f"{type(self).__name__} does not say where on the route it looks.")
+
+    def speakable(self, scores: Tensor) -> Tensor:
+        """Rule out PAD, UNK and BOS in scores (..., words), in place."""
+        scores[..., PAD] = scores[..., UNK] = scores[..., self.bos] = -math.inf
+        return scores
+
+
+def repeated(parts: State, count: int) -> State:
+    """Give each text ``count`` neighbouring copies."""
+    return tuple(part.repeat_interleave(count, dim=0) for part in parts)
+
+
+def chosen(parts: State, texts: Tensor) -> State:
+    """Keep the texts of these numbers, in this order."""
+    return tuple(part[texts] for part in parts)

@@ -1,0 +1,65 @@
+"""An LSTM language model that attends to a route's memory."""
+
+import torch
+from torch import Tensor, nn
+
+from wayword.features.text import PAD
+from wayword.training.layers.attention import Attention
+from wayword.training.layers.basic import Dropout, Lstm
+
+LstmState = tuple[Tensor, Tensor]
+
+
+class InstructionDecoder(nn.Module):
+    """The memory's last ``grounded`` channels, which say what a step shows, also reach the output
+    layer directly. That lets the decoder name a thing that its own state has no room for.
+    """
+
+    def __init__(
+        self,
+        words: int,
+        embedding: int,
+        hidden: int,
+        dropout: float,
+        dropconnect: float,
+        grounded: int = 0,
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(words, embedding, padding_idx=PAD)
+        self.lstm = Lstm(embedding, hidden, batch_first=True)
+        self.attention = Attention(hidden, grounded)
+        self._grounded = slice(hidden, hidden + grounded) if grounded else None
+        self.output = nn.Linear(hidden + grounded, words)
+        self.drop = Dropout(dropout)
+        self.dropconnect = dropconnect
+        self.lstm.weight_hh_l0.requires_grad_(not dropconnect)
+
+    def read(
+        self, tokens: Tensor, dtype: torch.dtype, state: LstmState | None = None
+    ) -> tuple[Tensor, LstmState]:
+        """Return the LSTM's outputs (B, W, H) after dropout, and its last state."""
+        words = self.drop(self.embedding(tokens).to(dtype))
+        if self.training and self.dropconnect:
+            matrix = nn.functional.dropout(
+                self.lstm.get_parameter("weight_hh_l0"), self.dropconnect
+            )
+            states, last = torch.func.functional_call(
+                self.lstm, {"weight_hh_l0": matrix}, (words, state)
+            )
+        else:
+            states, last = self.lstm(words, state)
+        return self.drop(states.to(dtype)), last
+
+    def logits(self, attended: Tensor) -> Tensor:
+        """Map [context; state] to scores of words."""
+        mixed = self.drop(self.attention.mix(attended).tanh())
+        if self._grounded:
+            mixed = torch.cat([mixed, attended[..., self._grounded]], dim=-1)
+        scores: Tensor = self.output(mixed)
+        return scores
+
+    def attend(self, tokens: Tensor, memory: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Read whole texts, and return the LSTM's states, [context; state] and the weights."""
+        states, _ = self.read(tokens, memory.dtype)
+        attended, weights = self.attention(states, memory, mask, self.attention.key(memory))
+        return states, attended, weights

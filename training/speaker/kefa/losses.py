@@ -1,0 +1,79 @@
+"""The speaker's objective (KEFA Eq. 12)."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wayword.features.text import EOS, PAD
+from wayword.training.speaker.decoding.search import own_words
+from wayword.training.speaker.kefa.alignment import (
+    align_words,
+    contrastive_loss,
+    coverage_loss,
+    state_costs,
+    step_prior,
+    word_costs,
+)
+from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.training.speaker.texts import TextBatch
+
+if TYPE_CHECKING:
+    from wayword.training.speaker.kefa.model import KefaSpeaker
+
+
+def _words(texts: TextBatch) -> Tensor:
+    return (texts.targets != PAD) & (texts.targets != EOS)
+
+
+def grounded_words(
+    model: "KefaSpeaker", memory: Tensor, mask: Tensor, texts: TextBatch
+) -> Tensor | None:
+    """Return log p(word, step) as (B, W, T), if the model has grounding."""
+    if (grounding := model.encoder.grounding) is None:
+        return None
+    return grounding.word_scores(memory, texts.targets) + step_prior(_words(texts), mask)
+
+
+def alignment_costs(states: Tensor, memory: Tensor, joint: Tensor | None, chunks: Tensor) -> Tensor:
+    """Return what warping minimises: by grounded words if there are any, and else as in KEFA."""
+    return state_costs(states, memory, chunks) if joint is None else word_costs(joint, chunks)
+
+
+def speaker_losses(
+    model: "KefaSpeaker",
+    memory: Tensor,
+    mask: Tensor,
+    texts: TextBatch,
+    settings: KefaSettings,
+    align: bool,
+) -> dict[str, Tensor]:
+    """Return ``loss`` and its terms, each a mean over words, for memory (B, T, H)."""
+    inputs, decoder = texts.inputs, model.decoder
+    if settings.forcing == "student" and inputs.shape[1] > 1:
+        # No gradient passes through the choice of a word, so choosing them all first and then
+        # reading them in one call gives the gradient of a word-by-word loop.
+        own = own_words(model, (memory, mask), inputs.shape[1] - 1, None)
+        inputs = torch.cat([inputs[:, :1], own], dim=1)
+    states, attended, weights = decoder.attend(inputs, memory, mask)
+    logits = decoder.logits(attended).flatten(0, 1).float()
+    losses = {"cross_entropy": F.cross_entropy(logits, texts.targets.flatten(), ignore_index=PAD)}
+    total = losses["cross_entropy"]
+    if (joint := grounded_words(model, memory, mask, texts)) is not None:
+        # Each word comes from some step, as in IBM's second translation model.
+        words = _words(texts)
+        losses["grounding"] = -(joint.logsumexp(dim=2) * words).sum() / words.sum().clamp(min=1)
+        total = total + settings.grounding_weight * losses["grounding"]
+    if align:
+        with torch.autocast(memory.device.type, enabled=False):
+            cost = alignment_costs(states, memory, joint, texts.chunks)
+            targets = align_words(cost, mask, texts.chunks, settings.alignment_margin)
+        if settings.attention_loss:
+            losses["coverage"] = coverage_loss(weights, targets)
+            total = total + settings.attention_weight * losses["coverage"]
+        if settings.contrastive_loss:
+            steps = memory[..., : states.shape[2]]
+            losses["contrastive"] = contrastive_loss(states, steps, mask, targets)
+            total = total + settings.contrastive_weight * losses["contrastive"]
+    return {"loss": total, **losses}

@@ -1,0 +1,130 @@
+"""The KEFA speaker's settings, and the presets that give the rows of its paper."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from wayword.training.settings import Rate, SpeakerSettings
+
+_PAPER_WEIGHTS = {"attention_weight": 0.9, "contrastive_weight": 0.1, "alignment_margin": 1}
+"""The released code's, and our guess at the second lambda. They do not make a row what it is."""
+
+
+def _row(
+    knowledge: str, attention: bool = False, contrastive: bool = False, forcing: str = "teacher"
+) -> dict[str, Any]:
+    return {
+        "forcing": forcing,
+        "knowledge": knowledge,
+        "attention_loss": attention,
+        "contrastive_loss": contrastive,
+        "grounding": False,
+        **_PAPER_WEIGHTS,
+    }
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "grounded": {
+        "forcing": "teacher",
+        "knowledge": "conv",
+        "attention_loss": True,
+        "contrastive_loss": False,
+        "grounding": True,
+    },
+    "row1": _row("none", forcing="student"),
+    "row2": _row("none"),
+    "row3": _row("gru"),
+    "row4": _row("attention"),
+    "row5": _row("conv"),
+    "row6": _row("none", attention=True),
+    "row7": _row("none", contrastive=True),
+    "row8": _row("none", attention=True, contrastive=True),
+    "row9": _row("conv", attention=True, contrastive=True),
+    "kefa": _row("conv", attention=True, contrastive=True),
+    "plain": _row("none") | {"panorama_attention": "plain", "neighbour_mask": False},
+    "release": _row("conv", attention=True) | {"dropconnect": 0.95, "max_entities": 3},
+}
+"""The default, the rows of KEFA's Table 3, its whole model, the plain one and the released one."""
+
+
+class KefaSettings(SpeakerSettings):
+    kind: ClassVar[str] = "speaker"
+    network: ClassVar[Any] = "wayword.training.speaker.kefa.model:KefaSpeaker"
+    rank: ClassVar[int] = 0
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
+    tuned: ClassVar[Collection[str]] = _PAPER_WEIGHTS
+    rows: ClassVar[tuple[str, ...]] = tuple(f"row{n}" for n in range(1, 10))
+    baseline: ClassVar[Mapping[str, Any]] = {
+        **SpeakerSettings.baseline,
+        "hidden_size": 512,
+        "embedding_size": 256,
+        "angle_size": 128,
+        "feature_scale": 1,
+        "dropout": 0.55,
+        "feature_dropout": 0.3,
+        "dropconnect": 0,
+        "panorama_attention": "scaled",
+        "neighbour_mask": True,
+        "knowledge": "conv",
+        "knowledge_size": 100,
+        "forcing": "teacher",
+        "grounding": False,
+        "grounding_size": 64,
+        "grounding_weight": 0.5,
+        "attention_loss": True,
+        "attention_weight": 0.9,
+        "contrastive_loss": True,
+        "contrastive_weight": 0.1,
+        "alignment_start": 10000,
+        "alignment_margin": 1,
+    }
+
+    hidden_size: int = Field(512, gt=0, multiple_of=2)
+    embedding_size: PositiveInt = 256
+    angle_size: int = Field(128, gt=0, multiple_of=4)
+    feature_scale: NonNegativeFloat = 1
+    """Multiplies the view features: sparse ones are drowned by the angles. 0 blanks the views."""
+    dropout: Rate = 0.55
+    feature_dropout: Rate = 0.3
+    dropconnect: Rate = 0
+    """Above 0, the decoder's recurrent matrix is dropped at this rate, and is not trained."""
+    panorama_attention: Literal["scaled", "plain"] = "scaled"
+    neighbour_mask: bool = True
+    """Weigh the views around the action view by 0.95, and the others by 0.05."""
+
+    knowledge: Literal["none", "conv", "gru", "attention"] = "conv"
+    knowledge_size: PositiveInt = 100
+
+    forcing: Literal["teacher", "student"] = "teacher"
+    grounding: bool = True
+    """Let each step predict words on its own. The decoder reads that, and alignment goes by it."""
+    grounding_size: PositiveInt = 64
+    grounding_weight: NonNegativeFloat = 0.5
+    attention_loss: bool = True
+    attention_weight: NonNegativeFloat = 0.1
+    contrastive_loss: bool = False
+    contrastive_weight: NonNegativeFloat = 0.1
+    alignment_start: NonNegativeInt = 10_000
+    """The iteration after which the two alignment losses count."""
+    alignment_margin: NonNegativeInt = 0
+    """Viewpoints added on each side of a sub-instruction's run."""
+
+    @model_validator(mode="after")
+    def _check_replay(self) -> Self:
+        if self.cuda_graphs and self.dropconnect:
+            raise ValueError(
+                "cuda_graphs cannot replay dropconnect, which moves the LSTM's weights at each call"
+            )
+        return self
+
+    @property
+    def reads_facts(self) -> bool:
+        return self.knowledge != "none"
+
+    @property
+    def aligns(self) -> bool:
+        return self.attention_loss or self.contrastive_loss
+
+    def aligns_at(self, iteration: int) -> bool:
+        return self.aligns and iteration >= self.alignment_start

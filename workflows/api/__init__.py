@@ -1,0 +1,1 @@
+"""The public Python API on a store. Its names are imported from ``wayword``."""

@@ -1,0 +1,137 @@
+"""Commands that write out what the store is made from, or holds: views, features and routes."""
+
+import logging
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
+
+from wayword.features.support.errors import WaywordError
+from wayword.workflows.commands.options import (
+    WORK,
+    Device,
+    Json,
+    Location,
+    RecipeName,
+    Replace,
+    Sets,
+    Work,
+    place_argument,
+    place_option,
+)
+from wayword.workflows.commands.outputs import guard_output, sources_of
+from wayword.workflows.extras import require
+from wayword.workflows.tabular import to_json
+
+log = logging.getLogger(__name__)
+
+
+def views(
+    scans_dir: Annotated[Location, place_argument(help="Holds a folder of images for each scan.")],
+    graphs: Annotated[
+        Location, place_option(help="The folder of connectivity files, or a building's table.")
+    ],
+    viewpoint: Annotated[str, Option()],
+    out: Annotated[Location, place_option(help="The folder to write 00.png to 35.png in.")],
+    scan: Annotated[str, Option()] = "building",
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Render a viewpoint's 36 views at 640 x 480, as the Matterport3D simulator does."""
+    require("vision")
+    from PIL import Image
+
+    from wayword.features.datasets.own_building import read_building
+    from wayword.features.geometry import VIEWS
+    from wayword.features.navgraph import GraphFolder
+    from wayword.features.support.devices import choose_hardware
+    from wayword.features.support.files import publishing
+    from wayword.features.vision.images import Camera, find_pictures
+    from wayword.features.vision.skybox import render_views
+
+    graph = read_building(graphs, scan) if graphs.is_file() else GraphFolder(graphs)[scan]
+    if viewpoint not in graph.viewpoints:
+        raise WaywordError(f"The graph of scan {scan} in {graphs} has no viewpoint {viewpoint}.")
+    picture, camera = find_pictures(scans_dir, scan, [viewpoint])[viewpoint], Camera()
+    pose = graph.poses[graph.viewpoints.index(viewpoint)]
+    rendered = render_views(
+        picture.load(camera),
+        picture.kind,
+        pose,
+        range(VIEWS),
+        camera,
+        choose_hardware(device).device,
+    )
+    files = [out / f"{view:02}.png" for view in range(VIEWS)]
+    for file in files:
+        guard_output(file, [image.path for image in picture.files], replace=True)
+    for file, pixels in zip(files, rendered.permute(0, 2, 3, 1).cpu().numpy(), strict=True):
+        with publishing(file) as temporary:
+            Image.fromarray(pixels).save(temporary, "PNG", compress_level=1)
+    print(to_json({"views": files}) if as_json else out)
+
+
+def export_features(
+    recipe: RecipeName,
+    out: Annotated[Location, place_option(help="Ends in .tsv, .hdf5 or .h5.")],
+    work: Work = WORK,
+    sets: Sets = None,
+    replace: Replace = False,
+) -> None:
+    """Write the store's view features as the TSV or HDF5 that other trainers read."""
+    require("pipelines")
+    from wayword.features.formats.view_exports import export_views
+    from wayword.workflows.recipe_files import load_recipe, recipe_file
+    from wayword.workflows.run.steps import built_snapshot
+
+    guard_output(out, [recipe_file(recipe), *sources_of(work / "store")], replace)
+    export_views(built_snapshot(load_recipe(recipe, sets or ()), work), out)
+    print(out)
+
+
+def sample(
+    recipe: RecipeName,
+    out: Annotated[Location, place_option(help="The file to write, in R2R's layout.")],
+    count: Annotated[int, Option(min=1)] = 100,
+    min_steps: Annotated[int, Option(min=2, help="The fewest viewpoints in a route.")] = 4,
+    max_steps: Annotated[int, Option(min=2, help="The most viewpoints in a route.")] = 7,
+    min_metres: Annotated[float, Option(min=0)] = 5,
+    seed: Annotated[int, Option(min=0)] = 0,
+    work: Work = WORK,
+    sets: Sets = None,
+    replace: Replace = False,
+    as_json: Json = False,
+) -> None:
+    """Draw shortest routes through the store's scans, apart from those of held-out splits."""
+    from wayword.features.sampling import sample_routes
+    from wayword.features.splits import is_held_out
+    from wayword.features.store.tables import load_graph
+    from wayword.features.support.files import publish_json
+    from wayword.workflows.recipe_files import load_recipe, recipe_file
+    from wayword.workflows.run.steps import built_snapshot
+
+    guard_output(out, [recipe_file(recipe), *sources_of(work / "store")], replace)
+    snapshot = built_snapshot(load_recipe(recipe, sets or ()), work)
+    splits = snapshot.tables["episodes"]
+    # With splits, a scan that none of them names may belong to a test set.
+    scans = (
+        {s for name, p in splits.items() if not is_held_out(name) for s in p.meta["scans"]}
+        if splits
+        else set(snapshot.table("graphs"))
+    )
+    scans -= {s for name, p in splits.items() if is_held_out(name) for s in p.meta["scans"]}
+    graphs = [load_graph(snapshot.open("graphs", scan), scan) for scan in sorted(scans)]
+    routes = [
+        asdict(e) for e in sample_routes(graphs, count, (min_steps, max_steps), min_metres, seed)
+    ]
+    if len(routes) < count:
+        log.warning("There are only %d such routes. Writing all of them.", len(routes))
+    publish_json(out, routes)
+    print(to_json({"routes": out, "items": len(routes)}) if as_json else out)
+
+
+def simulator() -> None:
+    """Print the folder of the MatterSim stand-in. Use it as PYTHONPATH=$(wayword simulator)."""
+    from wayword.features.simulator import FOLDER
+
+    print(FOLDER)

@@ -1,0 +1,68 @@
+"""The command that runs a recipe under many settings."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import Annotated
+
+from typer import Option
+
+from wayword.features.support.errors import WaywordError
+from wayword.workflows.commands.options import DATA, WORK, Data, Json, RecipeName, Sets, Work
+from wayword.workflows.commands.recipes import BeamOptions, DryRun, open_journal
+from wayword.workflows.extras import require
+from wayword.workflows.tabular import to_json
+
+log = logging.getLogger(__name__)
+
+
+def _seeds(text: str) -> list[int]:
+    parts = re.findall(r"[^\s,;\[\]]+", text)
+    if not all(part.isdecimal() for part in parts):
+        raise WaywordError(f"--seeds takes whole numbers, such as 0,1,2, not {text!r}.")
+    return list(dict.fromkeys(map(int, parts)))
+
+
+def sweep(
+    recipe: RecipeName,
+    over: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="A setting and its values. Repeatable.")
+    ] = None,
+    seeds: Annotated[str, Option(help="Such as 0,1,2. By default, the recipe's own.")] = "",
+    data: Data = DATA,
+    work: Work = WORK,
+    sets: Sets = None,
+    dry_run: DryRun = False,
+    beam: BeamOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Run a recipe for each combination of settings and seed. Run it again to resume."""
+    require("pipelines", "training")
+    from wayword.scoring.storage.groups import group_of
+    from wayword.workflows.run.ablation import ablation_tables, summarise
+    from wayword.workflows.run.recipe_run import raise_failures, run_recipe
+    from wayword.workflows.run.sweep import plan_sweep
+    from wayword.workflows.summaries import steps_table
+
+    trials, scored, steps = plan_sweep(recipe, sets or (), over or (), _seeds(seeds)), {}, {}
+    for number, (own, loaded) in enumerate(trials, 1):
+        log.info("Sweep %d of %d: %s", number, len(trials), " ".join(own[len(sets or ()) :]))
+        with open_journal("sweep", recipe, own, data, work, loaded.note, dry_run) as journal:
+            outcome = run_recipe(loaded, data, work, journal, beam or ())
+            raise_failures(outcome.build)
+        scored.update({(s.result.split, s.run): s for s in outcome.scored})
+        steps.update({at: vars(step) for at, step in journal.steps.items() if not step.reused})
+    groups: dict[tuple[str, str], list[Mapping[str, float]]] = {}
+    for (split, run), found in scored.items():
+        groups.setdefault((split, group_of(run)), []).append(found.result.metrics)
+    rows = summarise(groups)
+    if as_json:
+        scores = [
+            {"run": s.run, "checkpoint": s.checkpoint} | s.result.to_json() for s in scored.values()
+        ]
+        means = [{"split": row.pop("table"), "group": row.pop("preset")} | row for row in rows]
+        print(to_json({"scores": scores, "groups": means, "steps": [*steps.values()]}))
+    elif dry_run:
+        print(steps_table([*steps.values()]) if steps else "Every run is up to date.")
+    else:
+        print(ablation_tables(rows), trials[0].recipe.note, sep="\n" * bool(trials[0].recipe.note))

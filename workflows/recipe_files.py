@@ -1,0 +1,163 @@
+"""Reading a recipe: its file, the ``--set`` assignments, and the classes that it names."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import read_text
+from wayword.features.support.locations import check_address
+from wayword.features.support.registry import load_class
+from wayword.training.registry import MODELS
+from wayword.training.settings import DecodingSettings
+from wayword.workflows.recipe import Recipe
+
+PACKAGED = Path(__file__).parent / "recipes"
+
+
+def recipe_file(name: str) -> Path:
+    """Find a recipe file, or a packaged recipe by name."""
+    packaged = {path.stem: path for path in sorted(PACKAGED.glob("*.toml"))}
+    path = Path(name) if Path(name).is_file() else packaged.get(name)
+    if path is None:
+        raise WaywordError(f"The recipe {name} is not a file, nor one of {listing(packaged, 20)}.")
+    return path
+
+
+def _override(table: dict[str, Any], assignment: str) -> None:
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise WaywordError(
+            f"--set takes key=value, such as speaker.iterations=100, not {assignment!r}."
+        )
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        value = None if text.strip() == "null" else text.strip()
+    *sections, last = key.strip().split(".")
+    if last in ("name", "note") and not isinstance(value, str | None):
+        value = text.strip()  # a label such as 1e-3 or 2026-01-31 stays as it was typed
+    for section in sections:
+        table = table.setdefault(section, {})
+        if not isinstance(table, dict):
+            raise WaywordError(f"--set {key}: {section} is a value, and has no keys.")
+    table[last] = value
+
+
+def _known_keys(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
+    for part in location:
+        if (field := model.model_fields.get(str(part))) is not None:
+            kinds = (field.annotation, *get_args(field.annotation))
+            model = next(
+                (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), model
+            )
+    return [*model.model_fields, *(MODELS.ours if model is Recipe else ())]
+
+
+def _explain(error: ValidationError, model: type[BaseModel], *section: str) -> str:
+    """Return a line for each fault in a section's values."""
+    lines = []
+    for fault in error.errors():
+        place, message = fault["loc"], fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            close = get_close_matches(str(place[-1]).lower(), _known_keys(model, place[:-1]), 1)
+            message = "unknown key" + (f"; did you mean {close[0]}?" if close else "")
+        key = ".".join(map(str, (*section, *place)))
+        lines.append(f"\n  {key}: {message}" if key else f"\n  {message}")
+    return "".join(lines)
+
+
+def load_recipe(name: str, assignments: Sequence[str] = ()) -> Recipe:
+    """Read a recipe and apply ``key=value`` assignments. The value ``null`` means none."""
+    path = recipe_file(name)
+    try:
+        table = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise WaywordError(f"{path} is not valid TOML: {error}.") from None
+    return _validated(table, assignments, f"The recipe {name}", (Path(), path.parent))
+
+
+def _check_addresses(value: Any) -> None:
+    if isinstance(value, str):
+        check_address(value)
+    for part in value.values() if isinstance(value, dict) else ():
+        _check_addresses(part)
+
+
+def _import_classes(table: dict[str, Any], folders: Sequence[Path]) -> None:
+    """Import the stages and metrics that a recipe names, while its folder is known."""
+    stages, evaluate = (
+        t if isinstance(t := table.get(k), dict) else {} for k in ("stages", "evaluate")
+    )
+    named = [section.get("class") for section in stages.values() if isinstance(section, dict)]
+    for reference in re.findall(r"[\w.]+:\w+", str([named, evaluate.get("metrics")])):
+        load_class(reference, folders)
+
+
+def _take_models(table: dict[str, Any], folders: Sequence[Path]) -> tuple[dict[str, Any], str]:
+    """Remove the models' sections from a table, and return their settings and their faults."""
+    sections = {kind: (kind, table.pop(kind)) for kind in MODELS.ours if kind in table}
+    own, models, faults = table.pop("models", None) or {}, {}, ""
+    if not isinstance(own, dict) or not all(isinstance(v, dict | None) for v in own.values()):
+        return {}, "\n  models: write a section [models.NAME] for each"
+    for name, values in own.items():
+        if name in (*MODELS.ours, "combined"):
+            faults += f"\n  models.{name}: that is the name of [{name}]; choose another"
+        elif values is not None:
+            sections[name] = str(values.pop("class", name)), values
+    for name, (kind, values) in sections.items():
+        member = MODELS.get(kind, folders)
+        if values is None:
+            continue
+        try:
+            named = {"name": name} | values if isinstance(values, dict) else values
+            models[name] = member.model_validate(named)
+        except ValidationError as error:
+            faults += _explain(error, member, *["models"] * (name in own), name)
+    return dict(sorted(models.items(), key=lambda model: model[1].rank)), faults
+
+
+def _validated(
+    table: dict[str, Any], assignments: Sequence[str], what: str, folders: Sequence[Path]
+) -> Recipe:
+    for assignment in assignments:
+        _override(table, assignment)
+    try:
+        _check_addresses(table | {"note": None})
+        # A note is prose, and may well link to a page.
+        for secret in re.findall(r"\w+://[^\s/]*:[^\s/]*@", str(table.get("note"))):
+            check_address(secret)
+        _import_classes(table, folders)
+        models, faults = _take_models(table, folders)
+        recipe = Recipe(**table, models=models)
+    except RecursionError:
+        raise WaywordError(f"{what} is nested too deeply. Check that it is a recipe.") from None
+    except ValidationError as error:
+        # Without a faulty model, the checks across sections would blame the wrong thing.
+        if not faults or error.errors()[0]["loc"]:
+            faults += _explain(error, Recipe)
+    if faults:
+        raise WaywordError(f"{what} is not valid:{faults}")
+    return recipe
+
+
+def load_decoding(
+    name: str | None, assignments: Sequence[str]
+) -> tuple[DecodingSettings, list[str]]:
+    """Return how to decode, by a recipe or by assignments alone, and the other assignments."""
+    own = [text for text in assignments if re.match(r"\s*decoding\s*[.=]", text)]
+    others = [text for text in assignments if text not in own]
+    base = load_recipe(name, others).decoding if name else DecodingSettings()
+    table = {"decoding": base.model_dump()}
+    for assignment in own:
+        _override(table, assignment)
+    try:
+        return DecodingSettings(**table["decoding"] or {}), others
+    except ValidationError as error:
+        faults = _explain(error, DecodingSettings, "decoding")
+        raise WaywordError(f"The decoding is not valid:{faults}") from None

@@ -1,0 +1,53 @@
+"""A whole recipe, from its sources to its scores."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wayword.features.datasets.fgr2r import read_fgr2r
+from wayword.features.support.errors import BuildError
+from wayword.features.support.locations import locate
+from wayword.pipelines.build import BuildReport
+from wayword.workflows.recipe import Recipe
+from wayword.workflows.run import steps
+from wayword.workflows.run.ablation import ablation_rows
+from wayword.workflows.run.journal import Journal, Waiting
+from wayword.workflows.run.models import Scored, run_models
+
+
+@dataclass
+class Outcome:
+    build: BuildReport
+    scored: list[Scored] = field(default_factory=list)
+    ablation: list[dict[str, Any]] = field(default_factory=list)
+
+
+def raise_failures(report: BuildReport) -> None:
+    if report.errors:
+        more = [f"{len(report.errors) - 10} more failed."] if len(report.errors) > 10 else []
+        lines = "".join(f"\n  {line}" for line in report.errors[:10] + more)
+        raise BuildError(f"The build failed, and no snapshot was published.{lines}")
+
+
+def run_recipe(
+    recipe: Recipe, data: Path, work: Path, journal: Journal, beam_options: Sequence[str] = ()
+) -> Outcome:
+    """Do, or in a dry run list, whatever is not up to date. A failed build stops the rest."""
+    labels = recipe.ablation and recipe.ablation.fgr2r
+    if labels:  # a fault in it is found now, and not after every speaker has trained
+        read_fgr2r(locate(labels, data), with_ranges=True)
+    outcome = Outcome(steps.build(recipe, data, work, journal.dry_run, beam_options))
+    journal.add_build(outcome.build)
+    snapshot = outcome.build.planned if journal.dry_run else outcome.build.snapshot
+    if snapshot is None:
+        for model in (*recipe.speakers, *recipe.policies.values()):
+            journal.put_off("fit", model.name, "the build, which may leave it current")
+        return outcome
+    outcome.scored = run_models(recipe, snapshot, data, work, journal)
+    if recipe.ablation and outcome.scored:
+        file = locate(labels, data) if labels else None
+        with suppress(Waiting):
+            outcome.ablation = ablation_rows(recipe, outcome.scored, snapshot, file, journal)
+    return outcome

@@ -1,0 +1,114 @@
+"""Checking and tidying a whole work folder: its store, its runs and its scores."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from wayword.features.store.garbage import Garbage, find_garbage, partial_files
+from wayword.features.store.inventory import require_store
+from wayword.features.store.leases import Lease, live_leases, reader_lease
+from wayword.features.store.partitions import Store
+from wayword.features.store.snapshots import current_ids
+from wayword.features.store.verification import Fault, verify_store
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.locations import files_under, remove
+from wayword.training.engine.archives import check_intact, trained_on
+
+
+def _checkpoints(work: Path) -> list[Path]:
+    """Find checkpoints wherever in the work folder users have put them."""
+    return [work / name for name in sorted(files_under(work)) if name.endswith(".pt")]
+
+
+def _run_faults(work: Path) -> Iterator[Fault | None]:
+    """Yield a fault or None for each checkpoint that training wrote."""
+    names = files_under(runs := work / "runs")
+    finished = (n.removesuffix("done.json") + "best.pt" for n in names if n.endswith("/done.json"))
+    for name in sorted({*finished, *(n for n in names if n.endswith(("/best.pt", "/last.pt")))}):
+        try:
+            with (runs / name).open("rb") as stream:
+                check_intact(stream, runs / name)
+            yield None
+        except (WaywordError, FileNotFoundError):
+            problem = "is damaged" if name in names else "is missing"
+            yield Fault(str(runs / name), problem, "delete its folder, and run `wayword run`")
+
+
+def _prediction_faults(runs: Path) -> Iterator[Fault | None]:
+    from wayword.workflows.run.predictions import is_whole, stored_predictions
+
+    fix = "delete it, and run `wayword run`"
+    for file in stored_predictions(runs):
+        yield None if is_whole(file) else Fault(str(file), "is damaged", fix)
+
+
+def _score_faults(scores: Path) -> Iterator[Fault | None]:
+    from wayword.scoring.storage.tables import read_header
+
+    for file in sorted(scores.glob("scoring-*.parquet")):
+        try:
+            read_header(file).check()
+            yield None
+        except WaywordError:
+            yield Fault(str(file), "is damaged", "delete it, and score that run again")
+
+
+def verify(work: Path) -> tuple[int, list[Fault]]:
+    """Return how many files were read, and the faults."""
+    require_store(store := Store(work / "store"))
+    with reader_lease(store.leases, None) or nullcontext():
+        count, faults = verify_store(store)
+    others = [
+        *_run_faults(work),
+        *_prediction_faults(work / "runs"),
+        *_score_faults(work / "scores"),
+    ]
+    return count + len(others), faults + [fault for fault in others if fault]
+
+
+class Collected(NamedTuple):
+    garbage: list[Garbage]
+    """Named relative to the work folder."""
+    busy: bool
+    """Whether the store was left alone, because a build or a check is running."""
+
+
+def _pinned_by_checkpoints(work: Path) -> Iterator[str]:
+    for path in _checkpoints(work):
+        try:
+            yield trained_on(path)
+        except WaywordError:
+            # Another program's file pins nothing. One of ours might.
+            if path.name in ("best.pt", "last.pt"):
+                raise
+
+
+def collect(work: Path, delete: bool, forget: Sequence[str] = ()) -> Collected:
+    """List what nothing needs, and remove it if ``delete`` is set."""
+    require_store(store := Store(work / "store"))
+    keys = current_ids(store)
+    forgotten = [[key for key in keys if key.startswith(start)] for start in forget]
+    if unclear := [
+        start for start, found in zip(forget, forgotten, strict=True) if len(found) != 1
+    ]:
+        raise WaywordError(
+            f"--forget {listing(unclear)} must begin exactly one of the keys that `wayword status` "
+            f"shows: {listing(keys, 30)}."
+        )
+    # Whoever starts from here on waits, and whoever started before has a lease.
+    with Lease(store.leases, "gc") if delete else nullcontext():
+        users = [lease for lease in live_leases(store.leases).values() if lease["purpose"] != "gc"]
+        busy = any(lease["snapshot"] is None for lease in users)
+        garbage = [
+            item._replace(name=f"{folder}/{item.name}")
+            for folder in ("runs", "scores")
+            for item in partial_files(files_under(work / folder).items())
+        ]
+        if not busy:
+            pinned = {*(lease["snapshot"] for lease in users), *_pinned_by_checkpoints(work)}
+            found = find_garbage(store, pinned, {key for (key,) in forgotten})
+            garbage += [item._replace(name=f"store/{item.name}") for item in found]
+        for item in garbage if delete else ():
+            remove(work / item.name)
+    return Collected(garbage, busy)
