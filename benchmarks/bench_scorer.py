@@ -1,6 +1,7 @@
 """Whole processes of ``wayword score`` against pycocoevalcap on an old Java, on val unseen.
 
 pycocoevalcap is handed text that is already tokenised. Neither side's time includes downloads.
+Our first run includes compiling the search and exporting its grammar.
 """
 
 import json
@@ -23,7 +24,10 @@ def figures(scratch: Path):
     copy = copy_pycocoevalcap(scratch)
     (scratch / "cache").mkdir()
     (scratch / "cache/jars").symlink_to(cache_folder() / "jars")
-    environment = os.environ | {"WAYWORD_CACHE": str(scratch / "cache")}
+    environment = os.environ | {
+        "WAYWORD_CACHE": str(scratch / "cache"),
+        "NUMBA_CACHE_DIR": str(scratch / "compiled"),
+    }
 
     def our_time(predictions, references, metrics=None, repeats=1):
         command = [WAYWORD, "score", predictions, "--dataset", references, "--scores", scratch]
@@ -50,12 +54,12 @@ def figures(scratch: Path):
             predictions, dataset, None if meteor else _WITHOUT_METEOR, repeats
         )
 
-    yield ratio("score_first_run", ">= 1, aim 2", *both("sf_origin", meteor=True))
+    yield ratio("score_first_run", ">= 6, aim 10", *both("sf_origin", meteor=True))
     result = list_scorings(scratch)[0].load()
     differing = differing_items(result, json.loads((scratch / "out.json").read_text()))
     share = 1 - len(differing) / len(result.items)
     yield Figure("spice_equal_counts", share, ">= 0.995", f"ours and theirs: {differing}")
-    yield ratio("score_new_system", ">= 3", *both("sf_BLEU300", meteor=True))
+    yield ratio("score_new_system", ">= 8, aim 15", *both("sf_BLEU300", meteor=True))
     theirs, ours = both("sf_origin", meteor=False, repeats=5)
     yield ratio("score_seen_text", ">= 10", theirs, ours)
 

@@ -21,6 +21,7 @@ NEEDS = {
     "api": ["WAYWORD_DATA"],
     "routes": ["WAYWORD_DATA"],
     "corpus": ["WAYWORD_DATA"],
+    "search": ["WAYWORD_DATA"],
     "scorer": ["WAYWORD_DATA", "WAYWORD_OLD_JAVA"],
 }
 

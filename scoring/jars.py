@@ -6,6 +6,9 @@ from pathlib import Path
 from wayword.features.support.errors import UnavailableError
 from wayword.features.support.java.maven import Jar
 
+PARSER = "spice-1.0+corenlp-3.6.0"
+"""Every signature of instructions names SPICE's parser, so that adding SPICE keeps it."""
+
 SPICE_CORENLP = (
     Jar(
         "edu.stanford.nlp",

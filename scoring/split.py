@@ -19,11 +19,9 @@ from wayword.scoring.directions import (
     phrase_rows,
 )
 from wayword.scoring.inputs.references import References
+from wayword.scoring.jars import PARSER
 from wayword.scoring.ngrams import NgramIndex, NgramScores
 from wayword.scoring.protocols import Protocol, prepare
-
-PARSER = "spice-1.0+corenlp-3.6.0"
-"""Every signature of instructions names SPICE's parser, so that adding SPICE keeps it."""
 
 
 @dataclass(frozen=True)

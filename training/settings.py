@@ -24,6 +24,11 @@ TeacherName = Literal["shortest", "supervised", "fidelity"]
 Precision = Literal["auto", "bf16", "fp32"]
 
 
+def is_stored(info: ValidationInfo) -> bool:
+    """Say whether settings are a trained model's, which must open whatever new runs may ask."""
+    return bool(info.context and info.context.get("stored"))
+
+
 class LoopSettings(Settings):
     """What the training loop needs, whatever the model."""
 
@@ -59,8 +64,8 @@ class LoopSettings(Settings):
 
     @model_validator(mode="after")
     def _check_training(self, info: ValidationInfo) -> Self:
-        if info.context and info.context.get("stored"):
-            return self  # a model that is already trained must open
+        if is_stored(info):
+            return self
         if is_held_out(self.select_split):
             raise ValueError(
                 "select_split must not be held out: choosing on a split inflates its scores"
@@ -168,7 +173,7 @@ class SpeakerSettings(ModelSettings):
     name: RunName = "speaker"
     preset: str | None = None
     """One of ``presets``. A key that the recipe sets itself wins over it."""
-    select_metric: Literal["cider", "bleu_4"] = "cider"
+    select_metric: Literal["cider", "bleu_4", "spice", "spice_d"] = "cider"
     standardise: bool = False
     """Centre and scale each channel of the view features, as seen along the training routes."""
 

@@ -1,4 +1,4 @@
-"""Sharing a folder with other processes: waiting for one, and telling whether one still runs."""
+"""Sharing a machine with other processes: cores, locks, and telling whether one still runs."""
 
 import logging
 import os
@@ -55,3 +55,9 @@ def is_alive(stamp: dict[str, Any], patience: float = EXPIRY_SECONDS) -> bool:
         pass
     # A suspended process renews nothing, and still counts. But in time its id is given again.
     return bool(age < max(patience, 86_400))
+
+
+def usable_cores() -> int:
+    """Count the cores that this process may use. A scheduler may grant only some."""
+    allowed = getattr(os, "sched_getaffinity", None)
+    return len(allowed(0)) if allowed else os.cpu_count() or 1

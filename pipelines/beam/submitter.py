@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from wayword.features.support.processes import usable_cores
 from wayword.pipelines.beam import flink
 from wayword.pipelines.beam.graph import noting_ignored, parse_options, runner_name, start
 from wayword.pipelines.beam.loopback import confine_python
@@ -30,8 +31,7 @@ def _death(status: int) -> str:
 
 def _share_cores(workers: int) -> None:
     """Otherwise each worker's torch takes every core. To Beam, 0 workers means one a core."""
-    allowed = getattr(os, "sched_getaffinity", None)  # a scheduler may grant only some
-    cores = len(allowed(0)) if allowed else os.cpu_count() or 1
+    cores = usable_cores()
     if workers != 1:
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores // (workers or cores))))
 

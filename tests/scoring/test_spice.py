@@ -240,6 +240,9 @@ def test_endless_sentence_is_refused_by_name(tmp_path):
 def test_parser_out_of_memory_is_an_error_and_not_a_low_score(monkeypatch):
     monkeypatch.setattr("wayword.scoring.metrics.spice.parser._JAVA_OPTIONS", ["-Xmx300m"])
     parser = SpiceParser()
+    # As for a sentence that has no parse, which is left to CoreNLP's own search.
+    call = parser._call
+    parser._call = lambda name, items: call(name.replace("parse", "official_parse"), items)
     with pytest.raises(WaywordError, match="cannot parse a sentence of item 9"):
         parser.graphs([["go to the door and " * 55]], ["item 9"])
     parser.close()

@@ -9,8 +9,10 @@ from toy import DEVICES, episode, needs_gpu
 
 from wayword import WaywordError
 from wayword.features.episodes import parse_episode
+from wayword.features.store.tables import load_split
 from wayword.features.support.devices import choose_hardware
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
+from wayword.scoring.scorer import Scorer
 from wayword.training.engine.batches import LengthBatches
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.muon import Muon
@@ -361,3 +363,11 @@ def test_each_epoch_covers_every_example_once(count, size):
     assert sorted(np.concatenate([batches[per_epoch + i] for i in range(per_epoch)])) == list(
         range(count)
     )
+
+
+def test_a_checkpoint_can_be_chosen_by_spice(demo_build):
+    task, _ = make_task(demo_build, select_metric="spice_d")
+    routes = load_split(demo_build[3], "val_seen")
+    texts = {route.path_id: route.instructions[0][:40] for route in routes}
+    with Scorer(demo_build[1] / "Demo_val_seen.json", metrics="bleu_4,cider,spice_d") as scorer:
+        assert task._judge(list(texts.values())) == pytest.approx(scorer(texts).metrics)

@@ -10,8 +10,7 @@ from wayword.features.store.tables import load_split
 from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import locate
-from wayword.features.text import Vocabulary, tokenize
-from wayword.scoring.ngrams import bleu, ngram_scores
+from wayword.features.text import Vocabulary
 from wayword.training.engine.batches import LengthBatches
 from wayword.training.engine.checkpoints import ModelCard, load_weights
 from wayword.training.engine.replay import Batch
@@ -21,6 +20,7 @@ from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.interface import Speaker
 from wayword.training.speaker.routes import RouteBatch, walk_routes
 from wayword.training.speaker.texts import TextBatch, encode_texts, load_spans
+from wayword.training.speaker.validation import Validation
 from wayword.training.world import load_world, refuse_leak
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class SpeakerTask:
         self.facts = entities.facts if entities else None
         self.routes = walk_routes(self.world, training, entities)
         self.check_routes = walk_routes(self.world, checking, entities)
-        self.references = [[" ".join(tokenize(text)) for text in e.instructions] for e in checking]
+        self._judge = Validation(checking, settings.select_split, settings.select_metric)
 
         instructions = (text for episode in training for text in episode.instructions)
         self.vocabulary = Vocabulary.count(instructions, settings.min_count)
@@ -98,6 +98,4 @@ class SpeakerTask:
         texts = describe(
             model, self.world, self.check_routes, self.vocabulary, self.settings.max_generated
         )
-        scores = ngram_scores(texts, range(len(texts)), self.references)
-        corpus = scores.bleu_statistics.sum(axis=0)
-        return {"bleu_4": float(bleu(corpus, 4)), "cider": float(scores.cider.mean())}
+        return self._judge(texts)

@@ -8,9 +8,8 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.java.maven import fetch
 from wayword.features.support.java.runtime import JavaWorker, find_java
 from wayword.features.support.progress import progress
-from wayword.scoring.jars import SPICE_CORENLP, coco_file
+from wayword.scoring.jars import PARSER, SPICE_CORENLP, coco_file
 from wayword.scoring.metrics.spice.graph import SceneTuple, concept_words, merge_tuples
-from wayword.scoring.split import PARSER
 from wayword.scoring.storage.cache import TextCache
 
 log = logging.getLogger(__name__)
@@ -22,7 +21,7 @@ _LIBRARIES = (
     "SceneGraphParser-1.0 Meteor-1.5 ejml-0.23 guava-19.0 json-simple-1.1.1 slf4j-api-1.7.12"
 )
 _JAVA_OPTIONS = ("-Xmx6g", "-Xms768m")
-_BATCH = 256
+_BATCH = 1024
 
 
 def _unparsable(sentence: str, owners: Mapping[str, str]) -> WaywordError:

@@ -2,30 +2,33 @@
 
 It calls the jar's rules in process, which avoids the two parts that fail on current Java (the
 JavaScript printer and the LMDB cache). It leaves out what no rule reads: named entities, and two
-of CoreNLP's three dependency graphs.
+of CoreNLP's three dependency graphs. The search for trees is ours, and gives CoreNLP's very trees.
 """
 
-import os
+import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import jpype
 
+from wayword.features.support.java.calls import java_field, java_method, side_by_side
+from wayword.features.support.processes import usable_cores
+from wayword.scoring.jars import PARSER
+
 # The parser's charts grow with the square of the length, so long sentences take turns.
 _PARALLEL_TOKENS = 100
-_MOST_THREADS = 8
+_MOST_THREADS = 32
 
 
-def _method(owner: Any, name: str, *types: Any) -> Any:
-    method = owner.class_.getDeclaredMethod(name, *(kind.class_ for kind in types))
-    method.setAccessible(True)
-    return method
-
-
-def _field(instance: Any, name: str) -> Any:
-    field = instance.getClass().getDeclaredField(name)
-    field.setAccessible(True)
-    return field.get(instance)
+def _in_turn(
+    pool: ThreadPoolExecutor, work: Any, items: Sequence[Any], words: Sequence[Sequence[Any]]
+) -> list[Any]:
+    """Work on the short sentences' items side by side, and on the long ones one at a time."""
+    short = [i for i, own in enumerate(words) if len(own) <= _PARALLEL_TOKENS]
+    done = dict(zip(short, side_by_side(pool, work, [items[i] for i in short]), strict=True))
+    return [done[i] if i in done else work(item) for i, item in enumerate(items)]
 
 
 class SpiceService:
@@ -33,8 +36,10 @@ class SpiceService:
         nlp, spice = jpype.JPackage("edu").stanford.nlp, jpype.JPackage("edu").anu.spice
         self._nlp, self._keys = nlp, nlp.ling.CoreAnnotations
         self._list = jpype.JClass("java.util.ArrayList")
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._pool = ThreadPoolExecutor(min(cores or 1, _MOST_THREADS))
+        self._reader = jpype.JClass("java.io.StringReader")
+        self._factory = nlp.trees.LabeledScoredTreeFactory(nlp.ling.CoreLabel.factory())
+        self._pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
+        self._one_at_a_time = threading.Lock()
         properties = jpype.JClass("java.util.Properties")
         # The annotator that SPICE's pipeline would make gives the parser and its settings.
         loading = self._pool.submit(nlp.pipeline.ParserAnnotator, "parse", properties())
@@ -43,13 +48,17 @@ class SpiceService:
         self._splitter = nlp.pipeline.StanfordCoreNLP(splitting)
         self._lemmatiser = nlp.pipeline.MorphaAnnotator(False)
         self._rules = spice.SpiceParser(None, 1, jpype.JClass("java.lang.Boolean").TRUE)
-        self._apply_rules = _method(spice.SpiceParser, "parseAnnotation", nlp.pipeline.Annotation)
-        self._graph = spice.SceneGraph(_field(self._rules, "synonyms"))
-        self._look_up = _method(spice.SceneGraph, "getSynSets", jpype.JString)
+        self._apply_rules = java_method(
+            spice.SpiceParser, "parseAnnotation", nlp.pipeline.Annotation
+        )
+        self._graph = spice.SceneGraph(java_field(self._rules, "synonyms"))
+        self._look_up = java_method(spice.SceneGraph, "getSynSets", jpype.JString)
         self._annotator, listed = loading.result(), jpype.JClass("java.util.List")
-        self._best_trees = _method(nlp.pipeline.ParserAnnotator, "doOneSentence", listed, listed)
-        self._structures = _field(self._annotator, "gsf")
-        self._extras = _field(self._annotator, "extraDependencies")
+        self._best_trees = java_method(
+            nlp.pipeline.ParserAnnotator, "doOneSentence", listed, listed
+        )
+        self._structures = java_field(self._annotator, "gsf")
+        self._extras = java_field(self._annotator, "extraDependencies")
 
     def split(self, texts: list[str]) -> list[list[str]]:
         """Return each text's sentences, as CoreNLP's tokens joined by spaces."""
@@ -72,7 +81,7 @@ class SpiceService:
             tokens.add(token)
         return tokens
 
-    def _tree(self, sentence: str) -> str | None:
+    def _official_tree(self, sentence: str) -> str | None:
         # The annotator's own method: the parser's getBestParse breaks ties another way.
         try:
             trees = self._best_trees.invoke(self._annotator, None, self._tokens(sentence, 0))
@@ -85,18 +94,36 @@ class SpiceService:
             leaf.setValue("w")
         return str(trees[0].toString())
 
+    def official_parse(self, sentences: list[str]) -> list[str | None]:
+        """Do as :meth:`parse` by CoreNLP's own search, which ours is tested against."""
+        return _in_turn(
+            self._pool, self._official_tree, sentences, [s.split(" ") for s in sentences]
+        )
+
+    @cached_property
+    def _search(self) -> Any:
+        from wayword.scoring.metrics.spice.search import Search
+
+        return Search(java_field(self._annotator, "parser"), PARSER)
+
+    def _read_tree(self, brackets: str) -> Any:
+        return self._nlp.trees.PennTreeReader(self._reader(brackets), self._factory).readTree()
+
     def parse(self, sentences: list[str]) -> list[str | None]:
         """Return each sentence's bracketed tree, or null if it cannot be parsed."""
-        short = [s for s in sentences if s.count(" ") < _PARALLEL_TOKENS]
-        done = dict(zip(short, self._pool.map(self._tree, short), strict=True))
-        return [done[s] if s in done else self._tree(s) for s in sentences]
+        search = self._search
+        cells = [search.cells(sentence, self._tokens) for sentence in sentences]
+        # Where there is no parse, CoreNLP tries again with more tags. That is rare, and left to it.
+        return [
+            str(search.tidied(self._read_tree(tree)).toString()) if tree else self._official_tree(s)
+            for s, tree in zip(
+                sentences, _in_turn(self._pool, search.best, cells, cells), strict=True
+            )
+        ]
 
     def _tuples(self, position: int, sentence: str, brackets: str) -> list[list[str]] | None:
         nlp, tokens = self._nlp, self._tokens(sentence, position)
-        factory = nlp.trees.LabeledScoredTreeFactory(nlp.ling.CoreLabel.factory())
-        tree = nlp.trees.PennTreeReader(
-            jpype.JClass("java.io.StringReader")(brackets), factory
-        ).readTree()
+        tree = self._read_tree(brackets)
         for leaf, tag, token in zip(tree.getLeaves(), tree.preTerminalYield(), tokens, strict=True):
             leaf.setLabel(token)
             token.setTag(tag.value())
@@ -112,15 +139,17 @@ class SpiceService:
                     structure, self._extras
                 ),
             )
-            self._lemmatiser.annotate(document)
-            proposed = self._apply_rules.invoke(self._rules, document)
+            # CoreNLP converts trees on many threads. SPICE applies its rules on one.
+            with self._one_at_a_time:
+                self._lemmatiser.annotate(document)
+                proposed = self._apply_rules.invoke(self._rules, document)
         except jpype.JException:
             return None
-        return [[str(word) for word in item] for item in _field(proposed, "tuples")]
+        return [[str(word) for word in item] for item in java_field(proposed, "tuples")]
 
     def tuples(self, sentences: list[list[Any]]) -> list[list[list[str]] | None]:
         """Return the raw tuples of each [position in its text, sentence, tree]."""
-        return [self._tuples(*sentence) for sentence in sentences]
+        return side_by_side(self._pool, lambda sentence: self._tuples(*sentence), sentences)
 
     def synsets(self, words: list[str]) -> list[list[int]]:
         """Return the WordNet synsets that SPICE gives each word or phrase."""

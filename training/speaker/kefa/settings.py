@@ -3,9 +3,16 @@
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
 
-from wayword.training.settings import Rate, SpeakerSettings
+from wayword.training.settings import Rate, SpeakerSettings, is_stored
 
 _PAPER_WEIGHTS = {"attention_weight": 0.9, "contrastive_weight": 0.1, "alignment_margin": 1}
 """The released code's, and our guess at the second lambda. They do not make a row what it is."""
@@ -111,8 +118,8 @@ class KefaSettings(SpeakerSettings):
     """Viewpoints added on each side of a sub-instruction's run."""
 
     @model_validator(mode="after")
-    def _check_replay(self) -> Self:
-        if self.cuda_graphs and self.dropconnect:
+    def _check_replay(self, info: ValidationInfo) -> Self:
+        if self.cuda_graphs and self.dropconnect and not is_stored(info):
             raise ValueError(
                 "cuda_graphs cannot replay dropconnect, which moves the LSTM's weights at each call"
             )

@@ -1,0 +1,25 @@
+"""Calling Java inside a Java worker: private members, and many calls at once."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+
+def java_method(owner: Any, name: str, *types: Any) -> Any:
+    """Return a class's method by its name and the classes of its parameters."""
+    method = owner.class_.getDeclaredMethod(name, *(kind.class_ for kind in types))
+    method.setAccessible(True)
+    return method
+
+
+def java_field(instance: Any, name: str) -> Any:
+    """Return the value of a field that an object's own class declares."""
+    field = instance.getClass().getDeclaredField(name)
+    field.setAccessible(True)
+    return field.get(instance)
+
+
+def side_by_side(pool: Executor, work: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
+    """Map on threads. The first call runs alone, since JPype loads a class safely only on one."""
+    first = list(map(work, *(column[:1] for column in columns)))
+    return [*first, *pool.map(work, *(column[1:] for column in columns))]
