@@ -4,13 +4,21 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test quick lint bench
 
 demo: .venv/installed
 	$(BIN)/wayword demo
 
 test: lint
 	$(BIN)/pytest
+
+# The readers, the store and tiny runs, with no real data and no long training.
+quick: .venv/installed
+	WAYWORD_DATA= $(BIN)/pytest -q tests/knowledge tests/pipelines/test_build.py \
+		$(addprefix tests/features/test_,captions.py geometry.py simulator.py text.py) \
+		$(addprefix tests/scoring/test_,benchmarks.py prediction_fields.py rewards.py routes.py) \
+		tests/training/test_environment.py \
+		$(addprefix tests/workflows/test_,formats.py sweep.py)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

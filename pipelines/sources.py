@@ -41,6 +41,7 @@ _HOW_TO_GET = {
     "knowledge.conceptnet": "conceptnet-assertions-5.7.0.csv.gz is on ConceptNet's downloads page.",
     "words.glove": _GLOVE,
     "knowledge.glove": _GLOVE,
+    "evaluate": "The README of YanyuanQiao/HOP-REVERIE-Challenge links the 2022 release's objects.",
     "ablation.fgr2r": "It is in the data folder of YicongHong/Fine-Grained-R2R.",
 }
 _BY_NAME = {

@@ -45,6 +45,8 @@ SCHEMA = pa.schema(
         "tokens": _TEXT,
         "reference_texts": pa.list_(_TEXT),
         "route": pa.list_(_TEXT),
+        "answer": _TEXT,
+        "language": _TEXT,
         "candidate_tuples": _TUPLES,
         "reference_tuples": _TUPLES,
         "candidate_phrases": _PHRASES,

@@ -18,8 +18,10 @@ from wayword.features.support.errors import UnavailableError, WaywordError, list
 from wayword.features.support.files import fingerprint
 from wayword.features.support.locations import Place, locate
 from wayword.features.support.records import as_id
+from wayword.scoring.benchmarks.interface import RouteOptions
 from wayword.scoring.inputs.pairing import (
     by_instruction_id,
+    by_language,
     languages_of,
     pair_routes,
     pair_texts,
@@ -29,16 +31,15 @@ from wayword.scoring.inputs.predictions import (
     Predictions,
     ReadOptions,
     parse_predictions,
-    read_predictions,
+    read_content,
 )
 from wayword.scoring.inputs.references import read_references
-from wayword.scoring.inputs.values import parse_route, plain, spoken_text
+from wayword.scoring.inputs.values import plain, spoken_text
 from wayword.scoring.metrics.interface import Columns, Kind, Metric, families, metric_names
 from wayword.scoring.protocols import Protocol
 from wayword.scoring.result import Result, fields_read, id_order, item_table, predictions_digest
 from wayword.scoring.signatures import merged
 from wayword.scoring.split import Batch, Split
-from wayword.scoring.submission import checked_routes, trajectory
 
 log = logging.getLogger(__name__)
 
@@ -46,16 +47,23 @@ Scorable = Place | Mapping[Any, Any] | Sequence[Mapping[str, Any]]
 """A file, a mapping from id to text or route, or a list of records."""
 
 
+def _route_batch(
+    split: Split, source: str, items: list[str], paths: list[str], steps: list[Any], records: Any
+) -> Batch:
+    batch = Batch(split, items, paths, steps=steps, records=[records.get(i, {}) for i in items])
+    return replace(batch, routes=split.benchmark.checked(batch, source))
+
+
 def _batch(split: Split, given: Predictions, paths: Mapping[str, str]) -> Batch:
     lists = list(paths), list(paths.values())
     if not given.routes:
         return Batch(split, *lists, texts=[given.texts[item] for item in paths])
-    routes = checked_routes(split, given.source, *lists, (given.routes[item] for item in paths))
-    return Batch(split, *lists, routes=routes)
+    steps = [given.routes[item] for item in paths]
+    return _route_batch(split, given.source, *lists, steps, given.records)
 
 
-def _inapplicable(wanted: Mapping[str, Metric]) -> dict[str, str]:
-    reasons = (metric.inapplicable() for metric in dict.fromkeys(wanted.values()))
+def _inapplicable(wanted: Mapping[str, Metric], batch: Batch) -> dict[str, str]:
+    reasons = (metric.inapplicable(batch) for metric in dict.fromkeys(wanted.values()))
     return {name: reason for found in reasons for name, reason in found.items() if name in wanted}
 
 
@@ -96,6 +104,10 @@ class Scorer:
         protocol: How texts are tokenised: ``r2r`` or ``coco``.
         lexicon: The direction phrases: ``r2r``, ``urbanwalk`` or a TOML file.
         split: The split's name, if the file's name does not give it.
+        rule: Another definition of the benchmark's metrics than the default, such as ``duet``.
+        objects: REVERIE's ``BBox`` folder, an archive of it, or ``BBoxes.json``.
+        object_positions: ``objpos.json``, for REVERIE's 2022 release.
+        ground_truth: The ``_gt`` file of a split of R2R-CE or RxR-CE.
     """
 
     def __init__(
@@ -107,6 +119,10 @@ class Scorer:
         protocol: Protocol = "r2r",
         lexicon: Place = "r2r",
         split: str | None = None,
+        rule: str | None = None,
+        objects: Place | None = None,
+        object_positions: Place | None = None,
+        ground_truth: Place | None = None,
     ) -> None:
         if protocol not in ("r2r", "coco"):
             raise WaywordError(f"The protocol is r2r or coco, not {protocol!r}.")
@@ -117,6 +133,9 @@ class Scorer:
             protocol,
             str(locate(lexicon)),
             GraphFolder(locate(graphs)) if graphs else None,
+            RouteOptions(
+                rule, *(locate(f) if f else None for f in (objects, object_positions, ground_truth))
+            ),
         )
         self._splits: dict[tuple[str, ...], Split] = {}
         self._metrics: dict[tuple[int, type[Metric]], Metric] = {}
@@ -124,6 +143,12 @@ class Scorer:
     @property
     def _kind(self) -> Kind | None:
         return families()[self._names[0]].scores if self._names else None
+
+    @property
+    def _whole(self) -> Split:
+        if (key := tuple(self.references.languages)) not in self._splits:
+            self._splits[key] = Split(self.references, *self._setup)
+        return self._splits[key]
 
     def _split(self, given: Predictions) -> Split:
         """Return the references in the predictions' languages."""
@@ -135,11 +160,13 @@ class Scorer:
         return self._splits[key]
 
     def _read(self, given: Scorable, options: ReadOptions | None, kind: Kind | None) -> Predictions:
-        how = options or ReadOptions(), self.references, kind
+        options, content, source = options or ReadOptions(), given, "The input"
         if isinstance(given, str | os.PathLike) or hasattr(given, "read_bytes"):
-            found = read_predictions(locate(cast(Place, given)), *how)
-        else:
-            found = parse_predictions(given, "The input", *how)
+            source = str(path := locate(cast(Place, given)))
+            content = read_content(path, options, self.references)
+        found = self._whole.benchmark.own_layout(content, source) or parse_predictions(
+            content, source, options, self.references, kind
+        )
         return by_instruction_id(found, self.references) if self.references.instructions else found
 
     def _wanted(self, split: Split, kind: Kind, source: str) -> dict[str, Metric]:
@@ -150,7 +177,12 @@ class Scorer:
         for name in self._names or known:
             if (key := (id(split), known[name])) not in self._metrics:
                 self._metrics[key] = known[name](split)
-            if not (lack := self._metrics[key].needs()):
+            if name not in (offered := self._metrics[key].offered()):
+                if self._names:
+                    raise WaywordError(
+                        f"{split.benchmark.kind} has no {name}, but {listing(offered)}."
+                    )
+            elif not (lack := self._metrics[key].needs()):
                 found[name] = self._metrics[key]
             elif self._names:
                 raise WaywordError(f"{name} needs {lack}.")
@@ -164,13 +196,22 @@ class Scorer:
         A metric that does not apply, or whose tool is missing, such as SPICE without Java, is
         logged and left out of ``Result.metrics``, with its reason in ``Result.skipped``.
         """
+        return self._score(self._read(predictions, options, self._kind), partial)
+
+    def by_language(
+        self, predictions: Scorable, *, partial: bool = False, options: ReadOptions | None = None
+    ) -> list[Result]:
+        """Score as a call does, but give a result for each language if texts are in several."""
         given = self._read(predictions, options, self._kind)
+        return [self._score(part, partial) for part in by_language(given, self.references)]
+
+    def _score(self, given: Predictions, partial: bool) -> Result:
         split = self._split(given)
         wanted = self._wanted(split, "routes" if given.routes else "instructions", given.source)
         pair = pair_routes if given.routes else pair_texts
         items, missing = pair(given, references := split.references, partial)
         batch = _batch(split, given, items)
-        skipped = _inapplicable(wanted)
+        skipped = _inapplicable(wanted, batch)
         columns = batch.columns()
         computed, unavailable = _compute(
             {n: m for n, m in wanted.items() if n not in skipped}, batch
@@ -180,7 +221,7 @@ class Scorer:
             names = [name for name in wanted if skipped.get(name) == reason]
             log.warning("Not computed: %s. %s", ", ".join(names), reason)
 
-        parts = [split.route_signature if given.routes else split.text_signature]
+        parts = split.benchmark.signature() if given.routes else [split.text_signature]
         parts += [f"partial:{fingerprint(sorted(missing))[:8]}"] * bool(missing)
         used = dict.fromkeys(metric for name, metric in wanted.items() if name not in skipped)
         parts += (part for metric in used for part in metric.signature())
@@ -190,11 +231,16 @@ class Scorer:
             remarks.append(f"Only the dataset's instructions in {languages} count.")
         for remark in remarks:
             log.warning("%s: %s", given.source, remark)
+        content = columns["route" if given.routes else "text"]
+        if "answer" in columns:
+            content = list(zip(content, columns["answer"], strict=True))
+        # Each language's texts have their own place on the leaderboard.
+        foreign = bool(given.texts) and references.languages != ["en"]
         return Result(
             references.dataset,
-            references.split,
+            references.split + f"-{references.languages[0]}" * foreign,
             merged("|".join(parts)),
-            predictions_digest(items, columns["route" if given.routes else "text"]),
+            predictions_digest(items, content),
             item_table(columns | computed),
             len(missing),
             skipped,
@@ -217,22 +263,19 @@ class Scorer:
                 f"Give a prediction for each id, not {len(values)} for {len(items)}."
             )
         kind: Kind = "instructions" if isinstance(values[0], str) else "routes"
-        texts = dict.fromkeys(items, "")
-        split = self._split(Predictions("The input", texts, {}, "instruction_id", None, {}))
+        named = dict.fromkeys(items, "")
+        shaped = ({}, named) if kind == "routes" else (named, {})
+        split = self._split(Predictions("The input", *shaped, "instruction_id", None, {}))
         paths = paths_of(items, split.references)
         if kind == "routes":
-            routes = (
-                parse_route(v, f"The route for {i}") for i, v in zip(items, values, strict=True)
-            )
-            batch = Batch(
-                split, items, paths, [], checked_routes(split, "The input", items, paths, routes)
-            )
+            steps = [*map(split.benchmark.parse, values, (f"The route for {i}" for i in items))]
+            batch = _route_batch(split, "The input", items, paths, steps, {})
         else:
             places = (f"The text for {item}" for item in items)
             said = [spoken_text(check_text(v, p), p) for v, p in zip(values, places, strict=True)]
             batch = Batch(split, items, paths, said)
         wanted = self._wanted(split, kind, "The input")
-        skipped = _inapplicable(wanted)
+        skipped = _inapplicable(wanted, batch)
         columns, unavailable = _compute(
             {n: m for n, m in wanted.items() if n not in skipped}, batch
         )
@@ -253,35 +296,33 @@ class Scorer:
         paths = pair_texts(given, references, partial=False).paths
         for item in sorted(paths, key=id_order):
             texts[paths[item]] += (given.texts[item],)
-        entries = (Entry(replace(e, instructions=texts[p])) for p, e in references.episodes.items())
+        extras = {entry.episode.path_id: entry.extra for entry in references.entries}
+        entries = (
+            Entry(replace(episode, instructions=texts[path]), extra=extras[path])
+            for path, episode in references.episodes.items()
+        )
         log.info("%s", fields_read(given.fields))
         other = copy.copy(self)
         other.references = replace(references, entries=tuple(entries))
         other._splits, other._metrics = {}, {}
         return other
 
-    def submission(
-        self, routes: Scorable, *, options: ReadOptions | None = None
-    ) -> list[dict[str, Any]]:
-        """Check routes as the leaderboard does, and return them in its layout."""
-        given, layout = self._read(routes, options, "routes"), self.references.layout
+    def submission(self, routes: Scorable, *, options: ReadOptions | None = None) -> Any:
+        """Check routes as the benchmark's leaderboard does, and return them in its layout."""
+        given = self._read(routes, options, "routes")
         if not given.routes:
             raise WaywordError(
                 f"{given.source} holds instructions, and the leaderboard takes routes."
             )
-        if layout.other_success:
-            raise WaywordError(
-                f"{self.references.file} is {layout.kind}'s, whose leaderboard takes more than "
-                "routes. Submit the file as it is."
-            )
         split = self._split(given)
-        items = pair_routes(given, split.references, partial=False).paths
-        _batch(split, given, items)
+        batch = _batch(split, given, pair_routes(given, split.references, partial=False).paths)
         log.info("%s", fields_read(given.fields))
-        return [
-            {"instr_id": item, "trajectory": trajectory(split, path, given.routes[item])}
-            for item, path in items.items()
-        ]
+        return split.benchmark.submission(batch)
+
+    @property
+    def submits_lines(self) -> bool:
+        """Whether the leaderboard wants a submission's entries as JSON Lines."""
+        return self._whole.benchmark.in_lines
 
     def close(self) -> None:
         """Stop SPICE's JVM, which otherwise waits for the next call."""

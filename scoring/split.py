@@ -1,6 +1,7 @@
 """One split's references, and predictions for it, in the forms that metrics read."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -11,6 +12,7 @@ import numpy as np
 from wayword.features.navgraph import GraphFolder, NavGraph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
+from wayword.scoring.benchmarks.interface import BENCHMARKS, Benchmark, RouteOptions
 from wayword.scoring.directions import (
     Directions,
     Lexicon,
@@ -32,6 +34,13 @@ class Split:
     protocol: Protocol
     lexicon_source: str
     graphs: GraphFolder | None
+    options: RouteOptions = field(default_factory=RouteOptions)
+
+    @cached_property
+    def benchmark(self) -> Benchmark:
+        """The rules for its routes. A layout that has none of its own takes R2R's."""
+        kind = self.references.layout.kind
+        return BENCHMARKS.get(kind if kind in BENCHMARKS.names else "R2R")(self)
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -110,6 +119,10 @@ class Batch:
     """The instructions as they were given, if they are instructions."""
     routes: list[list[int]] = field(default_factory=list)
     """The routes, if they are routes, as positions in their graphs and with no turn in place."""
+    steps: list[Any] = field(default_factory=list)
+    """The same routes, step by step as they were given."""
+    records: list[Mapping[str, Any]] = field(default_factory=list)
+    """The other fields that came with each route, such as the object that it names."""
 
     @cached_property
     def candidates(self) -> list[str]:
@@ -144,13 +157,13 @@ class Batch:
             found |= {"scan": [e.scan for e in episodes], "path": [e.path for e in episodes]}
             found["path_length"] = [self.split.metres.get(path) for path in paths]
         if self.routes:
-            names = (self.split.graph(path).viewpoints for path in paths)
-            walked = [[n[i] for i in route] for n, route in zip(names, self.routes, strict=True)]
-            return found | {"weight": np.ones(len(paths)), "route": walked}
+            found["language"] = [references.instruction_languages.get(i, "en") for i in self.items]
+            return found | {"weight": np.ones(len(paths))} | self.split.benchmark.columns(self)
         share = Counter(paths)
         return found | {
             "weight": [1 / share[path] for path in paths],
             "text": self.texts,
+            "language": references.languages[:1] * len(paths),
             "tokens": self.candidates,
             "reference_texts": [references.texts[path] for path in paths],
             "candidate_phrases": [phrase_rows(d.said, d.matches) for d in self.directions],

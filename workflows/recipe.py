@@ -28,10 +28,21 @@ class EvaluationSettings(Settings):
     """By default all. Instructions, or routes, get all of theirs if none of these is for them."""
     protocol: Literal["r2r", "coco"] = "r2r"
     lexicon: str = "r2r"
+    rule: str | None = None
+    """Another definition of the benchmark's metrics than its default."""
+    objects: str | None = None
+    """REVERIE's objects, without which its routes get only their length."""
+    object_positions: str | None = None
     greedy: bool = False
     """Also score each speaker's greedy instructions, as the run ``<name>-greedy``."""
     traces: bool = True
     """Keep the policies' decisions for SQL. It takes a second walk, along the references."""
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The files that scoring routes reads besides the split's own, by key."""
+        named = {"objects": self.objects, "object_positions": self.object_positions}
+        return {key: name for key, name in named.items() if name}
 
     @field_validator("metrics")
     @classmethod

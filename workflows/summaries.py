@@ -10,7 +10,7 @@ from wayword.scoring.result import fields_read
 from wayword.workflows.tabular import Format, render
 
 _TEXT_NOTE = "Text metrics are shown times 100."
-_ROUTE_NOTE = "pl and ne are metres; the other route metrics run from 0 to 1."
+_ROUTE_NOTE = "Distances (pl, ne and gp) are metres; the other route metrics run from 0 to 1."
 
 
 def shown(metric: str, value: float, sign: str = "") -> str:

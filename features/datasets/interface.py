@@ -1,5 +1,6 @@
 """What a reader of one data set's layout must provide."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from wayword.features.episodes import Episode
@@ -14,6 +15,8 @@ class Entry(NamedTuple):
     instruction_id: str | None = None
     """Given where a record is one instruction, with an id that does not show its path."""
     language: str = "en"
+    extra: Mapping[str, Any] = {}
+    """Whatever else its benchmark judges a route by, such as a target object."""
 
 
 class DatasetLayout:
@@ -29,14 +32,12 @@ class DatasetLayout:
     """Whether a path's fourth instruction needs no route, as on R2R's leaderboard."""
     id_field: ClassVar[str | None] = None
     """The field that names an item in predictions too, if ``path_id`` there does not."""
-    other_success: ClassVar[str | None] = None
-    """How the data set judges a route, if not by R2R's three metres from the path's end."""
 
     def matches(self, record: dict[str, Any]) -> bool:
         """Say whether a file that begins with this record has this layout."""
         raise NotImplementedError
 
-    def read(self, record: dict[str, Any], where: str) -> Entry:
+    def read(self, record: dict[str, Any], where: str) -> Entry | list[Entry]:
         """Check a record. ``where`` names it, for the message of a ``WaywordError``."""
         raise NotImplementedError
 

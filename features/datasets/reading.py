@@ -16,12 +16,26 @@ from wayword.features.support.records import fields, read_json
 def listed_items(values: Any) -> Iterator[Any]:
     """Yield a file's items, which may be listed, or stand in an object by their ids."""
     for value in values if isinstance(values, list | Iterator) else [values]:
-        if isinstance(value, dict) and isinstance(value.get("annotations"), list):
-            yield from value["annotations"]
+        wrapped = (
+            [value.get(key) for key in ("annotations", "episodes")] if type(value) is dict else []
+        )
+        if lists := [items for items in wrapped if isinstance(items, list)]:
+            yield from lists[0]
         elif isinstance(value, dict) and value and all(type(v) is dict for v in value.values()):
             yield from value.values()
         else:
             yield value
+
+
+def _read(layout: DatasetLayout, record: dict[str, Any], where: str) -> list[Entry]:
+    try:
+        found = layout.read(record, where)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise WaywordError(
+            f"{where} is not a whole item of {layout.kind}, as the file's first is taken to be "
+            f"({type(error).__name__}: {error}). Use the data set's own file."
+        ) from None
+    return found if isinstance(found, list) else [found]
 
 
 def read_entries(values: Any, path: Path) -> tuple[DatasetLayout, Iterator[Entry]]:
@@ -35,9 +49,10 @@ def read_entries(values: Any, path: Path) -> tuple[DatasetLayout, Iterator[Entry
     def entries() -> Iterator[Entry]:
         counts: Counter[str] = Counter()
         for where, record in chain([first], records):
-            yield (entry := layout.read(record, where))
-            if entry.instruction_id or not layout.joins:
-                counts[entry.instruction_id or entry.episode.path_id] += 1
+            for entry in _read(layout, record, where):
+                yield entry
+                if entry.instruction_id or not layout.joins:
+                    counts[entry.instruction_id or entry.episode.path_id] += 1
         if repeated := [name for name, count in counts.items() if count > 1]:
             what = "instruction id" if layout.joins else "path_id"
             raise WaywordError(f"{path} repeats {what} {listing(repeated)}. Give each its own.")
@@ -48,7 +63,7 @@ def read_entries(values: Any, path: Path) -> tuple[DatasetLayout, Iterator[Entry
 def join_entries(entries: Iterable[Entry], path: Path) -> dict[str, Episode]:
     """Return an episode for each path, with the instructions of all its entries."""
     episodes: dict[str, Episode] = {}
-    for new, _, _ in entries:
+    for new, *_ in entries:
         if (old := episodes.setdefault(new.path_id, new)) is new:
             continue
         if (old.scan, old.path) != (new.scan, new.path):
@@ -70,7 +85,9 @@ def checked_episodes(values: Any, path: Path) -> Iterator[Episode]:
         episodes = join_entries(kept, path).values()
     for episode in episodes:
         if not episode.path:
-            raise WaywordError(f"{path} has texts and no routes. Give a file in R2R's layout.")
+            raise WaywordError(
+                f"{path} has no routes through the graphs. Give a file in R2R's layout."
+            )
         yield episode
 
 

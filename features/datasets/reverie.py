@@ -4,17 +4,21 @@ from typing import Any
 
 from wayword.features.datasets.interface import DatasetLayout, Entry
 from wayword.features.episodes import parse_episode
+from wayword.features.support.records import as_id
 
 
 class Reverie(DatasetLayout):
     kind = "REVERIE"
     rank = 30
     id_field = "id"
-    other_success = "by the objects in sight at its end"
 
     def matches(self, record: dict[str, Any]) -> bool:
         # The test split names no object and no path.
         return record.keys() >= {"id", "scan"} and ("objid" in record or "path_id" not in record)
 
     def read(self, record: dict[str, Any], where: str) -> Entry:
-        return Entry(parse_episode(record | {"path_id": record.get("id")}, where))
+        extra = {
+            "object": as_id(record["objid"], where) if "objid" in record else None,
+            "first_release": not record.keys().isdisjoint(("distance", "instructions_l", "ix")),
+        }
+        return Entry(parse_episode(record | {"path_id": record.get("id")}, where), extra=extra)

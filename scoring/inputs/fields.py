@@ -17,7 +17,7 @@ from wayword.scoring.metrics.interface import Kind
 
 Records = Sequence[Mapping[str, Any]]
 
-ID_FIELDS = ("instr_id", "instruction_id", "image_id", "path_id", "id", "item")
+ID_FIELDS = ("instr_id", "instruction_id", "inst_idx", "image_id", "path_id", "id", "item")
 """The first that a record has is its id."""
 
 TWO_WORDS = re.compile(r"\w\W*\s\W*\w")
@@ -33,7 +33,7 @@ _BESIDE = re.compile(
     r"(.*_)?(gt|gold|true|truth|groundtruth|refs?|references?|targets?|prompt)(_.*)?|"
     r"scan|heading|language|split|model|system|run|date|time|notes?|comments?|remarks?|"
     r"instr_encodings?|new_instructions|instructions_l|timed_instruction|chunk_view|shortest_path|"
-    r"objid|pred_?(objid|landmark)"
+    r"objid|pred_?(obj_?id|landmark)"
 )
 """Names of references and of labels, which are never the prediction."""
 _ANSWER = re.compile(r"(pred|gen).*_(ref|target|prompt).*")

@@ -72,7 +72,23 @@ def by_instruction_id(predictions: Predictions, references: References) -> Predi
         raise WaywordError(
             f"{predictions.source} has two routes for instruction {listing(repeated)}. Keep one."
         )
-    return replace(predictions, routes=dict(zip(names, predictions.routes.values(), strict=True)))
+    renamed = dict(zip(predictions.routes, names, strict=True))
+    return replace(
+        predictions,
+        routes={renamed[item]: route for item, route in predictions.routes.items()},
+        records={renamed[item]: record for item, record in predictions.records.items()},
+    )
+
+
+def by_language(predictions: Predictions, references: References) -> list[Predictions]:
+    """Divide texts that are named by instruction among their languages. Others stay whole."""
+    parts: dict[str | None, dict[str, str]] = {}
+    if predictions.id_field == "instruction_id":
+        for item, text in predictions.texts.items():
+            parts.setdefault(references.instruction_languages.get(item), {})[item] = text
+    if len(parts) < 2 or None in parts:
+        return [predictions]
+    return [replace(predictions, texts=parts[language]) for language in sorted(map(str, parts))]
 
 
 def languages_of(predictions: Predictions, references: References) -> list[str]:
@@ -86,7 +102,8 @@ def languages_of(predictions: Predictions, references: References) -> list[str]:
     if len(found) > 1:
         raise WaywordError(
             f"{predictions.source} could be in {' or '.join(found)}, and a text is scored against "
-            "one language. Score each language apart, with the ids under instruction_id."
+            "one language. Put the ids under instruction_id, and use `wayword score` or "
+            "Scorer.by_language."
         )
     return found
 
@@ -118,7 +135,7 @@ def pair_texts(predictions: Predictions, references: References, partial: bool) 
 
 def pair_routes(predictions: Predictions, references: References, partial: bool) -> Pairing:
     """An id is an instruction's. As on the leaderboard, R2R's fourth instructions are optional."""
-    if not references.episodes:
+    if not (references.episodes or references.instructions):
         raise WaywordError(
             f"{predictions.source} holds routes, and {references.file} has none to compare."
         )

@@ -1,5 +1,6 @@
 """Predicted instructions or routes, in the layouts that the field's code writes."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from wayword.features.support.item_files import read_items
 from wayword.features.support.records import RepeatedIdsError, as_id, field_name, fields
 from wayword.scoring.inputs.fields import ID_FIELDS, TWO_WORDS, content_field, kind_of
 from wayword.scoring.inputs.references import References
-from wayword.scoring.inputs.values import Step, from_ids, parse_route, plain, spoken_text
+from wayword.scoring.inputs.values import from_ids, parse_route, plain, spoken_text
 from wayword.scoring.metrics.interface import Kind
 
 _WRAPPERS = ("annotations", "predictions", "results")
@@ -26,13 +27,15 @@ class Predictions:
 
     source: str
     texts: dict[str, str]
-    routes: dict[str, list[Step]]
+    routes: dict[str, Any]
     id_field: str | None
     """None where the ids are an object's keys."""
     field: str | None
     """None where the predictions are an object's values."""
     paths: dict[str, str]
     """The path that a record names beside its id, for those that do."""
+    records: dict[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    """The whole record of each route, since a benchmark may ask for more than the route."""
 
     @property
     def fields(self) -> dict[str, str | None]:
@@ -193,7 +196,8 @@ def _columns(
         if record.get("path_id") not in (None, "") and key != "path_id" and not options.id_column
     }
     values = [record.get(name) for record in records]
-    return ids, values, kind, Predictions(source, {}, {}, key, name, paths)
+    whole: dict[str, Any] = dict(zip(ids, records, strict=True)) if kind == "routes" else {}
+    return ids, values, kind, Predictions(source, {}, {}, key, name, paths, whole)
 
 
 def parse_predictions(
@@ -230,14 +234,12 @@ def parse_predictions(
     return found
 
 
-def read_predictions(
-    path: Path, options: ReadOptions, references: References, wanted: Kind | None
-) -> Predictions:
+def read_content(path: Path, options: ReadOptions, references: References) -> Any:
+    """Return what a file of predictions holds, as Python's values."""
     names = {field_name(options.id_column)} if options.id_column else ID_FIELDS
     try:
-        content = read_items(
+        return read_items(
             path, names, "Add a header such as id,text, or use --id-column.", ("id", "text")
         )
     except RepeatedIdsError as error:
         raise WaywordError(f"Cannot score against {references.file}: {error}") from None
-    return parse_predictions(content, str(path), options, references, wanted)

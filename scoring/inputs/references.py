@@ -57,6 +57,10 @@ class References:
         return sorted({entry.language for entry in self.entries})
 
     @cached_property
+    def instruction_languages(self) -> dict[str, str]:
+        return {e.instruction_id: e.language for e in self.entries if e.instruction_id}
+
+    @cached_property
     def viewpoints(self) -> frozenset[str]:
         return frozenset(name for episode in self.episodes.values() for name in episode.path)
 

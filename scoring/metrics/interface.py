@@ -40,7 +40,8 @@ class Metric:
     english: ClassVar[bool] = False
     """Whether it holds for English alone."""
     metres: ClassVar[tuple[str, ...]] = ()
-    """Those of its names that are distances, of which less is better."""
+    """Those of its names that are distances, and so are shown unscaled."""
+    lower_is_better: ClassVar[tuple[str, ...]] = ()
     waits: ClassVar[bool] = False
     """Whether it mostly waits for another process, and so should run beside the others."""
 
@@ -60,8 +61,12 @@ class Metric:
         """Say what the user must supply first. By default the metric is then left out."""
         return None
 
-    def inapplicable(self) -> dict[str, str]:
-        """Return the names that this split cannot give, each with the reason."""
+    def offered(self) -> tuple[str, ...]:
+        """Return the names that the split's benchmark has."""
+        return self.given()
+
+    def inapplicable(self, batch: "Batch") -> dict[str, str]:
+        """Return the names that these files cannot give, each with the reason."""
         if not self.english or self.split.references.in_english:
             return {}
         reason = f"They are for English, and {self.split.references.file} is not."

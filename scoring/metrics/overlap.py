@@ -25,7 +25,7 @@ class Cider(MeanMetric):
     kind = "cider"
     rank = 30
 
-    def inapplicable(self) -> dict[str, str]:
+    def inapplicable(self, batch: Batch) -> dict[str, str]:
         first, *others = self.split.tokenised.values()
         reason = (
             "It weighs each n-gram by how few paths have it, so it needs two paths with "

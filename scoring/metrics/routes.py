@@ -6,11 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from wayword.features.geometry import Floats, Ints
-from wayword.features.navgraph import NavGraph
+from wayword.scoring.benchmarks.interface import SUCCESS_METRES
 from wayword.scoring.metrics.interface import Columns, MeanMetric
 from wayword.scoring.split import Batch
-
-SUCCESS_METRES = 3.0
 
 _CELLS_AT_ONCE = 1 << 22
 
@@ -71,31 +69,22 @@ def route_metrics(
 
 
 class Navigation(MeanMetric):
+    """The metrics of routes. Each benchmark gives some of them, by its own definitions."""
+
     kind = "navigation"
-    names = ("pl", "ne", "sr", "osr", "spl", "cls", "ndtw", "sdtw")
+    names = (
+        *("gp", "pl", "ne", "sr", "osr", "spl", "cls", "ndtw", "sdtw"),
+        *("opsr", "rgs", "rgspl", "det_sr", "det_spl"),
+    )
     scores = "routes"
-    metres = ("pl", "ne")
+    metres, lower_is_better = ("gp", "pl", "ne"), ("pl", "ne")
     rank = 70
 
-    def inapplicable(self) -> dict[str, str]:
-        file, layout, reason = self.split.references.file, self.split.references.layout, None
-        if not self.split.metres:
-            reason = f"{file} holds no goals. The routes are valid."
-        elif layout.other_success:
-            reason = (
-                f"{file} is {layout.kind}'s, which judges a route {layout.other_success}. R2R's "
-                "rule would give other numbers."
-            )
-        return dict.fromkeys(self.names[1:], reason) if reason else {}
+    def offered(self) -> tuple[str, ...]:
+        return self.split.benchmark.names
+
+    def inapplicable(self, batch: Batch) -> dict[str, str]:
+        return self.split.benchmark.lacking(batch)
 
     def compute(self, batch: Batch) -> Columns:
-        by_graph: dict[NavGraph, list[int]] = defaultdict(list)
-        for i, path in enumerate(batch.paths):
-            by_graph[self.split.graph(path)].append(i)
-        columns = {name: np.empty(len(batch.paths)) for name in self.names}
-        for graph, members in by_graph.items():
-            goals = [self.split.nodes[batch.paths[i]] for i in members]
-            found = route_metrics(graph.distances, [batch.routes[i] for i in members], goals)
-            for name, values in found.items():
-                columns[name][members] = values
-        return columns
+        return self.split.benchmark.compute(batch)

@@ -103,8 +103,8 @@ class TurnAccuracy(MeanMetric):
         has_routes = self.split.graphs is not None and self.split.references.episodes
         return None if has_routes else "a dataset with routes, and their graphs (--graphs)"
 
-    def inapplicable(self) -> dict[str, str]:
-        return {} if self.split.lexicon.is_own else super().inapplicable()
+    def inapplicable(self, batch: Batch) -> dict[str, str]:
+        return {} if self.split.lexicon.is_own else super().inapplicable(batch)
 
     def signature(self) -> list[str]:
         turns = {path: [turn.directions for turn in found] for path, found in self._turns.items()}

@@ -13,15 +13,15 @@ UNPIVOT (value FOR metric IN ({metrics}));
 
 CREATE VIEW items AS
 SELECT run, dataset, split, item, path_id, scan, weight, len(path) AS path_steps, path_length,
-    {metrics}, signature
+    {metrics}, signature, language
 FROM scored_items;
 
 CREATE VIEW texts AS
-SELECT run, dataset, split, item, path_id, scan, text, tokens, reference_texts
+SELECT run, dataset, split, item, path_id, scan, text, tokens, reference_texts, language
 FROM scored_items WHERE text IS NOT NULL;
 
 CREATE VIEW routes AS
-SELECT run, dataset, split, item, path_id, scan, route, path
+SELECT run, dataset, split, item, path_id, scan, route, path, language, answer
 FROM scored_items WHERE route IS NOT NULL;
 
 CREATE VIEW tuples AS

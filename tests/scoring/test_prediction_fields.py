@@ -248,7 +248,7 @@ def test_reverie_is_keyed_by_object_and_never_judged_by_r2rs_rule(line):
     assert Scorer(dataset, metrics="bleu_4")(said).metrics["bleu_4"] == pytest.approx(1)
     walks = [{"instr_id": f"1_{p}_0", "trajectory": PATHS[1], "predObjId": p} for p in TRUE]
     result = Scorer(dataset, graphs=line.graphs)(walks)
-    assert result.metrics == {"pl": 6} and "REVERIE" in result.skipped["sr"]
+    assert result.metrics == {"pl": 6} and "--objects" in result.skipped["sr"]
 
 
 def test_dataset_by_id(cli, scorer, line):

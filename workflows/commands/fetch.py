@@ -19,14 +19,15 @@ def _agree(terms: str, accepted: bool) -> None:
 
 def fetch(
     recipe: Annotated[
-        str | None, Argument(help="Fetch only what this recipe names. Everything by default.")
+        str | None,
+        Argument(help="Fetch only what this recipe names. By default, all R2R's inputs."),
     ] = None,
     data: Annotated[str, Option("--data", metavar="PATH", help="The folder to fill.")] = str(DATA),
     only: Annotated[
         str | None,
         Option(
             help="Joined by commas: episodes, graphs, classes, fgr2r, captions, features, "
-            "conceptnet, glove."
+            "conceptnet, glove, reverie, reverie-2022, cvdn, rxr, r2r-ce."
         ),
     ] = None,
     sets: Sets = None,
@@ -55,7 +56,11 @@ def fetch(
     if sets and not recipe:
         raise WaywordError("--set changes a recipe. Name one.")
     files = catalogue.public_files()
-    sources = named_paths(load_recipe(recipe, sets or ())) if recipe else {}
+    sources = {}
+    if recipe:
+        loaded = load_recipe(recipe, sets or ())
+        judging = {f"evaluate.{key}": name for key, name in loaded.evaluate.files.items()}
+        sources = named_paths(loaded) | judging
     others = {
         name: how_to_get(key, name)
         for key, name in sources.items()
@@ -67,6 +72,8 @@ def fetch(
         files = catalogue.of_inputs(files, [name.strip() for name in only.split(",")])
     if recipe:
         files = catalogue.named_in(files, sources)
+    elif only is None:
+        files = [file for file in files if file.input not in catalogue.OTHER_BENCHMARKS]
     if only is not None and not files:
         raise WaywordError(f"{recipe} names none of these public files. See docs/fetch.md.")
     found = folder.survey(files, Path(data))

@@ -50,3 +50,9 @@ CheckpointWork = Annotated[
     place_option("--work", help="By default, the folder that holds the checkpoint."),
 ]
 Replace = Annotated[bool, Option("--replace", help="Overwrite the file if it exists.")]
+Rule = Annotated[
+    str | None, Option(help="Another definition of the benchmark's metrics, such as duet or hamt.")
+]
+Objects = Annotated[
+    Location | None, place_option(help="REVERIE's BBox folder, an archive of it, or BBoxes.json.")
+]

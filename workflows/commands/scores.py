@@ -1,5 +1,6 @@
 """Commands that score predictions and read the scores. They need no store, torch or Beam."""
 
+import json
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -14,7 +15,9 @@ from wayword.workflows.commands.options import (
     Json,
     Location,
     Metrics,
+    Objects,
     Replace,
+    Rule,
     Scores,
     TableFormat,
     place_argument,
@@ -68,6 +71,14 @@ def score(
     trace: Annotated[
         Location | None, place_option(help="From `wayword navigate --trace`, for SQL.")
     ] = None,
+    rule: Rule = None,
+    objects: Objects = None,
+    object_positions: Annotated[
+        Location | None, place_option(help="objpos.json, for REVERIE's 2022 release.")
+    ] = None,
+    ground_truth: Annotated[
+        Location | None, place_option(help="The split's _gt file, for R2R-CE and RxR-CE.")
+    ] = None,
     vocab: Annotated[Location | None, place_option(help="One word a line, for token ids.")] = None,
     id_column: IdColumn = None,
     text_column: TextColumn = None,
@@ -87,17 +98,27 @@ def score(
         protocol=protocol.value,
         lexicon=lexicon,
         split=split,
+        rule=rule,
+        objects=objects,
+        object_positions=object_positions,
+        ground_truth=ground_truth,
     ) as scorer:
-        result = scorer(file, partial=partial, options=ReadOptions(id_column, text_column, vocab))
-    if trace:
-        result = attach_traces(result, trace)
+        options = ReadOptions(id_column, text_column, vocab)
+        results = scorer.by_language(file, partial=partial, options=options)
+    results = [attach_traces(result, trace) if trace else result for result in results]
+    labels = [name] * len(results)
     try:
-        if save and result.metrics:
-            name = publish(result, name, scores)
+        for number, result in enumerate(results):
+            labels[number] = publish(result, name, scores) if save and result.metrics else name
     finally:  # a folder that cannot be written must not cost the result
-        shown = to_json({**result.to_json(), "run": name})
-        print(shown if as_json else result_summary(result, name))
-    if metrics and result.skipped:
+        shown = [
+            result.to_json() | {"run": run} for result, run in zip(results, labels, strict=True)
+        ]
+        if as_json:
+            print(to_json(shown[0] if len(shown) == 1 else {"languages": shown}))
+        else:
+            print(*map(result_summary, results, labels), sep="\n\n")
+    if metrics and any(result.skipped for result in results):
         raise Exit(1)
 
 
@@ -197,22 +218,25 @@ def sql(
 def export(
     file: Annotated[Location, place_argument(help="Routes, in any accepted layout.")],
     dataset: Dataset,
-    graphs: Annotated[Location, place_option(help="The folder of connectivity files.")],
     out: Annotated[Location, place_option(help="The submission file to write.")],
+    graphs: Annotated[
+        Location | None, place_option(help="Connectivity files, unless routes are continuous.")
+    ] = None,
     id_column: IdColumn = None,
     text_column: TextColumn = None,
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Check routes as the leaderboard does, and write them as a submission."""
-    from wayword.features.support.files import publish_json
+    from wayword.features.support.files import publishing
     from wayword.scoring import ReadOptions, Scorer
 
     guard_output(out, [file, dataset, graphs], replace, holds_routes)
-    entries = Scorer(dataset, graphs=graphs).submission(
-        file, options=ReadOptions(id_column, text_column)
-    )
-    publish_json(out, entries, indent=None)
+    scorer = Scorer(dataset, graphs=graphs)
+    entries = scorer.submission(file, options=ReadOptions(id_column, text_column))
+    with publishing(out) as temporary:
+        lines = entries if scorer.submits_lines else [entries]
+        temporary.write_text("".join(f"{json.dumps(line)}\n" for line in lines), encoding="utf-8")
     print(to_json({"submission": out, "items": len(entries)}) if as_json else out)
 
 

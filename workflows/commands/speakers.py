@@ -14,9 +14,11 @@ from wayword.workflows.commands.options import (
     Device,
     Json,
     Location,
+    Objects,
     OtherRecipe,
     Policies,
     Replace,
+    Rule,
     Scores,
     Sets,
     Split,
@@ -86,6 +88,8 @@ def follow(
         str | None, Option(help="The run's name. By default, the file's and -followed.")
     ] = None,
     scores: Scores = SCORES,
+    rule: Rule = None,
+    objects: Objects = None,
     recipe: OtherRecipe = None,
     work: CheckpointWork = None,
     sets: Sets = None,
@@ -101,7 +105,7 @@ def follow(
     from wayword.workflows.summaries import result_summary
 
     name = f"{plain_name(file)}-followed" if name is None else name
-    scorer = Scorer(dataset, graphs=graphs).following(file)
+    scorer = Scorer(dataset, graphs=graphs, rule=rule, objects=objects).following(file)
     snapshot = steps.snapshot_for(checkpoints[0], work, recipe, sets or ())
     navigator = Navigator(checkpoints, snapshot, [*scorer.references.episodes.values()], device)
     result = scorer(navigator.submission(navigator.walk()))

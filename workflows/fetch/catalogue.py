@@ -9,13 +9,17 @@ from pathlib import Path, PurePosixPath
 from wayword.features.support.errors import WaywordError, listing
 
 TERMS = """\
-R2R, FGR2R, the graphs, the captions and the ResNet-152 features derive from Matterport3D. They are
-for non-commercial academic use, under the Matterport3D Terms of Use. Read those at
+The benchmarks, the graphs, the captions and the ResNet-152 features derive from Matterport3D. They
+are for non-commercial academic use, under the Matterport3D Terms of Use. Read those at
 https://niessner.github.io/Matterport/"""
+
+OTHER_BENCHMARKS = ("reverie", "reverie-2022", "cvdn", "rxr", "r2r-ce")
+"""These inputs are fetched only by name, or for a recipe."""
 
 WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|html|head|body)", re.IGNORECASE)
 
 _GITHUB = "https://raw.githubusercontent.com"
+_REVERIE = "0fe0955705c4c998729c33f59b1a4e965ab86e27"
 _GB = 10**9
 
 # A hash is pinned only to an address that names a commit, and so cannot change.
@@ -36,6 +40,17 @@ _PINNED = {
         "pbw-Berwin/LangNav/f2536e620a05cfba33083b16bc6140eed7213731/img_features/"
         "r2r_blip_DETR_vis2text",
     ),
+    "reverie": ("reverie", f"YuankaiQi/REVERIE/{_REVERIE}/tasks/REVERIE/data"),
+    "reverie-2022": ("reverie/v2", f"YuankaiQi/REVERIE/{_REVERIE}/tasks/REVERIE/data_v2"),
+    "cvdn": (
+        "cvdn",
+        "weituo12321/PREVALENT_R2R/868fb53d6b7978bbb10439a59e65044c811ee5c2/tasks/NDH/data",
+    ),
+    "r2r-ce": (
+        "r2r_ce",
+        "MrZihan/GridMM/713139f0be045f339bd041a7caefe10b5c4fc6eb/VLN_CE/data/datasets/"
+        "R2R_VLNCE_v1-2_preprocessed/{split}",
+    ),
 }
 
 
@@ -52,10 +67,12 @@ class PublicFile:
     begins: bytes = b""
     """Without a hash, a regular expression that the start of the unpacked content must match."""
     unpack: bool = False
+    objects: str | None = None
+    """For an archive of REVERIE's objects, the SHA-256 of their files joined in order of name."""
 
     @property
     def under_terms(self) -> bool:
-        return self.input in ("episodes", "graphs", "fgr2r", "captions", "features")
+        return self.input not in ("classes", "conceptnet", "glove")
 
 
 _UNPINNED = (
@@ -83,14 +100,48 @@ _UNPINNED = (
         8 * _GB,
         begins=rb"\S+( -?\d[\d.e-]*){2}",
     ),
+    # The objects are 10,567 small files, so the repository's archive is fetched, and read as it is.
+    PublicFile(
+        "reverie",
+        "reverie/BBox.tar.gz",
+        f"https://github.com/YuankaiQi/REVERIE/archive/{_REVERIE}.tar.gz",
+        4 * _GB,
+        objects="0e7edd71ce20a8f0d445efc1366ff81bd9ad6f05b8e6b55293b9d325ea9df395",
+    ),
+    *(
+        PublicFile(
+            "cvdn",
+            f"cvdn/{name}.json",
+            f"https://cvdn.dev/dataset/NDH/{folder}/{name}.json",
+            _GB,
+            begins=rb"\s*\[",
+        )
+        for folder, name in (("train_val", "train"), ("test_cleaned", "test_cleaned"))
+    ),
+    *(
+        PublicFile(
+            "rxr",
+            f"rxr/{name}",
+            f"https://storage.googleapis.com/rxr-data/{name}",
+            4 * _GB,
+            begins=rb"\{",
+        )
+        for split in ("train", "val_seen", "val_unseen", "test_standard_public")
+        for name in [f"rxr_{split}_guide.jsonl.gz"]
+    ),
 )
+
+
+def _address(source: str, name: str) -> str:
+    split = name.partition(".")[0].removesuffix("_gt")
+    return f"{_GITHUB}/{source.format(split=split)}/{name}"
 
 
 def public_files() -> list[PublicFile]:
     """Return every file, the small ones first."""
     hashes = tomllib.loads(Path(__file__).with_name("hashes.toml").read_text("utf-8"))
     pinned = (
-        PublicFile(group, f"{folder}/{name}", f"{_GITHUB}/{source}/{name}", size, sha256)
+        PublicFile(group, f"{folder}/{name}", _address(source, name), size, sha256)
         for group, (folder, source) in _PINNED.items()
         for name, (size, sha256) in hashes[group].items()
     )

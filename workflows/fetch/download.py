@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from requests import Session
 
+from wayword.features.formats.object_files import archived_files
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, open_source, sync
 from wayword.features.support.progress import progress
@@ -43,6 +44,11 @@ def _check(file: PublicFile, packed: Path, unpacked: Path) -> None:
     if file.sha256:
         if file_digest(packed) != file.sha256:
             raise WaywordError("it has the wrong SHA-256")
+        return
+    if file.objects:
+        joined = b"".join(data for _, data in sorted(archived_files(packed, lambda _: True)))
+        if hashlib.sha256(joined).hexdigest() != file.objects:
+            raise WaywordError("its objects have the wrong SHA-256")
         return
     log.info("%s %s.", "Unpacking" if file.unpack else "Checking", file.path)
     with open(unpacked if file.unpack else os.devnull, "wb") as stream:
@@ -96,7 +102,7 @@ def objection(file: PublicFile, path: Path) -> str | None:
         return "is not a file"
     if file.sha256:
         try:
-            with open_source(path) as stream:
+            with path.open("rb") if file.path.endswith(".gz") else open_source(path) as stream:
                 digest = hashlib.sha256(stream.read(file.limit + 1)).hexdigest()
         except WaywordError:
             return "cannot be read"

@@ -96,8 +96,8 @@ def _gaps(result: Result, items: list[dict[str, Any]]) -> dict[Gap, str]:
     gaps = {}
     if unmapped := {item["scan"] for item in items if item["map"] is None}:
         gaps[Gap.map] = (
-            "The references hold no routes, so there is no map."
-            if None in unmapped
+            "The references hold no routes through a graph, so there is no map."
+            if result.items["path"].null_count
             else f"No graph at hand holds the scored routes in {listing(sorted(unmapped), 3)}. "
             "Name the folder of connectivity files with --graphs."
         )

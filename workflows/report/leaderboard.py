@@ -13,8 +13,8 @@ SAMPLES = 2_000
 # What papers report comes first, since a narrow window cannot show every column.
 _HEADLINE = ("spice", "spice_d", "bleu_4", "cider", "meteor", "rouge_l", "turn_accuracy")
 # The first of these that a run has orders its items, and ranks its table.
-_RANKING = ("spice_d", "spice", "cider", "bleu_4", "sr")
-_ORDERING = ("spice_d", "spice", "cider", "bleu_4", "ndtw")
+_RANKING = ("spice_d", "spice", "cider", "bleu_4", "rgspl", "gp", "sr", "ndtw")
+_ORDERING = ("spice_d", "spice", "cider", "bleu_4", "ndtw", "gp", "spl")
 
 
 def _first(preferred: Sequence[str], names: Sequence[str]) -> str | None:
@@ -68,7 +68,14 @@ def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 def metric_styles(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
     """Say how each metric is shown, and whether more is better (1) or worse (-1)."""
     metres = {name for family in families().values() for name in family.metres}
-    styles = {"instructions": (100, 1, 1), "routes": (1, 3, 1), "metres": (1, 2, -1)}
+    lower = {name for family in families().values() for name in family.lower_is_better}
+    styles = {"instructions": (100, 1), "routes": (1, 3), "metres": (1, 2)}
     kinds = {n: "metres" if n in metres else row["kind"] for row in rows for n in row["values"]}
-    keys = "scale", "digits", "better"
-    return {name: dict(zip(keys, styles[kind], strict=True)) for name, kind in kinds.items()}
+    return {
+        name: {
+            "scale": styles[kind][0],
+            "digits": styles[kind][1],
+            "better": 1 - 2 * (name in lower),
+        }
+        for name, kind in kinds.items()
+    }

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from wayword.features.navgraph import graph_files
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import (
     file_digest,
     fingerprint,
@@ -16,7 +17,7 @@ from wayword.features.support.files import (
     publish_json_list,
     read_record,
 )
-from wayword.features.support.locations import locate
+from wayword.features.support.locations import files_under, locate
 from wayword.scoring import Result, Scorer, publish
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.metrics.interface import families, metric_names
@@ -61,6 +62,11 @@ class _Evaluation:
         self._fitted: dict[str, Path] = {}
         self._scorers: dict[tuple[str, bool], Scorer] = {}
         wanted = recipe.evaluate
+        self._files: dict[str, Any] = {key: locate(f, data) for key, f in wanted.files.items()}
+        if lost := [file for file in self._files.values() if not file.exists()]:
+            raise WaywordError(
+                f"[evaluate] names {listing(lost)}, which `wayword fetch` may supply."
+            )
         own = locate(wanted.lexicon, data)
         self._lexicon = own if own.is_file() else wanted.lexicon
         self._lexicon_name = load_lexicon(self._lexicon, wanted.protocol).name
@@ -101,6 +107,8 @@ class _Evaluation:
                 protocol=wanted.protocol,
                 lexicon=self._lexicon,
                 split=split,
+                rule=wanted.rule,
+                **self._files,
             )
         return self._scorers[split, texts]
 
@@ -175,6 +183,11 @@ class _Evaluation:
         for name, voters, backtrack in walks:
             yield name, False, partial(self._navigate, name, voters, backtrack)
 
+    def _judged_by(self, split: str) -> list[Any]:
+        """Name what routes are judged by and the store does not hold, such as their targets."""
+        listed = (sorted(files_under(f).items()) or file_digest(f) for f in self._files.values())
+        return [self.recipe.evaluate.rule, file_digest(self._references(split)), *listed]
+
     def score(self, run: str, split: str, texts: bool, predicted: _Predicted) -> Scored:
         """Score predictions, unless the run has a scoring of them by these settings."""
         checkpoint, file, settings, trace = predicted
@@ -182,7 +195,11 @@ class _Evaluation:
         known = families("instructions" if texts else "routes")
         editions = {name: known[name].edition() for name in self._metrics(texts) or known}
         wanted = editions, self.recipe.evaluate.protocol * texts
-        source = self.recipe.episodes.get(split), self._lexicon_name
+        source = (
+            self.recipe.episodes.get(split),
+            self._lexicon_name,
+            texts or self._judged_by(split),
+        )
         key = fingerprint(file_digest(file), trace is None, read, wanted, source)
         folder = checkpoint.parent if checkpoint.suffix == ".pt" else checkpoint
         origin = {"folder": "/".join(folder.parts[-2:]), "settings": settings}

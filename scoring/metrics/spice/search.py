@@ -130,7 +130,7 @@ class Search:
 
     def best(self, cells: Sequence[Cell]) -> str | None:
         """Return the best tree in brackets, without the states of binarisation. Its words are w."""
-        parts, shown = [], []
+        parts, shown = [], list[bool]()
         for entry in search(self.grammar, cells)[0]:
             if entry == chart.WORD:
                 parts.append(" w")

@@ -69,7 +69,7 @@ function boardCard(index, board) {
   if (board.rank) rankBy(board.rank);
   else replace(holder, gap("No metric was computed for these runs."));
   const units =
-    first.kind === "routes" ? "pl and ne are metres, and the rest run from 0 to 1." : "Times 100.";
+    first.kind === "routes" ? "Distances (pl, ne and gp) are metres, and the rest run from 0 to 1." : "Times 100.";
   return html(
     "section",
     { class: "card board" },

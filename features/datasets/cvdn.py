@@ -1,0 +1,37 @@
+"""Navigation from Dialog History, of CVDN (Thomason et al. 2019), and HAMT's copy of it."""
+
+from typing import Any
+
+from wayword.features.datasets.interface import DatasetLayout, Entry
+from wayword.features.episodes import parse_episode
+from wayword.features.support.records import as_id
+
+_SPEAKERS = {"navigator": "<NAV>", "oracle": "<ORA>"}
+
+
+class Cvdn(DatasetLayout):
+    """An episode's route is the trusted one, and its instruction is the dialogue and the target."""
+
+    kind = "CVDN"
+    rank = 15
+
+    def matches(self, record: dict[str, Any]) -> bool:
+        return "start_pano" in record
+
+    def read(self, record: dict[str, Any], where: str) -> Entry:
+        name, start = (
+            as_id(record.get("inst_idx", record.get("instr_id")), where),
+            record["start_pano"],
+        )
+        if not isinstance(start, dict):
+            start = {"pano": start, "heading": record.get("start_heading")}
+        lists = "planner_path", "player_path", "end_panos"
+        extra = {key: [as_id(v, where) for v in record[key]] for key in lists if record.get(key)}
+        path = extra.get("planner_path", [start["pano"]])
+        # The player is trusted if they found the place that the planner led to.
+        if path[-1] in extra.get("player_path", [])[1:]:
+            path = extra["player_path"]
+        said = [f"{_SPEAKERS[t['role']]} {t['message']}" for t in record.get("dialog_history", ())]
+        text = " ".join([*said, f"<TAR> {record.get('target', '')}"])
+        item = {"path_id": name, "path": path, "heading": start["heading"], "instructions": [text]}
+        return Entry(parse_episode(record | item, where), name, extra=extra)

@@ -1,0 +1,84 @@
+"""REVERIE's object files: from which viewpoints each object can be seen, and where it is."""
+
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import decode
+from wayword.features.support.records import parse_json, read_json
+
+_MEMBER = re.compile(r"(?:^|/)BBox[^/]*/([^/.][^/]*)\.json$", re.IGNORECASE)
+MAX_OBJECT_BYTES = 1 << 30
+"""Of all the files that are read from an archive. REVERIE's come to 50 MB."""
+
+_LAYOUT = "Give REVERIE's BBox folder, an archive that holds it, or DUET's BBoxes.json."
+
+
+def _from_zip(stream: Any, wanted: Callable[[str], bool]) -> Iterator[tuple[str, int, Any]]:
+    with zipfile.ZipFile(stream) as archive:
+        for member in archive.infolist():
+            if (found := _MEMBER.search(member.filename)) and wanted(found[1]):
+                yield found[1], member.file_size, partial(archive.read, member)
+
+
+def _from_tar(stream: Any, wanted: Callable[[str], bool]) -> Iterator[tuple[str, int, Any]]:
+    with tarfile.open(fileobj=stream, mode="r|*") as archive:
+        for member in archive:
+            if member.isfile() and (found := _MEMBER.search(member.name)) and wanted(found[1]):
+                yield found[1], member.size, cast(Any, archive.extractfile(member)).read
+
+
+def archived_files(path: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+    """Yield the name, without its ending, and the bytes of each wanted file of a BBox folder."""
+    left = MAX_OBJECT_BYTES
+    with path.open("rb") as stream:
+        members = _from_zip if path.suffix.lower() == ".zip" else _from_tar
+        try:
+            for name, size, read in members(stream, wanted):
+                if (left := left - size) < 0:
+                    raise WaywordError(f"{path} is past the limit of 1 GiB of objects. {_LAYOUT}")
+                yield name, read()
+        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise WaywordError(f"{path} is not a whole archive ({error}). {_LAYOUT}") from None
+
+
+def _viewpoints(path: Path, scans: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """Yield each ``<scan>_<viewpoint>`` of some scans with its objects."""
+
+    def wanted(name: str) -> bool:
+        return name.rpartition("_")[0] in scans
+
+    if path.is_dir():
+        folder = path / "BBox" if (path / "BBox").is_dir() else path
+        files = ((f.stem, read_json(f)) for f in sorted(folder.glob("*.json")) if wanted(f.stem))
+    elif re.search(r"\.(zip|tar|tgz|tar\.\w+)$", path.name.lower()):
+        files = (
+            (name, parse_json(decode(data, path), f"{path}, {name}.json"))
+            for name, data in archived_files(path, wanted)
+        )
+    else:
+        yield from (pair for pair in read_json(path).items() if wanted(pair[0]))
+        return
+    yield from ((name, content[name.rpartition("_")[2]]) for name, content in files)
+
+
+def visible_objects(path: Path, scans: Collection[str]) -> dict[tuple[str, str], set[str]]:
+    """Return, by scan and object id, the viewpoints that see the object in at least one view."""
+    if not path.exists():
+        raise WaywordError(f"{path} does not exist. {_LAYOUT}")
+    found: dict[tuple[str, str], set[str]] = {}
+    try:
+        for place, objects in _viewpoints(path, scans):
+            scan, _, viewpoint = place.rpartition("_")
+            for name, seen in objects.items():
+                if seen["visible_pos"]:
+                    found.setdefault((scan, name), set()).add(viewpoint)
+    except (AttributeError, LookupError, TypeError):
+        raise WaywordError(f"{path} does not list objects with visible_pos. {_LAYOUT}") from None
+    return found
