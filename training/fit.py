@@ -1,4 +1,4 @@
-"""Train one model of a recipe: ``python training/fit.py RECIPE MODEL``."""
+"""Train one model of a recipe: ``python training/fit.py RECIPE MODEL``, or under ``torchrun``."""
 
 import sys
 

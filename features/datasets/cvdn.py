@@ -6,8 +6,6 @@ from wayword.features.datasets.interface import DatasetLayout, Entry
 from wayword.features.episodes import parse_episode
 from wayword.features.support.records import as_id
 
-_SPEAKERS = {"navigator": "<NAV>", "oracle": "<ORA>"}
-
 
 class Cvdn(DatasetLayout):
     """An episode's route is the trusted one, and its instruction is the dialogue and the target."""
@@ -31,7 +29,9 @@ class Cvdn(DatasetLayout):
         # The player is trusted if they found the place that the planner led to.
         if path[-1] in extra.get("player_path", [])[1:]:
             path = extra["player_path"]
-        said = [f"{_SPEAKERS[t['role']]} {t['message']}" for t in record.get("dialog_history", ())]
+        # The baseline's tags, <NAV> and <ORA>, are how the two roles' names begin.
+        turns = record.get("dialog_history", ())
+        said = [f"<{turn['role'].strip()[:3].upper()}> {turn['message']}" for turn in turns]
         text = " ".join([*said, f"<TAR> {record.get('target', '')}"])
         item = {"path_id": name, "path": path, "heading": start["heading"], "instructions": [text]}
         return Entry(parse_episode(record | item, where), name, extra=extra)

@@ -81,7 +81,7 @@ class ContinuousRules(Benchmark):
         if len(found := dict(routes)) < len(routes):
             repeated = (item for item, n in Counter(item for item, _ in routes).items() if n > 1)
             raise WaywordError(f"{source} repeats the ids {listing(repeated)}. Keep one of each.")
-        return Predictions(source, {}, found, *names, {})
+        return Predictions(source, {}, found, names[0], names[1], {})
 
     def parse(self, value: Any, where: str) -> Any:
         return value

@@ -3,6 +3,7 @@
 import numpy as np
 
 from wayword.features.geometry import Ints
+from wayword.training.engine import ranks
 
 # Sorting within pools, not the whole epoch, keeps each batch's members changing.
 _POOL_BATCHES = 32
@@ -18,7 +19,10 @@ def round_up(size: int, multiple: int) -> int:
 
 
 class LengthBatches:
-    """Each epoch covers every example once, in batches of like length that need little padding."""
+    """Each epoch covers every example once, in batches of like length that need little padding.
+
+    With several processes, each is given its share of a batch.
+    """
 
     def __init__(self, lengths: Ints, batch_size: int, seed: int) -> None:
         self._lengths, self._size, self._seed = lengths, batch_size, seed
@@ -36,4 +40,6 @@ class LengthBatches:
             batches = np.split(order, range(self._size, len(order), self._size))
             self._epoch = epoch
             self._batches = [batches[i] for i in random.permutation(len(batches))]
-        return self._batches[number]
+        whole, processes = self._batches[number], ranks.count()
+        # An epoch's last batch may be too small to give every process an example.
+        return np.resize(whole, max(len(whole), processes))[ranks.rank() :: processes]

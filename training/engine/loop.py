@@ -15,6 +15,7 @@ from torch import Tensor
 from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.progress import progress
+from wayword.training.engine import ranks
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.logs import RunLog
 from wayword.training.engine.trainer import Task, Trainer
@@ -67,6 +68,31 @@ def train(
     if (folder / "last.pt").exists():
         trainer.restore(load_checkpoint(folder / "last.pt")[1])
         log.info("Resuming from iteration %d.", trainer.iteration)
+    if ranks.rank() == 0:
+        _lead(trainer, folder, metric)
+    else:
+        _assist(trainer)
+    ranks.together()
+
+
+def _stop_together(signals: list[int]) -> None:
+    """Wait until rank 0 has saved, since torchrun ends every process once one has gone."""
+    ranks.together()
+    signals.append(signal.SIGTERM)  # for a process that was not itself signalled
+
+
+def _assist(trainer: Trainer) -> None:
+    """Train beside rank 0, and stop when any process is told to."""
+    with _deferred_signals() as signals:
+        while trainer.iteration < trainer.settings.iterations:
+            trainer.step()
+            if ranks.anyone(bool(signals)):
+                return _stop_together(signals)
+
+
+def _lead(trainer: Trainer, folder: Path, metric: str) -> None:
+    """Train, and also log, validate and save."""
+    task, settings = trainer.task, trainer.settings
     with (
         _deferred_signals() as signals,
         closing(RunLog(folder, trainer.iteration)) as curves,
@@ -77,7 +103,7 @@ def train(
         while trainer.iteration < settings.iterations and not stopping:
             window.add(trainer.step())
             bar.update()
-            done, stopping = trainer.iteration, bool(signals)
+            done, stopping = trainer.iteration, ranks.anyone(bool(signals))
             validating = done % settings.validate_every == 0 or done == settings.iterations
             if not (validating or stopping or done % settings.log_every == 0):
                 continue
@@ -107,3 +133,5 @@ def train(
                 curves.keep()
                 save_checkpoint(folder / "last.pt", task.card, trainer.state())
             window = _Window()
+        if stopping:
+            _stop_together(signals)

@@ -1,7 +1,7 @@
 """Run folders. Each choice of model, settings and data has one, whatever names it is given."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from wayword.features.support.locations import is_remote, locate
 from wayword.features.support.processes import waiting_for_lock
 from wayword.features.support.registry import source_digest
 from wayword.features.support.versions import versions
+from wayword.training.engine import ranks
 from wayword.training.engine.archives import check_intact, checkpoint_file
 from wayword.training.engine.identity import departures, stored_settings
 from wayword.training.settings import ModelSettings
@@ -110,9 +111,14 @@ class Run:
 
     def finish(self) -> None:
         """Train or resume, unless another process finishes the run first."""
-        with _alone(self.folder):
-            if not self._is_done():
-                publish_json(self.folder / "settings.json", self.settings.model_dump(mode="json"))
+        leads = ranks.rank() == 0
+        with _alone(self.folder) if leads else nullcontext():
+            if ranks.anyone(leads and not self._is_done()):
+                if leads:
+                    settings = self.settings.model_dump(mode="json")
+                    publish_json(self.folder / "settings.json", settings)
                 self._work(self.folder)
-                done = {"iterations": self.settings.iterations, "versions": versions()}
-                publish_json(self.folder / "done.json", done)
+                if leads:
+                    done = {"iterations": self.settings.iterations, "versions": versions()}
+                    publish_json(self.folder / "done.json", done)
+        ranks.together()

@@ -7,8 +7,10 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from wayword.features.support.devices import Hardware
+from wayword.training.engine import ranks
 from wayword.training.engine.checkpoints import ModelCard
 from wayword.training.engine.optimizers import learning_rate, make_optimizers
 from wayword.training.engine.replay import Batch, Losses, Replayer, batch_to
@@ -41,12 +43,28 @@ class Task(Protocol):
         """Return metrics on the split that chooses the checkpoint."""
 
 
+class _Objective(nn.Module):
+    """A task's losses as one call, so that the wrapper sees it however it uses the model."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.model, self.losses = task.model, task.losses
+
+    def forward(self, *batch: Any) -> Losses:
+        return self.losses(*batch)
+
+
 class Trainer:
     def __init__(self, task: Task, settings: LoopSettings, hardware: Hardware) -> None:
         self.task, self.settings, self.hardware = task, settings, hardware
         self.model, device = task.model, hardware.device
         self.averaged = copy.deepcopy(self.model) if settings.average else self.model
         replays = task.replayable and settings.cuda_graphs and device.type == "cuda"
+        self._shared: nn.Module | None = None
+        if ranks.count() > 1:
+            # Pretraining, or a user's model, may leave some parameters out.
+            self._shared = DistributedDataParallel(_Objective(task), find_unused_parameters=True)
+            replays = False
         self.replayer = Replayer(self._update, device) if replays else None
         self.optimizers = make_optimizers(self.model, settings, device, replays)
         self.iteration = 0
@@ -54,7 +72,7 @@ class Trainer:
 
     def _update(self, batch: Batch) -> Losses:
         with self.hardware.autocast():
-            losses = self.task.losses(*batch)
+            losses: Losses = (self._shared or self.task.losses)(*batch)
         self.model.zero_grad()
         losses["loss"].backward()
         if self.settings.clip:
@@ -67,7 +85,7 @@ class Trainer:
     def step(self) -> Losses:
         settings = self.settings
         # Seeding each iteration lets a resumed run draw what the first would have drawn.
-        torch.manual_seed(1_000_003 * settings.seed + self.iteration + 1)
+        torch.manual_seed(1_000_003 * (settings.seed + 1009 * ranks.rank()) + self.iteration + 1)
         self.model.train()
         batch, rate = self.task.batch(self.iteration), learning_rate(settings, self.iteration)
         if self.replayer:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from wayword.training.engine import ranks
 from wayword.training.policy.environment import STOP, Environment
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.teachers import Teacher
@@ -38,11 +39,12 @@ def imitation_losses(
         state, agents = policy.advance(decision.pending, action), environment.move(agents, action)
         active = active & (action != STOP)
     summed, decisions = torch.stack(losses), torch.stack(counts)
-    loss = (
-        (summed / decisions).sum()
-        if settings.average_over == "step"
-        else summed.sum() / len(active)
-    )
+    if settings.average_over == "step":
+        # Padded, since another process's episodes may have gone on for longer.
+        every_step = torch.nn.functional.pad(decisions, (0, settings.max_steps - len(decisions)))
+        loss = (summed / ranks.mean_count(every_step)[: len(summed)]).sum()
+    else:
+        loss = summed.sum() / ranks.mean_count(decisions[0])
     return {
         "loss": loss,
         "cross_entropy": summed.sum() / decisions.sum(),

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import PAD, UNK
+from wayword.training.engine import ranks
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.layers.standardiser import Standardiser
 from wayword.training.settings import SpeakerSettings
@@ -65,8 +66,7 @@ class Speaker(nn.Module):
 
     def losses(self, context: State, texts: TextBatch, align: bool) -> dict[str, Tensor]:
         """Return ``loss``, and other values to log. By default it is the mean cross-entropy."""
-        scores = self.word_scores(context, texts.inputs).flatten(0, 1).float()
-        return {"loss": F.cross_entropy(scores, texts.targets.flatten(), ignore_index=PAD)}
+        return {"loss": cross_entropy(self.word_scores(context, texts.inputs), texts.targets)}
 
     def forward(
         self,
@@ -87,6 +87,13 @@ class Speaker(nn.Module):
         """Rule out PAD, UNK and BOS in scores (..., words), in place."""
         scores[..., PAD] = scores[..., UNK] = scores[..., self.bos] = -math.inf
         return scores
+
+
+def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
+    """Return the mean, over a whole batch's words (B, W), of the loss of scores (B, W, words)."""
+    mean = F.cross_entropy(scores.flatten(0, 1).float(), targets.flatten(), ignore_index=PAD)
+    words = (targets != PAD).sum()
+    return mean * (words / ranks.mean_count(words))
 
 
 def repeated(parts: State, count: int) -> State:

@@ -88,6 +88,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Train or resume a model on the built store, and print its best checkpoint's path."""
+    from wayword.training.engine import ranks
     from wayword.workflows.recipe_files import load_recipe
     from wayword.workflows.run import steps
 
@@ -97,8 +98,10 @@ def fit(
             f"The recipe has no [{model}]. Its models are: {listing(loaded.models) or 'none'}."
         )
     snapshot = steps.built_snapshot(loaded, work)
-    checkpoint = steps.fit(loaded, loaded.models[model], snapshot, work, Journal())
-    print(to_json({"checkpoint": checkpoint}) if as_json else checkpoint)
+    with ranks.joined():
+        checkpoint = steps.fit(loaded, loaded.models[model], snapshot, work, Journal())
+        if ranks.rank() == 0:
+            print(to_json({"checkpoint": checkpoint}) if as_json else checkpoint)
 
 
 def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: bool) -> None:

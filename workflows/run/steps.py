@@ -12,6 +12,7 @@ from wayword.features.store.tables import load_episodes, load_graph
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.records import id_as_given
 from wayword.training.augmentation import Labelling
+from wayword.training.engine import ranks
 from wayword.training.engine.archives import trained_on
 from wayword.training.policy.fitting import policy_run
 from wayword.training.settings import LoopSettings, PolicySettings, SpeakerSettings
@@ -59,7 +60,7 @@ def fit(
         if settings.augmented_iterations and recipe.augmentation:
             augmented += labelled_routes(recipe, snapshot, work, journal)
         run = policy_run(snapshot, settings, augmented, work / "runs")
-    journal.do("fit", name, run.why_stale(), run.finish)
+    journal.do("fit", name, ranks.as_leader_sees(run.why_stale()), run.finish)
     return run.best
 
 
@@ -85,7 +86,9 @@ def labelled_routes(
         snapshot, recipe.augmentation, speaker, recipe.speaker.train_split, judging
     )
     why = None if labelling.shards() else "not labelled by this speaker yet"
-    journal.do("label", "routes", why, partial(labelling.finish, recipe.speaker.device))
+    if ranks.rank() == 0:
+        journal.do("label", "routes", why, partial(labelling.finish, recipe.speaker.device))
+    ranks.together()
     return labelling.shards()
 
 

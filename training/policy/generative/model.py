@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from wayword.features.text import PAD
+from wayword.training.engine import ranks
 from wayword.training.engine.batches import round_up
 from wayword.training.layers.basic import Lstm, lstm_cell
 from wayword.training.layers.shared_lstm import shared_lstm, word_gates
@@ -151,4 +152,6 @@ class GenerativePolicy(Policy):
         mask = torch.arange(state[2].shape[1], device=hidden.device) < batch.lengths[:, None]
         agent = torch.arange(len(hidden), device=hidden.device)
         total = -self.token_scores(text, agent, hidden, cell, state[2], mask).sum()
-        return {"loss": total / len(hidden), "cross_entropy": total / (text[1] != PAD).sum()}
+        # Validation runs on rank 0 alone.
+        size = ranks.mean_count(everyone.sum()) if self.training else len(hidden)
+        return {"loss": total / size, "cross_entropy": total / (text[1] != PAD).sum()}

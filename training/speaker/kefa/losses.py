@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from wayword.features.text import EOS, PAD
+from wayword.training.engine import ranks
 from wayword.training.speaker.decoding.search import own_words
+from wayword.training.speaker.interface import cross_entropy
 from wayword.training.speaker.kefa.alignment import (
     align_words,
     contrastive_loss,
@@ -57,13 +58,14 @@ def speaker_losses(
         own = own_words(model, (memory, mask), inputs.shape[1] - 1, None)
         inputs = torch.cat([inputs[:, :1], own], dim=1)
     states, attended, weights = decoder.attend(inputs, memory, mask)
-    logits = decoder.logits(attended).flatten(0, 1).float()
-    losses = {"cross_entropy": F.cross_entropy(logits, texts.targets.flatten(), ignore_index=PAD)}
+    losses = {"cross_entropy": cross_entropy(decoder.logits(attended), texts.targets)}
     total = losses["cross_entropy"]
     if (joint := grounded_words(model, memory, mask, texts)) is not None:
         # Each word comes from some step, as in IBM's second translation model.
         words = _words(texts)
-        losses["grounding"] = -(joint.logsumexp(dim=2) * words).sum() / words.sum().clamp(min=1)
+        losses["grounding"] = -(joint.logsumexp(dim=2) * words).sum() / ranks.mean_count(
+            words.sum()
+        ).clamp(min=1)
         total = total + settings.grounding_weight * losses["grounding"]
     if align:
         with torch.autocast(memory.device.type, enabled=False):

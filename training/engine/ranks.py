@@ -1,0 +1,84 @@
+"""Several processes that train one model, as ``torchrun`` starts them.
+
+Each takes a share of every batch, and their gradients are averaged. Rank 0 alone validates and
+writes. In a single process, every function here does the obvious thing and loads no torch.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_PATIENCE = timedelta(hours=12)
+"""The others wait while rank 0 validates, labels routes, or waits for a run's lock."""
+
+
+def _group() -> Any:
+    distributed = sys.modules.get("torch.distributed")
+    return distributed if distributed and distributed.is_initialized() else None
+
+
+def rank() -> int:
+    return int(group.get_rank()) if (group := _group()) else 0
+
+
+def count() -> int:
+    return int(group.get_world_size()) if (group := _group()) else 1
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Join the other processes, if the environment says that there are any."""
+    if os.environ.get("WORLD_SIZE", "1") == "1" or _group():
+        yield
+        return
+    import torch
+
+    if os.environ.get("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"] and sys.platform == "linux":
+        for library in ("GLOO", "NCCL"):
+            os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
+    if on_gpus := torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    # Flags go by gloo even then, so that agreeing on one never waits for a GPU.
+    backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
+    torch.distributed.init_process_group(backend, timeout=_PATIENCE)
+    try:
+        yield
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def anyone(flag: bool) -> bool:
+    """Wait for all the processes, and say whether any of them raised a flag."""
+    if count() == 1:
+        return flag
+    import torch
+
+    _group().all_reduce(flags := torch.tensor(int(flag)))
+    return bool(flags)
+
+
+def together() -> None:
+    """Wait for all the processes."""
+    anyone(False)
+
+
+def as_leader_sees(reason: str | None) -> str | None:
+    """Give all processes rank 0's verdict on whether a step is stale. They look at other times."""
+    return (reason or "stale") if anyone(rank() == 0 and reason is not None) else None
+
+
+def mean_count(own: "Tensor") -> "Tensor":
+    """Return a count's mean over the processes.
+
+    Sums that are divided by this, and then averaged, give the mean over the whole batch.
+    """
+    if count() == 1:
+        return own
+    _group().all_reduce(total := own.float().clone())
+    return total / count()
