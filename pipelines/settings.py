@@ -23,15 +23,16 @@ def _refuse_keys(settings: Settings, keys: Collection[str], reason: str) -> None
 
 class GraphSettings(Settings):
     folder: str = "connectivity"
-    """Holds ``<scan>_connectivity.json`` files."""
+    """The folder of ``<scan>_connectivity.json`` files."""
     scans: tuple[str, ...] | None = None
-    """All of the folder's by default."""
+    """The scans to build. By default, all of the folder's."""
 
 
 class BuildingSettings(Settings):
     table: str
-    """Positions and links, in place of connectivity files."""
+    """A table of positions and links, in place of connectivity files."""
     name: str = Field("building", pattern=r"^\w[\w .-]*$")
+    """The building's name, as a scan."""
 
 
 class UrbanWalkSettings(Settings):
@@ -40,27 +41,32 @@ class UrbanWalkSettings(Settings):
     shares: dict[str, PositiveFloat] = Field(default_factory=dict)
     """How splits that name the same file divide it. Equally by default."""
     seed: NonNegativeInt = 0
+    """Seeds the sampling of routes along the streets."""
 
 
 class ImageSettings(Settings):
     folder: str
+    """The folder of skyboxes, panoramas or frames."""
     width: int = Field(640, ge=16, le=4096)
-    """Of each view, in pixels."""
+    """The width of each view, in pixels."""
     height: int = Field(480, ge=16, le=4096)
+    """The height of each view, in pixels."""
     vfov: float = Field(60, ge=10, le=150)
-    """Degrees."""
+    """Each view's vertical field of view, in degrees."""
 
 
 class CaptionSettings(Settings):
     folder: str = "captions"
-    """Holds a ``<scan>.json`` of captions and boxes for each scan."""
+    """The folder that holds a ``<scan>.json`` of captions and boxes for each scan."""
 
 
 class ExtractionSettings(Settings):
     """Where the models run. No partition depends on these."""
 
     device: str = "auto"
+    """Where the image and text models run: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``."""
     batch_size: PositiveInt | None = None
+    """How many views a model looks at together. By default it suits the device."""
 
 
 class ViewSettings(Settings):
@@ -77,8 +83,9 @@ class ViewSettings(Settings):
     backbone: str = "resnet152.tv_in1k"
     """Without ``file`` or ``captions``, this timm model looks at the images."""
     weights: str | None = None
-    """A local file, in place of the hub's."""
+    """A file of the backbone's weights, in place of the hub's."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """The backbone's arithmetic: ``bf16``, ``fp32``, or ``auto`` for bf16 where it is native."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -105,14 +112,19 @@ class DetectionSettings(Settings):
     captions: Literal["boxes", "nouns", "both"] | None = None
     """Take the objects from [captions]: its detector's boxes, its captions' nouns, or both."""
     detector: Literal["grid-r50", "grid-x101", "grid-x152", "bottom-up-r101"] | None = None
-    """A Visual Genome Faster R-CNN, which needs ``weights`` and ``labels``."""
+    """A Visual Genome Faster R-CNN, such as ``grid-r50``. It needs ``weights`` and ``labels``."""
     weights: str | None = None
+    """That detector's checkpoint."""
     labels: str | None = None
+    """The file that lists that detector's classes."""
     short_side: int = Field(600, ge=32, le=4096)
+    """The pixels to which that detector scales the short side of a view."""
     proposals: PositiveInt | None = None
+    """How many regions that detector considers. By default, as many as it was published with."""
     model: str | None = None
     """A Hugging Face object detector: its name, or its folder."""
     views: Literal["actions", "all"] = "actions"
+    """Which views are examined: ``actions``, those that a move faces, or ``all``."""
     min_score: float = Field(0.1, ge=0, lt=1)
     """The lowest score that is stored. A model applies its own threshold when it reads."""
 
@@ -135,6 +147,7 @@ class KnowledgeSettings(Settings):
     conceptnet: str
     """The assertions file or a conceptnet-lite database."""
     glove: str
+    """The GloVe file, from which the facts' words get their vectors."""
     keep: int = Field(20, ge=1, le=1000)
     """Facts stored for each label. A model reads the first few."""
 
@@ -143,12 +156,16 @@ class WordSettings(Settings):
     """GloVe vectors of the instructions' own words, for the policies."""
 
     glove: str
+    """The GloVe file, from which the instructions' words get their vectors."""
     splits: tuple[str, ...] = ("train",)
+    """The splits whose words are looked up."""
 
 
 class SubinstructionSettings(Settings):
     parser: Literal["stanza", "corenlp"] = "corenlp"
+    """The dependency parser: ``corenlp`` or ``stanza``."""
     splits: tuple[str, ...] = ("train",)
+    """The splits whose instructions are cut."""
 
 
 class StoreSettings(Settings):

@@ -46,6 +46,8 @@ SCHEMA = pa.schema(
         "reference_texts": pa.list_(_TEXT),
         "route": pa.list_(_TEXT),
         "answer": _TEXT,
+        "instruction": _TEXT,
+        "heading": pa.float64(),
         "language": _TEXT,
         "candidate_tuples": _TUPLES,
         "reference_tuples": _TUPLES,

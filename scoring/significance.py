@@ -1,6 +1,6 @@
 """Paired differences between two runs or two groups of seeds, with intervals and p-values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -188,8 +188,11 @@ def mean_interval(values: Floats) -> tuple[float, float]:
     return float(values.mean()), float(stdtrit(len(values) - 1, 0.975) * error)
 
 
-def intervals(result: Result, samples: int) -> dict[str, list[float]]:
-    """Return each metric's 95% percentile interval, by resampling paths. One path gives none."""
+def resample(result: Result, samples: int) -> dict[str, Floats]:
+    """Return each metric's value in each resample of the paths. One path gives none.
+
+    Results on the same paths get the same resamples, so their differences are paired.
+    """
     names, paths = np.unique(result.items["path_id"].to_pylist(), return_inverse=True)
     if len(names) < 2 or not result.resampled:
         return {}
@@ -199,5 +202,9 @@ def intervals(result: Result, samples: int) -> dict[str, list[float]]:
         [metrics[name].value(counts @ sums[name]) for name in metrics]
         for counts, _ in _draws(len(names), samples, seed=0)
     ]
-    bounds = np.nanquantile(np.concatenate(blocks, axis=1), [0.025, 0.975], axis=1)
-    return dict(zip(metrics, bounds.T.tolist(), strict=True))
+    return dict(zip(metrics, np.concatenate(blocks, axis=1), strict=True))
+
+
+def intervals(resamples: Mapping[str, Floats]) -> dict[str, list[float]]:
+    """Return each metric's 95% percentile interval."""
+    return {name: np.nanquantile(v, [0.025, 0.975]).tolist() for name, v in resamples.items()}

@@ -155,9 +155,11 @@ class Batch:
         if references.episodes:
             episodes = [references.episodes[path] for path in paths]
             found |= {"scan": [e.scan for e in episodes], "path": [e.path for e in episodes]}
+            found["heading"] = [episode.heading for episode in episodes]
             found["path_length"] = [self.split.metres.get(path) for path in paths]
         if self.routes:
             found["language"] = [references.instruction_languages.get(i, "en") for i in self.items]
+            found["instruction"] = [references.instruction_texts.get(i) for i in self.items]
             return found | {"weight": np.ones(len(paths))} | self.split.benchmark.columns(self)
         share = Counter(paths)
         return found | {

@@ -63,9 +63,10 @@ def time_views(file, repeats=5):
     with chromium() as browser:
         with opened(browser, file) as page:
             runs = {
-                a.get_attribute("href")[1:]: a.inner_text() for a in page.locator(".board a").all()
+                a.get_attribute("href")[1:]: a.inner_text()
+                for a in page.locator(".board th a").all()
             }
-        for view in ("leaderboard", "training", *runs):
+        for view in ("leaderboard", "training", "compare", *runs):
             times = [opening_seconds(browser, file, view) for _ in range(repeats)]
             median, name = statistics.median(times), f"{view} {runs.get(view, '')}"
             print(f"{name:40} median {median:.2f} s, slowest {max(times):.2f} s")

@@ -33,13 +33,17 @@ class LoopSettings(Settings):
     """What the training loop needs, whatever the model."""
 
     name: RunName
-    """Of the run, in the scores and under ``runs/``."""
+    """The run's name, in the scores and under ``runs/``."""
     iterations: PositiveInt = 80_000
+    """How many batches are trained on."""
     batch_size: PositiveInt = 64
+    """The instructions in a batch. They are of like length."""
     optimizer: Literal["adam", "muon"] = "adam"
-    """``muon`` updates the inner matrices by Muon, and the rest by Adam."""
+    """``adam``, or ``muon``, which updates the inner matrices by Muon and the rest by Adam."""
     learning_rate: float = Field(2e-4, gt=0)
+    """The optimiser's greatest step size."""
     schedule: Literal["constant", "cosine"] = "constant"
+    """``constant``, or ``cosine`` to let the learning rate fall over the run."""
     warmup: NonNegativeInt = 0
     """Iterations over which the learning rate rises from 0."""
     weight_decay: NonNegativeFloat = 0
@@ -49,18 +53,23 @@ class LoopSettings(Settings):
     average: Rate = 0
     """Above 0, validate and keep a moving average of the weights that has this decay."""
     seed: NonNegativeInt = 0
+    """Seeds the first weights, the order of the batches and dropout."""
     validate_every: PositiveInt = 1_000
+    """Iterations between two validations, at each of which a checkpoint is saved."""
     log_every: PositiveInt = 100
+    """Iterations between two points of the training curves."""
     train_split: str = "train"
+    """The split to train on."""
     select_split: str = "val_seen"
-    """The split that chooses the checkpoint."""
+    """The split that chooses the checkpoint. It must not be held out."""
     init: str | None = None
     """A checkpoint whose weights training starts from."""
     device: str = "auto"
+    """``auto``, ``cpu``, ``cuda`` or ``cuda:N``."""
     precision: Precision = "auto"
-    """``auto`` is bf16 where the hardware has it."""
+    """``bf16``, ``fp32``, or ``auto`` for bf16 where the hardware has it."""
     cuda_graphs: bool = False
-    """On CUDA, replay the speaker's iterations as graphs. Off until it has been measured there."""
+    """On CUDA, replay the speaker's iterations as graphs, with Adam. It has never run on a GPU."""
 
     @model_validator(mode="after")
     def _check_training(self, info: ValidationInfo) -> Self:
@@ -100,42 +109,55 @@ class MetricWeights(Settings):
     """A weighted sum of CIDEr-D, BLEU-4 and the F1 of the things that a text names."""
 
     cider: NonNegativeFloat = 1
+    """The weight of CIDEr-D."""
     bleu: NonNegativeFloat = 1
+    """The weight of smoothed BLEU-4."""
     things: NonNegativeFloat = 1
+    """The weight of the F1 of the things that a text names, which stands in for SPICE."""
 
 
 class RewardSettings(Settings):
     """A second stage of the speaker's training, on its own samples' scores."""
 
     iterations: PositiveInt = 1_000
+    """How many batches the stage trains on."""
     batch_size: PositiveInt = 32
+    """The routes in a batch."""
     learning_rate: float = Field(default=1e-4, gt=0)
+    """The stage's step size."""
     validate_every: PositiveInt = 250
+    """Iterations between two validations."""
     samples: int = Field(default=5, ge=2, le=64)
-    """For each route."""
+    """The texts that are drawn for each route."""
     likelihood: NonNegativeFloat = 1
     """The weight of the usual loss, which keeps the language natural."""
     weights: MetricWeights = MetricWeights()
+    """What a text's reward is made of."""
 
 
 class DecodingSettings(Settings):
     """How a speaker's instruction is found: candidates, and a choice among them."""
 
     beams: int = Field(default=1, ge=0, le=256)
+    """The width of beam search. Every beam is a candidate, and 1 is greedy."""
     length_penalty: NonNegativeFloat = 1
     """Beams compete by log-probability / length to this power."""
     samples: int = Field(default=0, ge=0, le=1024)
+    """Further candidates, drawn at random. For one sampled text, set ``beams`` to 0."""
     temperature: float = Field(default=1, ge=0.01)
+    """Below 1, those samples keep closer to the likeliest words."""
     seed: NonNegativeInt = 0
+    """Seeds the samples. A route's draws do not depend on the other routes."""
     references: int = Field(default=0, ge=0, le=1024)
     """Above 0, choose the candidate that agrees best with this many further samples."""
     weights: MetricWeights = MetricWeights()
+    """What that agreement is made of."""
     turns: NonNegativeFloat = 0
     """What a candidate loses for each of R2R's turn phrases that the route does not bear out."""
     follow: NonNegativeFloat = 0
     """The weight, in the choice, of a policy's log-probability of the route given the text."""
     follower: str = "discriminative"
-    """Which of a recipe's policies that is."""
+    """The section of that policy."""
     shortlist: int = Field(default=16, ge=2, le=1024)
     """How many candidates the policy is asked about."""
 
@@ -172,8 +194,9 @@ class SpeakerSettings(ModelSettings):
 
     name: RunName = "speaker"
     preset: str | None = None
-    """One of ``presets``. A key that the recipe sets itself wins over it."""
+    """A named group of settings. A key that the recipe sets itself wins over it."""
     select_metric: Literal["cider", "bleu_4", "spice", "spice_d"] = "cider"
+    """What chooses the checkpoint: ``cider``, ``bleu_4``, or with Java ``spice`` or ``spice_d``."""
     standardise: bool = False
     """Centre and scale each channel of the view features, as seen along the training routes."""
 
@@ -182,14 +205,17 @@ class SpeakerSettings(ModelSettings):
     min_score: float = Field(0.5, ge=0, le=1)
     """A detection counts when its score is above this."""
     max_entities: PositiveInt | None = None
+    """The most objects that are read in a view, best first. By default, all."""
 
     min_count: PositiveInt = 5
     """A training word that is seen less often reads as UNK."""
     max_length: int = Field(80, ge=3, le=MAX_TOKENS)
     """Positions of a training target, BOS and EOS included. A longer one is cut."""
     max_generated: int = Field(120, ge=1, le=MAX_TOKENS)
+    """The most tokens of a generated instruction. A longer one is cut."""
 
     reward: RewardSettings | None = None
+    """A second stage of training, on its own samples' scores."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -232,8 +258,9 @@ class AblationSettings(Settings):
     """Train the speaker under each preset and seed, in place of once."""
 
     presets: tuple[str, ...] | None = Field(None, min_length=1)
-    """By default, the rows of the speaker's paper."""
+    """The presets to train. By default, the rows of the speaker's paper."""
     seeds: tuple[NonNegativeInt, ...] = Field((0, 1, 2), min_length=1)
+    """The seeds to train each preset with."""
     fgr2r: str | None = None
     """A validation split of FGR2R, to measure each speaker's alignment against."""
 
@@ -266,39 +293,49 @@ class PolicySettings(ModelSettings):
     weight_decay: NonNegativeFloat = 5e-4
     clip: float | None = Field(None, gt=0)
     select_metric: Literal["sr", "spl", "cls", "sdtw"] = "sr"
+    """What chooses the checkpoint: ``sr``, ``spl``, ``cls`` or ``sdtw``, as R2R defines them."""
 
     hidden_size: PositiveInt = 512
+    """The width of the LSTMs."""
     projection_size: PositiveInt = 256
+    """The width in which views, actions and the state are compared."""
     embedding_size: PositiveInt | None = None
     """If set, word vectors are projected to this size. The paper reads GloVe as it is."""
     learned_words: Literal["missing", "all"] = "missing"
-    """``all`` adds a learned vector to each GloVe one, in which left and right are much alike."""
+    """Which words get a learned vector: those ``missing`` from GloVe, or ``all``."""
     angle_size: int = Field(128, gt=0, multiple_of=4)
+    """How many values a move's four angle features are repeated to fill."""
     feature_scale: NonNegativeFloat = 1
+    """Multiplies the view features."""
     dropout: Rate = 0.5
+    """The share of the states that is dropped."""
     feature_dropout: Rate = 0
-    """Of the views' channels, for a whole episode."""
+    """The share of the views' channels that is dropped, for a whole episode."""
     word_dropout: Rate = 0
     """The share of an instruction's words that are read as UNK."""
     mirror: bool = False
     """Train half the episodes in the house's mirror image, with left and right swapped."""
 
     teacher: TeacherName = "shortest"
+    """``shortest``, ``supervised`` or ``fidelity``: whose actions are imitated."""
     eta: float = Field(1 / 3, ge=0, le=1)
     """The chance, at each step of each episode, of sampling from the policy (Eq. 6)."""
     average_over: Literal["step", "batch"] = "step"
-    """``step`` averages over each step's unfinished episodes, as the paper's code does."""
+    """``step`` averages each step's loss, as the paper's code does. ``batch`` sums them first."""
     max_steps: int = Field(20, ge=1, le=1000)
+    """The most decisions in an episode."""
 
     augmented: tuple[str, ...] = ()
     """Splits of [episodes] to train on as well at first, besides the routes of [augmentation]."""
     augmented_iterations: NonNegativeInt = 0
+    """For this many first iterations, the augmented routes are trained on too."""
     train_repeats: PositiveInt = 1
     """How many times each training instruction stands among the augmented ones."""
 
     min_count: PositiveInt = 5
+    """A training word that is seen less often reads as UNK."""
     max_length: int = Field(100, ge=2, le=MAX_TOKENS)
-    """Tokens of an instruction, EOS included. A longer one is cut."""
+    """The most tokens of an instruction, EOS included. A longer one is cut."""
 
     @property
     def pretraining(self) -> LoopSettings | None:
@@ -308,6 +345,7 @@ class PolicySettings(ModelSettings):
 
 class CombinedSettings(Settings):
     name: RunName = "combined"
+    """The run's name in the scores."""
     policies: tuple[str, str] | None = None
     """The sections of the two policies. By default, the recipe's first two."""
     betas: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field((0.5,), min_length=1)
@@ -320,10 +358,15 @@ class AugmentationSettings(Settings):
     """Routes for the speaker to label. The defaults are those of Fried et al. (2018)."""
 
     count: PositiveInt = 178_000
+    """How many different shortest routes are sampled in the training scans."""
     min_steps: int = Field(4, ge=2)
+    """The fewest viewpoints in a route."""
     max_steps: int = Field(7, ge=2)
+    """The most viewpoints in a route."""
     min_metres: NonNegativeFloat = 5
+    """The least length of a route."""
     seed: NonNegativeInt = 0
+    """Seeds the routes, and any sampled instructions."""
     temperature: NonNegativeFloat = 0
     """Above 0, instructions are sampled, and so vary as people's do. At 0 they are greedy."""
     routes: str | None = None

@@ -14,6 +14,7 @@ from typer import Exit, Option, Typer
 from wayword.features.support.errors import StorageError, Terminated, WaywordError
 from wayword.workflows.commands import (
     fetch,
+    figures,
     policies,
     recipes,
     report,
@@ -74,6 +75,8 @@ def make_app() -> Typer:
         upkeep.verify,
         upkeep.gc,
         report.report,
+        figures.table,
+        figures.plot,
     ):
         app.command()(command)
     app.command("recipe")(recipes.show_recipe)

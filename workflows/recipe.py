@@ -24,15 +24,19 @@ from wayword.training.settings import (
 
 class EvaluationSettings(Settings):
     splits: tuple[str, ...] = ("val_seen", "val_unseen")
+    """The splits that each model is scored on."""
     metrics: tuple[str, ...] | None = None
-    """By default all. Instructions, or routes, get all of theirs if none of these is for them."""
+    """The metrics. Instructions, or routes, get all of theirs if none of these is for them."""
     protocol: Literal["r2r", "coco"] = "r2r"
+    """How texts are tokenised: ``r2r`` or ``coco``."""
     lexicon: str = "r2r"
+    """The direction phrases: ``r2r``, ``urbanwalk`` or a TOML file."""
     rule: str | None = None
     """Another definition of the benchmark's metrics than its default."""
     objects: str | None = None
     """REVERIE's objects, without which its routes get only their length."""
     object_positions: str | None = None
+    """``objpos.json``, which REVERIE's 2022 release also needs."""
     greedy: bool = False
     """Also score each speaker's greedy instructions, as the run ``<name>-greedy``."""
     traces: bool = True

@@ -19,7 +19,16 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
 }
+_MARKUP = re.compile(r"([\\`*\[\]<>|&~$]|\b_|_\b)")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?(e[-+]?\d+)?")
+
+
+class Marked(str):
+    """A cell of our own numbers and marks, which stands on the right and is not escaped."""
+
+
+def latex_text(text: str) -> str:
+    return _shown(text).translate(str.maketrans(_LATEX))
 
 
 class Format(StrEnum):
@@ -46,8 +55,8 @@ def to_json(value: Any) -> str:
 
 
 def _shown(value: Any) -> str:
-    if value is None:
-        return ""
+    if value is None or isinstance(value, Marked):
+        return "" if value is None else value
     text = f"{value:.6g}" if isinstance(value, float) else " ".join(str(value).split())
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
@@ -69,7 +78,10 @@ def render(columns: Sequence[str], rows: Sequence[Sequence[Any]], style: Format)
         return buffer.getvalue().removesuffix("\n")
     cells = [[_shown(value) for value in row] for row in [columns, *rows]]
     numeric = [
-        all(not row[i] or _NUMBER.fullmatch(row[i]) for row in cells[1:])
+        all(
+            not row[i] or isinstance(row[i], Marked) or _NUMBER.fullmatch(row[i])
+            for row in cells[1:]
+        )
         for i in range(len(columns))
     ]
     if style is Format.latex:
@@ -84,7 +96,7 @@ def render(columns: Sequence[str], rows: Sequence[Sequence[Any]], style: Format)
         )
     if style is Format.markdown:
         cells = [
-            [re.sub(r"([\\`*\[\]<>|&~$]|\b_|_\b)", r"\\\1", cell) for cell in row] for row in cells
+            [c if isinstance(c, Marked) else _MARKUP.sub(r"\\\1", c) for c in row] for row in cells
         ]
         cells.insert(1, ["---:" if right else "---" for right in numeric])
         return "\n".join("| " + " | ".join(row) + " |" for row in cells)

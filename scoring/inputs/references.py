@@ -53,6 +53,16 @@ class References:
         }
 
     @cached_property
+    def instruction_texts(self) -> dict[str, str]:
+        """The text of each instruction, by the same ids. Of an item's several, it is the first."""
+        if self.instructions:
+            return {
+                str(e.instruction_id): "".join(e.episode.instructions[:1]) for e in self.entries
+            }
+        texts = (text for group in self.texts.values() for text in group)
+        return dict(zip(self.instruction_paths, texts, strict=True))
+
+    @cached_property
     def languages(self) -> list[str]:
         return sorted({entry.language for entry in self.entries})
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from wayword.workflows.api.dataset import RouteDataset, RouteItem, RouteItems
     from wayword.workflows.api.environment import AgentObservation, NavigationEnvironment
     from wayword.workflows.api.store import FeatureStore, open_store
+    from wayword.workflows.figures.route_plot import plot_routes
 
 _HOMES = {
     "features.datasets.interface": ("DatasetLayout", "Entry"),
@@ -39,13 +40,14 @@ _HOMES = {
     "workflows.api.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
     "workflows.api.environment": ("AgentObservation", "NavigationEnvironment"),
     "workflows.api.store": ("FeatureStore", "open_store"),
+    "workflows.figures.route_plot": ("plot_routes",),
 }
 
 __all__ = [
     "AgentObservation", "DatasetLayout", "Decision", "Entry", "Episode", "FeatureStore", "NavGraph",
     "NavigationEnvironment", "Observation", "Policy", "PolicySettings", "RouteBatch",
     "RouteDataset", "RouteItem", "RouteItems", "Speaker", "SpeakerSettings", "Stage", "TextBatch",
-    "WaywordError", "open_store", "use_simulator",
+    "WaywordError", "open_store", "plot_routes", "use_simulator",
 ]  # fmt: skip
 
 

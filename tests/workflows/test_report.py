@@ -20,7 +20,7 @@ from wayword.features.text import tokenize
 from wayword.scoring import Result, Scorer, publish
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.result import SCHEMA, item_table
-from wayword.scoring.significance import intervals
+from wayword.scoring.significance import intervals, resample
 from wayword.workflows.report.contents import write_report
 from wayword.workflows.report.marks import pieces, reference_pieces
 
@@ -115,7 +115,7 @@ def points(line):
 
 def test_leaderboard_ranks_within_a_signature(page):
     whole, partial, routes = page.locator(".board").all()
-    assert whole.locator("tbody a").all_text_contents() == ["people", HOSTILE]
+    assert whole.locator("tbody th a").all_text_contents() == ["people", HOSTILE]
     assert whole.locator("[data-metric=bleu_1]").first.text_content() == "100.0100.0\u2013100.0"
     assert partial.locator("tbody a").all_text_contents() == ["one-path"]
     for words in ("ranked apart", "partial: 3 missing", "no interval"):
@@ -153,7 +153,12 @@ def test_turns_and_tuples_are_marked_and_text_stays_text(page):
     assert page.locator(".said mark.wrong").all_text_contents() == ["Turn right"]
     assert page.locator(".references mark.missed").all_text_contents() == ["turn left"]
     assert page.locator(".map .label.missed").all_text_contents() == ["left 90°"]
-    for kind, word in (("right", "sofa"), ("wrong", "door"), ("missed", "piano")):
+    for kind, word in (
+        ("right", "sofa"),
+        ("found", "sofa"),
+        ("wrong", "door"),
+        ("missed", "piano"),
+    ):
         assert page.locator(f".tuples .{kind}").all_text_contents() == [word]
     page.locator(".rows tbody tr").last.click()
     assert page.locator(".said mark.right").all_text_contents() == ["Turn Right"]
@@ -176,7 +181,10 @@ def test_map_and_tent_plot(page):
     for kind, across in (("reference", -1), ("walked", 1)):
         moves = np.diff(points(page.locator(f".detail polyline.{kind}")), axis=0)
         assert np.sign(moves).tolist() == [[0, -1], [across, 0]]
-    assert page.locator(".decisions .wrong").all_text_contents() == ["1 move", "2 stop"]
+    assert page.locator(".decisions .wrong").all_text_contents() == [
+        "1 move; the teacher would go to the reference's step 2",
+        "2 stop; the teacher would go to the reference's step 1",
+    ]
 
     assert page.locator(".tent .token").all_text_contents() == ["go", "</script>", "<EOS>"]
     expect(page.locator(".tent")).to_contain_text("only one action")
@@ -187,7 +195,7 @@ def test_map_and_tent_plot(page):
 
     choose_run(page, "still · val_unseen")
     expect(page.locator(".decisions")).to_contain_text("no TENT plot")
-    expect(page.locator(".followed")).to_contain_text("do not hold the instruction")
+    expect(page.locator(".followed")).to_contain_text(LEFT)
     page.get_by_role("link", name="Training").click()
     expect(page.locator("main")).to_contain_text("no training curves")
 
@@ -199,7 +207,9 @@ def test_long_list_is_drawn_a_page_at_a_time(browser, tmp_path):
     )
     texts = {word: " ".join(words[: i + 1]) for i, word in enumerate(words)}
     publish(Scorer(dataset, metrics=["rouge_l"])(texts), "growing", tmp_path)
-    with opened(browser, write_report(None, scores=tmp_path).report, "items/0/w70") as page:
+    with opened(
+        browser, write_report(None, scores=tmp_path).report, "items?run=growing&item=w70"
+    ) as page:
         assert listed(page) == words[50:100]
         page.get_by_role("button", name="Next").click()
         assert listed(page) == words[100:]
@@ -241,10 +251,10 @@ def test_run_that_is_still_training(cli, browser, tmp_path):
     with opened(browser, tmp_path / "work/report.html") as page:
         expect(page.locator("main")).to_contain_text("Nothing has been scored")
         page.get_by_role("link", name="Training").click()
-        expect(page.locator(".legend")).to_have_text("young/0123unfinished")
+        expect(page.locator(".legend")).to_have_text("youngunfinished")
         falls = np.diff(points(page.locator(".charts polyline"))[:, 1])
         assert falls[0] == pytest.approx(3 * falls[1])
-        page.get_by_role("checkbox").uncheck()
+        page.locator(".legend input").uncheck()
         expect(page.locator(".charts polyline")).to_have_count(0)
     write_lines(log, [lines[0], "[1, 2]"])
     cli("report").refused("metrics.jsonl, line 2")
@@ -266,7 +276,7 @@ def test_interval_is_scipys_and_resamples_whole_paths():
         paths = np.repeat(np.arange(200), copies).astype(str).tolist()
         columns = {"item": paths, "path_id": paths, "weight": np.ones(len(paths))}
         table = item_table(columns | {"ne": np.repeat(values, copies)})
-        return intervals(Result("Toy", "val", "", "", table), 2_000)["ne"]
+        return intervals(resample(Result("Toy", "val", "", "", table), 2_000))["ne"]
 
     wanted = stats.bootstrap((values,), np.mean, method="percentile", random_state=0)
     assert interval(1) == pytest.approx(list(wanted.confidence_interval), abs=0.015)

@@ -130,6 +130,9 @@ def write_report(
                 entry = leaderboard_row(scoring.run, scoring.load()) | {
                     "gaps": {"items": _NO_ITEMS}
                 }
+            resamples = entry.pop("resamples")
+            if scoring.file in detailed:
+                blocks[f"resamples-{number}"] = pack(resamples)
             entries.append(entry)
     gaps = [
         {"run": s.run, "dataset": s.dataset, "split": s.split, "part": part, "reason": reason}

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import read_record
 from wayword.features.support.locations import files_under
+from wayword.training.engine.identity import LABELS
 
 Points = list[tuple[int, float]]
 """Iterations and values."""
@@ -35,8 +37,15 @@ def read_curves(runs: Path) -> list[dict[str, Any]]:
     for name in sorted(n for n in names if n.endswith("/metrics.jsonl") and n.count("/") >= 2):
         run, attempt, *stage, _ = name.split("/")
         if series := _series(runs / name):
+            settings = read_record(runs / run / attempt / "settings.json") or {}
+            own = {k: v for k, v in settings.items() if k not in (*LABELS, "seed", "init")}
             curves.append(
                 {
+                    "settings": {
+                        k: v if isinstance(v, str) else json.dumps(v) for k, v in own.items()
+                    },
+                    "seed": settings.get("seed"),
+                    "chooses": "log_likelihood" if stage else settings.get("select_metric"),
                     "run": run,
                     "folder": f"{run}/{attempt}",
                     "stage": "/".join(stage),

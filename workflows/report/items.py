@@ -40,6 +40,7 @@ def _tuples(row: Row) -> dict[str, list[str]] | None:
 
     return {
         "matched": chosen("candidate_tuples", True),
+        "found": chosen("reference_tuples", True),
         "invented": chosen("candidate_tuples", False),
         "missed": chosen("reference_tuples", False),
     }
@@ -70,8 +71,8 @@ def _instruction(row: Row) -> dict[str, Any]:
 
 
 def _route(row: Row, episode: Episode | None) -> dict[str, Any]:
-    text = None
-    if episode:
+    text = row["instruction"]
+    if text is None and episode:
         by_item = {f"{episode.path_id}_{k}": t for k, t in enumerate(episode.instructions)}
         text = by_item.get(row["item"])
     if text is None and row["tent_tokens"]:
@@ -83,6 +84,7 @@ def _route(row: Row, episode: Episode | None) -> dict[str, Any]:
             {
                 "stop": made["chosen"] == "STOP",
                 "agrees": made["teacher"] and made["chosen"] == made["teacher"],
+                "teacher": made["teacher"],
             }
             for made in own
         ],
@@ -104,8 +106,8 @@ def _gaps(result: Result, items: list[dict[str, Any]]) -> dict[Gap, str]:
     if result.items["text"].null_count:
         if any(item["text"] is None for item in items):
             gaps[Gap.instruction] = (
-                "Scores of routes do not hold the instruction. It is shown, with --work, for "
-                "those that `wayword run` wrote."
+                "These scores do not hold the instruction. Score the routes again under a new "
+                "name, or report their work folder with --work."
             )
         if not result.traced:
             gaps[Gap.decisions] = (
@@ -144,7 +146,7 @@ def describe_items(
                 "values": {n: row[n] and round(row[n], 6) for n in result.metrics},
                 "map": place,
                 "metres": row["path_length"],
-                "heading": episode and round(episode.heading, 3),
+                "heading": episode.heading if episode else row["heading"],
                 **(_route(row, episode) if row["text"] is None else _instruction(row)),
             }
         )

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from wayword.scoring.metrics.interface import families
 from wayword.scoring.result import Result
-from wayword.scoring.significance import intervals
+from wayword.scoring.significance import intervals, resample
 
 SAMPLES = 2_000
 
@@ -26,7 +28,12 @@ def _in_order(names: Collection[str]) -> list[str]:
 
 
 def leaderboard_row(run: str, result: Result) -> dict[str, Any]:
-    """Return a run's row of the leaderboard, with unscaled values."""
+    """Return a run's row of the leaderboard, with unscaled values.
+
+    Its ``resamples`` are distances from those values, in millionths, for the page's paired tests.
+    """
+    drawn = resample(result, SAMPLES)
+    offsets = {name: np.round(1e6 * (v - result.metrics[name]), -1) for name, v in drawn.items()}
     return {
         "run": run,
         "dataset": result.dataset,
@@ -38,7 +45,8 @@ def leaderboard_row(run: str, result: Result) -> dict[str, Any]:
         "combination": result.combination,
         "values": {name: result.metrics[name] for name in _in_order(result.metrics)},
         "counts": result.counts,
-        "intervals": intervals(result, SAMPLES) if result.metrics else {},
+        "intervals": intervals(drawn),
+        "resamples": {name: values.tolist() for name, values in offsets.items()},
         "order": _first(_ORDERING, list(result.metrics)),
     }
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wayword.features.floors import find_floors
 from wayword.features.navgraph import NavGraph, graph_files, read_graph
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
@@ -57,12 +58,15 @@ class Maps:
         return None
 
     def plans(self) -> list[dict[str, Any]]:
-        """Return the graphs that were placed on: ids, positions (V, 3) in metres, edges (E, 2)."""
+        """Return the graphs that were placed on: ids, positions in metres, edges and floors."""
         return [
             {
                 "names": graph.viewpoints,
                 "positions": graph.positions.round(2).tolist(),
                 "edges": np.argwhere(np.triu(graph.adjacent | graph.adjacent.T)).tolist(),
+                "storeys": len(floors.heights),
+                "floors": floors.nearest.tolist(),
+                "stairs": floors.on_stairs.astype(int).tolist(),
             }
-            for graph in self._used
+            for graph, floors in zip(self._used, map(find_floors, self._used), strict=True)
         ]

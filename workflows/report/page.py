@@ -13,8 +13,12 @@ from jinja2 import Environment, StrictUndefined
 from wayword.workflows.tabular import to_json
 
 _ASSETS = Path(__file__).parent / "assets"
+# The charts are our own SVG: with keyboard, touch and bands, a plotting library needs as much code.
 # They run as one script, so each may use those before it.
-_SCRIPTS = ("common", "leaderboard", "curves", "map", "texts", "speaker", "policy", "items", "main")
+_SCRIPTS = (
+    *("common", "address", "paired", "leaderboard", "chart", "curves"),
+    *("map", "texts", "speaker", "policy", "items", "main"),
+)
 
 
 def pack(value: Any) -> str:

@@ -21,9 +21,11 @@ class GenerativeSettings(PolicySettings):
 
     name: RunName = "generative"
     pretrain_iterations: NonNegativeInt = 20_000
-    """As a language model of whole routes, before ``iterations`` as a policy."""
+    """Iterations as a language model of whole routes, before ``iterations`` as a policy."""
     pretrain_batch_size: PositiveInt = 100
+    """The batch size of that first stage."""
     pretrain_learning_rate: float = Field(1e-4, gt=0)
+    """The learning rate of that first stage."""
 
     @property
     def pretraining(self) -> LoopSettings | None:

@@ -88,30 +88,45 @@ class KefaSettings(SpeakerSettings):
     }
 
     hidden_size: int = Field(512, gt=0, multiple_of=2)
+    """The width of the LSTMs."""
     embedding_size: PositiveInt = 256
+    """The width of a word's vector."""
     angle_size: int = Field(128, gt=0, multiple_of=4)
+    """How many values a move's four angle features are repeated to fill."""
     feature_scale: NonNegativeFloat = 1
     """Multiplies the view features: sparse ones are drowned by the angles. 0 blanks the views."""
     dropout: Rate = 0.55
+    """The share of the states that is dropped."""
     feature_dropout: Rate = 0.3
+    """The share of the views' channels that is dropped."""
     dropconnect: Rate = 0
     """Above 0, the decoder's recurrent matrix is dropped at this rate, and is not trained."""
     panorama_attention: Literal["scaled", "plain"] = "scaled"
+    """``scaled`` has a query layer and scaled products. ``plain`` has neither."""
     neighbour_mask: bool = True
     """Weigh the views around the action view by 0.95, and the others by 0.05."""
 
     knowledge: Literal["none", "conv", "gru", "attention"] = "conv"
+    """How facts are summed up (Eq. 4): ``conv``, ``gru`` or ``attention``; or ``none``."""
     knowledge_size: PositiveInt = 100
+    """The width of that summary."""
 
     forcing: Literal["teacher", "student"] = "teacher"
+    """Whether training reads people's words (``teacher``) or its own (``student``)."""
     grounding: bool = True
     """Let each step predict words on its own. The decoder reads that, and alignment goes by it."""
     grounding_size: PositiveInt = 64
+    """The width of a step's summary."""
     grounding_weight: NonNegativeFloat = 0.5
+    """The weight of the steps' own predictions in the loss."""
     attention_loss: bool = True
+    """Teach the attention to follow the alignment (Eq. 10)."""
     attention_weight: NonNegativeFloat = 0.1
+    """That loss's weight in Eq. 12."""
     contrastive_loss: bool = False
+    """Draw each word's state towards its aligned steps (Eq. 11)."""
     contrastive_weight: NonNegativeFloat = 0.1
+    """That loss's weight in Eq. 12."""
     alignment_start: NonNegativeInt = 10_000
     """The iteration after which the two alignment losses count."""
     alignment_margin: NonNegativeInt = 0

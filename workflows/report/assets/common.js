@@ -16,7 +16,15 @@ const html = (tag, attributes = {}, ...children) =>
   fill(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-const replace = (element, ...children) => element.replaceChildren(...present(children));
+
+// The keyboard's focus passes to the new element with the same `data-key`, or else to the parent.
+function replace(element, ...children) {
+  const focused = element !== document.activeElement && element.contains(document.activeElement);
+  const key = document.activeElement?.dataset.key;
+  element.replaceChildren(...present(children));
+  const heirs = focused ? [...element.querySelectorAll("[data-key]:not(:disabled)")] : [];
+  if (focused) (heirs.find((heir) => heir.dataset.key === key) ?? element).focus({ preventScroll: true });
+}
 
 const gap = (reason) => html("p", { class: "gap" }, reason);
 const hint = (...text) => html("p", { class: "hint" }, text);
@@ -60,7 +68,7 @@ function by(key, direction) {
 function sortHeading(name, direction, onclick, kind = "number") {
   const wrapping = name.split(/(?<=_)(?=\D{2})/).map((part) => [part, html("wbr")]);
   const order = { 1: "ascending", "-1": "descending" }[direction];
-  return html("th", { class: kind, "aria-sort": order }, html("button", { onclick, "aria-label": name }, wrapping));
+  return html("th", { class: kind, "aria-sort": order }, html("button", { onclick, "aria-label": name, "data-key": `sort ${name}` }, wrapping));
 }
 
 // Round values for an axis from `low` to `high`, about `wanted` of them.

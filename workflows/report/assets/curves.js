@@ -1,94 +1,108 @@
-// Training curves: a card for each kind of model, and a chart for each logged value.
+// Training curves: a card for each kind of model, a chart for each logged value, a line for each
+// group of seeds.
 
-const LINE_COLOURS = [
-  "#2f6fdd", "#e07b00", "#1a9560", "#c7438f", "#8257d6", "#0e9bb0", "#a5772a", "#d6453d", "#74808f",
-];
-const LINE_DASHES = [null, "6 3", "2 3"];
-const CHART = { width: 340, height: 190, left: 48, right: 318, top: 10, bottom: 166 };
+// What the reader chose. It lasts while the page is open.
+const training = { hidden: new Set(), logarithmic: false, from: "", to: "" };
 
-const stroke = (number) => ({
-  stroke: LINE_COLOURS[number % LINE_COLOURS.length],
-  "stroke-dasharray": LINE_DASHES[Math.floor(number / LINE_COLOURS.length) % LINE_DASHES.length],
-});
+const withoutSeed = (name) => name.replace(/-seed\d+$/, "");
 
-// `lines` are {label, number, points}, and a point is [iteration, value].
-function chart(title, lines) {
-  const points = lines.flatMap((line) => line.points);
-  const across = [0, Math.max(1, extent(points.map((p) => p[0]))[1])];
-  const up = extent(points.map((p) => p[1]), 0.06);
-  const x = scale(across, CHART.left, CHART.right);
-  const y = scale(up, CHART.bottom, CHART.top);
-  const levels = ticks(...up, 5).map((value) => [
-    svg("line", { class: "rule", x1: CHART.left, x2: CHART.right, y1: y(value), y2: y(value) }),
-    svg("text", { x: CHART.left - 6, y: y(value) + 4, "text-anchor": "end" }, value),
-  ]);
-  const iterations = ticks(...across, 4).filter(Number.isInteger).map((value) =>
-    svg("text", { x: x(value), y: CHART.bottom + 17, "text-anchor": "middle" }, count(value)),
-  );
-  const drawn = lines.map(({ label, number, points }) => {
-    const style = stroke(number);
-    // Past this many, dots would hide the line, and slow a page of many runs.
-    const dotted = points.length <= 40 ? points : points.slice(-1);
-    const dots = dotted.map(([i, value]) =>
-      svg(
-        "circle",
-        { cx: x(i), cy: y(value), r: 2.5, fill: style.stroke },
-        svg("title", {}, `${label}: ${value.toPrecision(4)} at ${count(i)}`),
-      ),
-    );
-    const line = polyline(points.map(([i, value]) => [x(i), y(value)]), { class: "curve", ...style });
-    return [fill(line, {}, [svg("title", {}, label)]), dots];
+// Groups runs that differ only in their seed, and names each by the settings that set it apart.
+function seedGroups(curves) {
+  const groups = [];
+  for (const same of Map.groupBy(curves, (c) => JSON.stringify([withoutSeed(c.run), c.stage, c.settings])).values()) {
+    // Two folders with one seed differ in something else, such as their data.
+    const seeds = new Set(same.map((curve) => curve.seed)).size === same.length;
+    groups.push(...(seeds ? [same] : same.map((curve) => [curve])));
+  }
+  const varying = (key) => new Set(curves.map((c) => c.settings[key]).filter((v) => v !== undefined)).size > 1;
+  const names = groups.map((runs) => {
+    const name = runs.length > 1 ? withoutSeed(runs[0].run) : runs[0].run;
+    const apart = Object.entries(runs[0].settings).filter(([key, value]) => varying(key) && !name.includes(`${key}=${value}`));
+    return { name: [name, runs[0].stage].filter(Boolean).join(" "), apart: apart.map((pair) => pair.join("=")).join(", ") };
   });
-  const box = { viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", "aria-label": title };
-  return html("figure", {}, html("figcaption", {}, title), svg("svg", box, levels, iterations, drawn));
+  return groups.map((runs, number) => {
+    const { name, apart } = names[number];
+    const twin = (same) => names.some((other, i) => i !== number && same(other));
+    const folder = twin((other) => other.name === name && other.apart === apart) ? runs[0].folder.split("/")[1] : "";
+    const detail = [apart, folder].filter(Boolean).join(", ");
+    const label = twin((other) => other.name === name) ? `${name} (${detail})` : name;
+    return { runs, number, name, detail, label, key: `${runs[0].folder}/${runs[0].stage}` };
+  });
 }
 
-function charts(index, runs) {
-  const lines = new Map();
-  for (const { curve, label, number } of runs) {
-    for (const { split, name, points } of curve.series) {
-      const factor = index.metrics[name]?.scale ?? 1;
-      const title = `${split} · ${name}${factor === 1 ? "" : ` × ${factor}`}`;
-      const finite = points.filter((p) => p[1] != null).map(([i, value]) => [i, value * factor]);
-      if (finite.length) lines.set(title, [...(lines.get(title) ?? []), { label, number, points: finite }]);
-    }
-  }
-  const validationFirst = by(([title]) => Number(title.startsWith("train ")), 1);
-  return [...lines].sort(validationFirst).map(([title, drawn]) => chart(title, drawn));
+function groupLines(index, { runs, label, number }) {
+  const within = ([at, value]) => value != null && at >= (training.from || 0) && at <= (training.to || Infinity);
+  const series = runs.flatMap((run) => run.series.map((one) => ({ ...one, chooses: run.chooses })));
+  return [...Map.groupBy(series, ({ split, name }) => `${split} · ${name}`)].map(([title, seeds]) => {
+    const factor = index.metrics[seeds[0].name]?.scale ?? 1;
+    const points = [...Map.groupBy(seeds.flatMap((seed) => seed.points.filter(within)), ([at]) => at)].map(([at, found]) => {
+      const values = found.map(([, value]) => value * factor);
+      return [at, values.reduce((a, b) => a + b) / values.length, Math.min(...values), Math.max(...values)];
+    });
+    // As in training, the later of two equal checkpoints is kept.
+    const best = seeds
+      .filter(({ split, name, chooses }) => split !== "train" && name === chooses)
+      .map((seed) => seed.points.reduce((kept, next) => (next[1] >= kept[1] ? next : kept)))
+      .filter(within)
+      .map(([at, value]) => [at, value * factor]);
+    return { title: title + (factor === 1 ? "" : ` × ${factor}`), label, number, best, points: points.sort((a, b) => a[0] - b[0]) };
+  });
 }
 
 function curvesCard(index, curves) {
   const scored = new Set(index.scorings.map((scoring) => scoring.folder));
-  const runs = curves.map((curve, number) => {
-    const label = [curve.folder, curve.stage].filter(Boolean).join("/");
-    return { curve, number, label, box: html("input", { type: "checkbox", checked: "" }) };
-  });
+  const groups = seedGroups(curves);
   const holder = html("div", { class: "charts" });
-  const draw = () => replace(holder, charts(index, runs.filter((run) => run.box.checked)));
-  const legend = runs.map(({ curve, number, label, box }) =>
-    html(
+  const draw = () => {
+    const lines = groups.filter(({ key }) => !training.hidden.has(key)).flatMap((group) => groupLines(index, group));
+    const titled = [...Map.groupBy(lines.filter((line) => line.points.length), (line) => line.title)];
+    const validationFirst = by(([title]) => Number(title.startsWith("train ")), 1);
+    replace(holder, titled.sort(validationFirst).map(([title, drawn]) => chart(title, drawn, training.logarithmic)));
+  };
+  const legend = groups.map(({ runs, number, name, detail, key }) => {
+    const onchange = (event) => {
+      training.hidden[event.target.checked ? "delete" : "add"](key);
+      draw();
+    };
+    return html(
       "label",
       {},
-      box,
+      html("input", { type: "checkbox", checked: !training.hidden.has(key) && "", onchange }),
       svg("svg", { width: 22, height: 8 }, polyline([[0, 4], [22, 4]], { class: "curve", ...stroke(number) })),
-      html("span", {}, html("b", {}, curve.run), label.slice(curve.run.length)),
-      scored.has(curve.folder) && chip("right", "scored", "The leaderboard shows this run folder"),
-      !curve.finished && chip("", "unfinished"),
-    ),
-  );
+      html("span", {}, html("b", {}, name), detail && html("small", {}, ` ${detail}`)),
+      runs.length > 1 && chip("", `${runs.length} seeds`),
+      runs.some((run) => scored.has(run.folder)) && chip("right", "scored", "The leaderboard shows this run"),
+      runs.some((run) => !run.finished) && chip("", "unfinished"),
+    );
+  });
   draw();
-  return html("section", { class: "card" }, html("div", { class: "legend", onchange: draw }, legend), holder);
+  return { draw, card: html("section", { class: "card" }, html("div", { class: "legend" }, legend), holder) };
 }
 
 async function trainingView(index) {
-  if (!index.work) return gap("Scores hold no training curves. Report a work folder with --work.");
+  if (!index.work) return () => gap("Scores hold no training curves. Report a work folder with --work.");
   // Losses compare only among models that are validated by the same metrics.
   const kinds = Map.groupBy(await load("curves"), (curve) =>
     curve.series.filter((s) => s.split !== "train").map((s) => s.name).sort().join(),
   );
-  if (!kinds.size) return gap("No run in this work folder has logged a training step.");
-  return [
-    hint("By iteration. Point at a dot for its value, and untick a run to hide it."),
-    [...kinds.values()].map((curves) => curvesCard(index, curves)),
+  if (!kinds.size) return () => gap("No run in this work folder has logged a training step.");
+  const cards = [...kinds.values()].map((curves) => curvesCard(index, curves));
+  const control = (text, key, attributes, read) => {
+    const oninput = (event) => {
+      training[key] = event.target[read];
+      for (const { draw } of cards) draw();
+    };
+    return html("label", {}, text, " ", html("input", { ...attributes, oninput }));
+  };
+  return () => [
+    hint("Point at a chart, touch it or use the arrow keys to read a value. A band spans the seeds, and a ring marks the checkpoint that was kept."),
+    html(
+      "div",
+      { class: "zoom" },
+      control("From iteration", "from", { type: "number", min: 0, value: training.from }, "value"),
+      control("to", "to", { type: "number", min: 0, value: training.to }, "value"),
+      control("Log scale", "logarithmic", { type: "checkbox", checked: training.logarithmic && "" }, "checked"),
+    ),
+    cards.map(({ card }) => card),
   ];
 }

@@ -1,83 +1,134 @@
-// A run's items: a list to sort and search, and the chosen one in full.
+// A run's items, or two runs' side by side: a list to sort and search, and the chosen one in full.
 
 const PAGE_ROWS = 50;
 
-// These outlast a change of run, so that one item can be followed from run to run.
-const browsing = { query: "", sort: null, item: null };
-
-function itemDetail(index, scoring, plans, item) {
+function itemDetail(index, scoring, plans, item, named) {
   const values = Object.keys(scoring.values).map((name) =>
     html("span", {}, html("small", {}, name), shown(index.metrics[name], item.values[name])),
   );
   const where = [item.scan, item.metres != null && `${item.metres.toFixed(1)} m`].filter(Boolean);
-  const map = item.map ? mapFigure(plans, item) : gap(scoring.gaps.map);
-  const [beside, below] =
+  const parts =
     scoring.kind === "routes"
-      ? [[followedSection(scoring, item), decisionsSection(scoring, item)], tentSection(scoring, item)]
-      : [
-          [instructionSection(item), turnsSection(scoring, item)],
-          [tuplesSection(scoring, item), speakerSections(scoring, item)],
-        ];
-  return [
-    html("h2", {}, item.id, " ", html("span", {}, where.join(" · "))),
+      ? [followedSection(scoring, item), decisionsSection(scoring, item, plans), tentSection(scoring, item)]
+      : [instructionSection(item), turnsSection(scoring, item), tuplesSection(scoring, item), speakerSections(scoring, item)];
+  return html(
+    "article",
+    { class: "card detail" },
+    html("h2", {}, named && `${scoring.run}: `, item.id, " ", html("span", {}, where.join(" · "))),
     html("div", { class: "values" }, values),
-    html("div", { class: "columns" }, html("div", { class: "place" }, map), html("div", {}, beside)),
-    below,
-  ];
+    html("div", { class: "place" }, item.map ? mapFigure(plans, item) : gap(scoring.gaps.map)),
+    parts,
+  );
 }
 
 function searchable(item) {
   const references = (item.references ?? []).map((pieces) => pieces.map(([text]) => text).join(""));
-  return [item.id, item.scan, item.text, ...references].join("\n").toLowerCase();
+  return plainQuotes([item.id, item.scan, item.text, item.other?.text, ...references].join("\n"));
 }
 
+const plainQuotes = (text) => text.toLowerCase().replace(/[“”„«»]/g, '"').replace(/[‘’]/g, "'");
+
 // Every word must occur. Words in double quotes must occur together.
-function matching(items, query) {
-  const terms = [...query.toLowerCase().matchAll(/"([^"]+)"|[^\s"]+/g)].map((m) => m[1] ?? m[0]);
-  return items.filter((item) => terms.every((term) => (item.searched ??= searchable(item)).includes(term)));
+const termsOf = (query) => [...plainQuotes(query).matchAll(/"([^"]+)"|[^\s"]+/g)].map((m) => m[1] ?? m[0]);
+
+// Highlights are ranges over the text, so the page's elements stay as they are.
+function highlight(root, terms) {
+  const ranges = [];
+  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  while (terms.length && walker.nextNode()) {
+    const [node, text] = [walker.currentNode, plainQuotes(walker.currentNode.data)];
+    if (text.length !== node.length || !node.parentElement.closest(".summary, .said, .references, h2")) continue;
+    for (const term of terms) {
+      for (let at = text.indexOf(term); at >= 0; at = text.indexOf(term, at + term.length)) {
+        ranges.push(new StaticRange({ startContainer: node, startOffset: at, endContainer: node, endOffset: at + term.length }));
+      }
+    }
+  }
+  CSS.highlights?.set("found", new Highlight(...ranges));
 }
 
 function runChoice(index, number) {
-  const onchange = (event) => (location.hash = `items/${event.target.value}`);
+  const onchange = (event) => {
+    const place = placeOf(index.scorings[event.target.value]);
+    location.hash = address.link(address.view, { ...address.values, ...place, other: null, carried: 1 });
+  };
   const groups = index.boards.map(({ rows }) => {
     const { dataset, split, kind } = index.scorings[rows[0]];
     const option = (row) =>
       html("option", { value: row, selected: row === number }, `${index.scorings[row].run} · ${split}`);
     return html("optgroup", { label: `${dataset} ${split}: ${kind}` }, rows.map(option));
   });
-  return html("select", { "aria-label": "Run", onchange }, groups);
+  return html("select", { "aria-label": "Run", "data-key": "run", onchange }, groups);
+}
+
+// The runs that may be compared with one: those of its own table that have their items.
+const rivalsOf = (index, number) =>
+  index.boards.find(({ rows }) => rows.includes(number)).rows.filter((row) => row !== number && !index.scorings[row].gaps.items);
+
+function rivalChoice(index, number, rival) {
+  const onchange = (event) => (location.hash = address.link("compare", { ...address.values, other: event.target.value }));
+  const option = (row) =>
+    html("option", { value: index.scorings[row].run, selected: row === rival }, `against ${index.scorings[row].run}`);
+  return html("select", { "aria-label": "Other run", "data-key": "other", onchange }, rivalsOf(index, number).map(option));
 }
 
 class ItemBrowser {
-  constructor(index, number, items, plans) {
-    Object.assign(this, { index, number, items, plans, scoring: index.scorings[number] });
-    this.metrics = Object.keys(this.scoring.values);
-    if (!this.metrics.includes(browsing.sort?.metric)) this.orderBy(this.scoring.order);
-    this.list = html("div", { class: "rows", tabindex: 0, onkeydown: (event) => this.onKey(event) });
-    this.pager = html("div", { class: "pager" });
-    this.detail = html("article", { class: "card detail" });
+  // `rival` is another scoring's number. Each item then has that run's as `other`.
+  constructor(index, number, items, plans, rival) {
+    Object.assign(this, { index, number, items, plans, rival, scoring: index.scorings[number] });
+    const others = index.scorings[rival]?.values ?? this.scoring.values;
+    this.metrics = Object.keys(this.scoring.values).filter((name) => name in others);
+    const { metric, sort = "metric", order, q = "" } = address.values;
+    this.metric = [metric, this.scoring.order, this.metrics[0]].find((name) => this.metrics.includes(name));
+    Object.assign(this, { sort, reversed: order === "reversed", query: q });
+    this.list = html("div", { class: "rows", tabindex: 0, "data-key": "rows", onkeydown: (event) => this.onKey(event) });
+    this.pager = html("div", { class: "pager", tabindex: -1 });
+    this.detail = html("div", { class: rival == null ? "one" : "two" });
   }
 
-  // Worst first.
-  orderBy(metric) {
-    browsing.sort = { metric, column: "metric", direction: this.index.metrics[metric]?.better ?? 1 };
+  value(item) {
+    const [own, other] = [item.values[this.metric], item.other?.values[this.metric]];
+    if (this.rival == null) return own;
+    return own == null || other == null ? null : other - own;
+  }
+
+  // Metrics come worst first, and names upwards.
+  get direction() {
+    const natural = this.sort === "metric" ? (this.index.metrics[this.metric]?.better ?? 1) : 1;
+    return this.reversed ? -natural : natural;
   }
 
   // Sorts and filters, then shows the item with this id, or else the first.
   arrange(id) {
-    const { metric, column, direction } = browsing.sort;
-    const key = column === "metric" ? (item) => item.values[metric] : (item) => item[column];
-    this.found = matching(this.items, browsing.query).sort(by(key, direction));
-    this.choose(Math.max(this.found.findIndex((item) => item.id === id), 0), id != null);
+    const terms = termsOf(this.query);
+    const key = this.sort === "metric" ? (item) => this.value(item) : (item) => item[this.sort];
+    const exact = (item) => Number(item.id.toLowerCase() !== terms.join(" "));
+    this.found = this.items
+      .filter((item) => terms.every((term) => (item.searched ??= searchable(item)).includes(term)))
+      .sort(by(key, this.direction))
+      .sort(by(exact, 1));
+    this.choose(Math.max(this.found.findIndex((item) => item.id === id), 0));
   }
 
-  choose(position, kept = true) {
+  choose(position) {
     this.position = position;
-    const item = this.found[position];
-    // An item that is shown only for being the worst is not carried to the next run.
-    browsing.item = kept ? item?.id : null;
-    history.replaceState(null, "", `#items/${this.number}${kept && item ? `/${encodeURIComponent(item.id)}` : ""}`);
-    replace(this.detail, item ? itemDetail(this.index, this.scoring, this.plans, item) : gap("No item matches the search."));
+    const { index, plans, scoring, rival } = this;
+    const item = (this.item = this.found[position]);
+    address.note({
+      ...placeOf(scoring),
+      other: index.scorings[rival]?.run,
+      item: item?.id,
+      metric: this.metric,
+      sort: this.sort === "metric" ? null : this.sort,
+      order: this.reversed ? "reversed" : null,
+      q: this.query,
+      carried: null,
+    });
+    const sides = item && [
+      itemDetail(index, scoring, plans, item, rival != null),
+      item.other && itemDetail(index, index.scorings[rival], plans, item.other, true),
+    ];
+    replace(this.detail, sides ?? html("article", { class: "card detail" }, gap("No item matches the search.")));
     this.drawList();
   }
 
@@ -89,25 +140,22 @@ class ItemBrowser {
   }
 
   heading(name, column, kind) {
-    const { sort } = browsing;
     const onclick = () => {
-      if (sort.column === column) sort.direction *= -1;
-      else if (column === "metric") this.orderBy(sort.metric);
-      else Object.assign(sort, { column, direction: 1 });
+      Object.assign(this, { reversed: this.sort === column && !this.reversed, sort: column });
       this.arrange();
     };
-    return sortHeading(name, sort.column === column && sort.direction, onclick, kind);
+    return sortHeading(name, this.sort === column && this.direction, onclick, kind);
   }
 
   row(item, position) {
-    const { metric } = browsing.sort;
+    const [style, value] = [this.index.metrics[this.metric], this.value(item)];
     return html(
       "tr",
       { "aria-selected": String(position === this.position), onclick: () => this.choose(position) },
       html("td", {}, thumbnail(this.plans, item)),
       html("td", { class: "summary" }, html("b", {}, item.id), html("small", {}, item.text)),
       html("td", { class: "scan" }, item.scan),
-      html("td", { class: "number" }, shown(this.index.metrics[metric], item.values[metric])),
+      html("td", { class: "number" }, (this.rival == null ? shown : signed)(style, value)),
     );
   }
 
@@ -120,13 +168,12 @@ class ItemBrowser {
       html("th"),
       this.heading("item", "id", ""),
       this.heading("scan", "scan", ""),
-      this.heading(browsing.sort.metric, "metric"),
+      this.heading(`${this.rival == null ? "" : "Δ "}${this.metric ?? ""}`, "metric"),
     );
     const rows = page.map((item, i) => this.row(item, start + i));
     replace(this.list, html("table", {}, html("thead", {}, head), html("tbody", {}, rows)));
-    this.reveal();
     const turn = (name, to) =>
-      html("button", { disabled: !this.found[to], onclick: () => this.choose(to) }, name);
+      html("button", { disabled: !this.found[to], "data-key": name, onclick: () => this.choose(to) }, name);
     const range = page.length ? `${count(start + 1)}–${count(start + page.length)}` : "0";
     const all = this.found.length < this.items.length ? ` found among ${count(this.items.length)}` : "";
     replace(
@@ -135,44 +182,77 @@ class ItemBrowser {
       html("span", {}, `${range} of ${count(this.found.length)}${all}`),
       turn("Next", start + PAGE_ROWS),
     );
+    this.reveal();
   }
 
+  // Scrolls the list alone: the page must stay where the reader left it.
   reveal() {
-    this.list.querySelector('[aria-selected="true"]')?.scrollIntoView({ block: "nearest" });
+    const [row, list] = [this.list.querySelector('[aria-selected="true"]'), this.list];
+    if (row) list.scrollTop = Math.min(Math.max(list.scrollTop, row.offsetTop + row.offsetHeight - list.clientHeight), row.offsetTop - 28);
+    if (this.root) highlight(this.root, termsOf(this.query));
   }
 
   view() {
     const onchange = (event) => {
-      this.orderBy(event.target.value);
-      this.arrange();
+      Object.assign(this, { metric: event.target.value, sort: "metric", reversed: false });
+      this.arrange(this.item?.id);
     };
     const oninput = (event) => {
-      browsing.query = event.target.value;
-      this.arrange();
+      this.query = event.target.value;
+      this.arrange(this.query.trim() ? null : this.item?.id);
     };
-    const options = this.metrics.map((name) => html("option", { selected: name === browsing.sort.metric }, name));
+    const options = this.metrics.map((name) => html("option", { selected: name === this.metric }, name));
     const controls = html(
       "div",
       { class: "controls" },
       runChoice(this.index, this.number),
       html("select", { "aria-label": "Metric", onchange }, options),
-      html("input", { type: "search", placeholder: "Search ids, scans and texts", value: browsing.query, oninput }),
+      this.rival != null && rivalChoice(this.index, this.number, this.rival),
+      html("input", { type: "search", placeholder: "Search ids, scans and texts", value: this.query, oninput }),
     );
     requestAnimationFrame(() => this.reveal());
-    return html("div", { class: "browser" }, html("aside", { class: "card" }, controls, this.list, this.pager), this.detail);
+    this.root = html("div", { class: "browser" }, html("aside", { class: "card" }, controls, this.list, this.pager), this.detail);
+    return this.root;
   }
 }
 
+// Texts pair by their path where their own ids differ.
+function paired(items, others, kind) {
+  const [byId, byPath] = ["id", "path_id"].map((key) => new Map(others.toReversed().map((item) => [item[key], item])));
+  const partner = (item) => byId.get(item.id) ?? (kind === "instructions" ? byPath.get(item.path_id) : undefined);
+  return items.map((item) => ({ ...item, searched: null, other: partner(item) })).filter((item) => item.other);
+}
+
 // Returns a function that draws the view, so that one which was left while it loaded does nothing.
-async function itemsView(index, wanted, id) {
-  const number = index.scorings[Number(wanted)] ? Number(wanted) : index.boards[0].rows[0];
-  const reason = index.scorings[number].gaps.items;
+async function itemsView(index, comparing) {
+  const wanted = address.values;
+  const unknown = (name) => [gap(`This report has no ${name}. `), html("a", { href: `#${address.view}` }, "Show what it has")];
+  const board = (comparing && index.boards.find(({ rows }) => rows.length > 1)) || index.boards[0];
+  const number = wanted.run == null ? board.rows[0] : findScoring(index, wanted);
+  if (number < 0) return () => unknown(`run named ${wanted.run} on ${wanted.split ?? "any split"}`);
+  const scoring = index.scorings[number];
+  const rivals = comparing ? rivalsOf(index, number) : [];
+  const rival = rivals.find((row) => (wanted.other ?? index.scorings[row].run) === index.scorings[row].run);
+  if (comparing && rival == null && wanted.other != null) return () => unknown(`run named ${wanted.other} to compare with`);
+  const reason = scoring.gaps.items ?? (comparing && rival == null && "No other run has this one's split and signature.");
   if (reason) return () => html("div", { class: "card" }, runChoice(index, number), gap(reason));
-  const [items, plans] = await Promise.all([load(`items-${number}`), load("maps")]);
+
+  const rows = comparing ? [number, rival] : [number];
+  const [plans, own, others] = await Promise.all([load("maps"), ...rows.map((row) => load(`items-${row}`))]);
+  const resamples = comparing && (await Promise.all(rows.map(resamplesOf)));
+  const items = comparing ? paired(own, others, scoring.kind) : own;
   return () => {
-    const browser = new ItemBrowser(index, number, items, plans);
-    const chosen = id ?? browsing.item;
-    browser.arrange(items.some((item) => item.id === chosen) ? chosen : null);
-    return browser.view();
+    const browser = new ItemBrowser(index, number, items, plans, rival);
+    const linked = items.find((item) => item.id === wanted.item);
+    browser.arrange(linked?.id);
+    if (linked && browser.item !== linked) {
+      browser.query = ""; // the link wins over a search that would hide its item
+      browser.arrange(linked.id);
+    }
+    return [
+      wanted.item != null && !linked && !wanted.carried && gap(`${scoring.run} has no item ${wanted.item}. Here is its first.`),
+      comparing && pairedTable(index, rows.map((row) => index.scorings[row]), resamples),
+      browser.view(),
+    ];
   };
 }

@@ -21,7 +21,7 @@ function valueCell(scoring, metric, style, best) {
   return html(
     "td",
     {
-      class: value === best ? "number best" : "number",
+      class: shown(style, value) === best ? "number best" : "number",
       "data-metric": metric,
       title: `${count(scoring.counts[metric])} of ${count(scoring.items)} items have a value`,
     },
@@ -30,43 +30,59 @@ function valueCell(scoring, metric, style, best) {
   );
 }
 
-function boardTable(index, board, rank, rankBy) {
+// The metric that the reader chose for each table. It lasts while the page is open.
+const rankings = new Map();
+
+function boardTable(index, board, resamples, rank, rankBy) {
   const styles = index.metrics;
   const ranked = (metric) =>
     board.rows.toSorted(by((row) => index.scorings[row].values[metric], -styles[metric].better));
-  // A shorter path is not in itself a better one.
+  // A shorter path is not in itself a better one. Values that look equal are marked alike.
   const contested = board.rows.length > 1 ? board.metrics.filter((name) => name !== "pl") : [];
-  const best = new Map(contested.map((m) => [m, index.scorings[ranked(m)[0]].values[m]]));
+  const best = new Map(contested.map((m) => [m, shown(styles[m], index.scorings[ranked(m)[0]].values[m])]));
   const range = extent(
     board.rows.flatMap((row) => {
       const { values, intervals } = index.scorings[row];
       return [values[rank] ?? [], intervals[rank] ?? []].flat();
     }),
   );
-  const headings = board.metrics.map((name) =>
-    sortHeading(name, name === rank && -styles[name].better, () => rankBy(name)),
-  );
+  const [first] = ranked(rank);
+  const against = (row) => {
+    const pair = [first, row].map((number) => index.scorings[number]);
+    const href = address.link("compare", { ...placeOf(pair[0]), other: pair[1].run, metric: rank });
+    const test = pairedTest(pair, [first, row].map((number) => resamples.get(number)), rank);
+    return html("a", { href, title: "Compare the two, item by item" }, verdictOf(styles[rank], test));
+  };
+  const columns = [rank, ...board.metrics.filter((name) => name !== rank)];
+  const withBar = ([ranking, ...others], bar, verdict) => [ranking, bar, board.rows.length > 1 && verdict, others];
   const rows = ranked(rank).map((row) => {
     const scoring = index.scorings[row];
-    const link = html("a", { href: `#items/${row}`, title: scoring.combination }, scoring.run);
+    const link = html("a", { href: address.link("items", placeOf(scoring)), title: scoring.combination }, scoring.run);
     const partial = scoring.missing > 0 && chip("wrong", `partial: ${count(scoring.missing)} missing`);
     return html(
       "tr",
       {},
       html("th", { scope: "row" }, link, partial, html("small", {}, `${count(scoring.items)} items`)),
-      html("td", {}, intervalBar(scoring, rank, range)),
-      board.metrics.map((name) => valueCell(scoring, name, styles[name], best.get(name))),
+      withBar(
+        columns.map((name) => valueCell(scoring, name, styles[name], best.get(name))),
+        html("td", { class: "bar" }, intervalBar(scoring, rank, range)),
+        html("td", { class: "against" }, row !== first && against(row)),
+      ),
     );
   });
-  const head = html("tr", {}, html("th", {}, "run"), html("th", {}, rank), headings);
+  const headings = columns.map((name) => sortHeading(name, name === rank && -styles[name].better, () => rankBy(name)));
+  const head = html("tr", {}, html("th", {}, "run"), withBar(headings, html("th", { class: "bar" }), html("th", {}, "against the first")));
   return html("table", {}, html("thead", {}, head), html("tbody", {}, rows));
 }
 
-function boardCard(index, board) {
+function boardCard(index, board, resamples) {
   const first = index.scorings[board.rows[0]];
   const holder = scrolling();
-  const rankBy = (metric) => replace(holder, boardTable(index, board, metric, rankBy));
-  if (board.rank) rankBy(board.rank);
+  const rankBy = (metric) => {
+    rankings.set(board, metric);
+    replace(holder, boardTable(index, board, resamples, metric, rankBy));
+  };
+  if (board.rank) rankBy(rankings.get(board) ?? board.rank);
   else replace(holder, gap("No metric was computed for these runs."));
   const units =
     first.kind === "routes" ? "Distances (pl, ne and gp) are metres, and the rest run from 0 to 1." : "Times 100.";
@@ -80,14 +96,15 @@ function boardCard(index, board) {
   );
 }
 
-function leaderboardView(index) {
-  return [
+async function leaderboardView(index) {
+  const contested = index.boards.flatMap(({ rows }) => (rows.length > 1 ? rows : []));
+  const resamples = new Map(await Promise.all(contested.map(async (row) => [row, await resamplesOf(row)])));
+  return () => [
     hint(
-      `Under each value is its 95% interval, from ${count(index.boards[0].samples)} resamples of ` +
-        "paths. Runs whose intervals overlap may still differ: ",
-      html("code", {}, "wayword compare"),
-      " pairs them. Click a metric to rank by it, and a run to see its items.",
+      `Under each value is its 95% interval, from ${count(index.boards[0].samples)} resamples of paths. ` +
+        "Each run is also tested against the first, on the same resamples. Click a metric to rank by " +
+        "it, a run to see its items, and a difference to see the two side by side.",
     ),
-    index.boards.map((board) => boardCard(index, board)),
+    index.boards.map((board) => boardCard(index, board, resamples)),
   ];
 }

@@ -66,7 +66,10 @@ function objectsSection(speaker, item) {
     "objects",
     title,
     html("table", {}, html("tbody", {}, rows)),
-    hint(`Detections above ${speaker.min_score} in the view that the agent moves through, or arrives facing.`),
+    hint(
+      `Detections above ${speaker.min_score}, each with the detector's confidence, in the view that the agent moves ` +
+        "through or arrives facing. Views 0 to 11 look down, 12 to 23 level and 24 to 35 up, 30° apart.",
+    ),
   );
 }
 

@@ -64,10 +64,26 @@ function turnsSection(scoring, item) {
         item.reference_phrases.map((p) => phraseChip(p, referenceVerdict(p))),
       ],
     ]),
+    hint("✓ borne out. ✗ said, and not borne out. ○ not said."),
   );
 }
 
-function tuplesSection(scoring, { tuples }) {
+// Shows how the counts make SPICE, and how direction phrases then make SPICE-D (KEFA Eq. 16).
+function spiceSums({ tuples, phrases, reference_phrases: theirs, values }) {
+  const hits = tuples.matched.length;
+  const [said, meant] = [hits + tuples.invented.length, tuples.found.length + tuples.missed.length];
+  const turns = phrases.filter((phrase) => phrase.matched).length;
+  return hint(
+    `Precision is ${hits} of ${said}, and recall ${hits} of ${meant}. SPICE = 2 × ${hits} / (${said} + ${meant}).`,
+    values.spice_d != null &&
+      ` ${turns} of its ${phrases.length} direction phrases are among the closest reference's ${theirs.length}, so ` +
+        `SPICE-D = 2 × (${hits} + ${turns}) / (${said} + ${meant} + ${phrases.length} + ${theirs.length}).`,
+    " Words joined by / were merged as synonyms.",
+  );
+}
+
+function tuplesSection(scoring, item) {
+  const { tuples } = item;
   const row = (name, title, kind, found) => [`${name} (${found.length})`, title, found.map((t) => chip(kind, t))];
   return section(
     "tuples",
@@ -75,9 +91,11 @@ function tuplesSection(scoring, { tuples }) {
     tuples
       ? chipRows([
           row("Matched", "In the instruction and in a reference", "right", tuples.matched),
+          row("They match", "The references' side of those matches", "found", tuples.found),
           row("Invented", "In the instruction and in no reference", "wrong", tuples.invented),
           row("Missed", "In a reference and not in the instruction", "missed", tuples.missed),
         ])
       : gap(scoring.gaps.tuples),
+    tuples && spiceSums(item),
   );
 }

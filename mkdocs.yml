@@ -1,0 +1,11 @@
+site_name: Wayword
+theme: {name: readthedocs, highlightjs: false}
+validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn, absolute_links: warn}
+nav:
+  - index.md
+  - Start: [tutorial.md]
+  - Scoring: [scoring.md, metrics.md, datasets.md, figures.md, queries.md, report.md]
+  - Your own code: [api.md, simulator.md, architecture.md]
+  - Training: [fetch.md, store.md, settings.md, speaker.md, policies.md, pixels.md, building.md]
+  - Operating: [upkeep.md, schedules.md, clusters.md]
+  - Reference: [papers.md, formats.md, benchmarks.md]

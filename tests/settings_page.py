@@ -1,0 +1,91 @@
+"""Write docs/settings.md from the settings' own docstrings: ``python tests/settings_page.py``."""
+
+import ast
+import inspect
+import json
+from itertools import pairwise
+from pathlib import Path
+
+from wayword.features.support.settings import Settings
+from wayword.pipelines import settings as store
+from wayword.training import settings as training
+from wayword.training.policy.generative import GenerativeSettings
+from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.workflows.recipe import EvaluationSettings
+
+PAGE = Path(__file__).parents[1] / "docs/settings.md"
+INTRODUCTION = """\
+# Settings
+
+These are the keys of a [recipe](store.md), by section. `--set section.key=value` changes one, and
+the value `null` means none. Paths start at the data folder. `[episodes]` names a file for each
+split, and the top-level `note` is printed with the scores. `[speaker]` also takes the keys of every
+model and every speaker, and the policies' sections those of every model and every policy."""
+SECTIONS = {
+    "`[graphs]`": store.GraphSettings,
+    "`[building]`": store.BuildingSettings,
+    "`[urbanwalk]`": store.UrbanWalkSettings,
+    "`[images]`": store.ImageSettings,
+    "`[captions]`": store.CaptionSettings,
+    "`[extraction]`": store.ExtractionSettings,
+    "`[views]`": store.ViewSettings,
+    "`[detections]`": store.DetectionSettings,
+    "`[knowledge]`": store.KnowledgeSettings,
+    "`[words]`": store.WordSettings,
+    "`[subinstructions]`": store.SubinstructionSettings,
+    "Every model": training.LoopSettings,
+    "Every speaker": training.SpeakerSettings,
+    "`[speaker]`": KefaSettings,
+    "`[speaker.reward]`": training.RewardSettings,
+    "`[decoding]`": training.DecodingSettings,
+    "`weights`, of the reward and the decoding": training.MetricWeights,
+    "`[ablation]`": training.AblationSettings,
+    "Every policy": training.PolicySettings,
+    "`[generative]`": GenerativeSettings,
+    "`[combined]`": training.CombinedSettings,
+    "`[augmentation]`": training.AugmentationSettings,
+    "`[evaluate]`": EvaluationSettings,
+}
+
+
+def meanings(kind):
+    """Return the docstring of each field that a class itself declares, or None if it has none."""
+    body = ast.parse(inspect.getsource(kind)).body[0].body
+    return {
+        node.target.id: after.value.value if isinstance(after, ast.Expr) else None
+        for node, after in pairwise([*body, None])
+        if isinstance(node, ast.AnnAssign) and node.target.id in kind.model_fields
+    }
+
+
+def default(kind, key):
+    if (field := kind.model_fields[key]).is_required():
+        return "Its section's name" if key == "name" else "Required"
+    value = field.get_default(call_default_factory=True)
+    if isinstance(value, Settings):
+        return "1 for each"
+    value = round(value, 4) if isinstance(value, float) and value > 0.01 else value
+    return "None" if value is None else f"`{json.dumps(value)}`"
+
+
+def page():
+    parts = [INTRODUCTION]
+    for title, kind in SECTIONS.items():
+        inherited = {
+            k: v
+            for base in kind.__mro__[:0:-1]
+            if base in SECTIONS.values()
+            for k, v in meanings(base).items()
+            if v
+        }
+        rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+        for key, own in meanings(kind).items():
+            assert own or key in inherited, f"{kind.__name__}.{key} has no docstring"
+            meaning = " ".join((own or inherited[key]).replace("``", "`").split())
+            rows.append(f"| `{key}` | {default(kind, key)} | {meaning} |")
+        parts += f"## {title}", "\n".join(rows)
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

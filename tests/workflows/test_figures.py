@@ -1,0 +1,141 @@
+import csv
+import re
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.patches import Wedge
+from toy import episode, write_json
+
+import wayword
+from wayword.features.floors import find_floors
+from wayword.features.navgraph import GraphFolder
+from wayword.scoring import Scorer, publish
+
+ODD = r"[x]_50% & {$\a$} #1"
+
+
+@pytest.fixture
+def scores(cli, line):
+    """Routes along A-B-C-D on two splits, of which D is upstairs."""
+    line.write_graph(
+        "s", {"A": (0, 0, 0), "B": (2, 0, 0), "C": (4, 0, 0), "D": (4, 4, 3)}, ["AB", "BC", "CD"]
+    )
+    runs = {"good-seed0": ("ABCD", "ABCD"), "good-seed1": ("ABCD", "AB"), ODD: ("AB", "A")}
+    for split in ("val_unseen", "val_seen"):
+        paths = (episode(n, "ABCD", "Go up for $5 or $6.") for n in (1, 2))
+        scorer = Scorer(line.write_split(*paths, split=split), graphs=line.graphs)
+        for name, routes in runs.items():
+            publish(
+                scorer({f"{n}_0": list(route) for n, route in enumerate(routes, 1)}),
+                name,
+                "work/scores",
+            )
+    return scorer
+
+
+def parse_latex(text):
+    """Return a booktabs table's rows, allowing only the commands and characters that it needs."""
+    lines = [line for line in text.strip().splitlines() if not line.startswith("%")]
+    width = len(re.fullmatch(r"\\begin\{tabular\}\{(lr+)\}", lines[0])[1])
+    assert [lines[i] for i in (1, 5, -2, -1)] == [
+        r"\toprule",
+        r"\midrule",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    spans = [int(n) for n in re.findall(r"\\multicolumn\{(\d+)\}\{c\}\{[\w ]+\}", lines[2])]
+    ends = 1 + np.cumsum([0, *spans])
+    assert lines[3] == " ".join(rf"\cmidrule(lr){{{a + 1}-{b}}}" for a, b in pairwise(ends))
+    rows = [line.removesuffix(r" \\").split(" & ") for line in (lines[4], *lines[6:-2])]
+    assert {len(row) for row in rows} == {width} == {ends[-1]}
+    for name, *cells in rows[1:]:
+        assert re.fullmatch(r"\{(\\[&%$#_{}]|\\text\w+\{\}|[^\\&%$#_{}~^])+\}", name)
+        number = r"(\d+\.\d+|\\textbf\{\d+\.\d+\})( \$\\pm\$ \d+\.\d+)?|--"
+        assert all(re.fullmatch(number, cell) for cell in cells)
+    return rows
+
+
+def test_a_table_has_means_over_seeds_in_the_fields_scales(cli, scores):
+    head, odd, good = parse_latex(cli("table", "--format=latex", "--metrics=sr,ne,pl").out)
+    assert head == ["System", *["SR", "NE", "PL"] * 2]
+    assert good[:4] == [
+        "{good}",
+        r"\textbf{75.0} $\pm$ 317.7",
+        r"\textbf{1.75} $\pm$ 22.24",
+        r"7.25 $\pm$ 22.24",
+    ]
+    assert odd[1:4] == ["0.0", "8.00", "1.00"]
+    assert "| **75.0** ± 317.7 |" in cli("table", "--format=markdown").out
+    rows = list(
+        csv.DictReader(
+            cli("table", "good-seed0", ODD, "--format=csv", "--split=val_seen").out.splitlines()
+        )
+    )
+    assert [(row["system"], row["val_seen sr"]) for row in rows] == [
+        ("good-seed0", "100.0"),
+        (ODD, "0.0"),
+    ]
+    cli("table", "typo").refused("no run named typo")
+    cli("table", "--metrics=cider").refused("None of these")
+
+
+def test_different_signatures_are_never_ranked_together(cli, scores):
+    publish(scores({"1_0": list("ABCD")}, partial=True), "part", "work/scores")
+    whole, part = cli("table", "--format=latex").out.split("\n\n")
+    assert [row[0] for row in parse_latex(part)[1:]] == ["{part}"] and "textbf" not in part
+    assert "part" not in whole
+    cli("table", "--format=csv").refused("2 tables")
+    cli("table", "good-seed0,part").refused("different signatures")
+
+
+def test_a_plot_has_a_panel_for_each_floor(scores, line):
+    figure = wayword.plot_routes(["good-seed1", ODD], "2_0", graphs=line.graphs, split="val_seen")
+    below, above = figure.axes
+    assert (below.get_title(), above.get_title()) == ("Floor 1 of 2", "Floor 2 of 2")
+
+    def marked(axes, marker):
+        return [tuple(p.get_xydata()[0].round()) for p in axes.lines if p.get_marker() == marker]
+
+    assert (marked(below, "X"), marked(above, "X"), marked(above, "o")) == (
+        [(2, 0), (0, 0)],
+        [],
+        [(4, 4)],
+    )
+    (wedge,) = (patch for patch in below.patches if isinstance(patch, Wedge))
+    assert (wedge.theta1 + wedge.theta2) / 2 == 90  # a heading of 0 looks along +y
+    arrows = [np.subtract(t.xy, t.xyann) for t in below.texts if t.arrow_patch]
+    assert len(arrows) == 4 and all((arrow >= 0).all() for arrow in arrows)
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("a.pdf", b"%PDF"), ("a.PNG", b"\x89PNG"), ("a.svg", b"<?xml")]
+)
+def test_plot_writes_each_format_with_views_and_captions(cli, scores, line, name, start):
+    line.write_skyboxes()
+    views = {v: {str(i): {"global_cap": f"sight {i} of {v}"} for i in range(36)} for v in "ABCD"}
+    write_json(line.folder / "captions/s.json", views)
+    command = "plot", f"good-seed0,{ODD}", "1_0", "--graphs", line.graphs, "--out", name
+    cli(*command).refused("--split")
+    assert [cli(*command, "--split=val_seen").status for _ in range(2)] == [0, 0]
+    assert (content := Path(name).read_bytes()).startswith(start)
+    if name.endswith("svg"):
+        assert (
+            b"0. sight 15 of A" in content
+            and b"for $5 or $6" in content
+            and content.count(b"<image") == 4
+        )
+    Path(name).write_text("mine")
+    cli(*command, "--split=val_seen").refused("--replace")
+
+
+def test_real_floors_are_a_storey_apart_and_hold_most_viewpoints(data):
+    graphs = GraphFolder(data / "connectivity")
+    found = {
+        scan: find_floors(graphs[scan]) for scan in ("EU6Fwq7SyZv", "2azQ1b91cZZ", "x8F5xyUWy9e")
+    }
+    for scan, floors in found.items():
+        assert (np.diff(floors.heights) > 1.9).all()
+        assert floors.on_stairs[graphs[scan].included].mean() < 0.3
+    assert [len(floors.heights) for floors in found.values()] == [3, 2, 1]

@@ -1,0 +1,98 @@
+"""Commands that make a paper's tables and pictures."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from wayword.features.support.errors import WaywordError, listing
+from wayword.workflows.commands.options import (
+    SCORES,
+    Location,
+    Metrics,
+    Replace,
+    Scores,
+    TableFormat,
+    place_option,
+)
+from wayword.workflows.commands.outputs import guard_output
+from wayword.workflows.tabular import Format
+
+log = logging.getLogger(__name__)
+
+_PICTURES = (".pdf", ".png", ".svg")
+
+
+def table(
+    runs: Annotated[
+        list[str] | None, Argument(help="Runs, groups of seeds or patterns. All by default.")
+    ] = None,
+    scores: Scores = SCORES,
+    split: Annotated[list[str] | None, Option(help="Show only this split. Repeatable.")] = None,
+    metrics: Metrics = None,
+    style: TableFormat = Format.text,
+) -> None:
+    """Print a paper's table: a row for each system, with means over its seeds."""
+    from wayword.scoring.metrics.interface import metric_names
+    from wayword.scoring.storage.tables import read_folder, standing
+    from wayword.workflows.figures.results_table import arrange, draw_table
+
+    scorings = [s for s in standing(read_folder(scores)) if not split or s.split in split]
+    # One at a time, since the columns keep the order in which they were typed.
+    typed = [name for name in (metrics or "").split(",") if name.strip()]
+    names = [*dict.fromkeys(name for part in typed for name in metric_names(part))]
+    drawn = [text for t in arrange(scorings, runs or ()) if (text := draw_table(t, names, style))]
+    if not drawn:
+        raise WaywordError(f"None of these runs has {metrics}. Score them with it.")
+    if len(drawn) > 1 and style is Format.csv:
+        raise WaywordError(
+            f"These runs make {len(drawn)} tables, since they are of different kinds or have "
+            "different signatures, and a CSV file holds one. Name the runs of one of them."
+        )
+    print(f"[{', '.join(drawn)}]" if style is Format.json else "\n\n".join(drawn))
+
+
+def plot(
+    run: Annotated[str, Argument(help="A scored run, or several joined by commas.")],
+    item: Annotated[str, Argument(help="The item's id, such as 4332_0.")],
+    out: Annotated[Location, place_option(help="Ends in .pdf, .svg or .png.")],
+    scores: Scores = SCORES,
+    graphs: Annotated[Location, place_option(help="The folder of connectivity files.")] = Path(
+        "data/connectivity"
+    ),
+    split: Annotated[str | None, Option(help="Needed if several have that item.")] = None,
+    images: Annotated[
+        Location | None, place_option(help="Skyboxes. By default, any in scans beside the graphs.")
+    ] = None,
+    captions: Annotated[
+        Location | None, place_option(help="By default, any in captions beside the graphs.")
+    ] = None,
+    steps: Annotated[bool, Option(help="Add each step's view and caption, if any.")] = True,
+    replace: Replace = False,
+) -> None:
+    """Draw an item's routes from above, floor by floor."""
+    from wayword.features.support.files import publishing
+    from wayword.workflows.figures.route_plot import plot_routes
+
+    if out.suffix.lower() not in _PICTURES:
+        raise WaywordError(f"{out} must end in one of {listing(_PICTURES)}.")
+    guard_output(out, [graphs], replace, lambda file: b"Matplotlib" in file.read_bytes())
+    beside = {
+        "images": images or graphs.parent / "scans",
+        "captions": captions or graphs.parent / "captions",
+    }
+    named = {"images": images, "captions": captions}
+    shown: dict[str, Any] = {k: f for k, f in beside.items() if steps and (named[k] or f.is_dir())}
+    runs = [name.strip() for name in run.split(",")]
+    draw = partial(plot_routes, runs, item, scores=scores, graphs=graphs, split=split)
+    try:
+        figure = draw(**shown)
+    except WaywordError as error:
+        # A folder that was only found beside the graphs may lack this scan.
+        figure = draw(**{key: folder for key, folder in shown.items() if named[key]})
+        log.warning("The steps are left out. %s", error)
+    with publishing(out) as temporary:
+        figure.savefig(temporary, format=out.suffix[1:].lower(), dpi=150)
+    print(out)

@@ -1,0 +1,276 @@
+"""One item's routes from above, with a panel for each floor that they reach."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Wedge
+
+from wayword.features.floors import Floors, find_floors
+from wayword.features.geometry import Floats, snap
+from wayword.features.language.captions import caption_file, read_captions
+from wayword.features.navgraph import GraphFolder, NavGraph
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.locations import Place, locate
+from wayword.features.vision.images import Camera, find_pictures
+from wayword.scoring.storage.tables import read_folder, standing
+from wayword.workflows.extras import require
+
+_REFERENCE, _GOAL = "#b5c9e8", "#2b5797"
+_COLOURS = ("#d55e00", "#009e73", "#aa3377", "#0072b2", "#946b00", "#332288")
+"""These stay apart for readers with the common kinds of colour blindness."""
+MAX_PICTURES = 24
+_ACROSS = 4
+"""Pictures in a row."""
+
+
+def _rows(
+    scores: Path, runs: Sequence[str], item: str, split: str | None
+) -> dict[str, dict[str, Any]]:
+    """Return each run's row of an item. A speaker's is that of the item's path."""
+    scorings, found = standing(read_folder(scores)), {}
+    for run in runs:
+        own = [
+            s for s in scorings if run in (s.run, f"{s.run}@{s.tag}") and split in (None, s.split)
+        ]
+        if not own:
+            known = listing(sorted({s.run for s in scorings}), 30) or "none"
+            raise WaywordError(
+                f"{scores} has no run named {run} on that split. Its runs are: {known}."
+            )
+        rows: list[dict[str, Any]] = []
+        for scoring in own:
+            items = scoring.load().items
+            ids, paths = items["item"].to_pylist(), items["path_id"].to_pylist()
+            wanted = [(item, ids)]
+            wanted += [(item, paths), (item.rpartition("_")[0], paths)] * (
+                not items["text"].null_count
+            )
+            first = next((column.index(name) for name, column in wanted if name in column), None)
+            rows += [] if first is None else items.slice(first, 1).to_pylist()
+        if len(rows) != 1:
+            fix = (
+                "Choose a split with --split." if rows else f"Its items have ids such as {ids[0]}."
+            )
+            raise WaywordError(f"{run} has {len(rows)} items named {item}. {fix}")
+        found[run] = rows[0]
+    if len({(row["scan"], tuple(row["path"] or ())) for row in found.values()}) > 1:
+        raise WaywordError(
+            f"These runs' items named {item} are on different paths. Plot them apart."
+        )
+    return found
+
+
+def _arrow(axes: Any, a: Floats, b: Floats, colour: str, stairs: bool, width: float) -> None:
+    axes.plot(*np.transpose([a, b]), color=colour, lw=width, ls=":" if stairs else "-")
+    head = {
+        "arrowstyle": "-|>",
+        "color": _GOAL if colour == _REFERENCE else colour,
+        "lw": 0,
+        "mutation_scale": 14,
+    }
+    axes.annotate(
+        "", 0.4 * a + 0.6 * b, 0.5 * (a + b), arrowprops=head | {"shrinkA": 0, "shrinkB": 0}
+    )
+
+
+def _draw_route(
+    panels: Mapping[int, Axes], graph: NavGraph, floors: Floors, nodes: Sequence[int], number: int
+) -> None:
+    """Draw the reference, which is number -1, or a run's route. Runs are set a little apart."""
+    colour = _REFERENCE if number < 0 else _COLOURS[number % len(_COLOURS)]
+    places, floor = graph.positions[:, :2] + 0.14 * max(number, 0), floors.nearest
+    for a, b in pairwise(nodes):
+        for level in {floor[a], floor[b]}:
+            _arrow(
+                panels[level],
+                places[a],
+                places[b],
+                colour,
+                floor[a] != floor[b],
+                6 if number < 0 else 1.6,
+            )
+        if floor[a] != floor[b]:
+            way = "up" if floor[b] > floor[a] else "down"
+            panels[floor[a]].annotate(way, places[b], (4, 4), textcoords="offset points", size=8)
+    ring: dict[str, Any] = (
+        {"marker": "o", "ms": 15, "mfc": "none", "mew": 2}
+        if number < 0
+        else {"marker": "X", "ms": 9}
+    )
+    if len(nodes) > 1 or number >= 0:
+        panels[floor[nodes[-1]]].plot(
+            *places[nodes[-1]], color=_GOAL if number < 0 else colour, **ring
+        )
+
+
+def _draw_map(
+    figure: Any, graph: NavGraph, routes: Sequence[Sequence[int]], heading: float | None
+) -> dict[int, Axes]:
+    floors, places = find_floors(graph), graph.positions[:, :2]
+    visited = sorted({node for route in routes for node in route})
+    levels = sorted(set(floors.nearest[visited].tolist()))
+    panels = dict(zip(levels, figure.subplots(1, len(levels), squeeze=False)[0], strict=True))
+    low, high = places[visited].min(axis=0), places[visited].max(axis=0)
+    middle, half = (low + high) / 2, max((high - low).max() / 2 + 1.5, 3)
+    edges = np.argwhere(np.triu(graph.adjacent | graph.adjacent.T))
+    for level, axes in panels.items():
+        here = edges[(floors.nearest[edges] == level).all(axis=1)]
+        axes.add_collection(LineCollection(list(places[here]), colors="#d9d9d9", lw=0.7, zorder=0))
+        axes.set(
+            xlim=middle[0] + half * np.array([-1, 1]), ylim=middle[1] + half * np.array([-1, 1])
+        )
+        axes.set(aspect="equal", xlabel="metres")
+        axes.tick_params(labelsize=8)
+        if len(floors.heights) > 1:
+            axes.set_title(f"Floor {level + 1} of {len(floors.heights)}", size=10)
+    for number, route in enumerate(routes, -1):
+        _draw_route(panels, graph, floors, route, number)
+    start = panels[floors.nearest[routes[0][0]]]
+    start.plot(*places[routes[0][0]], "ko", ms=7, zorder=5)
+    if heading is not None:
+        # A heading turns clockwise from +y, and matplotlib's angles the other way from +x.
+        ahead = 90 - math.degrees(heading)
+        wedge = Wedge(
+            places[routes[0][0]], half / 6, ahead - 25, ahead + 25, color="k", alpha=0.25, lw=0
+        )
+        start.add_patch(wedge)
+    return panels
+
+
+def _facing(graph: NavGraph, nodes: Sequence[int], heading: float | None) -> list[int]:
+    """Return the view that each step leaves through. The last is the one that it arrived facing."""
+    views = snap(*graph.bearings(np.array(nodes[:-1], int), np.array(nodes[1:], int))).tolist()
+    return [*views, views[-1] if views else int(snap(heading or 0))]
+
+
+def _pictures(
+    images: Path, graph: NavGraph, nodes: Sequence[int], views: Sequence[int]
+) -> list[Any]:
+    require("vision")
+    import torch
+
+    from wayword.features.vision.skybox import render_views
+
+    names, camera, found = [graph.viewpoints[node] for node in nodes], Camera(480, 360), []
+    pictures = find_pictures(images, graph.scan, names)
+    for node, name, view in zip(nodes, names, views, strict=True):
+        loaded = pictures[name].load(camera), pictures[name].kind, graph.poses[node]
+        found.append(
+            render_views(*loaded, [view], camera, torch.device("cpu"))[0].permute(1, 2, 0).numpy()
+        )
+    return found
+
+
+def _draw_steps(
+    figure: Any,
+    graph: NavGraph,
+    nodes: Sequence[int],
+    views: Sequence[int],
+    images: Path | None,
+    captions: Path | None,
+) -> None:
+    said = {}
+    if captions:
+        rows = read_captions(caption_file(captions, graph.scan), graph.scan, graph.index)
+        said = {(row["viewpoint"], row["view"]): row["caption"] for row in rows}
+    pictures = _pictures(images, graph, nodes, views) if images else []
+    grid = figure.subplots(-(-len(nodes) // _ACROSS), _ACROSS, squeeze=False).ravel()
+    for axes in grid:
+        axes.set_axis_off()
+    for step, (axes, node, view) in enumerate(zip(grid, nodes, views, strict=False)):
+        words = textwrap.fill(
+            f"{step}. {said.get((graph.viewpoints[node], view), '')}", 34, max_lines=3
+        )
+        if pictures:
+            axes.imshow(pictures[step])
+            axes.set_title(words, size=8, loc="left")
+        else:
+            axes.text(0, 1, words, size=8, va="top")
+
+
+def _legend(figure: Any, runs: Iterable[str], facing: bool) -> None:
+    keys = [Line2D([], [], color=_REFERENCE, lw=6), Line2D([], [], color="k", marker="o", ls="")]
+    keys.append(Line2D([], [], color=_GOAL, marker="o", ms=11, mfc="none", mew=2, ls=""))
+    names = ["reference", "start" + ", facing the wedge" * facing, "goal"]
+    for number, run in enumerate(runs):
+        keys.append(Line2D([], [], color=_COLOURS[number % len(_COLOURS)], marker="X"))
+        names.append(run)
+    figure.legend(keys, names, loc="center", ncols=3, frameon=False, fontsize=9)
+
+
+@rc_context({"text.parse_math": False})  # so that a dollar in a user's text stays one
+def plot_routes(
+    runs: str | Sequence[str],
+    item: str,
+    *,
+    scores: Place = "work/scores",
+    graphs: Place = "data/connectivity",
+    split: str | None = None,
+    images: Place | None = None,
+    captions: Place | None = None,
+) -> Figure:
+    """Draw an item's reference path and each run's route, and return the matplotlib figure.
+
+    Args:
+        runs: Names of scored runs. For a speaker, its instruction is shown with the reference.
+        item: The item's id, such as ``4332_0``.
+        images: A folder of skyboxes, to add the view at each step of the first run's route.
+        captions: A folder of captions, to add what each of those views shows.
+    """
+    rows = _rows(locate(scores), [runs] if isinstance(runs, str) else runs, str(item), split)
+    first = next(iter(rows.values()))
+    if not first["path"]:
+        raise WaywordError(f"Item {item} has no path through a navigation graph to draw.")
+    graph = GraphFolder(locate(graphs))[first["scan"]]
+    walked = {run: row["route"] for run, row in rows.items() if row["route"]}
+    routes = [
+        [graph.walk([name], item)[0] for name in r] for r in (first["path"], *walked.values())
+    ]
+    heading = next((row["heading"] for row in rows.values() if row["heading"] is not None), None)
+    texts = [f"{run}: {row['text']}" for run, row in rows.items() if row["text"] is not None]
+    texts = [
+        *dict.fromkeys(row["instruction"] for row in rows.values() if row["instruction"]),
+        *texts,
+    ]
+    title = "\n".join(textwrap.fill(" ".join(text.split()), 100, max_lines=6) for text in texts)
+
+    nodes = routes[min(1, len(routes) - 1)]
+    views = _facing(graph, nodes, heading)[:MAX_PICTURES]
+    lines = -(-len(views) // _ACROSS) * bool(images or captions)
+    # In inches: the title, the map, the legend and the steps.
+    heights = [0.5 + 0.18 * title.count("\n"), 4.7, 0.25 * (2 + len(walked) // 3)]
+    heights += [lines * (2.1 if images else 0.45)] * bool(lines)
+    figure = Figure((8.5, sum(heights)), layout="constrained")
+    above, middle, key, *below = cast(Any, figure.subfigures(len(heights), height_ratios=heights))
+    panels = _draw_map(middle, graph, routes, heading)
+    floor = find_floors(graph).nearest
+    for node in dict.fromkeys(nodes):
+        steps = ",".join(str(step) for step, there in enumerate(nodes) if there == node)
+        label = steps if len(steps) < 9 else f"{steps.partition(',')[0]}+"
+        panels[floor[node]].annotate(
+            label,
+            graph.positions[node, :2],
+            (-7, 7),
+            textcoords="offset points",
+            size=8,
+            ha="right",
+        )
+    _legend(key, walked, heading is not None)
+    cut = f" The first {MAX_PICTURES} steps have pictures." * bool(
+        lines and len(nodes) > MAX_PICTURES
+    )
+    above.text(0.5, 0.5, f"{item} in {graph.scan}.{cut}\n{title}".strip(), ha="center", va="center")
+    if lines:
+        folders = [locate(folder) if folder else None for folder in (images, captions)]
+        _draw_steps(below[0], graph, nodes[:MAX_PICTURES], views, folders[0], folders[1])
+    return figure
