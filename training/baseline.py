@@ -87,6 +87,7 @@ BASELINE: Baseline = {
         "references": 0,
         "weights": {"cider": 1, "bleu": 1, "things": 1},
         "turns": 0,
+        "spice": 0,
         "follow": 0,
         "follower": "discriminative",
         "shortlist": 16,

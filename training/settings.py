@@ -154,12 +154,14 @@ class DecodingSettings(Settings):
     """What that agreement is made of."""
     turns: NonNegativeFloat = 0
     """What a candidate loses for each of R2R's turn phrases that the route does not bear out."""
+    spice: NonNegativeFloat = 0
+    """The weight, on the shortlist, of true SPICE against nine of those samples. It needs Java."""
     follow: NonNegativeFloat = 0
     """The weight, in the choice, of a policy's log-probability of the route given the text."""
     follower: str = "discriminative"
     """The section of that policy."""
     shortlist: int = Field(default=16, ge=2, le=1024)
-    """How many candidates the policy is asked about."""
+    """How many of the best candidates SPICE and the policy are asked about."""
 
     @property
     def greedy(self) -> bool:
@@ -170,6 +172,8 @@ class DecodingSettings(Settings):
         count, chooses = self.beams + self.samples, self.references or self.turns or self.follow
         if not count:
             raise ValueError("beams and samples cannot both be 0")
+        if self.spice and not self.references:
+            raise ValueError("spice compares candidates with samples: set references")
         if count == 1 and chooses:
             raise ValueError("references, turns and follow choose: raise beams or samples")
         if self.samples and count > 1 and not chooses:

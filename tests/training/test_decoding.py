@@ -25,6 +25,7 @@ from wayword.training.policy.losses import imitation_losses
 from wayword.training.settings import DecodingSettings
 from wayword.training.speaker.alignment_check import range_overlaps
 from wayword.training.speaker.decoding.consensus import Consensus, pad_texts
+from wayword.training.speaker.decoding.expected_spice import expected_spice
 from wayword.training.speaker.decoding.search import beam_search, write
 from wayword.training.speaker.decoding.trained import TrainedSpeaker
 from wayword.training.speaker.kefa.settings import KefaSettings
@@ -283,3 +284,16 @@ def test_interval_over_seeds_is_students(count):
     mean, margin = mean_interval(values)
     expected = scipy.stats.ttest_1samp(values, 0).confidence_interval()
     assert (mean - margin, mean + margin) == pytest.approx(tuple(expected), rel=1e-3)
+
+
+def test_expected_spice_prefers_what_the_samples_say():
+    samples = [
+        ["stop at the red sofa ."] * 3 + ["wait by the piano ."],
+        ["enter the kitchen ."] * 4,
+    ]
+    candidates = [
+        ["wait by the piano .", "stop at the red sofa .", "go ."],
+        ["enter the kitchen ."],
+    ]
+    first, second = expected_spice(candidates, samples)
+    assert (first.tolist(), second.tolist()) == ([0.5, 0.5, 0], [1])

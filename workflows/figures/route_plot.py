@@ -259,7 +259,7 @@ def plot_routes(
         label = steps if len(steps) < 9 else f"{steps.partition(',')[0]}+"
         panels[floor[node]].annotate(
             label,
-            graph.positions[node, :2],
+            tuple(graph.positions[node, :2]),
             (-7, 7),
             textcoords="offset points",
             size=8,

@@ -24,6 +24,7 @@ from wayword.training.engine.checkpoints import check_inputs, load_checkpoint, l
 from wayword.training.registry import stored_model
 from wayword.training.settings import DecodingSettings, SpeakerSettings
 from wayword.training.speaker.decoding.consensus import Consensus
+from wayword.training.speaker.decoding.expected_spice import SAMPLES, expected_spice
 from wayword.training.speaker.decoding.search import beam_search, write
 from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.interface import Speaker, State, repeated
@@ -154,7 +155,7 @@ class TrainedSpeaker:
         best: dict[str, float] = {}
         for i in np.argsort(-worth, kind="stable"):
             best.setdefault(texts[i], worth[i])
-            if len(best) == (decoding.shortlist if decoding.follow else 1):
+            if len(best) == (decoding.shortlist if decoding.follow or decoding.spice else 1):
                 break
         return list(best), np.array(list(best.values()))
 
@@ -173,15 +174,19 @@ class TrainedSpeaker:
         proposed = progress(
             "describing", len(episodes), "route", iterable=self.propose(episodes, decoding)
         )
-        lists = [
-            self._shortlist(episode, own, drawn, decoding)
-            for episode, (own, drawn) in zip(episodes, proposed, strict=True)
-        ]
-        if not decoding.follow:
-            return [texts[0] for texts, _ in lists]
-        assert follower is not None
-        followed = follower.log_probabilities(episodes, [texts for texts, _ in lists])
-        return [
-            texts[int((worth + decoding.follow * logs).argmax())]
-            for (texts, worth), logs in zip(lists, followed, strict=True)
-        ]
+        lists, worths, samples = [], [], []
+        for episode, (own, drawn) in zip(episodes, proposed, strict=True):
+            texts, worth = self._shortlist(episode, own, drawn, decoding)
+            lists.append(texts)
+            worths.append(worth)
+            if decoding.spice and drawn is not None:
+                samples.append([self.vocabulary.decode(row) for row in drawn[:SAMPLES].tolist()])
+        judged = []
+        if decoding.spice:
+            judged.append((decoding.spice, expected_spice(lists, samples)))
+        if decoding.follow:
+            assert follower is not None
+            judged.append((decoding.follow, follower.log_probabilities(episodes, lists)))
+        for weight, values in judged:
+            worths = [worth + weight * own for worth, own in zip(worths, values, strict=True)]
+        return [texts[int(worth.argmax())] for texts, worth in zip(lists, worths, strict=True)]
