@@ -29,7 +29,7 @@ class Agreement(NamedTuple):
     bleu: Floats
     """Smoothed BLEU-4, against three references drawn from those given."""
     things: Floats
-    """F1 of the things named, likewise. It stands in for SPICE, which cannot parse so many texts."""
+    """F1 of the things named, likewise. It stands in for SPICE on all the many candidates."""
 
     def weighted(self, weights: MetricWeights) -> Floats:
         return weights.cider * self.cider + weights.bleu * self.bleu + weights.things * self.things
