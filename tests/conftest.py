@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from sample import command, unpack
 from toy import POLICY_SETS, Line
 
 from wayword.features.support.files import cache_folder
@@ -128,3 +129,13 @@ def policy_build(demo_build):
 def demo_work(demo_build, tmp_path):
     """A private copy of the demo's work folder."""
     return Path(shutil.copytree(demo_build[2], tmp_path / "demo work"))
+
+
+@pytest.fixture(scope="session")
+def sample_run(tmp_path_factory):
+    """A folder with the sample's ``data``, and the ``work`` of a finished run. Tests copy it."""
+    folder = unpack(tmp_path_factory.mktemp("sample"), "data/")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="0"):
+        patch.chdir(folder)
+        main(command("run", Path("data"), Path("work")))
+    return folder

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sample import command, unpack
+from sample import command
 from toy import episode, write_json
 
 from wayword import WaywordError
@@ -24,25 +24,15 @@ from wayword.training.engine.runs import Run
 from wayword.training.policy.discriminative import DiscriminativeSettings
 from wayword.training.registry import MODELS
 from wayword.training.speaker.kefa.settings import KefaSettings
-from wayword.workflows.cli import main
 from wayword.workflows.recipe_files import load_recipe
 
 RUN = command("run", Path("data"), Path("work"))
 SAID = {1: "turn left and walk on", 2: "stop by the sofa"}
 
 
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = unpack(tmp_path_factory.mktemp("finished"), "data/")
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="0"):
-        patch.chdir(folder)
-        main(RUN)
-    return folder
-
-
 @pytest.fixture
-def work(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path, dirs_exist_ok=True) / "work"
+def work(sample_run, tmp_path):
+    return shutil.copytree(sample_run, tmp_path, dirs_exist_ok=True) / "work"
 
 
 def built(cli, *sets):

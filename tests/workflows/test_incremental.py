@@ -5,26 +5,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from sample import command, unpack
+from sample import command
 from toy import numbered_views, tsv_row
-
-from wayword.workflows.cli import main
 
 RUN = command("run", Path("data"), Path("work"))
 
 
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = unpack(tmp_path_factory.mktemp("finished"), "data/")
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="0"):
-        patch.chdir(folder)
-        main(RUN)
-    return folder
-
-
 @pytest.fixture(autouse=True)
-def here(finished, tmp_path):
-    shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
+def here(sample_run, tmp_path):
+    shutil.copytree(sample_run, tmp_path, dirs_exist_ok=True)
 
 
 def steps(cli, state, *options):
