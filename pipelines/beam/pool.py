@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -27,7 +28,10 @@ class WorkerPool:
         from apache_beam.portability.api import beam_fn_api_pb2_grpc
 
         self._on_death = on_death
-        self._workers: dict[str, subprocess.Popen[bytes]] = {}
+        # Each of a cluster's task managers numbers its workers from 1, so names repeat.
+        self._workers: dict[str, list[subprocess.Popen[bytes]]] = defaultdict(list)
+        self._stops: Counter[str] = Counter()
+        self._lock = threading.Lock()
         self._server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.so_reuseport", 0)])
         self.address = f"localhost:{self._server.add_insecure_port('localhost:0')}"
         beam_fn_api_pb2_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(self, self._server)
@@ -35,7 +39,10 @@ class WorkerPool:
         self.running.append(self)
 
     def _wait(self, name: str, worker: "subprocess.Popen[bytes]") -> None:
-        if (status := worker.wait()) and name in self._workers:
+        status = worker.wait()
+        with self._lock:
+            wanted = worker in self._workers[name] and not self._stops[name]
+        if status and wanted:
             time.sleep(_RUNNER_FIRST_SECONDS * (status > 0))
             self._on_death(status)
 
@@ -43,7 +50,7 @@ class WorkerPool:
         from apache_beam.portability.api import beam_fn_api_pb2
 
         name = request.worker_id
-        self._workers[name] = worker = subprocess.Popen(
+        worker = subprocess.Popen(
             [sys.executable, "-m", "apache_beam.runners.worker.sdk_worker_main"],
             stdin=subprocess.DEVNULL,
             env={
@@ -52,12 +59,20 @@ class WorkerPool:
                 "CONTROL_API_SERVICE_DESCRIPTOR": str(request.control_endpoint),
             },
         )
+        with self._lock:
+            self._workers[name].append(worker)
         threading.Thread(target=self._wait, args=(name, worker), daemon=True).start()
         return beam_fn_api_pb2.StartWorkerResponse()
 
     def StopWorker(self, request: Any, _: object) -> Any:
         from apache_beam.portability.api import beam_fn_api_pb2
 
-        if worker := self._workers.pop(request.worker_id, None):
-            worker.kill()
+        # The request does not say which of the workers of a name it means, so all wait for the last.
+        name = request.worker_id
+        with self._lock:
+            self._stops[name] += 1
+            if self._stops[name] >= len(self._workers[name]):
+                del self._stops[name]
+                for worker in self._workers.pop(name):
+                    worker.kill()
         return beam_fn_api_pb2.StopWorkerResponse()

@@ -5,7 +5,9 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -13,6 +15,7 @@ from drivers import FLINK, build_like_local, contained, driving, until
 
 from wayword.features.support.java.runtime import find_java
 from wayword.pipelines.beam.flink_server import libraries, server_jar
+from wayword.pipelines.beam.pool import WorkerPool
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +61,30 @@ def test_ctrl_c_leaves_no_process(tmp_path):
         driver.process.send_signal(signal.SIGINT)
         assert (driver.answer(20), driver.err) == ("KeyboardInterrupt: ", "")
     assert not list(tmp_path.glob("tmp/*"))
+
+
+def test_stopping_one_task_managers_worker_spares_anothers_of_the_same_name(monkeypatch):
+    popen, workers, deaths = subprocess.Popen, [], []
+
+    def sleeper(command, **options):
+        workers.append(popen([sys.executable, "-c", "import time; time.sleep(60)"]))
+        return workers[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", sleeper)
+    pool, request = WorkerPool(deaths.append), SimpleNamespace(worker_id="1-1", control_endpoint="")
+    try:
+        pool.StartWorker(request, None), pool.StartWorker(request, None)
+        pool.StopWorker(request, None)
+        with pytest.raises(subprocess.TimeoutExpired):
+            workers[1].wait(0.5)
+        assert workers[0].poll() is None
+        pool.StopWorker(request, None)
+        assert [worker.wait(20) for worker in workers] == [-signal.SIGKILL] * 2
+        assert not deaths
+    finally:
+        WorkerPool.running.remove(pool)
+        for worker in workers:
+            worker.kill()
 
 
 def ask(master, page):
