@@ -39,10 +39,13 @@ class Follower(nn.Module):
         seen = environment.reset(ids)
         tokens = encode(seen.instruction)
         text, _ = self.reader(self.words(tokens))
-        state, loss = torch.zeros(len(tokens), SIZE), 0
+        sentence = (tokens == encode(["."])).cumsum(dim=1)
+        state, loss, step = torch.zeros(len(tokens), SIZE), 0, 0
         while not seen.done.all():
-            focus = (text @ state[..., None]).masked_fill(tokens[..., None] == 0, -1e9).softmax(1)
-            read = (focus * text).sum(dim=1)
+            # Attention starts out on the sentence of this step's number, and may learn otherwise.
+            focus = (text @ state[..., None])[..., 0] / SIZE - 4 * (sentence - step).abs()
+            focus = focus.masked_fill(tokens == 0, -1e9).softmax(dim=1)
+            read = (focus[..., None] * text).sum(dim=1)
             turn, moving = seen.candidate_turn, seen.candidate_distance.sign()
             moves = self.move(torch.stack([turn.sin(), turn.cos(), moving], dim=2))
             moves = moves + 0.1 * self.view(seen.candidate_features)
@@ -51,7 +54,7 @@ class Follower(nn.Module):
             loss = loss + nn.functional.cross_entropy(scores, seen.teacher)
             action = seen.teacher if self.training else scores.argmax(dim=1)
             state = self.memory(torch.cat([moves[range(len(action)), action], read], dim=1), state)
-            seen = environment.step(action)
+            seen, step = environment.step(action), step + 1
         return loss
 
 
@@ -60,9 +63,10 @@ def main(work, data):
     store = wayword.open_store(work, "demo")
     model, training = Follower(store.feature_width), store.environment("train", teacher="fidelity")
     optimizer = torch.optim.Adam(model.parameters(), 5e-3)
-    for step in range(400):
+    for step in range(300):
         optimizer.zero_grad()
         model.walk(training, training.batches(32, seed=step)[0]).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
     unseen = store.environment("val_unseen")
     with torch.no_grad():
