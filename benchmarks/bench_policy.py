@@ -21,23 +21,23 @@ from products import product_figures
 from wayword.features.support.devices import choose_hardware
 from wayword.training.engine.trainer import Trainer
 from wayword.training.policy.generative import GenerativeSettings
-from wayword.training.policy.generative.model import GenerativePolicy
 from wayword.training.policy.task import PolicyTask
 
 _WARM_UP, _TIMED, _REPEATS = 8, 3, 5
 
 
+def paper_task(snapshot, settings, hardware) -> PolicyTask:
+    task, device = PolicyTask(snapshot, settings, [], hardware), hardware.device
+    world = task.environment.world
+    features = torch.rand((len(world.features), 36, 2048), dtype=hardware.dtype, device=device)
+    task.environment.world = replace(world, features=features)
+    task.model = settings.build(len(task.card.vocabulary), 2048, 300).to(device)
+    return task
+
+
 def _measure(snapshot):
     settings, hardware = GenerativeSettings(), choose_hardware()
-    task = PolicyTask(snapshot, settings, [], hardware)
-    world = task.environment.world
-    features = torch.rand(
-        (len(world.features), 36, 2048), dtype=hardware.dtype, device=hardware.device
-    )
-    task.environment.world = replace(world, features=features)
-    task.model = GenerativePolicy(settings, len(task.card.vocabulary), 2048, 300).to(
-        hardware.device
-    )
+    task = paper_task(snapshot, settings, hardware)
     trainer, taken, walked = Trainer(task, settings, hardware), record_actions(task.model), []
 
     def fast_step():

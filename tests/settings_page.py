@@ -10,7 +10,9 @@ from wayword.features.support.settings import Settings
 from wayword.pipelines import settings as store
 from wayword.training import settings as training
 from wayword.training.policy.generative import GenerativeSettings
-from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.training.policy.map import MapSettings, TextEncoderSettings
+from wayword.training.speaker.kefa.settings import AlignedSettings, KefaSettings
+from wayword.training.speaker.transformer import TransformerSettings
 from wayword.workflows.recipe import EvaluationSettings
 
 PAGE = Path(__file__).parents[1] / "docs/settings.md"
@@ -19,8 +21,9 @@ INTRODUCTION = """\
 
 These are the keys of a [recipe](store.md), by section. `--set section.key=value` changes one, and
 the value `null` means none. Paths start at the data folder. `[episodes]` names a file for each
-split, and the top-level `note` is printed with the scores. `[speaker]` also takes the keys of every
-model and every speaker, and the policies' sections those of every model and every policy."""
+split, and the top-level `note` is printed with the scores. `[speaker]` and `[transformer]` also
+take the keys of every model, of every speaker, and of knowledge and alignment, and either may have a
+`reward`. The policies' sections also take those of every model and every policy."""
 SECTIONS = {
     "`[graphs]`": store.GraphSettings,
     "`[building]`": store.BuildingSettings,
@@ -35,13 +38,17 @@ SECTIONS = {
     "`[subinstructions]`": store.SubinstructionSettings,
     "Every model": training.LoopSettings,
     "Every speaker": training.SpeakerSettings,
+    "Knowledge and alignment": AlignedSettings,
     "`[speaker]`": KefaSettings,
+    "`[transformer]`": TransformerSettings,
     "`[speaker.reward]`": training.RewardSettings,
     "`[decoding]`": training.DecodingSettings,
     "`weights`, of the reward and the decoding": training.MetricWeights,
     "`[ablation]`": training.AblationSettings,
     "Every policy": training.PolicySettings,
     "`[generative]`": GenerativeSettings,
+    "`[map]`": MapSettings,
+    "`[map.text_encoder]`": TextEncoderSettings,
     "`[combined]`": training.CombinedSettings,
     "`[augmentation]`": training.AugmentationSettings,
     "`[evaluate]`": EvaluationSettings,

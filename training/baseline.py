@@ -75,6 +75,7 @@ BASELINE: Baseline = {
         "learning_rate": 0.0001,
         "validate_every": 250,
         "samples": 5,
+        "temperature": 1,
         "likelihood": 1,
         "weights": {"cider": 1, "bleu": 1, "things": 1},
     },

@@ -1,6 +1,7 @@
 """The sections of a recipe that describe models and their training."""
 
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -97,6 +98,15 @@ class ModelSettings(LoopSettings):
     baseline: ClassVar[Mapping[str, Any]]
     """The values that a run's identity leaves unsaid. See ``features.support.settings``."""
 
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """The parts of Wayword that must be installed to train it."""
+        return ("training",)
+
+    def pretrained_files(self, download: bool) -> list[Path] | None:
+        """List others' weights that training starts from, or None if they are not downloaded."""
+        return []
+
     def build(self, words: int, width: int, glove_width: int) -> Any:
         """Make the network, for a vocabulary's size and the widths of views and word vectors."""
         network = type(self).network
@@ -129,6 +139,8 @@ class RewardSettings(Settings):
     """Iterations between two validations."""
     samples: int = Field(default=5, ge=2, le=64)
     """The texts that are drawn for each route."""
+    temperature: float = Field(default=0.7, ge=0.01)
+    """Of those samples. Below 1 they stay near the greedy text, which is what must improve."""
     likelihood: NonNegativeFloat = 1
     """The weight of the usual loss, which keeps the language natural."""
     weights: MetricWeights = MetricWeights()

@@ -14,6 +14,7 @@ from wayword.features.splits import is_held_out
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
 from wayword.features.store.views import load_views
+from wayword.features.support.devices import large_table
 from wayword.features.support.errors import WaywordError, listing
 
 
@@ -33,6 +34,8 @@ class World:
     heading: Floats
     """(N, A)"""
     elevation: Floats
+    """(N, A)"""
+    metres: Floats
     """(N, A)"""
 
     def path_rows(self, episode: Episode) -> list[int]:
@@ -70,11 +73,11 @@ def load_world(
     count = sum(
         snapshot.partition("views" if views else "graphs", s).meta["viewpoints"] for s in graphs
     )
-    features = torch.empty((count, kind["views"], kind["width"]), dtype=dtype, device=device)
+    features = large_table((count, kind["views"], kind["width"]), dtype, device)
     shape = count, max(1, *(int(graph.adjacent.sum(axis=1).max()) for graph in graphs.values()))
     rows: dict[tuple[str, str], int] = {}
     neighbour, view = np.full(shape, -1), np.zeros(shape, np.int64)
-    heading, elevation = np.zeros(shape), np.zeros(shape)
+    heading, elevation, metres = np.zeros((3, *shape))
     for scan, graph in graphs.items():
         names = list(graph.index)
         if views:
@@ -88,4 +91,5 @@ def load_world(
         at = row_of[moves.source][seen], slot[seen]
         neighbour[at], view[at] = row_of[moves.target][seen], moves.view[seen]
         heading[at], elevation[at] = moves.heading[seen], moves.elevation[seen]
-    return World(graphs, rows, features, neighbour, view, heading, elevation)
+        metres[at] = graph.distances[moves.source, moves.target][seen]
+    return World(graphs, rows, features, neighbour, view, heading, elevation, metres)

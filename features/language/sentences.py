@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,27 +14,32 @@ from wayword.features.support.files import read_record
 _BATCH = 256
 
 
+def load_encoder(folder: Path) -> tuple[Any, Any]:
+    """Return a text encoder's tokeniser and its model, with every weight from the folder."""
+    from safetensors import SafetensorError
+    from transformers import AutoModel, AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+        model, report = AutoModel.from_pretrained(folder, output_loading_info=True)
+    except (OSError, RuntimeError, SafetensorError, ValueError) as error:
+        raise WaywordError(
+            f"{folder} does not load as a sentence encoder ({str(error)[:200]}). Download it again."
+        ) from None
+    # transformers would give these random values. The pooler is never run.
+    if lost := sorted(key for key in report["missing_keys"] if not key.startswith("pooler")):
+        raise WaywordError(f"{folder} lacks the weights {listing(lost, 3)}. Download it again.")
+    return tokenizer, model
+
+
 class SentenceEncoder:
     """Gives the mean of a transformer's last states over a sentence's tokens, at unit length."""
 
     def __init__(self, folder: Path, device: torch.device) -> None:
-        from safetensors import SafetensorError
-        from transformers import AutoModel, AutoTokenizer
-
         pooling = read_record(folder / "1_Pooling/config.json") or {}
         if not pooling.get("pooling_mode_mean_tokens", True):
             raise WaywordError(f"{folder} was not trained for mean pooling. Use one that was.")
-        try:
-            self._tokenizer = AutoTokenizer.from_pretrained(folder)
-            model, report = AutoModel.from_pretrained(folder, output_loading_info=True)
-        except (OSError, RuntimeError, SafetensorError, ValueError) as error:
-            raise WaywordError(
-                f"{folder} does not load as a sentence encoder ({str(error)[:200]}). Download it "
-                "again."
-            ) from None
-        # transformers would give these random values. The pooler is never run.
-        if lost := sorted(key for key in report["missing_keys"] if not key.startswith("pooler")):
-            raise WaywordError(f"{folder} lacks the weights {listing(lost, 3)}. Download it again.")
+        self._tokenizer, model = load_encoder(folder)
         self._model, self._device = model.float().to(device).eval(), device
         # Captions repeat a great deal, within a scan and between scans.
         self._known: dict[str, Halves] = {}

@@ -1,13 +1,22 @@
 """Choosing the device and the precision."""
 
+import logging
+import math
 from dataclasses import dataclass, fields, replace
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
 
 from wayword.features.support.errors import WaywordError
 
+log = logging.getLogger(__name__)
+
 Record = TypeVar("Record")
+
+_HOST = torch.device("cpu")
+_GPU_SHARE = 0.6
+"""The most of a GPU's free memory that a table may take. Training needs the rest."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +53,37 @@ def choose_hardware(name: str = "auto", precision: str = "auto") -> Hardware:
     return Hardware(device, torch.bfloat16 if half else torch.float32)
 
 
+def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Put host values on a device. From pinned memory, that does not wait for a GPU to catch up."""
+    tensor = torch.as_tensor(values, dtype=dtype)
+    return tensor if device == _HOST else tensor.pin_memory().to(device, non_blocking=True)
+
+
 def to_device(record: Record, device: torch.device) -> Record:
-    """Move the tensors of a dataclass, without waiting for a GPU to catch up."""
-    if device.type == "cpu":
-        return record
+    """Upload the tensors of a dataclass."""
     source: Any = record
     moved = {
-        field.name: value.pin_memory().to(device, non_blocking=True)
+        field.name: upload(value, device)
         for field in fields(source)
         if isinstance(value := getattr(source, field.name), torch.Tensor)
     }
     result: Record = replace(source, **moved)
     return result
+
+
+def large_table(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Return an empty tensor for a device. One that would crowd a GPU lies in pinned host memory.
+
+    CUDA's unified addressing lets kernels read pinned memory in place. So the result is a CUDA
+    tensor either way, and only the rows that a batch gathers cross the bus.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cuda" or size <= _GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
+        return torch.empty(shape, dtype=dtype, device=device)
+    log.info("The features' %.1f GB stay in pinned host memory, to spare the GPU's.", size / 1e9)
+    with torch.cuda.device(device):
+        pinned = torch.empty(size, dtype=torch.uint8, pin_memory=True)
+        layout = {"shape": (size,), "typestr": "|u1", "data": (pinned.data_ptr(), False)}
+        # The new tensor keeps this object alive, and with it the memory.
+        owner = SimpleNamespace(pinned=pinned, __cuda_array_interface__=layout | {"version": 2})
+        return torch.as_tensor(owner, device=device).view(dtype).view(shape)

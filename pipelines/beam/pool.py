@@ -67,7 +67,7 @@ class WorkerPool:
     def StopWorker(self, request: Any, _: object) -> Any:
         from apache_beam.portability.api import beam_fn_api_pb2
 
-        # The request does not say which of the workers of a name it means, so all wait for the last.
+        # The request does not say which worker of a name it means, so all wait for the last.
         name = request.worker_id
         with self._lock:
             self._stops[name] += 1

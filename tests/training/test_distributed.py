@@ -63,6 +63,7 @@ def on_two_ranks(folder, stop_at, *arguments):
     [
         ("speaker", "alignment_start=0 contrastive_loss=true hidden_size=16", 3),
         ("generative", "eta=0 hidden_size=16 projection_size=8 pretrain_iterations=2", 0),
+        ("map", "own_walks=0 hidden_size=16 projection_size=4", 0),
     ],
 )
 def test_two_ranks_give_one_ranks_weights_and_only_one_writes(

@@ -12,10 +12,10 @@ from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.engine.trainer import Trainer
 from wayword.training.layers import word_scores
 from wayword.training.layers.shared_lstm import shared_lstm, word_gates
+from wayword.training.mirror import mirrored_words
 from wayword.training.policy import rollout as navigation
 from wayword.training.policy.generative import model as generative
 from wayword.training.policy.losses import imitation_losses
-from wayword.training.policy.perturbation import mirrored_words
 from wayword.training.policy.rollout import Plan, Voter, navigate, token_entropy
 from wayword.training.policy.task import PolicyTask, PretrainingTask
 from wayword.training.registry import MODELS

@@ -46,7 +46,9 @@ class Run:
         start = file_digest(checkpoint_file(locate(settings.init))) if settings.init else None
         network = type(settings).network
         self._code = [] if isinstance(network, str) else [source_digest(network)]
-        self._reads = start, sorted((p.table, p.key, p.digest) for p in inputs), *self._code
+        stored = sorted((p.table, p.key, p.digest) for p in inputs)
+        pretrained = map(file_digest, settings.pretrained_files(download=True) or ())
+        self._reads = start, stored, *self._code, *pretrained
         self._runs, self._chosen = runs, departures(settings)
         self._identity = fingerprint(settings.kind, self._chosen, *self._reads)[:12]
         self.settings, self._work = settings, work

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import COLUMNS, STEP, VIEWS, snap
+from wayword.features.support.devices import upload
 from wayword.features.support.errors import WaywordError, listing
 from wayword.training.engine.batches import round_up
-from wayword.training.policy.observation import Observation
+from wayword.training.policy.observation import Neighbours, Observation
 from wayword.training.world import World
 
 STOP = 0
@@ -65,6 +66,7 @@ class Environment:
             np.where(world.neighbour < 0, rows[:, None], world.neighbour), rows, torch.long
         )
         self.valid = actions(world.neighbour >= 0, True, torch.bool)
+        self.host_target, self.host_valid = self.target.cpu().numpy(), self.valid.cpu().numpy()
         self.view = actions(world.view, 0, torch.long)
         self.heading = actions(world.heading, 0, torch.float32)
         self.elevation = actions(world.elevation, 0, torch.float32)
@@ -87,9 +89,7 @@ class Environment:
         return cost.argmin(dim=1)
 
     def start(self, rows: np.ndarray, headings: np.ndarray) -> Agents:
-        return Agents(
-            torch.tensor(rows, device=self.device), torch.tensor(snap(headings), device=self.device)
-        )
+        return Agents(*(upload(np.array(a), self.device) for a in (rows, snap(headings))))
 
     def move(self, agents: Agents, action: Tensor) -> Agents:
         """After a move, an agent faces the centre of the view that it went through."""
@@ -97,15 +97,28 @@ class Environment:
         return Agents(self.target[agents.row, action], view)
 
     def observe(self, agents: Agents, active: Tensor, only: Tensor | None = None) -> Observation:
-        """List the actions of the ``active`` agents, or ``only`` one action of each."""
+        """List the actions of the ``active`` agents, or ``only`` one action of every agent.
+
+        The first waits for a GPU, to learn how many there are.
+        """
         valid = self.valid[agents.row] & active[:, None]
         if only is not None:
             valid &= only[:, None] == torch.arange(valid.shape[1], device=self.device)
-        pairs = valid.nonzero()
-        count = len(pairs)
-        agent, action = pairs[torch.arange(round_up(count, 16), device=self.device) % count].unbind(
-            dim=1
+            agent = torch.arange(len(only), device=self.device)
+            return self._observation(agents, valid, torch.stack([agent, only], dim=1))
+        return self._observation(agents, valid, valid.nonzero())
+
+    def observe_known(self, agents: Agents, rows: np.ndarray, active: np.ndarray) -> Observation:
+        """Observe without waiting for a GPU, when the host knows where the agents stand."""
+        valid = self.host_valid[rows] & active[:, None]
+        return self._observation(
+            agents, *(upload(a, self.device) for a in (valid, np.argwhere(valid)))
         )
+
+    def _observation(self, agents: Agents, valid: Tensor, pairs: Tensor) -> Observation:
+        count = len(pairs)
+        padded = torch.arange(round_up(count, 16), device=self.device) % max(count, 1)
+        agent, action = pairs[padded].unbind(dim=1)
         row, column = agents.row[agent], agents.view % COLUMNS
         heading, elevation = (
             self.heading[row, action] - STEP * column[agent],
@@ -118,8 +131,9 @@ class Environment:
         moving = (action != STOP)[:, None]
         image = features[row, self.view[row, action]] * moving
         candidates = count, agent, action, image, angles * moving
-        where = self.position[agents.row]
-        return Observation(features, agents.row, column, valid, *candidates, None, where)
+        target, where = self.target[agents.row], self.position[agents.row]
+        beside = Neighbours(target, self.view[agents.row], self.position[target])
+        return Observation(features, agents.row, column, valid, *candidates, None, where, beside)
 
     def references(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray]:
         """Return paths as rows (E, longest), padded with their goals, and their lengths."""

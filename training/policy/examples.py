@@ -10,6 +10,7 @@ from torch import Tensor
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
+from wayword.features.support.devices import upload
 from wayword.features.text import EOS, PAD, UNK, Vocabulary, tokenize
 from wayword.training.engine.batches import round_up
 from wayword.training.policy.environment import Agents, Environment
@@ -59,9 +60,7 @@ class Examples:
         tokens[:, 0], tokens[place == length] = self.bos, EOS
         paths = self.paths[route, : self.steps[route].max()].astype(np.int64)
         arrays = tokens, paths, self.steps[route]
-        words, rows, lengths = (
-            torch.tensor(array, dtype=torch.long, device=environment.device) for array in arrays
-        )
+        words, rows, lengths = (upload(array, environment.device, torch.long) for array in arrays)
         return Batch(environment.start(paths[:, 0], self.headings[route]), words, rows, lengths)
 
 

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from wayword.features.text import Vocabulary
 from wayword.training.layers.basic import Dropout
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
@@ -28,6 +29,8 @@ class Policy(nn.Module):
     Settings: ClassVar[type[PolicySettings]] = PolicySettings
     scores_tokens: ClassVar[bool] = False
     """Whether its decisions give each token's log-probability, from which TENT is found."""
+    forgets: ClassVar[bool] = True
+    """Whether backtracking restores its earlier state. If not, its state may be anything."""
 
     def __init__(self, settings: Any, words: int, width: int, glove_width: int) -> None:
         super().__init__()
@@ -35,6 +38,9 @@ class Policy(nn.Module):
         self.eyes = VisualAttention(settings, width)
         self.drop = Dropout(settings.dropout)
         self.settings, self.hidden_size = settings, settings.hidden_size
+
+    def prepare(self, vocabulary: Vocabulary) -> None:
+        """Set up what depends on the words themselves, before training. Keep it in the weights."""
 
     def begin(self, tokens: Tensor, steps: int) -> tuple[State, State]:
         """Read instructions (B, W + 1): BOS, words, EOS, PAD. Return them, and the first state."""

@@ -24,8 +24,10 @@ def imitation_losses(
     agents, active = batch.agents, torch.ones_like(batch.lengths, dtype=torch.bool)
     losses: list[Tensor] = []
     counts: list[Tensor] = []
-    while len(losses) < settings.max_steps and active.any():
+    while len(losses) < settings.max_steps:
         seen = environment.observe(agents, active)._replace(gains=batch.gains)
+        if not seen.real:
+            break
         decision = policy.decide(text, state, seen)
         label = teacher(agents.row) * active
         losses.append(-decision.log_probabilities.gather(1, label[:, None]).sum())

@@ -9,6 +9,17 @@ State = tuple[Tensor, ...]
 """Tensors whose first axis is the agent. Their shapes never change, so a search can keep them."""
 
 
+class Neighbours(NamedTuple):
+    """Where each action leads. STOP, and an action that an agent lacks, lead to where it stands."""
+
+    row: Tensor
+    """(B, actions): names the viewpoint, so that one that is seen twice can be recognised."""
+    view: Tensor
+    """(B, actions): the view that faces it."""
+    position: Tensor
+    """(B, actions, 3): in the scan's metres."""
+
+
 class Observation(NamedTuple):
     """B agents, and the C candidate actions that they have between them."""
 
@@ -34,6 +45,8 @@ class Observation(NamedTuple):
     """(B, D + 4): factors on the features and angles that each agent sees."""
     position: Tensor | None = None
     """(B, 3): where each agent stands, in the scan's metres."""
+    neighbours: Neighbours | None = None
+    """What a policy needs to draw a map."""
 
     def spread(self, values: Tensor, fill: float = 0) -> Tensor:
         """Arrange (C, ...) as (B, actions, ...)."""

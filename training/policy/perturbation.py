@@ -5,25 +5,10 @@ A policy that can tell which house it is in learns that house's routes, and stop
 
 import torch
 
-from wayword.features.support.errors import WaywordError
-from wayword.features.text import UNK, Vocabulary
+from wayword.features.text import Vocabulary
+from wayword.training.mirror import mirrored_words
 from wayword.training.policy.examples import Batch
 from wayword.training.settings import PolicySettings
-
-
-def mirrored_words(vocabulary: Vocabulary) -> list[int]:
-    """Return the id of each word's mirror image: its own, but for left, leftmost and their like."""
-    if UNK in vocabulary.encode(["left", "right"]):
-        raise WaywordError(
-            "mirror swaps the words left and right, and this vocabulary lacks one of them. "
-            "Set mirror to false."
-        )
-    images = list(range(len(vocabulary)))
-    turned = vocabulary.encode([word.replace("left", "right") for word in vocabulary.words])
-    for i, j in enumerate(turned):
-        if j not in (i, UNK):
-            images[i], images[j] = j, i
-    return images
 
 
 class Perturbation:

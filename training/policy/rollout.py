@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.support.devices import Hardware
+from wayword.features.support.devices import Hardware, upload
 from wayword.features.support.progress import progress
 from wayword.training.policy.environment import STOP, Agents, Environment
 from wayword.training.policy.examples import Examples
@@ -57,19 +57,20 @@ def token_entropy(tokens: Tensor) -> Tensor:
     return entropy.clamp(max=1)
 
 
-def _restore(history: Sequence[State], expansion: Tensor) -> State:
-    """Give each agent what it had at its own choice of earlier decision."""
-    restored = [part.clone() for part in history[-1]]
-    for earlier in set(expansion.tolist()) - {len(history) - 1}:
-        back = expansion == earlier
-        for part, old in zip(restored, history[earlier], strict=True):
-            part[back] = old[back]
-    return tuple(restored)
+def _restore(history: Sequence[State], expansion: Tensor, earlier: set[int]) -> State:
+    """Give each agent what it had at its own choice (B,) among some ``earlier`` decisions."""
+    restored = history[-1]
+    for number in earlier - {len(history) - 1}:
+        restored = tuple(
+            torch.where((expansion == number).view(-1, *[1] * (part.ndim - 1)), old, part)
+            for part, old in zip(restored, history[number], strict=True)
+        )
+    return restored
 
 
 def _record(
     walks: Sequence[Walk],
-    active: Tensor,
+    active: np.ndarray,
     places: Mapping[str, Tensor],
     decisions: Mapping[str, Decision],
 ) -> None:
@@ -77,7 +78,7 @@ def _record(
     for decision in decisions.values():
         if decision.tokens is not None:
             columns["tent"] = token_entropy(decision.tokens).cpu().numpy()
-    for i in active.nonzero()[:, 0].tolist():
+    for i in np.flatnonzero(active).tolist():
         walks[i].decisions.append({name: values[i] for name, values in columns.items()})
 
 
@@ -94,14 +95,18 @@ def _walk_batch(
     teacher = plan.teacher and Teacher(
         "supervised" if plan.on_reference else plan.teacher, environment, paths, lengths
     )
-    searches = [Search(start, plan.backtrack) for start in agents.row.tolist()]
+    examples = next(iter(voters.values())).examples
+    starts = examples.paths[examples.route[chosen], 0]
+    searches = [Search(start, plan.backtrack) for start in starts.tolist()]
     walks = [Walk(search.route) for search in searches]
-    history: dict[str, list[State]] = {name: [] for name in ("agents", *voters)}
+    forgetful = (name for name, voter in voters.items() if voter.policy.forgets)
+    history: dict[str, list[State]] = {name: [] for name in ("agents", *forgetful)}
     for step in range(steps):
-        active = torch.tensor([not search.done for search in searches], device=environment.device)
+        active = np.array([not search.done for search in searches])
         if not active.any():
             break
-        seen = environment.observe(agents, active)
+        rows = np.array([search.route[-1] for search in searches])
+        seen = environment.observe_known(agents, rows, active)
         decisions = {
             name: v.policy.decide(begun[name][0], states[name], seen) for name, v in voters.items()
         }
@@ -109,9 +114,8 @@ def _walk_batch(
         scores = torch.stack([v.weight * logs[name] for name, v in voters.items() if v.weight]).sum(
             dim=0
         )
-        targets = environment.target[agents.row]
         if teacher:
-            label = teacher(agents.row)
+            label, targets = teacher(agents.row), environment.target[agents.row]
             picks = {
                 name: values.argmax(dim=1) for name, values in (logs | {"chosen": scores}).items()
             }
@@ -125,15 +129,15 @@ def _walk_batch(
         choices = [
             Choice(step, STOP) if search.done else search.choose(values, ends, step == steps - 1)
             for search, values, ends in zip(
-                searches, scores.tolist(), targets.tolist(), strict=True
+                searches, scores.tolist(), environment.host_target[rows].tolist(), strict=True
             )
         ]
-        expansion, action = torch.tensor(choices, device=environment.device).unbind(dim=1)
+        expansion, action = upload(choices, environment.device).unbind(dim=1)
         latest = {"agents": tuple(agents), **{name: d.pending for name, d in decisions.items()}}
         if plan.backtrack:
-            for name, pending in latest.items():
-                history[name].append(pending)
-            latest = {name: _restore(kept, expansion) for name, kept in history.items()}
+            for name, kept in history.items():
+                kept.append(latest[name])
+                latest[name] = _restore(kept, expansion, {c.expansion for c in choices})
         agents = environment.move(Agents(*latest["agents"]), action)
         states = {
             name: voter.policy.advance(latest[name], action) for name, voter in voters.items()

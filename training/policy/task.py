@@ -95,6 +95,7 @@ class PolicyTask:
         self.model.words.glove[known] = torch.tensor(
             [vectors[vocabulary.words[i]] for i in known]
         ).view(len(known), self.card.glove_width)
+        self.model.prepare(vocabulary)
         if settings.init:
             load_weights(locate(settings.init), self.card, self.model)
         self.model.to(hardware.device)

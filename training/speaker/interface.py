@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wayword.features.support.errors import WaywordError
-from wayword.features.text import PAD, UNK
+from wayword.features.text import PAD, UNK, Vocabulary
 from wayword.training.engine import ranks
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.layers.standardiser import Standardiser
@@ -43,6 +43,9 @@ class Speaker(nn.Module):
     def parts(self) -> list[nn.Module]:
         """The modules whose gradients are clipped separately."""
         return [self]
+
+    def prepare(self, vocabulary: Vocabulary) -> None:
+        """Set up what depends on the words themselves, before training. Keep it in the weights."""
 
     def encode(self, routes: RouteBatch, features: Tensor, facts: FactTable | None) -> State:
         """Return the context of B routes. ``features`` is (N, 36, width), for all viewpoints."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.devices import Hardware
@@ -17,6 +17,12 @@ from wayword.training.speaker.interface import repeated
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import TextBatch
+
+
+def _without_dropout(model: nn.Module) -> None:
+    """Until the next iteration. cuDNN's recurrent layers give gradients only in training mode."""
+    for layer in model.modules():
+        layer.training = isinstance(layer, nn.RNNBase)
 
 
 class RewardTask(SpeakerTask):
@@ -38,11 +44,13 @@ class RewardTask(SpeakerTask):
 
     def losses(self, routes: RouteBatch, texts: TextBatch, numbers: Any) -> dict[str, Tensor]:
         model, count = self.model, self.reward.samples
-        context = model.encode(routes, self.world.features, self.facts)
-        taught = model.losses(context, texts, align=False)
-        context, steps = repeated(context, count), self.settings.max_length - 1
+        taught = model(routes, texts, self.world.features, self.facts)
+        # With dropout, the texts would be drawn from one model and credited to another.
+        _without_dropout(model)
+        context = repeated(model.encode(routes, self.world.features, self.facts), count)
+        steps, heat = self.settings.max_length - 1, self.reward.temperature
         draws = torch.rand((len(numbers) * count, steps), device=self.device)
-        words = own_words(model, context, steps, draws)
+        words = own_words(model, context, steps, draws, heat)
         groups = words.view(len(numbers), count, -1).cpu().numpy()
         rewards = np.stack(
             [
@@ -53,12 +61,12 @@ class RewardTask(SpeakerTask):
         gains = (rewards - rewards.mean(axis=1, keepdims=True)) * count / (count - 1)
 
         inputs = torch.nn.functional.pad(words[:, :-1], (1, 0), value=model.bos)
-        logs = model.speakable(model.word_scores(context, inputs).float()).log_softmax(dim=2)
+        logs = model.speakable(model.word_scores(context, inputs).float() / heat).log_softmax(dim=2)
         said = (inputs == EOS).cumsum(dim=1) == 0
         totals = (logs.gather(2, words[..., None])[..., 0] * said).sum(dim=1)
         loss = -(totals * totals.new_tensor(gains.ravel())).mean()
         return {
             "loss": loss + self.reward.likelihood * taught["loss"],
             "reward": loss.new_tensor(rewards.mean()),
-            "cross_entropy": taught["loss"],
+            "usual_loss": taught["loss"],
         }

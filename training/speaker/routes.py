@@ -23,6 +23,7 @@ class RouteBatch:
     column: Tensor
     action_view: Tensor
     action_angles: Tensor
+    action_metres: Tensor
     moving: Tensor
     labels: Tensor
     """(U,): the distinct objects in the batch's action views."""
@@ -58,6 +59,8 @@ class Routes:
     """(S,): the view that it moves through. At STOP, the view that it arrived facing."""
     action_angles: np.ndarray
     """(S, 4): the exact bearing of the move, relative to ``column``. Zeros at STOP."""
+    action_metres: np.ndarray
+    """(S,): the length of the move. Zero at STOP."""
     moving: np.ndarray
     """(S,): false at STOP."""
     entities: Entities | None
@@ -90,6 +93,7 @@ class Routes:
             "column": self.column[steps],
             "action_view": self.action_view[steps],
             "action_angles": self.action_angles[steps],
+            "action_metres": self.action_metres[steps],
             "moving": self.moving[steps],
             "labels": labels,
             "present": present,
@@ -131,6 +135,5 @@ def walk_routes(world: World, episodes: Sequence[Episode], entities: Entities | 
             f"{episode.scan}/{episode.path[step]}, which no detector examined; "
             f"{unseen.sum():,} steps are affected in all. Detect on those views too."
         )
-    return Routes(
-        first, length, row, column, action_view, angles * moving[:, None], moving, entities
-    )
+    moves = angles * moving[:, None], (world.metres[move] * moving).astype(np.float32), moving
+    return Routes(first, length, row, column, action_view, *moves, entities)

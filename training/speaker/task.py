@@ -62,6 +62,7 @@ class SpeakerTask:
         torch.manual_seed(settings.seed)
         width = self.card.features["width"]
         self.model: Speaker = settings.build(len(self.vocabulary), width, self.card.glove_width)
+        self.model.prepare(self.vocabulary)
         self.replayable = self.model.replayable
         if self.model.standardiser is not None:
             self.model.standardiser.measure(

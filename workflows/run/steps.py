@@ -15,7 +15,7 @@ from wayword.training.augmentation import Labelling
 from wayword.training.engine import ranks
 from wayword.training.engine.archives import trained_on
 from wayword.training.policy.fitting import policy_run
-from wayword.training.settings import LoopSettings, PolicySettings, SpeakerSettings
+from wayword.training.settings import ModelSettings, PolicySettings, SpeakerSettings
 from wayword.training.speaker.fitting import speaker_run
 from wayword.workflows.extras import require, require_detectron2
 from wayword.workflows.recipe import Recipe
@@ -43,11 +43,13 @@ def built_snapshot(recipe: Recipe, work: Path) -> Snapshot:
 
 
 def fit(
-    recipe: Recipe, settings: LoopSettings, snapshot: Snapshot, work: Path, journal: Journal
+    recipe: Recipe, settings: ModelSettings, snapshot: Snapshot, work: Path, journal: Journal
 ) -> Path:
     """Return the best checkpoint of one of the recipe's models, training it if need be."""
-    require("training")
     name = settings.name
+    require(*settings.extras)
+    if settings.pretrained_files(download=False) is None and journal.dry_run:
+        journal.do("fit", name, "its pretrained weights are not downloaded yet", lambda: None)
     if isinstance(settings, SpeakerSettings):
         if settings.reward:
             plain = settings.model_copy(update={"reward": None})

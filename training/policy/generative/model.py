@@ -111,7 +111,9 @@ class GenerativePolicy(Policy):
         _, _, memory, depth = state
         hidden, cell, entry = self.extend(state, seen)
         depths = depth[seen.agent]
-        slots = torch.arange(round_up(int(depths.max()) + 1, 4) - 1, device=depth.device)
+        # Padding costs a CPU time, and a GPU less than waiting to learn the true depth would.
+        deepest = round_up(int(depths.max()) + 1, 4) if depth.is_cpu else memory.shape[1]
+        slots = torch.arange(deepest - 1, device=depth.device)
         own = torch.cat(
             [entry[:, None], memory[:, : len(slots)].index_select(0, seen.agent)], dim=1
         )

@@ -51,14 +51,16 @@ def write(
     return words
 
 
-def own_words(speaker: Speaker, context: State, steps: int, draws: Tensor | None) -> Tensor:
+def own_words(
+    speaker: Speaker, context: State, steps: int, draws: Tensor | None, temperature: float = 1
+) -> Tensor:
     """Return samples, or without ``draws`` all ``steps`` likeliest words, during an iteration."""
     # Weights that autocast caches without gradients would get none in the pass that follows.
     kind = context[0].device.type
     with torch.autocast(
         kind, enabled=torch.is_autocast_enabled(kind), dtype=torch.bfloat16, cache_enabled=False
     ):
-        return write(speaker, context, steps, draws, stop_early=draws is not None)
+        return write(speaker, context, steps, draws, temperature, stop_early=draws is not None)
 
 
 @torch.no_grad()

@@ -17,11 +17,11 @@ from wayword.training.speaker.kefa.alignment import (
     step_prior,
     word_costs,
 )
-from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.training.speaker.kefa.settings import AlignedSettings
 from wayword.training.speaker.texts import TextBatch
 
 if TYPE_CHECKING:
-    from wayword.training.speaker.kefa.model import KefaSpeaker
+    from wayword.training.speaker.kefa.model import AlignedSpeaker
 
 
 def _words(texts: TextBatch) -> Tensor:
@@ -29,12 +29,13 @@ def _words(texts: TextBatch) -> Tensor:
 
 
 def grounded_words(
-    model: "KefaSpeaker", memory: Tensor, mask: Tensor, texts: TextBatch
+    model: "AlignedSpeaker", memory: Tensor, mask: Tensor, texts: TextBatch
 ) -> Tensor | None:
     """Return log p(word, step) as (B, W, T), if the model has grounding."""
     if (grounding := model.encoder.grounding) is None:
         return None
-    return grounding.word_scores(memory, texts.targets) + step_prior(_words(texts), mask)
+    scores: Tensor = grounding.word_scores(memory, texts.targets)
+    return scores + step_prior(_words(texts), mask)
 
 
 def alignment_costs(states: Tensor, memory: Tensor, joint: Tensor | None, chunks: Tensor) -> Tensor:
@@ -43,11 +44,11 @@ def alignment_costs(states: Tensor, memory: Tensor, joint: Tensor | None, chunks
 
 
 def speaker_losses(
-    model: "KefaSpeaker",
+    model: "AlignedSpeaker",
     memory: Tensor,
     mask: Tensor,
     texts: TextBatch,
-    settings: KefaSettings,
+    settings: AlignedSettings,
     align: bool,
 ) -> dict[str, Tensor]:
     """Return ``loss`` and its terms, each a mean over words, for memory (B, T, H)."""

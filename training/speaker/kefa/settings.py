@@ -55,24 +55,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 """The default, the rows of KEFA's Table 3, its whole model, the plain one and the released one."""
 
 
-class KefaSettings(SpeakerSettings):
-    kind: ClassVar[str] = "speaker"
-    network: ClassVar[Any] = "wayword.training.speaker.kefa.model:KefaSpeaker"
-    rank: ClassVar[int] = 0
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
-    tuned: ClassVar[Collection[str]] = _PAPER_WEIGHTS
-    rows: ClassVar[tuple[str, ...]] = tuple(f"row{n}" for n in range(1, 10))
+class AlignedSettings(SpeakerSettings):
+    """KEFA's knowledge and alignment, which do not depend on the network that uses them."""
+
     baseline: ClassVar[Mapping[str, Any]] = {
         **SpeakerSettings.baseline,
-        "hidden_size": 512,
-        "embedding_size": 256,
-        "angle_size": 128,
-        "feature_scale": 1,
-        "dropout": 0.55,
-        "feature_dropout": 0.3,
-        "dropconnect": 0,
-        "panorama_attention": "scaled",
-        "neighbour_mask": True,
         "knowledge": "conv",
         "knowledge_size": 100,
         "forcing": "teacher",
@@ -86,25 +73,6 @@ class KefaSettings(SpeakerSettings):
         "alignment_start": 10000,
         "alignment_margin": 1,
     }
-
-    hidden_size: int = Field(512, gt=0, multiple_of=2)
-    """The width of the LSTMs."""
-    embedding_size: PositiveInt = 256
-    """The width of a word's vector."""
-    angle_size: int = Field(128, gt=0, multiple_of=4)
-    """How many values a move's four angle features are repeated to fill."""
-    feature_scale: NonNegativeFloat = 1
-    """Multiplies the view features: sparse ones are drowned by the angles. 0 blanks the views."""
-    dropout: Rate = 0.55
-    """The share of the states that is dropped."""
-    feature_dropout: Rate = 0.3
-    """The share of the views' channels that is dropped."""
-    dropconnect: Rate = 0
-    """Above 0, the decoder's recurrent matrix is dropped at this rate, and is not trained."""
-    panorama_attention: Literal["scaled", "plain"] = "scaled"
-    """``scaled`` has a query layer and scaled products. ``plain`` has neither."""
-    neighbour_mask: bool = True
-    """Weigh the views around the action view by 0.95, and the others by 0.05."""
 
     knowledge: Literal["none", "conv", "gru", "attention"] = "conv"
     """How facts are summed up (Eq. 4): ``conv``, ``gru`` or ``attention``; or ``none``."""
@@ -132,14 +100,6 @@ class KefaSettings(SpeakerSettings):
     alignment_margin: NonNegativeInt = 0
     """Viewpoints added on each side of a sub-instruction's run."""
 
-    @model_validator(mode="after")
-    def _check_replay(self, info: ValidationInfo) -> Self:
-        if self.cuda_graphs and self.dropconnect and not is_stored(info):
-            raise ValueError(
-                "cuda_graphs cannot replay dropconnect, which moves the LSTM's weights at each call"
-            )
-        return self
-
     @property
     def reads_facts(self) -> bool:
         return self.knowledge != "none"
@@ -150,3 +110,51 @@ class KefaSettings(SpeakerSettings):
 
     def aligns_at(self, iteration: int) -> bool:
         return self.aligns and iteration >= self.alignment_start
+
+
+class KefaSettings(AlignedSettings):
+    kind: ClassVar[str] = "speaker"
+    network: ClassVar[Any] = "wayword.training.speaker.kefa.model:KefaSpeaker"
+    rank: ClassVar[int] = 0
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
+    tuned: ClassVar[Collection[str]] = _PAPER_WEIGHTS
+    rows: ClassVar[tuple[str, ...]] = tuple(f"row{n}" for n in range(1, 10))
+    baseline: ClassVar[Mapping[str, Any]] = {
+        **AlignedSettings.baseline,
+        "hidden_size": 512,
+        "embedding_size": 256,
+        "angle_size": 128,
+        "feature_scale": 1,
+        "dropout": 0.55,
+        "feature_dropout": 0.3,
+        "dropconnect": 0,
+        "panorama_attention": "scaled",
+        "neighbour_mask": True,
+    }
+
+    hidden_size: int = Field(512, gt=0, multiple_of=2)
+    """The width of the LSTMs."""
+    embedding_size: PositiveInt = 256
+    """The width of a word's vector."""
+    angle_size: int = Field(128, gt=0, multiple_of=4)
+    """How many values a move's four angle features are repeated to fill."""
+    feature_scale: NonNegativeFloat = 1
+    """Multiplies the view features: sparse ones are drowned by the angles. 0 blanks the views."""
+    dropout: Rate = 0.55
+    """The share of the states that is dropped."""
+    feature_dropout: Rate = 0.3
+    """The share of the views' channels that is dropped."""
+    dropconnect: Rate = 0
+    """Above 0, the decoder's recurrent matrix is dropped at this rate, and is not trained."""
+    panorama_attention: Literal["scaled", "plain"] = "scaled"
+    """``scaled`` has a query layer and scaled products. ``plain`` has neither."""
+    neighbour_mask: bool = True
+    """Weigh the views around the action view by 0.95, and the others by 0.05."""
+
+    @model_validator(mode="after")
+    def _check_replay(self, info: ValidationInfo) -> Self:
+        if self.cuda_graphs and self.dropconnect and not is_stored(info):
+            raise ValueError(
+                "cuda_graphs cannot replay dropconnect, which moves the LSTM's weights at each call"
+            )
+        return self

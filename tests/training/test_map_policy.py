@@ -1,0 +1,239 @@
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse.csgraph import dijkstra
+from toy import DEVICES
+
+from wayword import WaywordError
+from wayword.features.support.devices import choose_hardware
+from wayword.features.text import PAD, UNK
+from wayword.training.engine.trainer import Trainer
+from wayword.training.policy import rollout
+from wayword.training.policy.map import MapSettings
+from wayword.training.policy.map.chart import Chart
+from wayword.training.policy.map.demonstrator import along_reference
+from wayword.training.policy.map.losses import walk
+from wayword.training.policy.observation import Neighbours, Observation
+from wayword.training.policy.rollout import Plan, Voter, navigate
+from wayword.training.policy.task import PolicyTask
+
+SMALL = {"hidden_size": 16, "projection_size": 3, "angle_size": 8, "batch_size": 6, "layers": 2}
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@pytest.fixture
+def make_task(policy_build):
+    def make(precision="fp32", device="cpu", restless=False, **changes):
+        settings = MapSettings(**SMALL | {"max_visits": 6} | changes)
+        task = PolicyTask(policy_build[3], settings, [], choose_hardware(device, precision))
+        policy, current = task.model.eval(), task.model.current_scores
+        if restless:
+            policy.current_scores = lambda m, r: current(m, r) - 3 * m.chart.options.stop
+        return task
+
+    return make
+
+
+def routes_of(task, backtrack=False):
+    voters = {"map": Voter(task.model, task.check_examples, 1)}
+    walks = navigate(task.environment, voters, Plan(80, backtrack), task.hardware)
+    return [walk.route for walk in walks]
+
+
+def observation(places, adjacent, row):
+    """What one agent sees at a row of a plain graph."""
+    ends = [row, *np.flatnonzero(adjacent[row])]
+    valid = torch.arange(len(places))[None] < len(ends)
+    target = torch.tensor([ends + [row] * (len(places) - len(ends))])
+    beside = Neighbours(target, torch.zeros_like(target), places[target])
+    here, nothing = target[:, 0], [None] * 6
+    return Observation(None, here, 0 * here, valid, *nothing, places[here], beside)
+
+
+@given(st.integers(2, 9), st.booleans(), st.integers(0, 9999))
+def test_the_chart_equals_dijkstra_on_the_edges_seen(count, one_way, seed):
+    random = np.random.default_rng(seed)
+    places = torch.tensor(random.normal(size=(count, 3)), dtype=torch.float32)
+    adjacent = (random.random((count, count)) < 0.35) & ~np.eye(count, dtype=bool)
+    adjacent |= adjacent.T & (not one_way)
+    lengths, row, visited = torch.cdist(places, places).numpy() * adjacent, 0, set()
+    chart = Chart(observation(places, adjacent, 0), count)
+    for _ in range(12):
+        chart.enter(seen := observation(places, adjacent, row))
+        visited.add(row)
+        known = lengths * np.isin(np.arange(count), list(visited))[:, None]
+        true, found = dijkstra(known), np.full(count, np.inf)
+        reach, targets = chart.reach(chart.here)[0].numpy(), chart.options.target[0].numpy()
+        np.minimum.at(found, targets, reach)
+        np.testing.assert_allclose(found, true[row], atol=1e-4)
+        first = seen.neighbours.row[0, chart.first_moves(seen)[0]].numpy()
+        for end, step in zip(targets[reach < np.inf], first[reach < np.inf], strict=True):
+            assert known[row, step] + true[step, end] == pytest.approx(true[row, end], abs=1e-4)
+        row = int(random.choice(np.flatnonzero(adjacent[row]))) if adjacent[row].any() else row
+
+
+@pytest.mark.parametrize(
+    ("reference", "walked", "expected"),
+    [
+        ("0123", "0123", "1233"),
+        ("0123", "045", "111"),  # astray, so back to the reference
+        ("0123", "0452", "1113"),  # rejoined further on
+        ("012345", "0123454", "1234555"),
+        ("0121045", "012", "124"),  # out and back, as in R4R
+        ("01210", "012", "120"),
+    ],
+)
+def test_the_demonstrator_points_along_the_reference(reference, walked, expected):
+    places, adjacent = torch.randn(6, 3), ~np.eye(6, dtype=bool)
+    chart, said = Chart(observation(places, adjacent, 0), 8), ""
+    for row in walked:
+        chart.enter(observation(places, adjacent, int(row)))
+        said += str(along_reference(chart, torch.tensor([[*map(int, reference)]])).item())
+    assert said == expected
+
+
+@pytest.mark.parametrize("teacher", ["fidelity", "shortest"])
+def test_the_demonstrators_own_walk_ends_at_the_goal(make_task, teacher):
+    task = make_task(teacher=teacher)
+    (batch,) = task.batch(0)
+    walks = walk(task.model, (), task.environment, batch, 0)
+    last = walks.active.sum(dim=1) - 1
+    assert walks.chart.at(walks.label, last).equal(batch.paths[:, -1])
+    assert walks.chart.at(walks.chart.rows, last).equal(batch.paths[:, -1])
+
+
+@torch.no_grad()
+def test_one_pass_gives_the_scores_of_the_cached_steps(make_task):
+    task = make_task(mirror=True, feature_dropout=0.3, batch_size=24)
+    policy, (batch,) = task.model, task.batch(0)
+    steps, current = [], policy.current_scores
+    policy.current_scores = lambda *given: steps.append(current(*given)) or steps[-1]
+    torch.manual_seed(0)
+    text, _ = policy.begin(batch.tokens, 0)
+    chart, reach, _, active = walk(policy, text, task.environment, batch, 1)
+    heads = policy.encode(text, chart, task.environment.world.features, batch.gains)
+    whole = policy.scores(heads, chart.options, torch.arange(reach.shape[1]).expand(24, -1), reach)
+    assert len(steps) > 3
+    for step, scores in enumerate(steps):
+        here = active[:, step]
+        torch.testing.assert_close(
+            whole[here, step, : scores.shape[1]], scores[here], atol=1e-4, rtol=1e-4
+        )
+
+
+def test_it_sees_nothing_that_the_agent_has_not_seen(make_task):
+    """Views, edges and places that were never in sight may be anything, and so may the goal."""
+    task = make_task(restless=True, max_visits=3)
+    environment, policy = task.environment, task.model
+    batch = task.examples.batch(np.array([0]), environment)
+
+    @torch.no_grad()
+    def follow():
+        (text, state), agents, rows, logs = policy.begin(batch.tokens, 0), batch.agents, [], []
+        for _ in range(8):
+            seen = environment.observe(agents, torch.tensor([True]))
+            decision = policy.decide(text, state, seen)
+            rows.append(agents.row.item()), logs.append(decision.log_probabilities)
+            state, agents = decision.pending, environment.move(agents, logs[-1].argmax(dim=1))
+        return rows, torch.cat(logs)
+
+    rows, logs = follow()
+    unvisited = torch.ones(len(environment.names), dtype=torch.bool)
+    unvisited[rows] = False
+    unseen = unvisited.index_fill(0, environment.target[rows].flatten(), False)
+    assert len(set(rows)) == 3 and (unvisited & ~unseen).any()
+    features = environment.world.features.clone()
+    features[unvisited] = math.nan
+    environment.world = replace(environment.world, features=features, graphs={})
+    environment.position[unseen], environment.target[unvisited] = math.nan, 0
+    environment.valid[unvisited], environment._metres = False, None
+    assert follow()[1].equal(logs)
+    features[rows[1]] = features[rows[1]].flip(0)
+    assert not follow()[1].equal(logs)
+
+
+@pytest.mark.parametrize("backtrack", [False, True])
+def test_routes_are_walks_that_do_not_depend_on_their_batch(make_task, monkeypatch, backtrack):
+    task = make_task(restless=True)
+    routes = routes_of(task, backtrack)
+    assert all(b in task.environment.target[a, 1:] for r in routes for a, b in pairwise(r))
+    assert any(len(set(route)) < len(route) for route in routes)
+    monkeypatch.setattr(rollout, "_BATCH", 1)
+    assert routes_of(task, backtrack) == routes
+
+
+def test_after_its_last_visit_it_walks_back_to_its_best_stop(make_task, monkeypatch):
+    task = make_task(max_visits=4)
+
+    def second_visit_is_best(memory, reach):
+        known = memory.chart.options
+        return torch.where(reach.isinf(), -1e9, 1.0 * (known.visit == 1) - 9.0 * known.stop)
+
+    monkeypatch.setattr(task.model, "current_scores", second_visit_is_best)
+    for route in routes_of(task):
+        assert len(set(route)) == 4 and route[-1] == route[1]
+
+
+def test_a_mirrored_episode_equals_a_mirrored_house(make_task):
+    task = make_task(mirror=True, own_walks=0)
+    environment = task.environment
+    batch = task.examples.batch(np.arange(0, 40, 5), environment)
+    plain, gains = task.losses(batch)["loss"], torch.ones((8, task.card.features["width"] + 4))
+    gains[:, -4] = -1
+    mirrored = task.losses(batch._replace(gains=gains))["loss"]
+    views = torch.arange(36) // 12 * 12 + -torch.arange(36) % 12
+    environment.world = replace(environment.world, features=environment.world.features[:, views])
+    environment.view, environment.position[:, 0] = (
+        views[environment.view],
+        -environment.position[:, 0],
+    )
+    agents = batch.agents._replace(view=views[batch.agents.view])
+    torch.testing.assert_close(task.losses(batch._replace(agents=agents))["loss"], mirrored)
+    assert abs(plain - mirrored) > 1e-3
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("own_walks", [0, 1])
+def test_training_reaches_every_weight(make_task, own_walks, precision, device):
+    task = make_task(precision, device, own_walks=own_walks, mirror=True, word_dropout=0.1)
+    Trainer(task, task.settings, task.hardware).step()
+    for name, parameter in task.model.named_parameters():
+        assert parameter.grad.isfinite().all() and parameter.grad.any(), name
+    assert 0 <= task.validate(task.model.eval())["sr"] <= 1
+
+
+def test_the_pretrained_layers_equal_the_originals(make_task):
+    from transformers import AutoModel, AutoTokenizer
+
+    task = make_task(text_encoder={"model": MINILM, "layers": 2})
+    tokens = task.examples.batch(np.arange(0, 40, 5), task.environment).tokens
+    tokenizer, words = AutoTokenizer.from_pretrained(MINILM), task.card.vocabulary
+    ours = task.model.pretrained.read(tokens)
+    for row, states in zip(tokens, ours, strict=True):
+        text = " ".join("[UNK]" if i == UNK else words[i] for i in row[row != PAD][1:-1])
+        found = AutoModel.from_pretrained(MINILM)(
+            **tokenizer(text, return_tensors="pt"), output_hidden_states=True
+        )
+        torch.testing.assert_close(states[row != PAD], found.hidden_states[2][0], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("tune", [False, True])
+def test_the_pretrained_layers_learn_only_when_asked(make_task, tune):
+    task = make_task(text_encoder={"model": MINILM, "layers": 1, "tune": tune})
+    text = task.model.pretrained
+    before = text.layers[0].linear1.weight.clone(), text.project.weight.clone()
+    Trainer(task, task.settings, task.hardware).step()
+    assert before[0].equal(text.layers[0].linear1.weight) != tune
+    assert not before[1].equal(text.project.weight)
+
+
+def test_a_text_encoder_of_another_shape_is_refused(make_task):
+    with pytest.raises(WaywordError, match="width = 384, heads = 12, and at most 6 layers"):
+        make_task(text_encoder={"model": MINILM, "width": 768})

@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from toy import DEVICES
+
+from wayword.features.support.devices import choose_hardware, to_device
+from wayword.features.text import PAD
+from wayword.training.engine.trainer import Trainer
+from wayword.training.speaker.decoding.search import beam_search, write
+from wayword.training.speaker.interface import Speaker
+from wayword.training.speaker.task import SpeakerTask
+from wayword.training.speaker.transformer import TransformerSettings
+
+SMALL = {"hidden_size": 16, "projection_size": 3, "knowledge_size": 6, "grounding_size": 8}
+
+
+@pytest.fixture
+def make_task(demo_build):
+    def make(precision="fp32", device="cpu", **changes):
+        settings = TransformerSettings(**SMALL | changes, alignment_start=0, batch_size=9)
+        task = SpeakerTask(demo_build[3], settings, choose_hardware(device, precision))
+        task.model.eval()
+        return task
+
+    return make
+
+
+def read(task, chosen):
+    routes = task.routes.batch(task.texts.route[np.array(chosen)])
+    context = task.model.encode(routes, task.world.features, task.facts)
+    return context, task.texts.batch(np.array(chosen))
+
+
+@pytest.mark.parametrize("grounding", [False, True])
+def test_cached_steps_equal_one_pass(make_task, grounding):
+    task = make_task(grounding=grounding)
+    context, texts = read(task, range(0, 40, 5))
+    torch.testing.assert_close(
+        Speaker.word_scores(task.model, context, texts.inputs),
+        task.model.word_scores(context, texts.inputs),
+    )
+
+
+def test_a_text_scores_the_same_alone_and_in_a_padded_batch(make_task):
+    task = make_task()
+
+    def total(chosen):
+        context, texts = read(task, chosen)
+        loss = task.model.losses(context, texts, False)["cross_entropy"]
+        return loss * (texts.targets != PAD).sum()
+
+    short, long = task.texts.length.argmin(), task.texts.length.argmax()
+    assert task.routes.length[task.texts.route[short]] < task.routes.length[task.texts.route[long]]
+    torch.testing.assert_close(total([short, long]), total([short]) + total([long]))
+
+
+def test_beams_keep_their_own_caches_and_may_outgrow_the_training_texts(make_task, monkeypatch):
+    task = make_task(max_length=6)
+    model, (context, _) = task.model, read(task, [0, 7, 20])
+    assert beam_search(model, context, 9, 1, 1)[:, 0].equal(write(model, context, 9))
+    cached = beam_search(model, context, 9, 4, 1)
+
+    def from_the_start(context, state, word):
+        words = torch.cat([*state, word[:, None]], dim=1)
+        return model.word_scores(context, words)[:, -1], (words,)
+
+    monkeypatch.setattr(model, "begin", lambda context: (context, ()))
+    monkeypatch.setattr(model, "step", from_the_start)
+    assert cached.shape[2] == 9 and beam_search(model, context, 9, 4, 1).equal(cached)
+
+
+def test_a_mirrored_route_equals_a_mirrored_house_with_its_words_swapped(make_task, monkeypatch):
+    task = make_task(mirror=True, dropout=0, word_dropout=0, feature_dropout=0)
+    (routes, texts, _), words = task.batch(0), task.card.vocabulary
+    swap = torch.arange(len(words))
+    sides = [words.index("left"), words.index("right")]
+    swap[sides] = swap[sides[::-1]]
+    views = torch.arange(36) // 12 * 12 + -torch.arange(36) % 12
+    angles = routes.action_angles * torch.tensor([-1, 1, 1, 1])
+    expected = task.model(
+        replace(routes, action_view=views[routes.action_view], action_angles=angles),
+        replace(texts, inputs=swap[texts.inputs], targets=swap[texts.targets]),
+        task.world.features[:, views],
+        task.facts,
+    )["loss"]
+    assert abs(task.losses(routes, texts, False)["loss"] - expected) > 1e-4
+    monkeypatch.setattr(torch, "rand", torch.zeros)
+    task.model.train()
+    torch.testing.assert_close(task.losses(routes, texts, False)["loss"], expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_training_reaches_every_weight_with_kefas_knowledge_and_losses(
+    make_task, precision, device
+):
+    task = make_task(precision, device, contrastive_loss=True, mirror=True)
+    hardware = choose_hardware(device, precision)
+    losses = Trainer(task, task.settings, hardware).step()
+    assert losses.keys() == {"loss", "cross_entropy", "grounding", "coverage", "contrastive"}
+    assert task.model.encoder.knowledge is not None
+    for name, parameter in task.model.named_parameters():
+        if not name.endswith("unknown"):  # every word of the demo has a vector
+            assert parameter.grad.isfinite().all() and parameter.grad.any(), name
+    routes = to_device(task.batch(0)[0], hardware.device)
+    memory, mask = task.model.eval().encode(routes, task.world.features, task.facts)
+    with hardware.autocast():
+        assert len(write(task.model, (memory.to(hardware.dtype), mask), 4)) == 9

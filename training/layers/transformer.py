@@ -1,0 +1,73 @@
+"""A transformer's layer, split around its attention so that callers can cache keys and values."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wayword.training.layers.basic import Dropout
+
+MASKED = -1e9
+"""Added to a hidden key's score. It is finite, so that a padded query has a finite result."""
+
+
+def hide(visible: Tensor) -> Tensor:
+    """Turn a mask of the keys that may be read into a term for attention's scores."""
+    return torch.where(visible, 0, MASKED)
+
+
+def waves(values: Tensor, count: int) -> Tensor:
+    """Return (..., 2 count): sines and cosines of shares, at 1 to ``count`` half turns."""
+    angles = values[..., None] * torch.arange(1, count + 1, device=values.device) * torch.pi
+    return torch.cat([angles.sin(), angles.cos()], dim=-1)
+
+
+class Block(nn.Module):
+    """A pre-norm layer with a gated feed-forward part (Shazeer, 2020).
+
+    Its one attention reads both its own sequence and another, such as an instruction. With
+    ``shared``, all heads read one set of keys and values, which makes a cache that much smaller.
+    """
+
+    def __init__(self, size: int, heads: int, dropout: float, shared: bool = False) -> None:
+        super().__init__()
+        self.heads, self.head_size = heads, size // heads
+        self.pair_size = 2 * (self.head_size if shared else size)
+        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(2))
+        self.query = nn.Linear(size, size, bias=False)
+        self.pair = nn.Linear(size, self.pair_size, bias=False)
+        self.mix = nn.Linear(size, size, bias=False)
+        self.widen = nn.Linear(size, 4 * size)
+        self.narrow = nn.Linear(2 * size, size, bias=False)
+        self.drop = Dropout(dropout)
+
+    def project(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Map (..., size) to queries (..., size), and keys beside values (..., pair_size)."""
+        normal = self.norms[0](states)
+        return self.query(normal), self.pair(normal)
+
+    def attend(self, queries: Tensor, pairs: Tensor, bias: Tensor) -> Tensor:
+        """Return (B, Q, size) for queries (B, Q, size) and pairs (B, K, pair_size).
+
+        ``bias`` is added to the scores, which are (B, heads, Q, K).
+        """
+        keys, values = pairs.unflatten(2, (2, -1, self.head_size)).permute(2, 0, 3, 1, 4)
+        heads = queries.unflatten(2, (self.heads, -1)).transpose(1, 2)
+        if keys.shape[1] == 1 == queries.shape[1]:
+            # One word's heads are then rows of one small product, and not a product each.
+            scores = heads[:, :, 0] @ keys[:, 0].mT * self.head_size**-0.5 + bias[:, :, 0]
+            mixed: Tensor = scores.softmax(dim=2).to(values) @ values[:, 0]
+            return mixed.flatten(1)[:, None]
+        keys, values = (part.expand(-1, self.heads, -1, -1) for part in (keys, values))
+        found = F.scaled_dot_product_attention(heads, keys, values, bias.to(heads))
+        return found.transpose(1, 2).flatten(2)
+
+    def finish(self, states: Tensor, attended: Tensor) -> Tensor:
+        """Add the attention's result, and then the feed-forward part's."""
+        states = states + self.drop(self.mix(attended))
+        gate, value = self.widen(self.norms[1](states)).chunk(2, dim=-1)
+        result: Tensor = states + self.drop(self.narrow(F.silu(gate) * value))
+        return result
+
+    def forward(self, states: Tensor, bias: Tensor) -> Tensor:
+        """Let a sequence (B, L, size) read only itself."""
+        return self.finish(states, self.attend(*self.project(states), bias))
