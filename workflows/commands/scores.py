@@ -189,11 +189,11 @@ def compare(
         print(render(list(rows[0]), [list(row.values()) for row in rows], style))
         return
     print(differences_table(found, run_a, run_b, style))
+    means = f"Means of {len(first)} and {len(second)} runs, whose spread the interval covers. "
     note = (
         f"The difference is the second run minus the first, from {samples:,} resamples of "
         f"{found[0].units:,} {by}s{' (a partial score)' if a.missing else ''}. "
-        + f"Means of {len(first)} and {len(second)} runs, whose spread the interval covers. "
-        * grouped
+        + (means if grouped else "")
         + scale_note([d.metric for d in found])
     )
     print(f"% {note}" if style is Format.latex else f"\n{note}")
