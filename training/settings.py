@@ -283,6 +283,8 @@ class AblationSettings(Settings):
     def speakers(self, base: SpeakerSettings) -> list[SpeakerSettings]:
         """Return each row: the recipe's own keys under that row's preset, and under no other."""
         own, rows = base.model_dump(exclude_unset=True), self.presets or base.rows
+        if not base.presets:
+            raise ValueError(f"[ablation] varies a speaker's presets, and {base.name} has none")
         if not rows or not base.presets.keys() >= set(rows):
             raise ValueError(f"ablation.presets must be among {', '.join(base.presets)}")
         prefix = "" if base.name == "speaker" else f"{base.name}-"

@@ -91,5 +91,6 @@ def load_world(
         at = row_of[moves.source][seen], slot[seen]
         neighbour[at], view[at] = row_of[moves.target][seen], moves.view[seen]
         heading[at], elevation[at] = moves.heading[seen], moves.elevation[seen]
-        metres[at] = graph.distances[moves.source, moves.target][seen]
+        steps = graph.positions[moves.target] - graph.positions[moves.source]
+        metres[at] = np.linalg.norm(steps[seen], axis=1)
     return World(graphs, rows, features, neighbour, view, heading, elevation, metres)

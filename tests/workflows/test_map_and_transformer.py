@@ -71,6 +71,13 @@ def test_the_map_follows_a_speakers_instructions(cli, trained, policy_build):
     assert followed.status == 0 and "sr" in followed.out
 
 
+def test_the_report_and_an_ablation(cli, policy_build, work):
+    done = cli("report", "--work", work)
+    assert (done.status, "Warning" in done.err) == (0, False), done.err
+    assert "transformer" in (work / "report.html").read_text()
+    cli("run", "demo", *options(work, policy_build[1], "ablation.seeds=0")).refused("has none")
+
+
 def test_the_map_trains_on_r4r(cli, policy_build, work, tmp_path):
     data = policy_build[1]
     joined = tmp_path / "R4R_train.json"

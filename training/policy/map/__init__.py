@@ -15,7 +15,7 @@ class TextEncoderSettings(Settings):
     """A pretrained model with BERT's layers, whose reading is added to the word vectors."""
 
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """Its name on the Hugging Face hub, or its folder."""
+    """Its name on the Hugging Face hub, or its folder as seen from the working folder."""
     layers: PositiveInt = 2
     """How many of its first layers are used."""
     width: PositiveInt = 384
