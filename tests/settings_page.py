@@ -22,8 +22,8 @@ INTRODUCTION = """\
 These are the keys of a [recipe](store.md), by section. `--set section.key=value` changes one, and
 the value `null` means none. Paths start at the data folder. `[episodes]` names a file for each
 split, and the top-level `note` is printed with the scores. `[speaker]` and `[transformer]` also
-take the keys of every model, of every speaker, and of knowledge and alignment, and either may have a
-`reward`. The policies' sections also take those of every model and every policy."""
+take the keys of every model, of every speaker, and of knowledge and alignment, and either may have
+a `reward`. The policies' sections also take those of every model and every policy."""
 SECTIONS = {
     "`[graphs]`": store.GraphSettings,
     "`[building]`": store.BuildingSettings,
