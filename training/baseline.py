@@ -77,6 +77,7 @@ BASELINE: Baseline = {
         "samples": 5,
         "temperature": 1,
         "likelihood": 1,
+        "turns": 0,
         "weights": {"cider": 1, "bleu": 1, "things": 1},
     },
     "DecodingSettings": {

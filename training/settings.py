@@ -145,6 +145,8 @@ class RewardSettings(Settings):
     """The weight of the usual loss, which keeps the language natural."""
     weights: MetricWeights = MetricWeights()
     """What a text's reward is made of."""
+    turns: NonNegativeFloat = 0.4
+    """What it loses for each turn that the route does not make. At 0, it learns to invent them."""
 
 
 class DecodingSettings(Settings):

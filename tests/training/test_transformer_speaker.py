@@ -6,10 +6,12 @@ import torch
 from toy import DEVICES
 
 from wayword.features.support.devices import choose_hardware, to_device
-from wayword.features.text import PAD
+from wayword.features.text import PAD, tokenize
 from wayword.training.engine.trainer import Trainer
+from wayword.training.speaker.decoding.consensus import pad_texts
 from wayword.training.speaker.decoding.search import beam_search, write
 from wayword.training.speaker.interface import Speaker
+from wayword.training.speaker.reward import RewardTask
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.transformer import TransformerSettings
 
@@ -108,3 +110,15 @@ def test_training_reaches_every_weight_with_kefas_knowledge_and_losses(
     memory, mask = task.model.eval().encode(routes, task.world.features, task.facts)
     with hardware.autocast():
         assert len(write(task.model, (memory.to(hardware.dtype), mask), 4)) == 9
+
+
+def test_an_invented_turn_lowers_the_reward(demo_build):
+    def rewards(turns):
+        settings = TransformerSettings(**SMALL, reward={"turns": turns})
+        task = RewardTask(demo_build[3], settings, choose_hardware("cpu"))
+        said = [" ".join(tokenize(episode.instructions[0])) for episode in task.episodes]
+        number = next(i for i, t in enumerate(said) if t.count("turn") == t.count("turn left") == 1)
+        texts = said[number], said[number].replace("left", "right")
+        return task._rewards(pad_texts([task.vocabulary.encode(t.split()) for t in texts]), number)
+
+    np.testing.assert_allclose(rewards(0) - rewards(0.5), [0, 0.5])

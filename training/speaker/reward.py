@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from wayword.features.geometry import Floats, Ints
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.devices import Hardware
 from wayword.features.text import EOS
@@ -17,6 +18,7 @@ from wayword.training.speaker.interface import repeated
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import TextBatch
+from wayword.training.speaker.turn_check import wrong_turns
 
 
 def _without_dropout(model: nn.Module) -> None:
@@ -42,6 +44,15 @@ class RewardTask(SpeakerTask):
         numbers = self.texts.route[chosen]
         return self.routes.batch(numbers), self.texts.batch(chosen), numbers
 
+    def _rewards(self, texts: Ints, number: int) -> Floats:
+        """Return what each of a route's sampled texts (samples, W) is worth."""
+        worth = self._consensus(texts, self._references[number]).weighted(self.reward.weights)
+        if not self.reward.turns:
+            return worth
+        episode, said = self.episodes[number], [self.vocabulary.decode(t) for t in texts.tolist()]
+        wrong = wrong_turns(said, episode, self.world.graphs[episode.scan])
+        return worth - self.reward.turns * wrong
+
     def losses(self, routes: RouteBatch, texts: TextBatch, numbers: Any) -> dict[str, Tensor]:
         model, count = self.model, self.reward.samples
         taught = model(routes, texts, self.world.features, self.facts)
@@ -52,12 +63,7 @@ class RewardTask(SpeakerTask):
         draws = torch.rand((len(numbers) * count, steps), device=self.device)
         words = own_words(model, context, steps, draws, heat)
         groups = words.view(len(numbers), count, -1).cpu().numpy()
-        rewards = np.stack(
-            [
-                self._consensus(group, self._references[number]).weighted(self.reward.weights)
-                for group, number in zip(groups, numbers, strict=True)
-            ]
-        )
+        rewards = np.stack([self._rewards(*pair) for pair in zip(groups, numbers, strict=True)])
         gains = (rewards - rewards.mean(axis=1, keepdims=True)) * count / (count - 1)
 
         inputs = torch.nn.functional.pad(words[:, :-1], (1, 0), value=model.bos)

@@ -18,8 +18,6 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
 from wayword.features.support.progress import progress
 from wayword.features.text import EOS, Vocabulary
-from wayword.scoring.directions import Lexicon, load_lexicon
-from wayword.scoring.metrics.turns import heading_changes, match_turns, route_turns
 from wayword.training.engine.checkpoints import check_inputs, load_checkpoint, load_state
 from wayword.training.registry import stored_model
 from wayword.training.settings import DecodingSettings, SpeakerSettings
@@ -29,6 +27,7 @@ from wayword.training.speaker.decoding.search import beam_search, write
 from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.interface import Speaker, State, repeated
 from wayword.training.speaker.routes import Routes, walk_routes
+from wayword.training.speaker.turn_check import wrong_turns
 from wayword.training.world import World, load_world
 
 if TYPE_CHECKING:
@@ -94,10 +93,6 @@ class TrainedSpeaker:
             )
         return Consensus(load_split(self._snapshot, split), self.vocabulary)
 
-    @cached_property
-    def _lexicon(self) -> Lexicon:
-        return load_lexicon("r2r", "r2r")
-
     def _padded(self, words: Tensor, routes: int) -> Ints:
         missing = self.settings.max_generated - words.shape[-1]
         padded = torch.nn.functional.pad(words, (0, missing), value=EOS)
@@ -149,9 +144,8 @@ class TrainedSpeaker:
             worth = self.consensus(candidates, references).weighted(decoding.weights)
         texts = [self.vocabulary.decode(row) for row in candidates.tolist()]
         if decoding.turns:
-            turns = route_turns(heading_changes(episode, self.world.graphs[episode.scan]))
-            wrong = [match_turns(self._lexicon.find(text), turns).count(False) for text in texts]
-            worth = worth - decoding.turns * np.array(wrong)
+            wrong = wrong_turns(texts, episode, self.world.graphs[episode.scan])
+            worth = worth - decoding.turns * wrong
         best: dict[str, float] = {}
         for i in np.argsort(-worth, kind="stable"):
             best.setdefault(texts[i], worth[i])
