@@ -29,6 +29,15 @@ class Hardware:
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
 
+def uncached_autocast(device: torch.device) -> torch.autocast:
+    """Keep autocast as it is, for work without gradients in the middle of an iteration.
+
+    Weights that autocast caches without gradients would get none in the pass that follows.
+    """
+    enabled = torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+
 def has_bf16(device: torch.device) -> bool:
     """Say whether bf16 is native. Emulated, it is slower than float32."""
     if device.type == "cuda":

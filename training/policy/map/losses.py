@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wayword.features.support.devices import uncached_autocast
 from wayword.training.engine import ranks
 from wayword.training.layers.transformer import hide
 from wayword.training.policy.environment import Environment
@@ -77,9 +78,7 @@ def demonstrator_losses(
     """Return the cross-entropy of the demonstrator's viewpoints, summed along each walk."""
     text, _ = policy.begin(batch.tokens, settings.max_steps)
     eta = settings.eta * (torch.rand(()).item() < settings.own_walks)
-    # Weights that autocast caches without gradients would get none in the pass that follows.
-    kind = environment.device.type
-    with torch.autocast(kind, torch.bfloat16, torch.is_autocast_enabled(kind), cache_enabled=False):
+    with uncached_autocast(environment.device):
         chart, reach, label, active = walk(policy, text, environment, batch, eta)
     heads = policy.encode(text, chart, environment.world.features, batch.gains)
     visits = torch.arange(label.shape[1], device=label.device).expand_as(label)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from wayword.features.support.devices import uncached_autocast
 from wayword.features.text import EOS
 from wayword.training.engine.batches import round_up
 from wayword.training.speaker.interface import Speaker, State, chosen, repeated
@@ -55,11 +56,7 @@ def own_words(
     speaker: Speaker, context: State, steps: int, draws: Tensor | None, temperature: float = 1
 ) -> Tensor:
     """Return samples, or without ``draws`` all ``steps`` likeliest words, during an iteration."""
-    # Weights that autocast caches without gradients would get none in the pass that follows.
-    kind = context[0].device.type
-    with torch.autocast(
-        kind, enabled=torch.is_autocast_enabled(kind), dtype=torch.bfloat16, cache_enabled=False
-    ):
+    with uncached_autocast(context[0].device):
         return write(speaker, context, steps, draws, temperature, stop_early=draws is not None)
 
 
