@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from wayword.features.support.errors import listing
-from wayword.scoring import Difference, Result
+from wayword.scoring import Result
 from wayword.scoring.metrics.interface import Kind, families
 from wayword.scoring.result import fields_read
 from wayword.workflows.tabular import Format, render
@@ -63,19 +63,6 @@ def results_tables(results: Sequence[tuple[str, Result]]) -> str:
             )
             tables.append(render(cells[0], cells[1:], Format.text) + "\n" + scale_note(names))
     return "\n\n".join(tables)
-
-
-def differences_table(differences: Sequence[Difference], a: str, b: str, style: Format) -> str:
-    rows = [
-        [
-            d.metric,
-            *(shown(d.metric, value) for value in (d.a, d.b)),
-            *(shown(d.metric, value, "+") for value in (d.difference, d.low, d.high)),
-            f"{d.p:.4f}",
-        ]
-        for d in differences
-    ]
-    return render(["metric", a, b, "difference", "95% low", "95% high", "p"], rows, style)
 
 
 def coverage_lines(coverage: dict[str, Any]) -> list[str]:
