@@ -186,7 +186,7 @@ def test_export_imports_as_the_same_features(cli, line, name):
     cli(*line.command("build"))
     command = "export-features", line.recipe, "--work", line.work, "--out", line.folder / name
     assert cli(*command).status == 0
-    cli(*command).refused("--replace")
+    assert cli(*command).status == 0
     assert cli(*line.command("build", f"views.file={name}")).json["built"] == 0
     if name.endswith("tsv"):
         assert (line.folder / name).read_bytes() == line.views.read_bytes()

@@ -137,7 +137,8 @@ def test_sql_errors_and_odd_results(cli, tmp_path):
 def test_export_is_standalone(cli, scorer, tmp_path):
     publish(scorer(sentences(1)), "a", tmp_path / "work/scores")
     assert cli("export-db", "it's.duckdb").status == 0
-    cli("export-db", "it's.duckdb").refused("--replace")
+    (tmp_path / "theirs.duckdb").write_text("tables")
+    cli("export-db", "theirs.duckdb").refused("--replace")
     expected = {view: rows(tmp_path / "work/scores", f"FROM {view}") for view in VIEWS}
     next(tmp_path.rglob("*.parquet")).unlink()
     with duckdb.connect(tmp_path / "it's.duckdb", read_only=True) as database:

@@ -17,7 +17,7 @@ from wayword.workflows.commands.options import (
     TableFormat,
     place_option,
 )
-from wayword.workflows.commands.outputs import guard_output
+from wayword.workflows.commands.outputs import writing
 from wayword.workflows.tabular import Format
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,6 @@ def plot(
 
     if out.suffix.lower() not in _PICTURES:
         raise WaywordError(f"{out} must end in one of {listing(_PICTURES)}.")
-    guard_output(out, [graphs], replace, lambda file: b"Matplotlib" in file.read_bytes())
     beside = {
         "images": images or graphs.parent / "scans",
         "captions": captions or graphs.parent / "captions",
@@ -93,6 +92,6 @@ def plot(
         # A folder that was only found beside the graphs may lack this scan.
         figure = draw(**{key: folder for key, folder in shown.items() if named[key]})
         log.warning("The steps are left out. %s", error)
-    with publishing(out) as temporary:
+    with writing(out, "plot", [graphs], replace), publishing(out) as temporary:
         figure.savefig(temporary, format=out.suffix[1:].lower(), dpi=150)
     print(out)

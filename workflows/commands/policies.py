@@ -1,5 +1,6 @@
 """Commands for the navigation policies and their data."""
 
+from contextlib import ExitStack
 from typing import Annotated
 
 from typer import Option
@@ -21,7 +22,7 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import guard_output, holding, holds_routes, sources_of
+from wayword.workflows.commands.outputs import sources_of, writing
 from wayword.workflows.extras import require
 from wayword.workflows.run.journal import Journal
 from wayword.workflows.tabular import to_json
@@ -49,7 +50,6 @@ def navigate(
 ) -> None:
     """Follow each instruction of a split, write a leaderboard file, and print its path."""
     require("training")
-    from wayword.scoring.storage.traces import is_trace
     from wayword.workflows.recipe_files import recipe_file
     from wayword.workflows.run import policy_steps, steps
 
@@ -58,10 +58,12 @@ def navigate(
     out = out or (first if first.is_dir() else first.parent) / f"{name}.json"
     snapshot = steps.snapshot_for(first, work, recipe, sets or ())
     read = [*checkpoints, *sources_of(snapshot.store.root), recipe_file(recipe) if recipe else None]
-    guard_output(out, read, replace, holds_routes)
-    if trace:
-        guard_output(trace, [*read, out], replace, is_trace)
-    count = policy_steps.navigate(checkpoints, snapshot, split, out, trace, beta, backtrack, device)
+    with writing(out, "navigate", read, replace), ExitStack() as traced:
+        if trace:
+            traced.enter_context(writing(trace, "navigate --trace", [*read, out], replace))
+        count = policy_steps.navigate(
+            checkpoints, snapshot, split, out, trace, beta, backtrack, device
+        )
     print(to_json({"predictions": out, "items": count}) if as_json else out)
 
 
@@ -84,12 +86,11 @@ def augment(
             f"The recipe {recipe} has no [augmentation]. Add one, as in --set "
             "augmentation.count=1000."
         )
-    if out:
-        guard_output(out, [recipe_file(recipe), *sources_of(work / "store")], replace)
     snapshot = steps.built_snapshot(loaded, work)
     shards = steps.labelled_routes(loaded, snapshot, work, Journal())
     if out:
-        publish_json_list(out, steps.r2r_items(snapshot, shards))
+        with writing(out, "augment", [recipe_file(recipe), *sources_of(work / "store")], replace):
+            publish_json_list(out, steps.r2r_items(snapshot, shards))
     count = sum(shard.meta["paths"] for shard in shards)
     print(
         to_json({"routes": out, "items": count})
@@ -116,8 +117,8 @@ def r4r(
         raise WaywordError(
             f"No path of {file} starts within 3 metres of the end of one, so none can be joined."
         )
-    guard_output(out, [file, graphs], replace, holding(*items[0]))
-    publish_json_list(out, items)
+    with writing(out, "r4r", [file, graphs], replace):
+        publish_json_list(out, items)
     counts = {"paths": len(items), "instructions": sum(len(item["instructions"]) for item in items)}
     print(
         to_json(counts | {"out": out})

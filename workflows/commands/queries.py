@@ -19,7 +19,7 @@ from wayword.workflows.commands.options import (
     TableFormat,
     place_argument,
 )
-from wayword.workflows.commands.outputs import guard_output
+from wayword.workflows.commands.outputs import writing
 from wayword.workflows.tabular import Format, render
 
 if TYPE_CHECKING:
@@ -148,6 +148,6 @@ def export_db(
     """Write the views as tables of a standalone DuckDB file."""
     from wayword.scoring.storage.sql import export_database
 
-    guard_output(out, [], replace)
-    export_database(scores, out)
+    with writing(out, "export-db", [], replace):
+        export_database(scores, out)
     print(out)

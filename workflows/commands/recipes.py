@@ -15,6 +15,7 @@ from wayword.workflows.commands.options import (
     Data,
     Json,
     RecipeName,
+    Replace,
     Sets,
     Work,
 )
@@ -155,6 +156,7 @@ def run(
 def demo(
     work: Annotated[Path, Option(help="Holds the generated data too.")] = WORK / "demo",
     sets: Sets = None,
+    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Run the whole flow on small generated houses. Needs no data set."""
@@ -176,7 +178,7 @@ def demo(
         assert outcome.build.snapshot is not None
         own = outcome.scored[-1:]
         outcome.scored += run_models(blank, outcome.build.snapshot, data, work, journal)
-    page = write_report(work).report
+    page = write_report(work, replace=replace).report
     _print_outcome(outcome, journal, recipe.note, as_json)
     for scored in [] if as_json else own:
         print(f"\nSample instructions for {scored.result.split}:")

@@ -9,6 +9,7 @@ from wayword.workflows.commands.options import (
     WORK,
     Json,
     Location,
+    Replace,
     Scores,
     Work,
     place_option,
@@ -35,6 +36,7 @@ def report(
         list[str] | None,
         Option("--run", "--runs", metavar="NAME", help="Show only this run, or such as 'row*'."),
     ] = None,
+    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Write one HTML page of a work folder, or with --scores alone of scored files."""
@@ -43,6 +45,11 @@ def report(
     own_scores = scores if _given(context, "scores") else None
     alone = own_scores is not None and not _given(context, "work")
     written = write_report(
-        None if alone else work, scores=own_scores, graphs=graphs, out=out, runs=runs or ()
+        None if alone else work,
+        scores=own_scores,
+        graphs=graphs,
+        out=out,
+        runs=runs or (),
+        replace=replace,
     )
     print(to_json(vars(written)) if as_json else written.report)

@@ -19,7 +19,7 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import guard_output, holds_routes
+from wayword.workflows.commands.outputs import writing
 from wayword.workflows.tabular import to_json
 
 IdColumn = Annotated[
@@ -126,10 +126,9 @@ def export(
     from wayword.features.support.files import publishing
     from wayword.scoring import ReadOptions, Scorer
 
-    guard_output(out, [file, dataset, graphs], replace, holds_routes)
     scorer = Scorer(dataset, graphs=graphs)
     entries = scorer.submission(file, options=ReadOptions(id_column, text_column))
-    with publishing(out) as temporary:
+    with writing(out, "export", [file, dataset, graphs], replace), publishing(out) as temporary:
         lines = entries if scorer.submits_lines else [entries]
         temporary.write_text("".join(f"{json.dumps(line)}\n" for line in lines), encoding="utf-8")
     print(to_json({"submission": out, "items": len(entries)}) if as_json else out)

@@ -1,7 +1,6 @@
 """Commands that write instructions, and judge them by following them."""
 
 import dataclasses
-from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -25,7 +24,7 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import guard_output, holding, sources_of
+from wayword.workflows.commands.outputs import sources_of, writing
 from wayword.workflows.extras import require
 from wayword.workflows.tabular import to_json
 
@@ -56,7 +55,7 @@ def generate(
     require("training")
     from wayword.workflows.recipe_files import load_decoding, load_recipe, recipe_file
     from wayword.workflows.run import steps
-    from wayword.workflows.run.speaker_steps import Speaking, describes
+    from wayword.workflows.run.speaker_steps import Speaking
 
     beside = checkpoint if checkpoint.is_dir() else checkpoint.parent
     out = out or (
@@ -65,8 +64,6 @@ def generate(
     decoding, others = load_decoding(recipe, sets or ())
     snapshot = steps.snapshot_for(checkpoint, work, recipe, others)
     read = [routes, checkpoint, follower, recipe_file(recipe) if recipe else None]
-    is_own = partial(describes, routes) if routes else holding("path_id", "text")
-    guard_output(out, [*read, *sources_of(snapshot.store.root)], replace, is_own)
     if decoding.follow and recipe and not follower:
         follower = steps.trained_follower(load_recipe(recipe, sets or ()), snapshot)
     if bool(decoding.follow) != bool(follower):
@@ -75,7 +72,8 @@ def generate(
             "policy's checkpoint, or else --set decoding.follow=0 and no checkpoint."
         )
     speaker = Speaking(checkpoint, snapshot, device, decoding, follower)
-    count = speaker.label(routes, out) if routes else speaker.generate(split, out)
+    with writing(out, "generate", [*read, *sources_of(snapshot.store.root)], replace):
+        count = speaker.label(routes, out) if routes else speaker.generate(split, out)
     print(to_json({"predictions": out, "items": count}) if as_json else out)
 
 

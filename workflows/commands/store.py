@@ -1,6 +1,7 @@
 """Commands that write out what the store is made from, or holds: views, features and routes."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Annotated
 
@@ -19,7 +20,7 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import guard_output, sources_of
+from wayword.workflows.commands.outputs import sources_of, writing
 from wayword.workflows.extras import require
 from wayword.workflows.tabular import to_json
 
@@ -35,6 +36,7 @@ def views(
     out: Annotated[Location, place_option(help="The folder to write 00.png to 35.png in.")],
     scan: Annotated[str, Option()] = "building",
     device: Device = "auto",
+    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Render a viewpoint's 36 views at 640 x 480, as the Matterport3D simulator does."""
@@ -63,11 +65,13 @@ def views(
         choose_hardware(device).device,
     )
     files = [out / f"{view:02}.png" for view in range(VIEWS)]
-    for file in files:
-        guard_output(file, [image.path for image in picture.files], replace=True)
-    for file, pixels in zip(files, rendered.permute(0, 2, 3, 1).cpu().numpy(), strict=True):
-        with publishing(file) as temporary:
-            Image.fromarray(pixels).save(temporary, "PNG", compress_level=1)
+    read = [image.path for image in picture.files]
+    with ExitStack() as guards:
+        for file in files:
+            guards.enter_context(writing(file, "views", read, replace))
+        for file, pixels in zip(files, rendered.permute(0, 2, 3, 1).cpu().numpy(), strict=True):
+            with publishing(file) as temporary:
+                Image.fromarray(pixels).save(temporary, "PNG", compress_level=1)
     print(to_json({"views": files}) if as_json else out)
 
 
@@ -84,8 +88,9 @@ def export_features(
     from wayword.workflows.recipe_files import load_recipe, recipe_file
     from wayword.workflows.run.steps import built_snapshot
 
-    guard_output(out, [recipe_file(recipe), *sources_of(work / "store")], replace)
-    export_views(built_snapshot(load_recipe(recipe, sets or ()), work), out)
+    read = [recipe_file(recipe), *sources_of(work / "store")]
+    with writing(out, "export-features", read, replace):
+        export_views(built_snapshot(load_recipe(recipe, sets or ()), work), out)
     print(out)
 
 
@@ -110,7 +115,6 @@ def sample(
     from wayword.workflows.recipe_files import load_recipe, recipe_file
     from wayword.workflows.run.steps import built_snapshot
 
-    guard_output(out, [recipe_file(recipe), *sources_of(work / "store")], replace)
     snapshot = built_snapshot(load_recipe(recipe, sets or ()), work)
     splits = snapshot.tables["episodes"]
     # With splits, a scan that none of them names may belong to a test set.
@@ -126,7 +130,8 @@ def sample(
     ]
     if len(routes) < count:
         log.warning("There are only %d such routes. Writing all of them.", len(routes))
-    publish_json(out, routes)
+    with writing(out, "sample", [recipe_file(recipe), *sources_of(work / "store")], replace):
+        publish_json(out, routes)
     print(to_json({"routes": out, "items": len(routes)}) if as_json else out)
 
 

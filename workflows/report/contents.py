@@ -13,6 +13,7 @@ from wayword.features.support.files import publishing
 from wayword.features.support.job_log import read_records
 from wayword.features.support.progress import progress
 from wayword.scoring.storage.tables import Scoring, list_scorings, read_folder, standing
+from wayword.workflows.commands.outputs import writing
 from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.curves import read_curves
 from wayword.workflows.report.items import Gap, describe_items
@@ -92,6 +93,7 @@ def write_report(
     graphs: Path | None = None,
     out: Path | None = None,
     runs: Sequence[str] = (),
+    replace: bool = False,
 ) -> Written:
     """Write the report of a work folder, or of ``scores`` alone if ``work`` is None.
 
@@ -152,6 +154,6 @@ def write_report(
     records = read_records(scores or folder / "scores")
     note = " ".join(dict.fromkeys(record["note"] for record in records)).strip()
     page = render_page(folder.absolute().name, note, blocks)
-    with publishing(out) as temporary:
+    with writing(out, "report", [], replace, home=folder), publishing(out) as temporary:
         temporary.write_bytes(page)
     return Written(out, len(page), len(scorings), len(curves), gaps)

@@ -1,19 +1,16 @@
 """Writing a trained speaker's instructions to files."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from wayword.features.datasets.reading import listed_items, parse_episodes, read_episodes
+from wayword.features.datasets.reading import listed_items, parse_episodes
 from wayword.features.episodes import Episode
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
-from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publish_json
 from wayword.features.support.records import fields, id_as_given, read_json
-from wayword.features.text import tokenize
 from wayword.training.settings import DecodingSettings
 from wayword.workflows.extras import require
 
@@ -22,19 +19,6 @@ def _ids(item: dict[str, Any]) -> dict[str, Any]:
     """Return an item's ids as its file gave them, numbers as numbers."""
     names = {"path_id": "path_id", "id": "id", "objid": "objId"}
     return {spelt: item[name] for name, spelt in names.items() if name in item}
-
-
-def describes(routes: Path, file: Path) -> bool:
-    """Say whether a file is what :meth:`Speaking.label` writes for these routes."""
-    with suppress(WaywordError):
-        ours, theirs = read_episodes(file), read_episodes(routes)
-        texts = [episode.instructions for episode in ours]
-        spoken = all(len(t) == 1 and t[0] == " ".join(tokenize(t[0])) for t in texts)
-        return spoken and (
-            file.name.endswith(".described.json")
-            or [e.path for e in ours] == [e.path for e in theirs]
-        )
-    return False
 
 
 @dataclass(frozen=True)
