@@ -10,8 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from wayword.features.store.partitions import TABLE
 from wayword.features.support.files import fingerprint
-from wayword.features.support.settings import Settings
-from wayword.pipelines.baseline import BASELINE
+from wayword.features.support.settings import Settings, Was
 
 
 def _refuse_keys(settings: Settings, keys: Collection[str], reason: str) -> None:
@@ -162,7 +161,7 @@ class WordSettings(Settings):
 
 
 class SubinstructionSettings(Settings):
-    parser: Literal["stanza", "corenlp"] = "corenlp"
+    parser: Annotated[Literal["stanza", "corenlp"], Was("stanza")] = "corenlp"
     """The dependency parser: ``corenlp`` or ``stanza``."""
     splits: tuple[str, ...] = ("train",)
     """The splits whose instructions are cut."""
@@ -201,7 +200,7 @@ class StoreSettings(Settings):
         """Names the current snapshot, so recipes that differ only in their models share it."""
         sections = set(StoreSettings.model_fields) - {"extraction"}
         own = StoreSettings.model_construct(**{name: getattr(self, name) for name in sections})
-        return fingerprint(own.departures(BASELINE, without={"extraction"}))
+        return fingerprint(own.departures(without={"extraction"}))
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:

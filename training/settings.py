@@ -15,9 +15,8 @@ from pydantic import (
 
 from wayword.features.splits import is_held_out
 from wayword.features.support.registry import load_class
-from wayword.features.support.settings import Settings
+from wayword.features.support.settings import Settings, Was
 from wayword.features.text import MAX_TOKENS
-from wayword.training.baseline import POLICY, SPEAKER
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 RunName = Annotated[str, Field(pattern=r"^\w[\w .+=@-]*$", max_length=100)]
@@ -95,8 +94,6 @@ class ModelSettings(LoopSettings):
     role: ClassVar[str]
     rank: ClassVar[int] = 100
     """Models are listed from the lowest rank up."""
-    baseline: ClassVar[Mapping[str, Any]]
-    """The values that a run's identity leaves unsaid. See ``features.support.settings``."""
 
     @property
     def extras(self) -> tuple[str, ...]:
@@ -139,13 +136,13 @@ class RewardSettings(Settings):
     """Iterations between two validations."""
     samples: int = Field(default=5, ge=2, le=64)
     """The texts that are drawn for each route."""
-    temperature: float = Field(default=0.7, ge=0.01)
+    temperature: Annotated[float, Was(1)] = Field(default=0.7, ge=0.01)
     """Of those samples. Below 1 they stay near the greedy text, which is what must improve."""
     likelihood: NonNegativeFloat = 1
     """The weight of the usual loss, which keeps the language natural."""
     weights: MetricWeights = MetricWeights()
     """What a text's reward is made of."""
-    turns: NonNegativeFloat = 0.4
+    turns: Annotated[NonNegativeFloat, Was(0)] = 0.4
     """What it loses for each turn that the route does not make. At 0, it learns to invent them."""
 
 
@@ -202,7 +199,6 @@ class SpeakerSettings(ModelSettings):
     """What all speakers share."""
 
     role: ClassVar[str] = "speaker"
-    baseline: ClassVar[Mapping[str, Any]] = SPEAKER
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Named groups of settings."""
     tuned: ClassVar[Collection[str]] = ()
@@ -305,7 +301,6 @@ class PolicySettings(ModelSettings):
     """What all policies share."""
 
     role: ClassVar[str] = "policy"
-    baseline: ClassVar[Mapping[str, Any]] = POLICY
 
     iterations: PositiveInt = 100_000
     batch_size: PositiveInt = 25

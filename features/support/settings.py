@@ -1,18 +1,23 @@
 """The base of every section of a recipe."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, get_args, get_origin
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, cast, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic_core import to_jsonable_python
 
-Baseline = Mapping[str, Mapping[str, Any]]
-"""By the name of a class of settings, the value that each is taken to have if nothing is said.
 
-Results are named by their settings' departures from a baseline, and not from today's defaults. So a
-release that changes a default gives new names, and one that adds a setting keeps the old ones. A
-baseline's values never change. A new setting is entered with the value that does what the code did
-before it existed.
-"""
+@dataclass(frozen=True)
+class Was:
+    """Marks a setting whose default is not its baseline, as in ``Annotated[int, Was(3)]``.
+
+    Results are named by how their settings depart from a baseline, which must never change. It is
+    a setting's default unless this says otherwise. So mark a setting when you change its default,
+    and mark a new one if its default does not do what the code did before it existed.
+    """
+
+    value: Any
 
 
 class Settings(BaseModel):
@@ -31,11 +36,28 @@ class Settings(BaseModel):
             return [part.strip() for part in value.strip("[]").split(",") if part.strip()]
         return [value] if isinstance(value, int | float) else value
 
-    def departures(self, baseline: Baseline, without: Collection[str] = ()) -> dict[str, Any]:
-        """Return the values, defaults included, that differ from a baseline's."""
-        unsaid, found = baseline[type(self).__name__], {}
+    @classmethod
+    def baseline(cls) -> dict[str, Any]:
+        """Return the value that each setting is taken to have where a result's name says nothing.
+
+        A user's own settings have none, so they always count.
+        """
+        ours = next(base for base in cls.__mro__ if base.__module__.startswith("wayword."))
+        values = {}
+        for key, field in cast(type[Settings], ours).model_fields.items():
+            if marks := [mark for mark in field.metadata if isinstance(mark, Was)]:
+                values[key] = marks[0].value
+            elif isinstance(field.default, Settings):
+                values[key] = field.default.baseline()
+            elif not field.is_required():
+                values[key] = to_jsonable_python(field.get_default(call_default_factory=True))
+        return values
+
+    def departures(self, without: Collection[str] = ()) -> dict[str, Any]:
+        """Return the values, defaults included, that differ from the baseline."""
+        baseline, found = self.baseline(), {}
         for key, value in self.model_dump(mode="json", exclude=set(without)).items():
-            if key not in unsaid or value != unsaid[key]:
+            if key not in baseline or value != baseline[key]:
                 own = getattr(self, key)
-                found[key] = own.departures(baseline) if isinstance(own, Settings) else value
+                found[key] = own.departures() if isinstance(own, Settings) else value
         return found

@@ -12,12 +12,8 @@ from toy import episode, write_json
 
 from wayword import WaywordError
 from wayword.features.splits import is_held_out
-from wayword.features.support.settings import Settings
-from wayword.pipelines import baseline as pipelines_baseline
-from wayword.pipelines import settings as pipelines_settings
+from wayword.features.support.settings import Settings, Was
 from wayword.scoring import Scorer, compare, publish
-from wayword.training import settings
-from wayword.training.baseline import BASELINE
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.identity import LABELS, departures, stored_settings
 from wayword.training.engine.runs import Run
@@ -26,6 +22,7 @@ from wayword.training.registry import MODELS
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.workflows.recipe_files import load_recipe
 
+RELEASED = json.loads((Path(__file__).parents[1] / "baselines.json").read_text())
 RUN = command("run", Path("data"), Path("work"))
 SAID = {1: "turn left and walk on", 2: "stop by the sofa"}
 
@@ -90,6 +87,7 @@ def test_a_changed_default_trains_again_and_the_old_run_still_opens(cli, work):
     old, field = best(work, "discriminative"), DiscriminativeSettings.model_fields["eta"]
     try:
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(field, "metadata", [*field.metadata, Was(field.default)])
             patch.setattr(field, "default", 0.25)
             DiscriminativeSettings.model_rebuild(force=True)
             assert "fit discriminative" in built(cli)
@@ -102,24 +100,35 @@ def test_precision_is_a_setting_like_another(cli, work):
     assert "fit discriminative" in built(cli, "discriminative.precision=bf16")
 
 
-@pytest.mark.parametrize("name", [*BASELINE, "speaker", "discriminative", "generative"])
-def test_every_setting_has_a_baseline_and_counts(name):
-    kind = getattr(settings, name) if name in BASELINE else MODELS.get(name)
-    baseline = BASELINE.get(name) or kind.baseline
-    assert baseline.keys() == kind.model_fields.keys() - LABELS - {"init"}
-    base = kind(**baseline)
+def classes_of_settings(base=Settings):
+    for kind in base.__subclasses__():
+        if kind.__module__.startswith("wayword."):
+            yield kind
+            yield from classes_of_settings(kind)
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_released_baseline_never_changes(name):
+    """If this fails after you changed a default, mark the setting with Was(the old value)."""
+    list(MODELS)  # imports each model's settings
+    kind = next(kind for kind in classes_of_settings() if kind.__name__ == name)
+    kept = RELEASED[name].keys() & kind.model_fields.keys()
+    assert kept
+    assert {key: kind.baseline()[key] for key in kept} == {key: RELEASED[name][key] for key in kept}
+
+
+@pytest.mark.parametrize("name", MODELS.ours)
+def test_every_setting_of_a_model_counts(name):
+    kind = MODELS.get(name)
+    base = kind.model_construct(**kind.baseline())
     assert departures(base) == {}
-    for key, value in baseline.items():
-        if not isinstance(getattr(base, key), Settings | tuple | None):
+    for key, value in kind.baseline().items():
+        if key not in LABELS and isinstance(value, str | int | float):
             changed = "other" if isinstance(value, str) else type(value)(not value)
             assert key in departures(base.model_copy(update={key: changed}))
 
 
-def test_every_setting_of_the_store_has_a_baseline():
-    for name, values in pipelines_baseline.BASELINE.items():
-        fields = getattr(pipelines_settings, name).model_fields
-        optional = {key for key, field in fields.items() if not field.is_required()}
-        assert values.keys() == optional - {"extraction"}
+def test_a_changed_default_of_the_store_gives_another_snapshot():
     keys = [
         load_recipe("r2r", [f"subinstructions={t}"]).store_key for t in ("{}", "{parser='stanza'}")
     ]

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from wayword.features.support.settings import Settings
-from wayword.training.baseline import BASELINE
 from wayword.training.settings import ModelSettings
 
 Kind = TypeVar("Kind", bound=ModelSettings)
@@ -18,12 +17,9 @@ def departures(settings: Settings) -> dict[str, Any]:
 
     ``init`` is left out too, since it counts by its checkpoint's content and not by its path.
     """
-    own = (
-        {type(settings).__name__: settings.baseline} if isinstance(settings, ModelSettings) else {}
-    )
-    return settings.departures({**BASELINE, **own}, without={"init", *LABELS})
+    return settings.departures(without={"init", *LABELS})
 
 
 def stored_settings(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
     """Read the settings that a run or a checkpoint recorded, whichever release wrote them."""
-    return kind.model_validate({**kind.baseline, **values}, context={"stored": True})
+    return kind.model_validate({**kind.baseline(), **values}, context={"stored": True})

@@ -12,12 +12,6 @@ class GenerativeSettings(PolicySettings):
     kind: ClassVar[str] = "generative"
     network: ClassVar[Any] = "wayword.training.policy.generative.model:GenerativePolicy"
     rank: ClassVar[int] = 2
-    baseline: ClassVar[Mapping[str, Any]] = {
-        **PolicySettings.baseline,
-        "pretrain_iterations": 20000,
-        "pretrain_batch_size": 100,
-        "pretrain_learning_rate": 0.0001,
-    }
 
     name: RunName = "generative"
     pretrain_iterations: NonNegativeInt = 20_000

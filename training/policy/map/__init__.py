@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from wayword.features.support.settings import Baseline, Settings
+from wayword.features.support.settings import Settings, Was
 from wayword.features.support.weights import encoder_files, hub_model
 from wayword.training.settings import PolicySettings, Rate, RunName
 
@@ -25,10 +25,9 @@ class TextEncoderSettings(Settings):
     tune: bool = False
     """Train its weights too. That needs a low learning rate."""
 
-    def departures(self, baseline: Baseline, without: Collection[str] = ()) -> dict[str, Any]:
+    def departures(self, without: Collection[str] = ()) -> dict[str, Any]:
         """The model counts by its files' content, and not by its name."""
-        own = {"layers": 2, "width": 384, "heads": 12, "tune": False}
-        return super().departures({type(self).__name__: own}, {"model", *without})
+        return super().departures({"model", *without})
 
     def folder(self, download: bool = True) -> Path | None:
         """Return None if it is still to be downloaded."""
@@ -41,42 +40,34 @@ class MapSettings(PolicySettings):
     kind: ClassVar[str] = "map"
     network: ClassVar[Any] = "wayword.training.policy.map.model:MapPolicy"
     rank: ClassVar[int] = 3
-    baseline: ClassVar[Mapping[str, Any]] = {
-        **PolicySettings.baseline,
-        "layers": 3,
-        "heads": 4,
-        "max_visits": 15,
-        "own_walks": 0.5,
-        "text_encoder": None,
-    }
 
     name: RunName = "map"
-    batch_size: PositiveInt = 64
-    learning_rate: float = Field(3e-4, gt=0)
-    weight_decay: NonNegativeFloat = 0
-    clip: float | None = Field(10, gt=0)
-    hidden_size: int = Field(128, gt=0, multiple_of=2)
+    batch_size: Annotated[PositiveInt, Was(25)] = 64
+    learning_rate: Annotated[float, Was(1e-4)] = Field(3e-4, gt=0)
+    weight_decay: Annotated[NonNegativeFloat, Was(5e-4)] = 0
+    clip: Annotated[float | None, Was(None)] = Field(10, gt=0)
+    hidden_size: Annotated[int, Was(512)] = Field(128, gt=0, multiple_of=2)
     """The width of the transformer."""
-    layers: PositiveInt = 2
+    layers: Annotated[PositiveInt, Was(3)] = 2
     """The transformer's layers."""
     heads: PositiveInt = 4
     """The heads of each layer's attention. Each looks less far back than the one before."""
-    projection_size: PositiveInt = 24
+    projection_size: Annotated[PositiveInt, Was(256)] = 24
     """The width to which each of a panorama's 12 directions is reduced."""
-    angle_size: int = Field(64, gt=0, multiple_of=4)
+    angle_size: Annotated[int, Was(128)] = Field(64, gt=0, multiple_of=4)
     """The width of the layer that reads a move's geometry."""
-    dropout: Rate = 0.1
-    teacher: Literal["shortest", "fidelity"] = "fidelity"
+    dropout: Annotated[Rate, Was(0.5)] = 0.1
+    teacher: Annotated[Literal["shortest", "fidelity"], Was("shortest")] = "fidelity"
     """``fidelity`` points at the reference's next viewpoint, and ``shortest`` towards the goal."""
     own_walks: float = Field(0.5, ge=0, le=1)
     """The share of the batches that the policy walks itself. The demonstrator walks the others."""
-    eta: float = Field(1, ge=0, le=1)
+    eta: Annotated[float, Was(1 / 3)] = Field(1, ge=0, le=1)
     """In those batches, the chance that a choice is the policy's sample."""
-    average_over: Literal["batch"] = "batch"
+    average_over: Annotated[Literal["batch"], Was("step")] = "batch"
     """An episode's losses are always summed, so this is ``batch``."""
     max_visits: int = Field(15, ge=2, le=100)
     """The most different viewpoints that are visited. It then goes to the best of them."""
-    max_steps: int = Field(80, ge=1, le=1000)
+    max_steps: Annotated[int, Was(20)] = Field(80, ge=1, le=1000)
     """The most moves in an episode, counting those through viewpoints that it knows."""
     text_encoder: TextEncoderSettings | None = None
     """A pretrained text encoder to start from. It needs the ``vision`` extra."""

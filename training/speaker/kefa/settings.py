@@ -1,7 +1,7 @@
 """The KEFA speaker's settings, and the presets that give the rows of its paper."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from wayword.features.support.settings import Was
 from wayword.training.settings import Rate, SpeakerSettings, is_stored
 
 _PAPER_WEIGHTS = {"attention_weight": 0.9, "contrastive_weight": 0.1, "alignment_margin": 1}
@@ -58,22 +59,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 class AlignedSettings(SpeakerSettings):
     """KEFA's knowledge and alignment, which do not depend on the network that uses them."""
 
-    baseline: ClassVar[Mapping[str, Any]] = {
-        **SpeakerSettings.baseline,
-        "knowledge": "conv",
-        "knowledge_size": 100,
-        "forcing": "teacher",
-        "grounding": False,
-        "grounding_size": 64,
-        "grounding_weight": 0.5,
-        "attention_loss": True,
-        "attention_weight": 0.9,
-        "contrastive_loss": True,
-        "contrastive_weight": 0.1,
-        "alignment_start": 10000,
-        "alignment_margin": 1,
-    }
-
     knowledge: Literal["none", "conv", "gru", "attention"] = "conv"
     """How facts are summed up (Eq. 4): ``conv``, ``gru`` or ``attention``; or ``none``."""
     knowledge_size: PositiveInt = 100
@@ -81,7 +66,7 @@ class AlignedSettings(SpeakerSettings):
 
     forcing: Literal["teacher", "student"] = "teacher"
     """Whether training reads people's words (``teacher``) or its own (``student``)."""
-    grounding: bool = True
+    grounding: Annotated[bool, Was(False)] = True
     """Let each step predict words on its own. The decoder reads that, and alignment goes by it."""
     grounding_size: PositiveInt = 64
     """The width of a step's summary."""
@@ -89,15 +74,15 @@ class AlignedSettings(SpeakerSettings):
     """The weight of the steps' own predictions in the loss."""
     attention_loss: bool = True
     """Teach the attention to follow the alignment (Eq. 10)."""
-    attention_weight: NonNegativeFloat = 0.1
+    attention_weight: Annotated[NonNegativeFloat, Was(0.9)] = 0.1
     """That loss's weight in Eq. 12."""
-    contrastive_loss: bool = False
+    contrastive_loss: Annotated[bool, Was(True)] = False
     """Draw each word's state towards its aligned steps (Eq. 11)."""
     contrastive_weight: NonNegativeFloat = 0.1
     """That loss's weight in Eq. 12."""
     alignment_start: NonNegativeInt = 10_000
     """The iteration after which the two alignment losses count."""
-    alignment_margin: NonNegativeInt = 0
+    alignment_margin: Annotated[NonNegativeInt, Was(1)] = 0
     """Viewpoints added on each side of a sub-instruction's run."""
 
     @property
@@ -119,18 +104,6 @@ class KefaSettings(AlignedSettings):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
     tuned: ClassVar[Collection[str]] = _PAPER_WEIGHTS
     rows: ClassVar[tuple[str, ...]] = tuple(f"row{n}" for n in range(1, 10))
-    baseline: ClassVar[Mapping[str, Any]] = {
-        **AlignedSettings.baseline,
-        "hidden_size": 512,
-        "embedding_size": 256,
-        "angle_size": 128,
-        "feature_scale": 1,
-        "dropout": 0.55,
-        "feature_dropout": 0.3,
-        "dropconnect": 0,
-        "panorama_attention": "scaled",
-        "neighbour_mask": True,
-    }
 
     hidden_size: int = Field(512, gt=0, multiple_of=2)
     """The width of the LSTMs."""

@@ -13,19 +13,6 @@ class TransformerSettings(AlignedSettings):
     kind: ClassVar[str] = "transformer"
     network: ClassVar[Any] = "wayword.training.speaker.transformer.model:TransformerSpeaker"
     rank: ClassVar[int] = 3
-    baseline: ClassVar[Mapping[str, Any]] = {
-        **AlignedSettings.baseline,
-        "hidden_size": 128,
-        "heads": 4,
-        "encoder_layers": 2,
-        "layers": 2,
-        "projection_size": 24,
-        "feature_scale": 1,
-        "dropout": 0.1,
-        "feature_dropout": 0.2,
-        "word_dropout": 0.1,
-        "mirror": False,
-    }
 
     name: RunName = "transformer"
     hidden_size: PositiveInt = 128
