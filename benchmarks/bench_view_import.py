@@ -11,7 +11,7 @@ import numpy as np
 from measure import WAYWORD, Figure, process_cost, ratio, seconds_per_call
 
 from wayword.features.support.devices import choose_hardware
-from wayword.training.world import load_world
+from wayword.training.data.world import load_world
 from wayword.workflows.demo.houses import make_house
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps

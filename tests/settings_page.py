@@ -8,12 +8,21 @@ from pathlib import Path
 
 from wayword.features.support.settings import Settings
 from wayword.pipelines import settings as store
-from wayword.training import settings as training
+from wayword.training.engine.settings import LoopSettings
 from wayword.training.policy.generative import GenerativeSettings
 from wayword.training.policy.map import MapSettings, TextEncoderSettings
+from wayword.training.policy.settings import CombinedSettings, PolicySettings
 from wayword.training.speaker.kefa.settings import AlignedSettings, KefaSettings
+from wayword.training.speaker.settings import (
+    AugmentationSettings,
+    DecodingSettings,
+    MetricWeights,
+    RewardSettings,
+    SpeakerSettings,
+)
 from wayword.training.speaker.transformer import TransformerSettings
 from wayword.workflows.recipe import EvaluationSettings
+from wayword.workflows.run.ablation_settings import AblationSettings
 
 PAGE = Path(__file__).parents[1] / "docs/settings.md"
 INTRODUCTION = """\
@@ -36,21 +45,21 @@ SECTIONS = {
     "`[knowledge]`": store.KnowledgeSettings,
     "`[words]`": store.WordSettings,
     "`[subinstructions]`": store.SubinstructionSettings,
-    "Every model": training.LoopSettings,
-    "Every speaker": training.SpeakerSettings,
+    "Every model": LoopSettings,
+    "Every speaker": SpeakerSettings,
     "Knowledge and alignment": AlignedSettings,
     "`[speaker]`": KefaSettings,
     "`[transformer]`": TransformerSettings,
-    "`[speaker.reward]`": training.RewardSettings,
-    "`[decoding]`": training.DecodingSettings,
-    "`weights`, of the reward and the decoding": training.MetricWeights,
-    "`[ablation]`": training.AblationSettings,
-    "Every policy": training.PolicySettings,
+    "`[speaker.reward]`": RewardSettings,
+    "`[decoding]`": DecodingSettings,
+    "`weights`, of the reward and the decoding": MetricWeights,
+    "`[ablation]`": AblationSettings,
+    "Every policy": PolicySettings,
     "`[generative]`": GenerativeSettings,
     "`[map]`": MapSettings,
     "`[map.text_encoder]`": TextEncoderSettings,
-    "`[combined]`": training.CombinedSettings,
-    "`[augmentation]`": training.AugmentationSettings,
+    "`[combined]`": CombinedSettings,
+    "`[augmentation]`": AugmentationSettings,
     "`[evaluate]`": EvaluationSettings,
 }
 

@@ -16,7 +16,7 @@ from wayword.features.store.tables import load_episodes, load_graph, write_episo
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.features.support.progress import progress
 from wayword.training.engine.identity import departures
-from wayword.training.settings import AugmentationSettings, DecodingSettings
+from wayword.training.speaker.settings import AugmentationSettings, DecodingSettings
 
 log = logging.getLogger(__name__)
 
@@ -85,8 +85,8 @@ class Labelling:
         return [shard for shard in found if shard] if all(found) else []
 
     def finish(self, device: str) -> None:
+        from wayword.training.data.leaks import refuse_leak
         from wayword.training.speaker.decoding.trained import TrainedSpeaker
-        from wayword.training.world import refuse_leak
 
         snapshot, settings = self._snapshot, self._settings
         routes = _routes(snapshot, settings, self._source, self._reserved)

@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.registry import Registry
 from wayword.training.engine.identity import stored_settings
-from wayword.training.settings import ModelSettings, PolicySettings, SpeakerSettings
+from wayword.training.engine.settings import ModelSettings
+from wayword.training.policy.settings import PolicySettings
+from wayword.training.speaker.settings import SpeakerSettings
 
 
 @cache

@@ -10,16 +10,15 @@ from wayword.features.splits import dataset_and_split, is_held_out
 from wayword.features.support.errors import listing
 from wayword.features.support.settings import Settings
 from wayword.pipelines.settings import StoreSettings
+from wayword.training.engine.settings import ModelSettings
+from wayword.training.policy.settings import CombinedSettings, PolicySettings
 from wayword.training.registry import MODELS
-from wayword.training.settings import (
-    AblationSettings,
+from wayword.training.speaker.settings import (
     AugmentationSettings,
-    CombinedSettings,
     DecodingSettings,
-    ModelSettings,
-    PolicySettings,
     SpeakerSettings,
 )
+from wayword.workflows.run.ablation_settings import AblationSettings
 
 
 class EvaluationSettings(Settings):

@@ -14,7 +14,7 @@ from wayword.features.support.files import read_text
 from wayword.features.support.locations import check_address
 from wayword.features.support.registry import load_class
 from wayword.training.registry import MODELS
-from wayword.training.settings import DecodingSettings
+from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.recipe import Recipe
 
 PACKAGED = Path(__file__).parent / "recipes"

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from wayword.pipelines.stages.interface import Stage
     from wayword.training.policy.interface import Policy
     from wayword.training.policy.observation import Decision, Observation
-    from wayword.training.settings import PolicySettings, SpeakerSettings
+    from wayword.training.policy.settings import PolicySettings
+    from wayword.training.speaker.settings import SpeakerSettings
     from wayword.training.speaker.interface import Speaker
     from wayword.training.speaker.routes import RouteBatch
     from wayword.training.speaker.texts import TextBatch
@@ -33,9 +34,10 @@ _HOMES = {
     "pipelines.stages.interface": ("Stage",),
     "training.policy.interface": ("Policy",),
     "training.policy.observation": ("Decision", "Observation"),
-    "training.settings": ("PolicySettings", "SpeakerSettings"),
+    "training.policy.settings": ("PolicySettings",),
     "training.speaker.interface": ("Speaker",),
     "training.speaker.routes": ("RouteBatch",),
+    "training.speaker.settings": ("SpeakerSettings",),
     "training.speaker.texts": ("TextBatch",),
     "workflows.api.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
     "workflows.api.environment": ("AgentObservation", "NavigationEnvironment"),

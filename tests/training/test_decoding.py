@@ -22,13 +22,13 @@ from wayword.scoring.ngrams import ngram_scores
 from wayword.scoring.significance import mean_interval
 from wayword.training.policy.follower import Follower
 from wayword.training.policy.losses import imitation_losses
-from wayword.training.settings import DecodingSettings
 from wayword.training.speaker.alignment_check import range_overlaps
 from wayword.training.speaker.decoding.consensus import Consensus, pad_texts
 from wayword.training.speaker.decoding.expected_spice import expected_spice
 from wayword.training.speaker.decoding.search import beam_search, write
 from wayword.training.speaker.decoding.trained import TrainedSpeaker
 from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.run import steps
 
 WORDS = [3, 4]

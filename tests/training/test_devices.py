@@ -14,9 +14,9 @@ from wayword.training.engine.trainer import Trainer
 from wayword.training.policy import follower, trained
 from wayword.training.policy.task import PolicyTask, PretrainingTask
 from wayword.training.registry import MODELS
-from wayword.training.settings import DecodingSettings
 from wayword.training.speaker.decoding import trained as decoding
 from wayword.training.speaker.reward import RewardTask
+from wayword.training.speaker.settings import DecodingSettings
 from wayword.training.speaker.task import SpeakerTask
 
 GPU = Hardware(DEVICE, torch.float32)

@@ -12,10 +12,10 @@ from wayword import WaywordError
 from wayword.features.episodes import parse_episode
 from wayword.features.navgraph import NavGraph, level_pose
 from wayword.features.store.tables import load_split
+from wayword.training.data.world import load_world
 from wayword.training.policy.environment import STOP, Environment
 from wayword.training.policy.search import Search
 from wayword.training.policy.teachers import Teacher
-from wayword.training.world import load_world
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps
 

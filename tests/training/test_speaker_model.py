@@ -13,6 +13,7 @@ from wayword.features.store.tables import load_split
 from wayword.features.support.devices import choose_hardware
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.scoring.scorer import Scorer
+from wayword.training.data.world import load_world
 from wayword.training.engine.batches import LengthBatches
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.muon import Muon
@@ -32,7 +33,6 @@ from wayword.training.speaker.kefa.settings import PRESETS, KefaSettings
 from wayword.training.speaker.routes import walk_routes
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import encode_texts
-from wayword.training.world import load_world
 
 SMALL = {
     "hidden_size": 16,

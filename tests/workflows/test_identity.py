@@ -120,7 +120,7 @@ def test_a_released_baseline_never_changes(name):
 @pytest.mark.parametrize("name", MODELS.ours)
 def test_every_setting_of_a_model_counts(name):
     kind = MODELS.get(name)
-    base = kind.model_construct(**kind.baseline())
+    base = kind.model_construct(**kind.baseline() | {"augmented": ()})
     assert departures(base) == {}
     for key, value in kind.baseline().items():
         if key not in LABELS and isinstance(value, str | int | float):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wayword.features.geometry import Ints
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 
 # Sorting within pools, not the whole epoch, keeps each batch's members changing.
 _POOL_BATCHES = 32
@@ -40,6 +40,6 @@ class LengthBatches:
             batches = np.split(order, range(self._size, len(order), self._size))
             self._epoch = epoch
             self._batches = [batches[i] for i in random.permutation(len(batches))]
-        whole, processes = self._batches[number], ranks.count()
+        whole, processes = self._batches[number], distributed.world_size()
         # An epoch's last batch may be too small to give every process an example.
-        return np.resize(whole, max(len(whole), processes))[ranks.rank() :: processes]
+        return np.resize(whole, max(len(whole), processes))[distributed.rank() :: processes]

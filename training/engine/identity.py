@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from wayword.features.support.settings import Settings
-from wayword.training.settings import ModelSettings
+from wayword.training.engine.settings import ModelSettings
 
 Kind = TypeVar("Kind", bound=ModelSettings)
 

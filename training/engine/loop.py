@@ -15,11 +15,11 @@ from torch import Tensor
 from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.progress import progress
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.logs import RunLog
+from wayword.training.engine.settings import LoopSettings
 from wayword.training.engine.trainer import Task, Trainer
-from wayword.training.settings import LoopSettings
 
 log = logging.getLogger(__name__)
 
@@ -68,16 +68,16 @@ def train(
     if (folder / "last.pt").exists():
         trainer.restore(load_checkpoint(folder / "last.pt")[1])
         log.info("Resuming from iteration %d.", trainer.iteration)
-    if ranks.rank() == 0:
+    if distributed.rank() == 0:
         _lead(trainer, folder, metric)
     else:
         _assist(trainer)
-    ranks.together()
+    distributed.barrier()
 
 
 def _stop_together(signals: list[int]) -> None:
     """Wait until rank 0 has saved, since torchrun ends every process once one has gone."""
-    ranks.together()
+    distributed.barrier()
     signals.append(signal.SIGTERM)  # for a process that was not itself signalled
 
 
@@ -86,7 +86,7 @@ def _assist(trainer: Trainer) -> None:
     with _deferred_signals() as signals:
         while trainer.iteration < trainer.settings.iterations:
             trainer.step()
-            if ranks.anyone(bool(signals)):
+            if distributed.any_process(bool(signals)):
                 return _stop_together(signals)
 
 
@@ -103,7 +103,7 @@ def _lead(trainer: Trainer, folder: Path, metric: str) -> None:
         while trainer.iteration < settings.iterations and not stopping:
             window.add(trainer.step())
             bar.update()
-            done, stopping = trainer.iteration, ranks.anyone(bool(signals))
+            done, stopping = trainer.iteration, distributed.any_process(bool(signals))
             validating = done % settings.validate_every == 0 or done == settings.iterations
             if not (validating or stopping or done % settings.log_every == 0):
                 continue

@@ -7,7 +7,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from wayword.training.engine.muon import Muon
-from wayword.training.settings import LoopSettings
+from wayword.training.engine.settings import LoopSettings
 
 
 def learning_rate(settings: LoopSettings, iteration: int) -> float:

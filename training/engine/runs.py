@@ -15,10 +15,10 @@ from wayword.features.support.locations import is_remote, locate
 from wayword.features.support.processes import waiting_for_lock
 from wayword.features.support.registry import source_digest
 from wayword.features.support.versions import versions
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 from wayword.training.engine.archives import check_intact, checkpoint_file
 from wayword.training.engine.identity import departures, stored_settings
-from wayword.training.settings import ModelSettings
+from wayword.training.engine.settings import ModelSettings
 
 
 def _alone(folder: Path) -> AbstractContextManager[None]:
@@ -113,9 +113,9 @@ class Run:
 
     def finish(self) -> None:
         """Train or resume, unless another process finishes the run first."""
-        leads = ranks.rank() == 0
+        leads = distributed.rank() == 0
         with _alone(self.folder) if leads else nullcontext():
-            if ranks.anyone(leads and not self._is_done()):
+            if distributed.any_process(leads and not self._is_done()):
                 if leads:
                     settings = self.settings.model_dump(mode="json")
                     publish_json(self.folder / "settings.json", settings)
@@ -123,4 +123,4 @@ class Run:
                 if leads:
                     done = {"iterations": self.settings.iterations, "versions": versions()}
                     publish_json(self.folder / "done.json", done)
-        ranks.together()
+        distributed.barrier()

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from wayword.features.support.devices import Hardware
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 from wayword.training.engine.checkpoints import ModelCard
 from wayword.training.engine.optimizers import learning_rate, make_optimizers
 from wayword.training.engine.replay import Batch, Losses, Replayer, batch_to
-from wayword.training.settings import LoopSettings
+from wayword.training.engine.settings import LoopSettings
 
 
 class Task(Protocol):
@@ -61,7 +61,7 @@ class Trainer:
         self.averaged = copy.deepcopy(self.model) if settings.average else self.model
         replays = task.replayable and settings.cuda_graphs and device.type == "cuda"
         self._shared: nn.Module | None = None
-        if ranks.count() > 1:
+        if distributed.world_size() > 1:
             # Pretraining, or a user's model, may leave some parameters out.
             self._shared = DistributedDataParallel(_Objective(task), find_unused_parameters=True)
             replays = False
@@ -85,7 +85,9 @@ class Trainer:
     def step(self) -> Losses:
         settings = self.settings
         # Seeding each iteration lets a resumed run draw what the first would have drawn.
-        torch.manual_seed(1_000_003 * (settings.seed + 1009 * ranks.rank()) + self.iteration + 1)
+        torch.manual_seed(
+            1_000_003 * (settings.seed + 1009 * distributed.rank()) + self.iteration + 1
+        )
         self.model.train()
         batch, rate = self.task.batch(self.iteration), learning_rate(settings, self.iteration)
         if self.replayer:

@@ -10,12 +10,12 @@ MASKED = -1e9
 """Added to a hidden key's score. It is finite, so that a padded query has a finite result."""
 
 
-def hide(visible: Tensor) -> Tensor:
+def attention_mask(visible: Tensor) -> Tensor:
     """Turn a mask of the keys that may be read into a term for attention's scores."""
     return torch.where(visible, 0, MASKED)
 
 
-def waves(values: Tensor, count: int) -> Tensor:
+def sinusoids(values: Tensor, count: int) -> Tensor:
     """Return (..., 2 count): sines and cosines of shares, at 1 to ``count`` half turns."""
     angles = values[..., None] * torch.arange(1, count + 1, device=values.device) * torch.pi
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
@@ -31,26 +31,26 @@ class Block(nn.Module):
     def __init__(self, size: int, heads: int, dropout: float, shared: bool = False) -> None:
         super().__init__()
         self.heads, self.head_size = heads, size // heads
-        self.pair_size = 2 * (self.head_size if shared else size)
+        self.key_value_size = 2 * (self.head_size if shared else size)
         self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(2))
         self.query = nn.Linear(size, size, bias=False)
-        self.pair = nn.Linear(size, self.pair_size, bias=False)
+        self.pair = nn.Linear(size, self.key_value_size, bias=False)
         self.mix = nn.Linear(size, size, bias=False)
         self.widen = nn.Linear(size, 4 * size)
         self.narrow = nn.Linear(2 * size, size, bias=False)
         self.drop = Dropout(dropout)
 
     def project(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Map (..., size) to queries (..., size), and keys beside values (..., pair_size)."""
+        """Map (..., size) to queries (..., size), and keys beside values (..., key_value_size)."""
         normal = self.norms[0](states)
         return self.query(normal), self.pair(normal)
 
-    def attend(self, queries: Tensor, pairs: Tensor, bias: Tensor) -> Tensor:
-        """Return (B, Q, size) for queries (B, Q, size) and pairs (B, K, pair_size).
+    def attend(self, queries: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
+        """Return (B, Q, size) for queries (B, Q, size) and keys beside values (B, K, ...).
 
         ``bias`` is added to the scores, which are (B, heads, Q, K).
         """
-        keys, values = pairs.unflatten(2, (2, -1, self.head_size)).permute(2, 0, 3, 1, 4)
+        keys, values = keys_values.unflatten(2, (2, -1, self.head_size)).permute(2, 0, 3, 1, 4)
         heads = queries.unflatten(2, (self.heads, -1)).transpose(1, 2)
         if keys.shape[1] == 1 == queries.shape[1]:
             # One word's heads are then rows of one small product, and not a product each.

@@ -12,9 +12,9 @@ from wayword.features.episodes import Episode
 from wayword.features.geometry import COLUMNS, STEP, VIEWS, snap
 from wayword.features.support.devices import upload
 from wayword.features.support.errors import WaywordError, listing
+from wayword.training.data.world import World
 from wayword.training.engine.batches import round_up
 from wayword.training.policy.observation import Neighbours, Observation
-from wayword.training.world import World
 
 STOP = 0
 """Action a, from 1, moves to the viewpoint's a-th neighbour."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.training.engine.runs import Run
-from wayword.training.settings import PolicySettings
+from wayword.training.policy.settings import PolicySettings
 
 
 def policy_run(

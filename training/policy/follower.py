@@ -12,11 +12,11 @@ from wayword.features.episodes import Episode
 from wayword.features.geometry import Floats
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.devices import choose_hardware
+from wayword.training.data.world import load_world
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.rollout import like_lengths
 from wayword.training.policy.trained import TrainedPolicy
-from wayword.training.world import load_world
 
 
 class Follower:

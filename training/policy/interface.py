@@ -11,7 +11,7 @@ from wayword.training.policy.examples import Batch
 from wayword.training.policy.layers import VisualAttention, WordVectors
 from wayword.training.policy.losses import imitation_losses
 from wayword.training.policy.observation import Decision, Observation, State
-from wayword.training.settings import PolicySettings
+from wayword.training.policy.settings import PolicySettings
 
 
 class Policy(nn.Module):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from wayword.features.text import EOS, UNK
 from wayword.training.layers.panorama import attend_tiled, panorama_angles
 from wayword.training.policy.observation import Observation
-from wayword.training.settings import PolicySettings
+from wayword.training.policy.settings import PolicySettings
 
 
 class WordVectors(nn.Module):

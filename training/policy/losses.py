@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 from wayword.training.policy.environment import STOP, Environment
 from wayword.training.policy.examples import Batch
+from wayword.training.policy.settings import PolicySettings
 from wayword.training.policy.teachers import Teacher
-from wayword.training.settings import PolicySettings
 
 if TYPE_CHECKING:
     from wayword.training.policy.interface import Policy
@@ -44,9 +44,9 @@ def imitation_losses(
     if settings.average_over == "step":
         # Padded, since another process's episodes may have gone on for longer.
         every_step = torch.nn.functional.pad(decisions, (0, settings.max_steps - len(decisions)))
-        loss = (summed / ranks.mean_count(every_step)[: len(summed)]).sum()
+        loss = (summed / distributed.mean_count(every_step)[: len(summed)]).sum()
     else:
-        loss = summed.sum() / ranks.mean_count(decisions[0])
+        loss = summed.sum() / distributed.mean_count(decisions[0])
     return {
         "loss": loss,
         "cross_entropy": summed.sum() / decisions.sum(),

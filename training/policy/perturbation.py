@@ -8,7 +8,7 @@ import torch
 from wayword.features.text import Vocabulary
 from wayword.training.mirror import mirrored_words
 from wayword.training.policy.examples import Batch
-from wayword.training.settings import PolicySettings
+from wayword.training.policy.settings import PolicySettings
 
 
 class Perturbation:

@@ -16,8 +16,8 @@ from wayword.training.policy.examples import Examples
 from wayword.training.policy.interface import Policy
 from wayword.training.policy.observation import Decision, State
 from wayword.training.policy.search import Choice, Search
+from wayword.training.policy.settings import TeacherName
 from wayword.training.policy.teachers import Teacher
-from wayword.training.settings import TeacherName
 
 _BATCH = 64
 

@@ -14,15 +14,17 @@ from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import locate
 from wayword.features.text import PAD, Vocabulary
+from wayword.training.data.leaks import refuse_leak
+from wayword.training.data.world import load_world
 from wayword.training.engine.batches import LengthBatches
 from wayword.training.engine.checkpoints import ModelCard, load_weights
+from wayword.training.engine.settings import LoopSettings
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch, encode_examples
 from wayword.training.policy.interface import Policy
 from wayword.training.policy.perturbation import Perturbation
 from wayword.training.policy.rollout import Plan, Voter, navigate, walk_metrics
-from wayword.training.settings import LoopSettings, PolicySettings
-from wayword.training.world import load_world, refuse_leak
+from wayword.training.policy.settings import PolicySettings
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wayword.training.policy.environment import Environment
-from wayword.training.settings import TeacherName
+from wayword.training.policy.settings import TeacherName
 
 
 class Teacher:

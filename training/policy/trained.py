@@ -14,15 +14,15 @@ from wayword.features.support.devices import choose_hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.features.text import Vocabulary, tokenize
+from wayword.training.data.world import load_world
 from wayword.training.engine.archives import checkpoint_file
 from wayword.training.engine.checkpoints import check_inputs, load_checkpoint, load_state
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import encode_examples
 from wayword.training.policy.interface import Policy
 from wayword.training.policy.rollout import Plan, Voter, Walk, navigate, walk_metrics
+from wayword.training.policy.settings import PolicySettings
 from wayword.training.registry import stored_model
-from wayword.training.settings import PolicySettings
-from wayword.training.world import load_world
 
 
 class TrainedPolicy:

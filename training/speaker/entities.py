@@ -11,9 +11,9 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
 from wayword.knowledge.labels import entity_word, relation_words
+from wayword.training.data.world import World
 from wayword.training.layers.knowledge import FactTable
-from wayword.training.settings import SpeakerSettings
-from wayword.training.world import World
+from wayword.training.speaker.settings import SpeakerSettings
 
 
 @dataclass(frozen=True)

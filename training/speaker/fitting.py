@@ -4,7 +4,7 @@ from pathlib import Path
 
 from wayword.features.store.snapshots import Snapshot
 from wayword.training.engine.runs import Run
-from wayword.training.settings import SpeakerSettings
+from wayword.training.speaker.settings import SpeakerSettings
 
 
 def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Run:

@@ -9,11 +9,11 @@ from torch.nn import functional as F
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import PAD, UNK, Vocabulary
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.layers.standardiser import Standardiser
-from wayword.training.settings import SpeakerSettings
 from wayword.training.speaker.routes import RouteBatch
+from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.texts import TextBatch
 
 State = tuple[Tensor, ...]
@@ -96,7 +96,7 @@ def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
     """Return the mean, over a whole batch's words (B, W), of the loss of scores (B, W, words)."""
     mean = F.cross_entropy(scores.flatten(0, 1).float(), targets.flatten(), ignore_index=PAD)
     words = (targets != PAD).sum()
-    return mean * (words / ranks.mean_count(words))
+    return mean * (words / distributed.mean_count(words))
 
 
 def repeated(parts: State, count: int) -> State:

@@ -11,11 +11,11 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.devices import Hardware
 from wayword.features.text import EOS
 from wayword.training.engine.replay import Batch
-from wayword.training.settings import SpeakerSettings
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.search import own_words
 from wayword.training.speaker.interface import repeated
 from wayword.training.speaker.routes import RouteBatch
+from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import TextBatch
 from wayword.training.speaker.turn_check import wrong_turns

@@ -10,9 +10,9 @@ from torch import Tensor
 from wayword.features.episodes import Episode
 from wayword.features.geometry import COLUMNS, STEP, VIEWS, Ints, angle_features, snap
 from wayword.features.support.errors import WaywordError
+from wayword.training.data.world import World
 from wayword.training.engine.batches import round_up
 from wayword.training.speaker.entities import Entities
-from wayword.training.world import World
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,18 @@ from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import locate
 from wayword.features.text import Vocabulary
+from wayword.training.data.leaks import refuse_leak
+from wayword.training.data.world import load_world
 from wayword.training.engine.batches import LengthBatches
 from wayword.training.engine.checkpoints import ModelCard, load_weights
 from wayword.training.engine.replay import Batch
-from wayword.training.settings import SpeakerSettings
 from wayword.training.speaker.decoding.trained import describe
 from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.interface import Speaker
 from wayword.training.speaker.routes import RouteBatch, walk_routes
+from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.texts import TextBatch, encode_texts, load_spans
 from wayword.training.speaker.validation import Validation
-from wayword.training.world import load_world, refuse_leak
 
 log = logging.getLogger(__name__)
 

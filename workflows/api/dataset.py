@@ -12,8 +12,8 @@ from wayword.features.episodes import Episode
 from wayword.features.geometry import STEP
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
+from wayword.training.data.world import load_world
 from wayword.training.speaker.routes import walk_routes
-from wayword.training.world import load_world
 
 
 class RouteItem(NamedTuple):

@@ -13,10 +13,10 @@ from torch import Tensor
 from wayword.features.geometry import COLUMNS, STEP, view_angles
 from wayword.features.support.devices import choose_hardware
 from wayword.features.support.errors import WaywordError, listing
+from wayword.training.data.world import load_world
 from wayword.training.policy.environment import STOP, Environment
+from wayword.training.policy.settings import TeacherName
 from wayword.training.policy.teachers import Teacher
-from wayword.training.settings import TeacherName
-from wayword.training.world import load_world
 from wayword.workflows.api.narration import narrate
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from wayword.features.store.tables import load_graph, load_split, read_table
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.job_log import read_records
 from wayword.features.support.locations import Place, reach
-from wayword.training.settings import TeacherName
+from wayword.training.policy.settings import TeacherName
 from wayword.workflows.extras import require
 from wayword.workflows.recipe_files import load_recipe
 

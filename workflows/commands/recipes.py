@@ -89,7 +89,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Train or resume a model on the built store, and print its best checkpoint's path."""
-    from wayword.training.engine import ranks
+    from wayword.training.engine import distributed
     from wayword.workflows.recipe_files import load_recipe
     from wayword.workflows.run import steps
 
@@ -99,9 +99,9 @@ def fit(
             f"The recipe has no [{model}]. Its models are: {listing(loaded.models) or 'none'}."
         )
     snapshot = steps.built_snapshot(loaded, work)
-    with ranks.joined():
+    with distributed.joined():
         checkpoint = steps.fit(loaded, loaded.models[model], snapshot, work, Journal())
-        if ranks.rank() == 0:
+        if distributed.rank() == 0:
             print(to_json({"checkpoint": checkpoint}) if as_json else checkpoint)
 
 

@@ -15,7 +15,7 @@ from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import tokenize
 from wayword.scoring.result import Result
-from wayword.training.settings import SpeakerSettings
+from wayword.training.speaker.settings import SpeakerSettings
 from wayword.workflows.extras import require
 from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.origins import Origin, stored_episodes

@@ -24,12 +24,9 @@ from wayword.scoring.metrics.interface import families, metric_names
 from wayword.scoring.storage.tables import results_of
 from wayword.scoring.storage.traces import attach_traces
 from wayword.training.engine.identity import departures
-from wayword.training.settings import (
-    DecodingSettings,
-    ModelSettings,
-    PolicySettings,
-    SpeakerSettings,
-)
+from wayword.training.engine.settings import ModelSettings
+from wayword.training.policy.settings import PolicySettings
+from wayword.training.speaker.settings import DecodingSettings, SpeakerSettings
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import policy_steps, predictions, speaker_steps, steps
 from wayword.workflows.run.journal import Journal, Waiting

@@ -11,7 +11,7 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.files import publish_json
 from wayword.features.support.records import fields, id_as_given, read_json
-from wayword.training.settings import DecodingSettings
+from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.extras import require
 
 

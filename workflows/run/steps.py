@@ -12,11 +12,13 @@ from wayword.features.store.tables import load_episodes, load_graph
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.records import id_as_given
 from wayword.training.augmentation import Labelling
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 from wayword.training.engine.archives import trained_on
+from wayword.training.engine.settings import ModelSettings
 from wayword.training.policy.fitting import policy_run
-from wayword.training.settings import ModelSettings, PolicySettings, SpeakerSettings
+from wayword.training.policy.settings import PolicySettings
 from wayword.training.speaker.fitting import speaker_run
+from wayword.training.speaker.settings import SpeakerSettings
 from wayword.workflows.extras import require, require_detectron2
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_files import load_recipe
@@ -62,7 +64,7 @@ def fit(
         if settings.augmented_iterations and recipe.augmentation:
             augmented += labelled_routes(recipe, snapshot, work, journal)
         run = policy_run(snapshot, settings, augmented, work / "runs")
-    journal.do("fit", name, ranks.as_leader_sees(run.why_stale()), run.finish)
+    journal.do("fit", name, distributed.as_leader_sees(run.why_stale()), run.finish)
     return run.best
 
 
@@ -88,9 +90,9 @@ def labelled_routes(
         snapshot, recipe.augmentation, speaker, recipe.speaker.train_split, judging
     )
     why = None if labelling.shards() else "not labelled by this speaker yet"
-    if ranks.rank() == 0:
+    if distributed.rank() == 0:
         journal.do("label", "routes", why, partial(labelling.finish, recipe.speaker.device))
-    ranks.together()
+    distributed.barrier()
     return labelling.shards()
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
-from wayword.training.settings import PolicySettings
+from wayword.training.policy.settings import PolicySettings
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_files import load_recipe
 

@@ -2,7 +2,8 @@
 
 from typing import Any, ClassVar
 
-from wayword.training.settings import PolicySettings, RunName
+from wayword.training.engine.settings import RunName
+from wayword.training.policy.settings import PolicySettings
 
 
 class DiscriminativeSettings(PolicySettings):

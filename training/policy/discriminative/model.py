@@ -8,7 +8,7 @@ from wayword.training.layers.attention import Attention
 from wayword.training.layers.basic import Lstm, lstm_cell
 from wayword.training.policy.interface import Policy
 from wayword.training.policy.observation import Decision, Observation, State
-from wayword.training.settings import PolicySettings
+from wayword.training.policy.settings import PolicySettings
 
 
 class DiscriminativePolicy(Policy):

@@ -1,11 +1,11 @@
 """The generative policy, which takes the action that makes the instruction likeliest."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from wayword.training.settings import LoopSettings, PolicySettings, RunName
+from wayword.training.engine.settings import LoopSettings, RunName
+from wayword.training.policy.settings import PolicySettings
 
 
 class GenerativeSettings(PolicySettings):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from wayword.features.text import PAD
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 from wayword.training.engine.batches import round_up
 from wayword.training.layers.basic import Lstm, lstm_cell
 from wayword.training.layers.shared_lstm import shared_lstm, word_gates
@@ -21,7 +21,7 @@ from wayword.training.policy.examples import Batch
 from wayword.training.policy.generative import GenerativeSettings
 from wayword.training.policy.interface import Policy
 from wayword.training.policy.observation import Decision, Observation, State
-from wayword.training.settings import PolicySettings
+from wayword.training.policy.settings import PolicySettings
 
 _WIDE = 256
 """Above this hidden size, a CPU's time goes to products, and no longer to starting kernels."""
@@ -155,5 +155,5 @@ class GenerativePolicy(Policy):
         agent = torch.arange(len(hidden), device=hidden.device)
         total = -self.token_scores(text, agent, hidden, cell, state[2], mask).sum()
         # Validation runs on rank 0 alone.
-        size = ranks.mean_count(everyone.sum()) if self.training else len(hidden)
+        size = distributed.mean_count(everyone.sum()) if self.training else len(hidden)
         return {"loss": total / size, "cross_entropy": total / (text[1] != PAD).sum()}

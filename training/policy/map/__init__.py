@@ -1,6 +1,6 @@
 """The map policy, a transformer that chooses among all the viewpoints that it has seen."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -8,7 +8,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from wayword.features.support.settings import Settings, Was
 from wayword.features.support.weights import encoder_files, hub_model
-from wayword.training.settings import PolicySettings, Rate, RunName
+from wayword.training.engine.settings import Rate, RunName
+from wayword.training.policy.settings import PolicySettings
 
 
 class TextEncoderSettings(Settings):

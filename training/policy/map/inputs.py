@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from wayword.training.layers.basic import Lstm
 from wayword.training.layers.sight import Sight, normalised
-from wayword.training.layers.transformer import waves
+from wayword.training.layers.transformer import sinusoids
 from wayword.training.policy.map import MapSettings
 from wayword.training.policy.map.chart import GEOMETRY, Options, mirrored
 
-_WAVES = 6
+_FREQUENCIES = 6
 _HOPS = 24
 
 
@@ -19,7 +19,7 @@ class Reader(nn.Module):
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
         self.onward, self.back = (Lstm(width, size // 2, batch_first=True) for _ in range(2))
-        self.word = nn.Linear(width + 2 * _WAVES + 1, size)
+        self.word = nn.Linear(width + 2 * _FREQUENCIES + 1, size)
         self.norm = nn.LayerNorm(size)
 
     def forward(self, words: Tensor, mask: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ class Reader(nn.Module):
         back, _ = self.back(words.gather(1, reverse.expand_as(words)))
         read = torch.cat([self.onward(words)[0], back.gather(1, reverse.expand_as(back))], dim=2)
         length = (count / 30).log().expand_as(mask)[..., None]
-        alone = self.word(torch.cat([words, waves(place / count, _WAVES), length], dim=2))
+        alone = self.word(torch.cat([words, sinusoids(place / count, _FREQUENCIES), length], dim=2))
         states: Tensor = self.norm(2 * read + alone)
         return states
 

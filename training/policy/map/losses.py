@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wayword.features.support.devices import uncached_autocast
-from wayword.training.engine import ranks
-from wayword.training.layers.transformer import hide
+from wayword.training.engine import distributed
+from wayword.training.layers.transformer import attention_mask
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.map import MapSettings
@@ -86,9 +86,11 @@ def demonstrator_losses(
     right = (chart.options.target[:, None] == label[..., None]) & reach.isfinite()
     # Past a one-way edge, the demonstrator's choice may be out of reach.
     active = active & right.any(dim=2)
-    total = ((scores.logsumexp(dim=2) - (scores + hide(right)).logsumexp(dim=2)) * active).sum()
+    total = (
+        (scores.logsumexp(dim=2) - (scores + attention_mask(right)).logsumexp(dim=2)) * active
+    ).sum()
     return {
-        "loss": total / ranks.mean_count(active[:, 0].sum()),
+        "loss": total / distributed.mean_count(active[:, 0].sum()),
         "cross_entropy": total / active.sum(),
         "steps": active.sum() / len(active),
     }

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from wayword.features.text import PAD, Vocabulary
 from wayword.training.engine.batches import round_up
-from wayword.training.layers.transformer import MASKED, Block, hide
+from wayword.training.layers.transformer import MASKED, Block, attention_mask
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.interface import Policy
@@ -39,7 +39,7 @@ class Memory:
     """A batch's chart, and what the network made of each option. Steps change it in place."""
 
     chart: Chart
-    pairs: Tensor
+    keys_values: Tensor
     """(layers, B, W + L, 2 size): keys and values, the words' first."""
     heads: Tensor
     """(B, L, ...): the last layer's outputs."""
@@ -78,8 +78,8 @@ class MapPolicy(Policy):
         if self.pretrained is not None:
             words = words + self.pretrained(tokens)
         words = self.drop(self.reader(words, mask))
-        pairs = self.text_pairs(words)
-        return (hide(mask), *pairs.chunk(len(self.blocks), dim=2)), ()
+        keys_values = self.text_pairs(words)
+        return (attention_mask(mask), *keys_values.chunk(len(self.blocks), dim=2)), ()
 
     def _bias(self, text: State, chart: Chart, visit: Tensor) -> Tensor:
         """Return (B, heads, T, W + L): what the visits (B, T) may read, and how readily."""
@@ -89,7 +89,7 @@ class MapPolicy(Policy):
         options = costs.gather(3, known.visit[:, None, None].expand(*costs.shape[:3], -1))
         earlier = known.real[:, None] & (known.visit[:, None] <= visit[..., None])
         words = text[0][:, None, None].expand(*costs.shape[:3], -1)
-        return torch.cat([words, options + hide(earlier)[:, None]], dim=3)
+        return torch.cat([words, options + attention_mask(earlier)[:, None]], dim=3)
 
     def _layers(
         self,
@@ -97,17 +97,17 @@ class MapPolicy(Policy):
         place: Tensor,
         bias: Tensor,
         count: int,
-        pairs: Callable[[int, Tensor], Tensor],
+        keys_values: Callable[[int, Tensor], Tensor],
     ) -> Tensor:
         """Run packed options (C, size), which are padded only for attention, to ``count`` each.
 
-        ``pairs`` is given a layer's number and new keys and values, and returns all that it reads.
+        ``keys_values`` maps a layer's number and new keys and values to all that it reads.
         """
         block: Any
         for number, block in enumerate(self.blocks):
             queries, own = block.project(states)
             padded = _padded(queries, place, len(bias), count)
-            found = block.attend(padded, pairs(number, own), bias)
+            found = block.attend(padded, keys_values(number, own), bias)
             states = block.finish(states, found.flatten(0, 1).index_select(0, place))
         heads: Tensor = self.head(self.norm(states))
         return heads.float()
@@ -122,22 +122,22 @@ class MapPolicy(Policy):
         gains = None if gains is None else gains[agent[stops]]
         states = self.options(options, features, options.target[stops], of, gains)
 
-        def pairs(number: int, own: Tensor) -> Tensor:
+        def keys_values(number: int, own: Tensor) -> Tensor:
             return torch.cat([text[number + 1], _padded(own, place, count, width)], dim=1)
 
         visits = torch.arange(chart.rows.shape[1], device=agent.device).expand(count, -1)
         bias = self._bias(text, chart, visits).transpose(1, 2)
         bias = bias[torch.arange(count, device=agent.device)[:, None], chart.options.visit]
         bias = bias.transpose(1, 2)
-        return _padded(self._layers(states, place, bias, width, pairs), place, count, width)
+        return _padded(self._layers(states, place, bias, width, keys_values), place, count, width)
 
     def remember(self, text: State, memory: Memory | None, seen: Observation) -> Memory:
         """Enter the agents' viewpoints on the chart, and encode the options that are new."""
         if memory is None:
             chart = Chart(seen, self.settings.max_visits)
-            pairs = nn.functional.pad(torch.stack(text[1:]), (0, 0, 0, chart.capacity + 1))
+            keys_values = nn.functional.pad(torch.stack(text[1:]), (0, 0, 0, chart.capacity + 1))
             heads = text[0].new_zeros((len(seen.row), chart.capacity + 1, self.head.out_features))
-            memory = Memory(chart, pairs, heads)
+            memory = Memory(chart, keys_values, heads)
         chart, agent = memory.chart, seen.agent
         slot = chart.enter(seen)[agent, seen.action]
         width = chart.options.real.shape[1]
@@ -146,8 +146,8 @@ class MapPolicy(Policy):
 
         def cached(number: int, own: Tensor) -> Tensor:
             words = text[0].shape[1]
-            memory.pairs[number, agent, words + slot] = own
-            return memory.pairs[number, :, : words + width]
+            memory.keys_values[number, agent, words + slot] = own
+            return memory.keys_values[number, :, : words + width]
 
         count = int(seen.action.max()) + 1 if agent.is_cpu else seen.valid.shape[1]
         bias = self._bias(text, chart, chart.here[:, None])
@@ -186,7 +186,7 @@ class MapPolicy(Policy):
         at_latest = chart.reach(chart.visits.clamp(min=1) - 1)
         scores = self.current_scores(memory, at_latest)
         same = known.target[..., None] == known.target[:, None]
-        scores = (scores[:, None] + hide(same)).logsumexp(dim=2)
+        scores = (scores[:, None] + attention_mask(same)).logsumexp(dim=2)
         spent = (chart.visits == self.settings.max_visits)[:, None] & ~known.stop
         scores = scores - _SPENT * spent
         scores = scores.masked_fill(chart.reach(chart.here).isinf(), MASKED)

@@ -13,7 +13,7 @@ from wayword.features.episodes import Episode
 from wayword.features.geometry import Floats, Ints
 from wayword.features.text import EOS, UNK, Vocabulary, is_word, tokenize
 from wayword.scoring.ngrams import ORDERS, NgramIndex, gram_keys, length_penalty
-from wayword.training.settings import MetricWeights
+from wayword.training.speaker.settings import MetricWeights
 
 _REFERENCES = 3
 """How many instructions a route is expected to be scored against."""

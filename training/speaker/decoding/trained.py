@@ -18,17 +18,17 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
 from wayword.features.support.progress import progress
 from wayword.features.text import EOS, Vocabulary
+from wayword.training.data.world import World, load_world
 from wayword.training.engine.checkpoints import check_inputs, load_checkpoint, load_state
 from wayword.training.registry import stored_model
-from wayword.training.settings import DecodingSettings, SpeakerSettings
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.expected_spice import SAMPLES, expected_spice
 from wayword.training.speaker.decoding.search import beam_search, write
 from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.interface import Speaker, State, repeated
 from wayword.training.speaker.routes import Routes, walk_routes
+from wayword.training.speaker.settings import DecodingSettings, SpeakerSettings
 from wayword.training.speaker.turn_check import wrong_turns
-from wayword.training.world import World, load_world
 
 if TYPE_CHECKING:
     from wayword.training.policy.follower import Follower

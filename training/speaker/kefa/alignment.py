@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 
 _EPSILON = 1e-6
 _SPREAD = 0.25
@@ -93,7 +93,7 @@ def align_words(cost: Tensor, mask: Tensor, chunks: Tensor, margin: int) -> Tens
 
 def _mean_over_words(losses: Tensor, targets: Tensor) -> Tensor:
     words = targets.any(dim=2)
-    return (losses * words).sum() / ranks.mean_count(words.sum()).clamp(min=1)
+    return (losses * words).sum() / distributed.mean_count(words.sum()).clamp(min=1)
 
 
 def coverage_loss(weights: Tensor, targets: Tensor) -> Tensor:

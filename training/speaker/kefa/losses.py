@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wayword.features.text import EOS, PAD
-from wayword.training.engine import ranks
+from wayword.training.engine import distributed
 from wayword.training.speaker.decoding.search import own_words
 from wayword.training.speaker.interface import cross_entropy
 from wayword.training.speaker.kefa.alignment import (
@@ -64,7 +64,7 @@ def speaker_losses(
     if (joint := grounded_words(model, memory, mask, texts)) is not None:
         # Each word comes from some step, as in IBM's second translation model.
         words = _words(texts)
-        losses["grounding"] = -(joint.logsumexp(dim=2) * words).sum() / ranks.mean_count(
+        losses["grounding"] = -(joint.logsumexp(dim=2) * words).sum() / distributed.mean_count(
             words.sum()
         ).clamp(min=1)
         total = total + settings.grounding_weight * losses["grounding"]

@@ -13,7 +13,8 @@ from pydantic import (
 )
 
 from wayword.features.support.settings import Was
-from wayword.training.settings import Rate, SpeakerSettings, is_stored
+from wayword.training.engine.settings import Rate, is_stored
+from wayword.training.speaker.settings import SpeakerSettings
 
 _PAPER_WEIGHTS = {"attention_weight": 0.9, "contrastive_weight": 0.1, "alignment_margin": 1}
 """The released code's, and our guess at the second lambda. They do not make a row what it is."""

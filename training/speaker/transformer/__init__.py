@@ -1,11 +1,10 @@
 """The transformer speaker, which can use KEFA's knowledge and alignment."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
-from wayword.training.settings import Rate, RunName
+from wayword.training.engine.settings import Rate, RunName
 from wayword.training.speaker.kefa.settings import AlignedSettings
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from wayword.features.text import UNK
 from wayword.training.layers.attention import Attention
 from wayword.training.layers.basic import Dropout
-from wayword.training.layers.transformer import MASKED, Block, hide
+from wayword.training.layers.transformer import MASKED, Block, attention_mask
 from wayword.training.speaker.interface import State
 from wayword.training.speaker.transformer import TransformerSettings
 
@@ -32,8 +32,8 @@ class WordDecoder(nn.Module):
             Block(size, settings.heads, settings.dropout, shared=True)
             for _ in range(settings.layers)
         )
-        pair_size = 2 * size // settings.heads
-        self.step_pairs = nn.Linear(size, pair_size * settings.layers, bias=False)
+        key_value_size = 2 * size // settings.heads
+        self.step_pairs = nn.Linear(size, key_value_size * settings.layers, bias=False)
         self.norm, self.drop = nn.LayerNorm(size), Dropout(settings.dropout)
         self.attention = Attention(size, grounded)
         nn.init.normal_(self.attention.key.weight, std=1 / size)
@@ -55,12 +55,12 @@ class WordDecoder(nn.Module):
         place = self.places(places[done:].clamp(max=self.places.num_embeddings - 1))
         states, back = self.drop(self.embedding(tokens) + place), places[done:, None] - places
         words = (-self.slopes[:, None, None] * back).masked_fill(back < 0, MASKED)
-        steps = hide(mask)[:, None, None].expand(-1, *words.shape[:2], -1)
+        steps = attention_mask(mask)[:, None, None].expand(-1, *words.shape[:2], -1)
         bias, longer = torch.cat([steps, words.expand(len(mask), -1, -1, -1)], dim=3), []
         block: Any
         for block, cache in zip(self.blocks, caches, strict=True):
-            queries, pairs = block.project(states)
-            longer.append(torch.cat([cache, pairs], dim=1))
+            queries, keys_values = block.project(states)
+            longer.append(torch.cat([cache, keys_values], dim=1))
             states = block.finish(states, block.attend(queries, longer[-1], bias))
         return self.norm(states), tuple(longer)
 

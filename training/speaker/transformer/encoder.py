@@ -7,12 +7,12 @@ from torch.nn import functional as F
 from wayword.training.layers.basic import Dropout
 from wayword.training.layers.knowledge import FactTable, KnowledgeSummary
 from wayword.training.layers.sight import Sight, normalised
-from wayword.training.layers.transformer import Block, hide, waves
+from wayword.training.layers.transformer import Block, attention_mask, sinusoids
 from wayword.training.speaker.kefa.grounding import Grounding
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.transformer import TransformerSettings
 
-_MOVE, _PLACE, _WAVES = 10, 6, 4
+_MOVE, _PLACE, _FREQUENCIES = 10, 6, 4
 
 
 def geometry(routes: RouteBatch, sign: Tensor) -> Tensor:
@@ -38,7 +38,9 @@ def geometry(routes: RouteBatch, sign: Tensor) -> Tensor:
         count / 6 * real,
     ]
     moves = beside[:, :-2], beside[:, 1:-1], beside[:, 2:]
-    return torch.cat([*moves, torch.stack(place, dim=2), waves(number / count, _WAVES)], dim=2)
+    return torch.cat(
+        [*moves, torch.stack(place, dim=2), sinusoids(number / count, _FREQUENCIES)], dim=2
+    )
 
 
 class StepEncoder(nn.Module):
@@ -49,7 +51,7 @@ class StepEncoder(nn.Module):
     ) -> None:
         super().__init__()
         size, self.feature_dropout = settings.hidden_size, settings.feature_dropout
-        self.geometry = nn.Linear(3 * _MOVE + _PLACE + 2 * _WAVES, size)
+        self.geometry = nn.Linear(3 * _MOVE + _PLACE + 2 * _FREQUENCIES, size)
         self.sight = Sight(width, settings.projection_size, size, settings.feature_scale)
         self.knowledge = None
         if settings.knowledge != "none":
@@ -88,7 +90,10 @@ class StepEncoder(nn.Module):
         if self.knowledge is not None:
             seen = seen + self.known(self.knowledge(facts, routes.labels, routes.present))
         seen, moves = routes.padded(seen), geometry(routes, sign)
-        states, bias = self.drop(seen + self.geometry(moves)), hide(routes.mask)[:, None, None]
+        states, bias = (
+            self.drop(seen + self.geometry(moves)),
+            attention_mask(routes.mask)[:, None, None],
+        )
         for block in self.blocks:
             states = block(states, bias)
         memory: Tensor = self.drop(self.norm(states))

@@ -27,7 +27,7 @@ def rank() -> int:
     return int(group.get_rank()) if (group := _group()) else 0
 
 
-def count() -> int:
+def world_size() -> int:
     return int(group.get_world_size()) if (group := _group()) else 1
 
 
@@ -53,9 +53,9 @@ def joined() -> Iterator[None]:
         torch.distributed.destroy_process_group()
 
 
-def anyone(flag: bool) -> bool:
+def any_process(flag: bool) -> bool:
     """Wait for all the processes, and say whether any of them raised a flag."""
-    if count() == 1:
+    if world_size() == 1:
         return flag
     import torch
 
@@ -63,14 +63,14 @@ def anyone(flag: bool) -> bool:
     return bool(flags)
 
 
-def together() -> None:
+def barrier() -> None:
     """Wait for all the processes."""
-    anyone(False)
+    any_process(False)
 
 
 def as_leader_sees(reason: str | None) -> str | None:
     """Give all processes rank 0's verdict on whether a step is stale. They look at other times."""
-    return (reason or "stale") if anyone(rank() == 0 and reason is not None) else None
+    return (reason or "stale") if any_process(rank() == 0 and reason is not None) else None
 
 
 def mean_count(own: "Tensor") -> "Tensor":
@@ -78,7 +78,7 @@ def mean_count(own: "Tensor") -> "Tensor":
 
     Sums that are divided by this, and then averaged, give the mean over the whole batch.
     """
-    if count() == 1:
+    if world_size() == 1:
         return own
     _group().all_reduce(total := own.float().clone())
-    return total / count()
+    return total / world_size()

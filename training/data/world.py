@@ -1,6 +1,6 @@
 """The scans that a model sees: all their viewpoints as rows of a few arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +10,11 @@ from torch import Tensor
 from wayword.features.episodes import Episode
 from wayword.features.geometry import VIEWS, Floats, Ints
 from wayword.features.navgraph import NavGraph
-from wayword.features.splits import is_held_out
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
 from wayword.features.store.views import load_views
 from wayword.features.support.devices import large_table
-from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.errors import WaywordError
 
 
 @dataclass(frozen=True)
@@ -46,18 +45,6 @@ class World:
                 f"Path {episode.path_id} visits {'/'.join(error.args[0])}, which has no view "
                 "features. Build the store with features that cover it."
             ) from None
-
-
-def refuse_leak(snapshot: Snapshot, episodes: Sequence[Episode], what: str) -> None:
-    """Refuse training routes in the scans of a split that stands for unseen buildings."""
-    for split, partition in snapshot.table("episodes").items():
-        held_out = set(partition.meta["scans"]) if is_held_out(split) else set()
-        if leaked := [episode for episode in episodes if episode.scan in held_out]:
-            raise WaywordError(
-                f"{what} would leak {split} into training: paths "
-                f"{listing(e.path_id for e in leaked)} are in its scans "
-                f"{listing(sorted({e.scan for e in leaked}))}. Remove them."
-            )
 
 
 def load_world(

@@ -1,0 +1,109 @@
+"""The settings that every model has: those of the training loop."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
+
+from wayword.features.splits import is_held_out
+from wayword.features.support.registry import load_class
+from wayword.features.support.settings import Settings
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+RunName = Annotated[str, Field(pattern=r"^\w[\w .+=@-]*$", max_length=100)]
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+def is_stored(info: ValidationInfo) -> bool:
+    """Say whether settings are a trained model's, which must open whatever new runs may ask."""
+    return bool(info.context and info.context.get("stored"))
+
+
+class LoopSettings(Settings):
+    """What the training loop needs, whatever the model."""
+
+    name: RunName
+    """The run's name, in the scores and under ``runs/``."""
+    iterations: PositiveInt = 80_000
+    """How many batches are trained on."""
+    batch_size: PositiveInt = 64
+    """The instructions in a batch. They are of like length."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """``adam``, or ``muon``, which updates the inner matrices by Muon and the rest by Adam."""
+    learning_rate: float = Field(2e-4, gt=0)
+    """The optimiser's greatest step size."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """``constant``, or ``cosine`` to let the learning rate fall over the run."""
+    warmup: NonNegativeInt = 0
+    """Iterations over which the learning rate rises from 0."""
+    weight_decay: NonNegativeFloat = 0
+    """Adam's L2 term. With muon, its matrices alone shrink, by this times the learning rate."""
+    clip: float | None = Field(40, gt=0)
+    """The greatest gradient norm of each part of the model."""
+    average: Rate = 0
+    """Above 0, validate and keep a moving average of the weights that has this decay."""
+    seed: NonNegativeInt = 0
+    """Seeds the first weights, the order of the batches and dropout."""
+    validate_every: PositiveInt = 1_000
+    """Iterations between two validations, at each of which a checkpoint is saved."""
+    log_every: PositiveInt = 100
+    """Iterations between two points of the training curves."""
+    train_split: str = "train"
+    """The split to train on."""
+    select_split: str = "val_seen"
+    """The split that chooses the checkpoint. It must not be held out."""
+    init: str | None = None
+    """A checkpoint whose weights training starts from."""
+    device: str = "auto"
+    """``auto``, ``cpu``, ``cuda`` or ``cuda:N``."""
+    precision: Precision = "auto"
+    """``bf16``, ``fp32``, or ``auto`` for bf16 where the hardware has it."""
+    cuda_graphs: bool = False
+    """On CUDA, replay the speaker's iterations as graphs, with Adam. It has never run on a GPU."""
+
+    @model_validator(mode="after")
+    def _check_training(self, info: ValidationInfo) -> Self:
+        if is_stored(info):
+            return self
+        if is_held_out(self.select_split):
+            raise ValueError(
+                "select_split must not be held out: choosing on a split inflates its scores"
+            )
+        if self.cuda_graphs and self.optimizer == "muon":
+            raise ValueError("cuda_graphs cannot replay muon's changing rate: use adam")
+        return self
+
+
+class ModelSettings(LoopSettings):
+    """The settings of a speaker or a policy. Their class stands for the model in the registry."""
+
+    kind: ClassVar[str]
+    """Names the model in recipes and checkpoints."""
+    network: ClassVar[Any]
+    """Its torch module's class, or ``module:Class`` so that torch is loaded only when needed."""
+    role: ClassVar[str]
+    rank: ClassVar[int] = 100
+    """Models are listed from the lowest rank up."""
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """The parts of Wayword that must be installed to train it."""
+        return ("training",)
+
+    def pretrained_files(self, download: bool) -> list[Path] | None:
+        """List others' weights that training starts from, or None if they are not downloaded."""
+        return []
+
+    def build(self, words: int, width: int, glove_width: int) -> Any:
+        """Make the network, for a vocabulary's size and the widths of views and word vectors."""
+        network = type(self).network
+        return (load_class(network) if isinstance(network, str) else network)(
+            self, words, width, glove_width
+        )

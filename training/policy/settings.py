@@ -1,0 +1,93 @@
+"""The sections of a recipe that all policies share."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+)
+
+from wayword.features.support.settings import Settings
+from wayword.features.text import MAX_TOKENS
+from wayword.training.engine.settings import (
+    LoopSettings,
+    ModelSettings,
+    Rate,
+    RunName,
+)
+
+TeacherName = Literal["shortest", "supervised", "fidelity"]
+
+
+class PolicySettings(ModelSettings):
+    """What all policies share."""
+
+    role: ClassVar[str] = "policy"
+
+    iterations: PositiveInt = 100_000
+    batch_size: PositiveInt = 25
+    learning_rate: float = Field(1e-4, gt=0)
+    weight_decay: NonNegativeFloat = 5e-4
+    clip: float | None = Field(None, gt=0)
+    select_metric: Literal["sr", "spl", "cls", "sdtw"] = "sr"
+    """What chooses the checkpoint: ``sr``, ``spl``, ``cls`` or ``sdtw``, as R2R defines them."""
+
+    hidden_size: PositiveInt = 512
+    """The width of the LSTMs."""
+    projection_size: PositiveInt = 256
+    """The width in which views, actions and the state are compared."""
+    embedding_size: PositiveInt | None = None
+    """If set, word vectors are projected to this size. The paper reads GloVe as it is."""
+    learned_words: Literal["missing", "all"] = "missing"
+    """Which words get a learned vector: those ``missing`` from GloVe, or ``all``."""
+    angle_size: int = Field(128, gt=0, multiple_of=4)
+    """How many values a move's four angle features are repeated to fill."""
+    feature_scale: NonNegativeFloat = 1
+    """Multiplies the view features."""
+    dropout: Rate = 0.5
+    """The share of the states that is dropped."""
+    feature_dropout: Rate = 0
+    """The share of the views' channels that is dropped, for a whole episode."""
+    word_dropout: Rate = 0
+    """The share of an instruction's words that are read as UNK."""
+    mirror: bool = False
+    """Train half the episodes in the house's mirror image, with left and right swapped."""
+
+    teacher: TeacherName = "shortest"
+    """``shortest``, ``supervised`` or ``fidelity``: whose actions are imitated."""
+    eta: float = Field(1 / 3, ge=0, le=1)
+    """The chance, at each step of each episode, of sampling from the policy (Eq. 6)."""
+    average_over: Literal["step", "batch"] = "step"
+    """``step`` averages each step's loss, as the paper's code does. ``batch`` sums them first."""
+    max_steps: int = Field(20, ge=1, le=1000)
+    """The most decisions in an episode."""
+
+    augmented: tuple[str, ...] = ()
+    """Splits of [episodes] to train on as well at first, besides the routes of [augmentation]."""
+    augmented_iterations: NonNegativeInt = 0
+    """For this many first iterations, the augmented routes are trained on too."""
+    train_repeats: PositiveInt = 1
+    """How many times each training instruction stands among the augmented ones."""
+
+    min_count: PositiveInt = 5
+    """A training word that is seen less often reads as UNK."""
+    max_length: int = Field(100, ge=2, le=MAX_TOKENS)
+    """The most tokens of an instruction, EOS included. A longer one is cut."""
+
+    @property
+    def pretraining(self) -> LoopSettings | None:
+        """The loop of a first stage, on the policy's ``pretraining_losses``, if there is one."""
+        return None
+
+
+class CombinedSettings(Settings):
+    name: RunName = "combined"
+    """The run's name in the scores."""
+    policies: tuple[str, str] | None = None
+    """The sections of the two policies. By default, the recipe's first two."""
+    betas: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field((0.5,), min_length=1)
+    """Weights of the second policy. The best on the split that chooses checkpoints is used."""
+    backtracking: bool = True
+    """Also evaluate with backtracking, as the run ``<name>-backtracking``."""

@@ -1,0 +1,195 @@
+"""The sections of a recipe that all speakers share: training, decoding and labelling."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+from wayword.features.support.settings import Settings, Was
+from wayword.features.text import MAX_TOKENS
+from wayword.training.engine.settings import (
+    LoopSettings,
+    ModelSettings,
+    RunName,
+)
+
+
+class MetricWeights(Settings):
+    """A weighted sum of CIDEr-D, BLEU-4 and the F1 of the things that a text names."""
+
+    cider: NonNegativeFloat = 1
+    """The weight of CIDEr-D."""
+    bleu: NonNegativeFloat = 1
+    """The weight of smoothed BLEU-4."""
+    things: NonNegativeFloat = 1
+    """The weight of the F1 of the things that a text names, which stands in for SPICE."""
+
+
+class RewardSettings(Settings):
+    """A second stage of the speaker's training, on its own samples' scores."""
+
+    iterations: PositiveInt = 1_000
+    """How many batches the stage trains on."""
+    batch_size: PositiveInt = 32
+    """The routes in a batch."""
+    learning_rate: float = Field(default=1e-4, gt=0)
+    """The stage's step size."""
+    validate_every: PositiveInt = 250
+    """Iterations between two validations."""
+    samples: int = Field(default=5, ge=2, le=64)
+    """The texts that are drawn for each route."""
+    temperature: Annotated[float, Was(1)] = Field(default=0.7, ge=0.01)
+    """Of those samples. Below 1 they stay near the greedy text, which is what must improve."""
+    likelihood: NonNegativeFloat = 1
+    """The weight of the usual loss, which keeps the language natural."""
+    weights: MetricWeights = MetricWeights()
+    """What a text's reward is made of."""
+    turns: Annotated[NonNegativeFloat, Was(0)] = 0.4
+    """What it loses for each turn that the route does not make. At 0, it learns to invent them."""
+
+
+class DecodingSettings(Settings):
+    """How a speaker's instruction is found: candidates, and a choice among them."""
+
+    beams: int = Field(default=1, ge=0, le=256)
+    """The width of beam search. Every beam is a candidate, and 1 is greedy."""
+    length_penalty: NonNegativeFloat = 1
+    """Beams compete by log-probability / length to this power."""
+    samples: int = Field(default=0, ge=0, le=1024)
+    """Further candidates, drawn at random. For one sampled text, set ``beams`` to 0."""
+    temperature: float = Field(default=1, ge=0.01)
+    """Below 1, those samples keep closer to the likeliest words."""
+    seed: NonNegativeInt = 0
+    """Seeds the samples. A route's draws do not depend on the other routes."""
+    references: int = Field(default=0, ge=0, le=1024)
+    """Above 0, choose the candidate that agrees best with this many further samples."""
+    weights: MetricWeights = MetricWeights()
+    """What that agreement is made of."""
+    turns: NonNegativeFloat = 0
+    """What a candidate loses for each of R2R's turn phrases that the route does not bear out."""
+    spice: NonNegativeFloat = 0
+    """The weight, on the shortlist, of true SPICE against nine of those samples. It needs Java."""
+    follow: NonNegativeFloat = 0
+    """The weight, in the choice, of a policy's log-probability of the route given the text."""
+    follower: str = "discriminative"
+    """The section of that policy."""
+    shortlist: int = Field(default=16, ge=2, le=1024)
+    """How many of the best candidates SPICE and the policy are asked about."""
+
+    @property
+    def greedy(self) -> bool:
+        return (self.beams, self.samples) == (1, 0)
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        count, chooses = self.beams + self.samples, self.references or self.turns or self.follow
+        if not count:
+            raise ValueError("beams and samples cannot both be 0")
+        if self.spice and not self.references:
+            raise ValueError("spice compares candidates with samples: set references")
+        if count == 1 and chooses:
+            raise ValueError("references, turns and follow choose: raise beams or samples")
+        if self.samples and count > 1 and not chooses:
+            raise ValueError(
+                "set references to choose among the samples, or draw a single text "
+                "with samples = 1 and beams = 0"
+            )
+        return self
+
+
+class SpeakerSettings(ModelSettings):
+    """What all speakers share."""
+
+    role: ClassVar[str] = "speaker"
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Named groups of settings."""
+    tuned: ClassVar[Collection[str]] = ()
+    """Keys of the presets that do not make a row of an ablation what it is."""
+    rows: ClassVar[tuple[str, ...]] = ()
+    """The presets that an ablation trains by default."""
+
+    name: RunName = "speaker"
+    preset: str | None = None
+    """A named group of settings. A key that the recipe sets itself wins over it."""
+    select_metric: Literal["cider", "bleu_4", "spice", "spice_d"] = "cider"
+    """What chooses the checkpoint: ``cider``, ``bleu_4``, or with Java ``spice`` or ``spice_d``."""
+    standardise: bool = False
+    """Centre and scale each channel of the view features, as seen along the training routes."""
+
+    facts: PositiveInt = 3
+    """How many facts about each object are read: K of KEFA Eq. 3."""
+    min_score: float = Field(0.5, ge=0, le=1)
+    """A detection counts when its score is above this."""
+    max_entities: PositiveInt | None = None
+    """The most objects that are read in a view, best first. By default, all."""
+
+    min_count: PositiveInt = 5
+    """A training word that is seen less often reads as UNK."""
+    max_length: int = Field(80, ge=3, le=MAX_TOKENS)
+    """Positions of a training target, BOS and EOS included. A longer one is cut."""
+    max_generated: int = Field(120, ge=1, le=MAX_TOKENS)
+    """The most tokens of a generated instruction. A longer one is cut."""
+
+    reward: RewardSettings | None = None
+    """A second stage of training, on its own samples' scores."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _apply_preset(cls, values: Any, build: Callable[[Any], Self]) -> Self:
+        if not isinstance(values, dict) or values.get("preset") is None:
+            return build(values)
+        if str(values["preset"]) not in cls.presets:
+            raise ValueError(f"preset must be one of {', '.join(cls.presets)}")
+        settings = build({**cls.presets[values["preset"]], **values})
+        # An ablation keeps what the recipe said itself, and must be able to tell that.
+        settings.model_fields_set.intersection_update(values)
+        return settings
+
+    @property
+    def reads_facts(self) -> bool:
+        """Whether the model is given the detected objects and their facts."""
+        return False
+
+    @property
+    def aligns(self) -> bool:
+        """Whether its training texts come with their sub-instructions."""
+        return False
+
+    def aligns_at(self, iteration: int) -> bool:
+        return self.aligns
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The tables that describing a route reads."""
+        return "graphs", "views", *(("detections", "facts", "vectors") * self.reads_facts)
+
+    def rewarded(self, start: str) -> Self:
+        """Return the settings of the reward stage, which goes on from the checkpoint ``start``."""
+        assert self.reward is not None
+        stage = self.reward.model_dump(include=set(LoopSettings.model_fields))
+        return self.model_copy(update=stage | {"init": start})
+
+
+class AugmentationSettings(Settings):
+    """Routes for the speaker to label. The defaults are those of Fried et al. (2018)."""
+
+    count: PositiveInt = 178_000
+    """How many different shortest routes are sampled in the training scans."""
+    min_steps: int = Field(4, ge=2)
+    """The fewest viewpoints in a route."""
+    max_steps: int = Field(7, ge=2)
+    """The most viewpoints in a route."""
+    min_metres: NonNegativeFloat = 5
+    """The least length of a route."""
+    seed: NonNegativeInt = 0
+    """Seeds the routes, and any sampled instructions."""
+    temperature: NonNegativeFloat = 0
+    """Above 0, instructions are sampled, and so vary as people's do. At 0 they are greedy."""
+    routes: str | None = None
+    """A split of [episodes] to label, in place of sampled routes."""
