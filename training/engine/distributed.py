@@ -73,6 +73,15 @@ def as_leader_sees(reason: str | None) -> str | None:
     return (reason or "stale") if any_process(rank() == 0 and reason is not None) else None
 
 
+def all_reduce(own: "Tensor") -> "Tensor":
+    """Return a tensor's sum over the processes."""
+    if world_size() == 1:
+        return own
+    total = own.detach().float().clone()
+    _group().all_reduce(total)
+    return total
+
+
 def mean_count(own: "Tensor") -> "Tensor":
     """Return a count's mean over the processes.
 

@@ -89,6 +89,8 @@ class ModelSettings(LoopSettings):
     network: ClassVar[Any]
     """Its torch module's class, or ``module:Class`` so that torch is loaded only when needed."""
     role: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raised when the same settings and data would train another model. Old runs then go stale."""
     rank: ClassVar[int] = 100
     """Models are listed from the lowest rank up."""
 

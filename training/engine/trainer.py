@@ -12,8 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 from wayword.features.support.devices import Hardware
 from wayword.training.engine import distributed
 from wayword.training.engine.checkpoints import ModelCard
+from wayword.training.engine.losses import Losses, Mean, values
 from wayword.training.engine.optimizers import learning_rate, make_optimizers
-from wayword.training.engine.replay import Batch, Losses, Replayer, batch_to
+from wayword.training.engine.replay import Batch, Replayer, batch_to
 from wayword.training.engine.settings import LoopSettings
 
 
@@ -50,8 +51,11 @@ class _Objective(nn.Module):
         super().__init__()
         self.model, self.losses = task.model, task.losses
 
-    def forward(self, *batch: Any) -> Losses:
-        return self.losses(*batch)
+    def forward(self, *batch: Any) -> dict[str, Tensor]:
+        losses = self.losses(*batch)
+        if isinstance(loss := losses["loss"], Mean):
+            return values({**losses, "loss": loss.share()})
+        return values(losses)
 
 
 class Trainer:
@@ -60,19 +64,19 @@ class Trainer:
         self.model, device = task.model, hardware.device
         self.averaged = copy.deepcopy(self.model) if settings.average else self.model
         replays = task.replayable and settings.cuda_graphs and device.type == "cuda"
-        self._shared: nn.Module | None = None
+        self._objective: nn.Module = _Objective(task)
         if distributed.world_size() > 1:
             # Pretraining, or a user's model, may leave some parameters out.
-            self._shared = DistributedDataParallel(_Objective(task), find_unused_parameters=True)
+            self._objective = DistributedDataParallel(self._objective, find_unused_parameters=True)
             replays = False
         self.replayer = Replayer(self._update, device) if replays else None
         self.optimizers = make_optimizers(self.model, settings, device, replays)
         self.iteration = 0
         self.best = -math.inf
 
-    def _update(self, batch: Batch) -> Losses:
+    def _update(self, batch: Batch) -> dict[str, Tensor]:
         with self.hardware.autocast():
-            losses: Losses = (self._shared or self.task.losses)(*batch)
+            losses: dict[str, Tensor] = self._objective(*batch)
         self.model.zero_grad()
         losses["loss"].backward()
         if self.settings.clip:
@@ -82,7 +86,7 @@ class Trainer:
             optimizer.step()
         return {name: value.detach() for name, value in losses.items()}
 
-    def step(self) -> Losses:
+    def step(self) -> dict[str, Tensor]:
         settings = self.settings
         # Seeding each iteration lets a resumed run draw what the first would have drawn.
         torch.manual_seed(

@@ -57,6 +57,9 @@ class RewardSettings(Settings):
 class DecodingSettings(Settings):
     """How a speaker's instruction is found: candidates, and a choice among them."""
 
+    version: ClassVar[int] = 1
+    """Raised when the same model and settings would give other texts."""
+
     beams: int = Field(default=1, ge=0, le=256)
     """The width of beam search. Every beam is a candidate, and 1 is greedy."""
     length_penalty: NonNegativeFloat = 1
