@@ -22,6 +22,14 @@ def write_traces(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), temporary, write_page_checksum=True)
 
 
+def is_trace(path: Path) -> bool:
+    """Say whether a file is a whole trace."""
+    try:
+        return bool(read_parquet(path).schema.names == _SCHEMA.names)
+    except (pa.ArrowException, OSError):
+        return False
+
+
 def attach_traces(result: Result, path: Place) -> Result:
     """Add a trace file's columns to the result of the routes that it was written with."""
     try:

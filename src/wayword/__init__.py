@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from wayword.training.policy.interface import Policy
     from wayword.training.policy.observation import Decision, Observation
     from wayword.training.policy.settings import PolicySettings
-    from wayword.training.speaker.settings import SpeakerSettings
     from wayword.training.speaker.interface import Speaker
     from wayword.training.speaker.routes import RouteBatch
+    from wayword.training.speaker.settings import SpeakerSettings
     from wayword.training.speaker.texts import TextBatch
     from wayword.workflows.api.dataset import RouteDataset, RouteItem, RouteItems
     from wayword.workflows.api.environment import AgentObservation, NavigationEnvironment

@@ -1,7 +1,7 @@
 """Whether a step's tensors may take their shapes from the data.
 
-A CPU is fastest on exactly the values that count. A GPU is fastest on a few fixed shapes, since
-learning a size makes the host wait for it, and a CUDA graph replays one set of shapes.
+Padding to fixed shapes is several times the work, and can be several times the memory. A CUDA graph
+repays that, since it replays one set of shapes with no wait for the host. Nothing else does.
 """
 
 from collections.abc import Iterator
@@ -18,12 +18,12 @@ _forced = ContextVar("fixed shapes", default=False)
 
 def fixed_shapes(device: torch.device) -> bool:
     """Say whether work on a device must keep to fixed shapes, and read no value on the host."""
-    return device.type != "cpu" or _forced.get()
+    return device.type == "meta" or _forced.get()
 
 
 @contextmanager
 def forcing_fixed_shapes() -> Iterator[None]:
-    """Have a CPU take a GPU's path, so that the two can be compared."""
+    """Take the path that a CUDA graph can capture, on any device."""
     token = _forced.set(True)
     try:
         yield
