@@ -20,15 +20,15 @@ from wayword.training.engine.muon import Muon
 from wayword.training.engine.trainer import Trainer
 from wayword.training.layers import panorama
 from wayword.training.layers.basic import Dropout, dropout_masks
-from wayword.training.speaker.decoding.search import write
-from wayword.training.speaker.kefa.alignment import (
+from wayword.training.speaker.alignment.grounding import panorama_means
+from wayword.training.speaker.alignment.warping import (
     align_words,
     coverage_loss,
     step_prior,
     warp,
     word_costs,
 )
-from wayword.training.speaker.kefa.grounding import panorama_means
+from wayword.training.speaker.decoding.search import write
 from wayword.training.speaker.kefa.settings import PRESETS, KefaSettings
 from wayword.training.speaker.routes import walk_routes
 from wayword.training.speaker.task import SpeakerTask

@@ -14,7 +14,7 @@ from wayword.features.geometry import (
 from wayword.training.layers.basic import Dropout, RouteLstm
 from wayword.training.layers.knowledge import FactTable, KnowledgeSummary
 from wayword.training.layers.panorama import attend_tiled, panorama_angles
-from wayword.training.speaker.kefa.grounding import Grounding, panorama_means
+from wayword.training.speaker.alignment.grounding import Grounding, panorama_means
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.routes import RouteBatch
 

@@ -1,20 +1,18 @@
 """The KEFA speaker's settings, and the presets that give the rows of its paper."""
 
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveInt,
     ValidationInfo,
     model_validator,
 )
 
-from wayword.features.support.settings import Was
 from wayword.training.engine.settings import Rate, is_stored
-from wayword.training.speaker.settings import SpeakerSettings
+from wayword.training.speaker.alignment.settings import AlignedSettings
 
 _PAPER_WEIGHTS = {"attention_weight": 0.9, "contrastive_weight": 0.1, "alignment_margin": 1}
 """The released code's, and our guess at the second lambda. They do not make a row what it is."""
@@ -55,47 +53,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "release": _row("conv", attention=True) | {"dropconnect": 0.95, "max_entities": 3},
 }
 """The default, the rows of KEFA's Table 3, its whole model, the plain one and the released one."""
-
-
-class AlignedSettings(SpeakerSettings):
-    """KEFA's knowledge and alignment, which do not depend on the network that uses them."""
-
-    knowledge: Literal["none", "conv", "gru", "attention"] = "conv"
-    """How facts are summed up (Eq. 4): ``conv``, ``gru`` or ``attention``; or ``none``."""
-    knowledge_size: PositiveInt = 100
-    """The width of that summary."""
-
-    forcing: Literal["teacher", "student"] = "teacher"
-    """Whether training reads people's words (``teacher``) or its own (``student``)."""
-    grounding: Annotated[bool, Was(False)] = True
-    """Let each step predict words on its own. The decoder reads that, and alignment goes by it."""
-    grounding_size: PositiveInt = 64
-    """The width of a step's summary."""
-    grounding_weight: NonNegativeFloat = 0.5
-    """The weight of the steps' own predictions in the loss."""
-    attention_loss: bool = True
-    """Teach the attention to follow the alignment (Eq. 10)."""
-    attention_weight: Annotated[NonNegativeFloat, Was(0.9)] = 0.1
-    """That loss's weight in Eq. 12."""
-    contrastive_loss: Annotated[bool, Was(True)] = False
-    """Draw each word's state towards its aligned steps (Eq. 11)."""
-    contrastive_weight: NonNegativeFloat = 0.1
-    """That loss's weight in Eq. 12."""
-    alignment_start: NonNegativeInt = 10_000
-    """The iteration after which the two alignment losses count."""
-    alignment_margin: Annotated[NonNegativeInt, Was(1)] = 0
-    """Viewpoints added on each side of a sub-instruction's run."""
-
-    @property
-    def reads_facts(self) -> bool:
-        return self.knowledge != "none"
-
-    @property
-    def aligns(self) -> bool:
-        return self.attention_loss or self.contrastive_loss
-
-    def aligns_at(self, iteration: int) -> bool:
-        return self.aligns and iteration >= self.alignment_start
 
 
 class KefaSettings(AlignedSettings):

@@ -8,7 +8,7 @@ from wayword.training.layers.basic import Dropout
 from wayword.training.layers.knowledge import FactTable, KnowledgeSummary
 from wayword.training.layers.sight import Sight, normalised
 from wayword.training.layers.transformer import Block, attention_mask, sinusoids
-from wayword.training.speaker.kefa.grounding import Grounding
+from wayword.training.speaker.alignment.grounding import Grounding
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.transformer import TransformerSettings
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from wayword.features.text import Vocabulary
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.mirror import mirrored_words
+from wayword.training.speaker.alignment.model import AlignedSpeaker
 from wayword.training.speaker.interface import State
-from wayword.training.speaker.kefa.model import AlignedSpeaker
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.texts import TextBatch
 from wayword.training.speaker.transformer import TransformerSettings

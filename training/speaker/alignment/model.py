@@ -1,15 +1,15 @@
 """The speaker's objective (KEFA Eq. 12)."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from wayword.features.text import EOS, PAD
 from wayword.training.engine import distributed
-from wayword.training.speaker.decoding.search import own_words
-from wayword.training.speaker.interface import cross_entropy
-from wayword.training.speaker.kefa.alignment import (
+from wayword.training.layers.knowledge import FactTable
+from wayword.training.speaker.alignment.settings import AlignedSettings
+from wayword.training.speaker.alignment.warping import (
     align_words,
     contrastive_loss,
     coverage_loss,
@@ -17,11 +17,10 @@ from wayword.training.speaker.kefa.alignment import (
     step_prior,
     word_costs,
 )
-from wayword.training.speaker.kefa.settings import AlignedSettings
+from wayword.training.speaker.decoding.search import own_words
+from wayword.training.speaker.interface import Speaker, State, cross_entropy
+from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.texts import TextBatch
-
-if TYPE_CHECKING:
-    from wayword.training.speaker.kefa.model import AlignedSpeaker
 
 
 def _words(texts: TextBatch) -> Tensor:
@@ -80,3 +79,36 @@ def speaker_losses(
             losses["contrastive"] = contrastive_loss(states, steps, mask, targets)
             total = total + settings.contrastive_weight * losses["contrastive"]
     return {"loss": total, **losses}
+
+
+class AlignedSpeaker(Speaker):
+    """An encoder and a decoder that KEFA's losses train.
+
+    Its context is the route's memory (B, T, H) and its mask.
+    """
+
+    encoder: Any
+    """Gives the memory, and has ``grounding``."""
+    decoder: Any
+    """Has ``attend`` and ``logits``, as :class:`InstructionDecoder` does."""
+
+    @property
+    def parts(self) -> list[nn.Module]:
+        return [self.encoder, self.decoder]
+
+    def encode(self, routes: RouteBatch, features: Tensor, facts: FactTable | None) -> State:
+        return self.encoder(routes, features, facts), routes.mask
+
+    def word_scores(self, context: State, inputs: Tensor) -> Tensor:
+        scores: Tensor = self.decoder.logits(self.decoder.attend(inputs, *context)[1])
+        return scores
+
+    def losses(self, context: State, texts: TextBatch, align: bool) -> dict[str, Tensor]:
+        return speaker_losses(self, context[0], context[1], texts, self.settings, align)
+
+    def explain(self, context: State, texts: TextBatch) -> tuple[Tensor, Tensor]:
+        memory, mask = context
+        states, _, weights = self.decoder.attend(texts.inputs, memory, mask)
+        joint = grounded_words(self, memory, mask, texts)
+        cost = alignment_costs(states, memory, joint, texts.chunks)
+        return weights, align_words(cost, mask, texts.chunks, margin=0)
