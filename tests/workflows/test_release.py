@@ -1,0 +1,62 @@
+"""A work folder of version 0.2, with all five models, keeps its worth. Never write it again.
+
+The archive holds generated houses, their recipe, what `wayword run --json` printed, three runs
+under Muon that were stopped at iteration 20, and the losses with which that version resumed them.
+"""
+
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+RECIPE = "data/five.toml"
+
+
+def read(file):
+    return json.loads(Path(file).read_text())
+
+
+@pytest.fixture
+def scores(cli, tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "five-models.zip") as archive:
+        archive.extractall(tmp_path)
+    return {score["run"]: score for score in read("printed.json")["scores"]}
+
+
+def test_nothing_is_done_again(cli, scores):
+    printed = cli("run", RECIPE, "--json").json
+    assert [step for step in printed["steps"] if step["built"] or not step["reused"]] == []
+    for key in ("checkpoint", "predictions", "metrics"):
+        now = {score["run"]: score[key] for score in printed["scores"]}
+        assert now == {run: score[key] for run, score in scores.items()}
+    assert cli("verify", "--json").json["faults"] == []
+    assert cli("gc", "--json").json["garbage"] == []
+
+
+def test_checkpoints_give_the_same_instructions_and_routes(cli, scores):
+    before = {run: read(score["predictions"]) for run, score in scores.items()}
+    for score in scores.values():
+        Path(score["predictions"]).unlink()
+    next(Path("work/runs/combined").glob("*/beta.json")).unlink()
+    printed = cli("run", RECIPE, "--json").json
+    assert not any(step["built"] for step in printed["steps"] if step["stage"] == "fit")
+    assert [score["run"] for score in printed["scores"]] == list(before)
+    for score in printed["scores"]:
+        for new, old in zip(read(score["predictions"]), before[score["run"]], strict=True):
+            walked = [pytest.approx(step, abs=1e-5) for step in old.pop("trajectory", [])]
+            assert new.get("trajectory", []) == walked, score["run"]
+            assert new.items() >= old.items(), score["run"]
+
+
+@pytest.mark.parametrize("model", ["speaker", "transformer", "map"])
+def test_a_half_trained_run_resumes(cli, scores, model):
+    sets = f"--set={model}.seed=1", "--set=transformer.reward=null"
+    done = cli("fit", RECIPE, model, *sets, "--json")
+    assert "Resuming from iteration 20" in done.err
+    curves = Path(done.json["checkpoint"]).with_name("metrics.jsonl").read_text().splitlines()
+    losses = {str(p["iteration"]): p["loss"] for p in map(json.loads, curves) if "loss" in p}
+    # The map samples its own walks, so its losses move with the last digits of its arithmetic.
+    assert losses == pytest.approx(read("resumed.json")[model], rel=0.2 if model == "map" else 0.03)
