@@ -4,16 +4,15 @@ import importlib
 import inspect
 import pkgutil
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Generic, TypeVar, cast
 
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import file_digest, fingerprint
+from wayword.features.support.imports import LOADED_WITH, own_files
 
 Member = TypeVar("Member")
 
@@ -29,8 +28,13 @@ def load_class(reference: str, folders: Sequence[Path] = ()) -> Any:
     # At the end, so that a user's file never hides a library.
     sys.path += (f for folder in folders if (f := str(folder.absolute())) not in sys.path)
     importlib.invalidate_caches()
+    module = module.removesuffix(".py")
+    before = set(sys.modules)
     try:
-        return getattr(importlib.import_module(module.removesuffix(".py")), name)
+        loaded = importlib.import_module(module)
+        if module not in before:
+            LOADED_WITH[module] = sys.modules.keys() - before
+        return getattr(loaded, name)
     except (AttributeError, ImportError, SyntaxError, ValueError) as error:
         raise WaywordError(
             f"Cannot import {reference} ({error}). Write module:Class, for a module that is "
@@ -38,26 +42,22 @@ def load_class(reference: str, folders: Sequence[Path] = ()) -> Any:
         ) from None
 
 
-def _own_modules(module: ModuleType | None, package: str, found: dict[str, Path]) -> None:
-    """Collect a user's module and those of theirs that it imports, but no library."""
-    if module is None or module.__name__ in found or not getattr(module, "__file__", None):
-        return
-    file, top = Path(str(module.__file__)), module.__name__.partition(".")[0]
-    library = file.is_relative_to(sysconfig.get_path("stdlib")) or any(
-        part in ("site-packages", "dist-packages") for part in file.parts
+def source_digest(member: type, rivals: type | None = None) -> str | None:
+    """Hash the files that define a user's class. Our own have versions instead, and give None.
+
+    Where those files define several subclasses of ``rivals``, the class's name counts too.
+    """
+    files = own_files(member.__module__)
+    if not files:
+        return None
+    digests = sorted(file_digest(file) for file in files.values() if file.stat().st_size)
+    held = (
+        value for name in files.keys() & sys.modules for value in vars(sys.modules[name]).values()
     )
-    if top != "wayword" and (top == package or not library) and file.is_file():
-        found[module.__name__] = file
-        for value in list(vars(module).values()):
-            if inspect.ismodule(value) or inspect.isclass(value) or inspect.isfunction(value):
-                _own_modules(inspect.getmodule(value), package, found)
-
-
-def source_digest(member: type) -> str | None:
-    """Hash the files that define a user's class. Our own have versions instead, and give None."""
-    found: dict[str, Path] = {}
-    _own_modules(inspect.getmodule(member), member.__module__.partition(".")[0], found)
-    return fingerprint(sorted(map(file_digest, found.values()))) if found else None
+    classes = {v for v in held if inspect.isclass(v) and v.__module__ in files}
+    if any(rivals in other.__mro__ for other in classes - {member}):
+        return fingerprint(digests, member.__module__, member.__qualname__)
+    return fingerprint(digests)
 
 
 class Registry(Generic[Member]):
