@@ -1,18 +1,19 @@
 """What can be learnt of a checkpoint without loading torch. The file is a zip archive."""
 
-import pickletools
+import json
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from wayword.features.support.errors import DamageError, WaywordError
 from wayword.features.support.files import check_format
 
 FORMAT = 1
+_FACTS = "/wayword.json"
+_PICKLED = re.compile(rb"format.{0,5}?K(.).*?snapshot.{0,10}?([0-9a-f]{24})", re.DOTALL)
 
 
 def checkpoint_file(path: Path) -> Path:
@@ -40,7 +41,7 @@ def _archive(stream: IO[bytes], path: Path) -> Iterator[zipfile.ZipFile]:
             if any(m.compress_type != zipfile.ZIP_STORED for m in archive.infolist()):
                 raise not_a_checkpoint(path)
             yield archive
-    except (zipfile.BadZipFile, EOFError, RuntimeError, StopIteration, ValueError):
+    except (zipfile.BadZipFile, EOFError, LookupError, RuntimeError, ValueError):
         raise not_a_checkpoint(path) from None
 
 
@@ -51,16 +52,28 @@ def check_intact(stream: IO[bytes], path: Path) -> None:
             raise not_a_checkpoint(path)
 
 
+def add_facts(content: IO[bytes], kind: str, snapshot: str) -> None:
+    """Add to what torch saved a member that says which model it is, and of which snapshot."""
+    with zipfile.ZipFile(content, "a") as archive:
+        # torch refuses an archive whose members do not all lie in one folder.
+        folder = archive.namelist()[0].partition("/")[0]
+        facts = {"format": FORMAT, "kind": kind, "snapshot": snapshot}
+        archive.writestr(zipfile.ZipInfo(folder + _FACTS), json.dumps(facts))
+
+
+def _migrated_facts(pickled: bytes) -> dict[str, Any]:
+    """Find the facts in a pickle's bytes, since version 0.2 did not record them beside it."""
+    found = _PICKLED.search(pickled)
+    return {"format": ord(found[1]), "snapshot": found[2].decode()} if found else {}
+
+
 def trained_on(path: Path) -> str:
-    """Return the id of a checkpoint's snapshot. Its pickle is scanned, and never run."""
+    """Return the id of a checkpoint's snapshot."""
     with (path := checkpoint_file(path)).open("rb") as stream, _archive(stream, path) as archive:
-        pickled = archive.read(next(n for n in archive.namelist() if n.endswith("/data.pkl")))
-        # A PUT only numbers the value before it, for later reference.
-        operations = pickletools.genops(pickled)
-        pairs = pairwise(value for code, value, _ in operations if "PUT" not in code.name)
-        check_format(next(value for key, value in pairs if key == "format"), FORMAT, path)
-        return next(
-            str(value)
-            for key, value in pairs
-            if key == "snapshot" and re.fullmatch("[0-9a-f]{24}", str(value))
-        )
+        folder = archive.namelist()[0].partition("/")[0]
+        if folder + _FACTS in archive.namelist():
+            facts = json.loads(archive.read(folder + _FACTS))
+        else:
+            facts = _migrated_facts(archive.read(f"{folder}/data.pkl"))
+        check_format(facts["format"], FORMAT, path)
+        return str(facts["snapshot"])
