@@ -1,0 +1,73 @@
+"""Which splits are held out: by what a recipe declares, and by the houses that they lie in."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from pydantic import NonNegativeInt
+
+from wayword.features.episodes import Episode
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import fingerprint
+from wayword.features.support.settings import Settings
+
+ASIDE = "aside"
+"""The split that ``holdout.aside`` makes."""
+
+Houses = Mapping[str, Collection[str]]
+"""The scans of each split."""
+
+
+class HoldoutSettings(Settings):
+    """What training may see. A split with a house that the training split lacks is held out."""
+
+    train: str = "train"
+    """The split whose houses are the training houses."""
+    splits: tuple[str, ...] = ("val_unseen", "test")
+    """Splits that are held out whatever their houses are."""
+    seen: tuple[str, ...] = ()
+    """Splits that are not held out whatever their houses are."""
+    trained: tuple[str, ...] = ()
+    """Splits that are meant to repeat training paths, such as the field's ``val_train_seen``."""
+    aside: NonNegativeInt = 0
+    """This many training houses leave every split, and their training paths become ``aside``."""
+    seed: NonNegativeInt = 0
+    """Seeds the choice of those houses."""
+
+
+def training_houses(houses: Houses, settings: HoldoutSettings) -> set[str]:
+    """Return the houses of ``holdout.train``, or without that split those of the widest one."""
+    if settings.train in houses:
+        return set(houses[settings.train])
+    others = [scans for split, scans in sorted(houses.items()) if split not in settings.splits]
+    return set(max(others, key=len, default=()))
+
+
+def held_out_splits(houses: Houses, settings: HoldoutSettings) -> set[str]:
+    """Return the splits that stand for houses which training must not see."""
+    known = training_houses(houses, settings)
+    found = {split for split, scans in houses.items() if not known.issuperset(scans)}
+    declared = houses.keys() & set(settings.splits)
+    return (found | declared) - set(settings.seen)
+
+
+def keep_aside(
+    splits: Mapping[str, Sequence[Episode]], settings: HoldoutSettings
+) -> dict[str, list[Episode]]:
+    """Take some training houses out of the splits, and make a split of their training paths.
+
+    Houses are drawn by a hash of their names, so the same ones are drawn on every machine.
+    """
+    training = splits[settings.train]
+    houses = sorted({e.scan for e in training}, key=lambda scan: fingerprint(settings.seed, scan))
+    if settings.aside >= len(houses):
+        raise WaywordError(
+            f"holdout.aside is {settings.aside}, and {settings.train} has only {len(houses)} "
+            "houses. Keep fewer aside."
+        )
+    aside = set(houses[: settings.aside])
+    kept = {split: [e for e in found if e.scan not in aside] for split, found in splits.items()}
+    if emptied := [split for split, found in kept.items() if not found]:
+        raise WaywordError(
+            f"All of {emptied[0]} lies in the houses that are kept aside. Choose another "
+            "holdout.seed, or keep fewer aside."
+        )
+    return kept | {ASIDE: [e for e in training if e.scan in aside]}
