@@ -17,6 +17,7 @@ from wayword.pipelines.beam.run import run_jobs
 from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import FailedJob, ImportJob, PartitionJob
 from wayword.pipelines.origins import Origins
+from wayword.pipelines.provenance import record_build
 from wayword.pipelines.settings import StoreSettings
 from wayword.pipelines.sources import Sources, check_sources
 from wayword.pipelines.stages.interface import Stage, stages
@@ -172,4 +173,6 @@ def build(
                 work.report.snapshot = publish_snapshot(store, key, tables, check_snapshot)
             except WaywordError as error:
                 work.report.failures[str(error)] = ["snapshot"]
+            else:
+                record_build(work.report.snapshot, settings, work.context.sources)
     return work.report

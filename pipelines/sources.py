@@ -119,6 +119,8 @@ class Sources:
         self._file = store.root / "sources.json"
         self._saved = read_record(self._file) or {}
         self._known = dict(self._saved)
+        self.read: dict[Path, Source] = {}
+        """The files that were asked for."""
 
     def path(self, name: str | Path) -> Path:
         """Find a recipe's path or address. What this returns may be given to it again."""
@@ -134,7 +136,13 @@ class Sources:
         # An unsettled file is listed all the same, so that no command writes over it.
         settled = is_remote(path) or time.time_ns() - stamp[2] > _SETTLED_NS
         self._known[str(path)] = {"stamp": stamp, "digest": digest} if settled else {}
-        return Source(path, digest, stamp)
+        self.read[path] = Source(path, digest, stamp)
+        return self.read[path]
+
+    def digests(self) -> dict[str, str]:
+        """Return the digest of each file that was asked for, by its name under the data folder."""
+        prefix = str(self.data / "_").removesuffix("_")
+        return {str(path).removeprefix(prefix): s.digest for path, s in self.read.items()}
 
     def save(self) -> None:
         if self._known != self._saved:

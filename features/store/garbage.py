@@ -20,6 +20,7 @@ _PARTIAL_SECONDS = 3_600
 _PARTIAL = re.compile(r"(.*/)?\.[0-9a-f]{16}\.partial")
 _IN_HOME = re.compile(rf"({HOME})/([0-9a-f]{{12}}(?=/)|{re.escape(COMMIT)}$)")
 _IN_SCRATCH = re.compile(rf"{SCRATCH}/[0-9a-f]{{12}}(?=/)")
+_PROVENANCE = re.compile(r"source/([0-9a-f]{24})(?=/)")
 _LEASE = re.compile(r"leases/([0-9a-f]{16}\.json)")
 
 
@@ -86,6 +87,8 @@ def find_garbage(
                 sizes[match[1], "partitions"] += status.size
             elif match[2] != COMMIT and match[0] not in needed:
                 sizes[match[0], "replaced attempts"] += status.size
+        elif (match := _PROVENANCE.match(name)) and match[1] not in kept:
+            sizes[match[0], "snapshots"] += status.size
         elif match := _IN_SCRATCH.match(name):
             sizes[match[0], "unfinished files"] += status.size
         elif (match := _LEASE.fullmatch(name)) and match[1] not in live:

@@ -1,0 +1,61 @@
+"""The settings and source files that each snapshot was last built from. This needs no Beam."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import publish_json, read_record
+from wayword.features.support.locations import files_under, locate
+from wayword.pipelines.settings import StoreSettings
+from wayword.pipelines.sources import Sources
+
+
+def _folder(snapshot: Snapshot) -> Path:
+    """Holds a record for each recipe's key, since copies of a file give one snapshot."""
+    return snapshot.store.root / "source" / snapshot.id
+
+
+def record_build(snapshot: Snapshot, settings: StoreSettings, sources: Sources) -> None:
+    sections = set(StoreSettings.model_fields) - {"extraction"}
+    record = {
+        "settings": settings.model_dump(mode="json", include=sections, exclude_unset=True),
+        "data": str(sources.data),
+        "files": sources.digests(),
+    }
+    file = _folder(snapshot) / f"{settings.store_key}.json"
+    if read_record(file) != record:
+        publish_json(file, record)
+
+
+def built_with(snapshot: Snapshot) -> dict[str, Any]:
+    """Return the sections of the recipe that built a snapshot, as JSON."""
+    for name in sorted(files_under(_folder(snapshot))):
+        if name.endswith(".json") and (record := read_record(_folder(snapshot) / name)):
+            return dict(record["settings"])
+    raise WaywordError(
+        f"{snapshot.store.root} does not record the settings of snapshot {snapshot.id}. Run "
+        "`wayword build` with its recipe, which builds nothing again."
+    )
+
+
+def changed_sources(
+    snapshot: Snapshot, settings: StoreSettings, data: Path | None = None
+) -> list[Path]:
+    """Return the files that a snapshot was built from, and that now hold something else.
+
+    They are looked for under ``data``, or else where the build found them. A file that is not at
+    hand has not changed, and one with its old size and times is not read.
+    """
+    record = read_record(_folder(snapshot) / f"{settings.store_key}.json")
+    changed = []
+    # An address that this machine has no driver or right for is not at hand.
+    with suppress(WaywordError):
+        if record:
+            sources = Sources(data or locate(record["data"]), snapshot.store)
+            for name, digest in record["files"].items():
+                with suppress(WaywordError, OSError):
+                    if (source := sources.get(name)).digest != digest:
+                        changed.append(source.path)
+    return changed
