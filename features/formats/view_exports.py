@@ -6,8 +6,8 @@ from pathlib import Path
 
 from wayword.features.formats.view_files import CAMERA_FIELDS, Panorama
 from wayword.features.geometry import VIEWS
+from wayword.features.store.scan_views import read_views
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.views import load_views
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publishing
 from wayword.features.support.progress import progress
@@ -25,7 +25,7 @@ def _panoramas(snapshot: Snapshot) -> Iterator[Panorama]:
         camera = (
             partition.meta.get("camera") or partition.meta.get("source_camera") or list(Camera())
         )
-        for name, features in zip(*load_views(snapshot.store.open(partition)), strict=True):
+        for name, features in zip(*read_views(snapshot, scan), strict=True):
             yield Panorama(scan, scan, name, features.astype("<f4"), camera)
 
 

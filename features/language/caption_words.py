@@ -10,8 +10,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-
-from wayword.features.store.views import Halves
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 _WORD = re.compile(r"[^\W\d_]{2,}|\ba\b|[,.;]")
 _JOINING = re.compile(
@@ -48,12 +49,21 @@ def commonest_words(captions: Iterable[str], count: int) -> list[str]:
     return sorted(views, key=lambda word: (-views[word], word))[:count]
 
 
-def bag_of_words(captions: Sequence[str], words: Sequence[str]) -> Halves:
-    """Return (captions, words): 1 where the caption holds the word."""
-    column = {word: i for i, word in enumerate(words)}
-    bags = np.zeros((len(captions), len(words)), np.float16)
-    for bag, caption in zip(bags, captions, strict=True):
-        bag[[column[word] for word in content_words(caption) if word in column]] = 1
+def words_by_view(captions: pa.Table) -> pa.Table:
+    """Replace a table's column ``caption`` by ``words``, each caption's sorted content words."""
+    texts = captions["caption"].combine_chunks().dictionary_encode()
+    distinct = [sorted(content_words(text)) for text in texts.dictionary.to_pylist()]
+    words = pa.array(distinct, pa.list_(pa.string())).take(texts.indices)
+    return captions.drop_columns("caption").append_column("words", words)
+
+
+def bag_of_words(views: pa.Table, words: Sequence[str]) -> NDArray[np.float16]:
+    """Return (views, words): 1 where a row of :func:`words_by_view` holds the word."""
+    held = views["words"].combine_chunks()
+    columns = pc.index_in(held.flatten(), pa.array(words, pa.string()))
+    rows = pc.list_parent_indices(held).filter(columns.is_valid())
+    bags = np.zeros((len(views), len(words)), np.float16)
+    bags[rows.to_numpy(), columns.drop_null().to_numpy()] = 1
     return bags
 
 

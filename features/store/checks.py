@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from wayword.features.episodes import Episode
+from wayword.features.store.scan_views import viewpoints_with_views
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph, load_split, read_table
-from wayword.features.store.views import view_ids
 from wayword.features.support.errors import WaywordError, listing
 
 
@@ -43,7 +43,7 @@ def check_episodes(snapshot: Snapshot, split: str, episodes: Sequence[Episode]) 
         graph = load_graph(snapshot.open("graphs", scan), scan)
         seen = examined = set(graph.viewpoints)
         if (views := snapshot.tables.get("views")) is not None:
-            seen = set(view_ids(snapshot.open("views", scan))) if scan in views else set()
+            seen = set(viewpoints_with_views(snapshot, scan)) if scan in views else set()
         detections = snapshot.tables.get("detections", {}).get(scan)
         if detections and detections.meta["examined"] != "all":
             listed = read_table(snapshot.store.open(detections), "examined")

@@ -3,10 +3,11 @@
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from wayword.features.geometry import VIEWS
 from wayword.features.store.leases import reader_lease
 from wayword.features.store.partitions import FORMAT, Partition, Store
 from wayword.features.support.errors import WaywordError, listing
@@ -15,6 +16,8 @@ from wayword.features.support.locations import files_under
 
 Tables = dict[str, dict[str, Partition]]
 """Partitions by table and key."""
+BAG = "bag of words"
+"""What a partition's record calls views that say which words each caption has."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,14 @@ class Snapshot:
     store: Store
     id: str
     tables: Tables
+    caption_words: tuple[str, ...] | None = None
+    """A model's own words. Views are then bags of these, whatever the store was built with."""
+    pinned_by: "Snapshot | None" = None
+    """The snapshot that this was derived from, which holds the lease."""
+
+    def under_words(self, words: Iterable[str]) -> "Snapshot":
+        """Return the same snapshot, with views that say which of these words each caption has."""
+        return replace(self, caption_words=tuple(words), pinned_by=self)
 
     @property
     def partitions(self) -> list[Partition]:
@@ -50,18 +61,38 @@ class Snapshot:
 
     def feature_kind(self) -> dict[str, Any]:
         """Describe the view features: their width, and what is known of their origin."""
+        if self.caption_words is not None:
+            return {"views": VIEWS, "width": len(self.caption_words), "captions": BAG}
         partition = next(iter(self.table("views").values()))
-        return {key: value for key, value in partition.meta.items() if key != "viewpoints"}
+        kind = {key: value for key, value in partition.meta.items() if key != "viewpoints"}
+        if kind.get("captions") == BAG:
+            terms = self.partition("terms", "all")
+            kind |= {"width": terms.meta["words"], "terms": terms.digest}
+        return kind
 
-    def seen_by(self, splits: Iterable[str], tables: Iterable[str]) -> list[Partition]:
-        """Return some splits' episodes, and what the tables hold for their scans or for all."""
-        episodes = [self.partition("episodes", split) for split in splits]
-        scans = sorted({scan for partition in episodes for scan in partition.meta["scans"]})
-        return episodes + [
+    @property
+    def views_from_captions(self) -> bool:
+        """Whether views are a bag of words or sentence vectors, and not features of images."""
+        return "captions" in self.feature_kind()
+
+    def of_scans(self, scans: Iterable[str], tables: Iterable[str]) -> list[Partition]:
+        """Return all that decides what some tables hold for these scans."""
+        scans = sorted(set(scans))
+        found = [
             self.partition(table, key)
             for table in tables
             for key in (["all"] if "all" in self.table(table) else scans)
         ]
+        # Views that are kept as words have no width until the terms give them one.
+        if any(p.table == "views" and "width" not in p.meta for p in found):
+            found.append(self.partition("terms", "all"))
+        return found
+
+    def seen_by(self, splits: Iterable[str], tables: Iterable[str]) -> list[Partition]:
+        """Return some splits' episodes, and what the tables hold for their scans or for all."""
+        episodes = [self.partition("episodes", split) for split in splits]
+        scans = (scan for partition in episodes for scan in partition.meta["scans"])
+        return episodes + self.of_scans(scans, tables)
 
 
 def _pointer(store: Store, key: str) -> Path:

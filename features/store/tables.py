@@ -61,6 +61,7 @@ SCHEMAS = {
             ),
         }
     ),
+    "view_words": pa.schema({"viewpoint": _TEXT, "view": pa.int8(), "words": pa.list_(_TEXT)}),
     "terms": pa.schema({"word": _TEXT}),
     "examined": pa.schema({"viewpoint": _TEXT, "view": pa.int8()}),
     "facts": pa.schema(

@@ -10,7 +10,12 @@ import pyarrow as pa
 
 from wayword.features.formats.detection_files import write_detections
 from wayword.features.geometry import VIEWS
-from wayword.features.language.caption_words import bag_of_words, commonest_words, nouns
+from wayword.features.language.caption_words import (
+    bag_of_words,
+    commonest_words,
+    nouns,
+    words_by_view,
+)
 from wayword.features.language.captions import caption_file, read_captions
 from wayword.features.splits import is_held_out
 from wayword.features.store import tables
@@ -94,7 +99,8 @@ class Terms(Stage):
 
 
 def _bags(terms: Path, captions: Sequence[str]) -> Halves:
-    return bag_of_words(captions, tables.read_table(terms, "terms")["word"].to_pylist())
+    views = words_by_view(pa.table({"caption": captions}))
+    return bag_of_words(views, tables.read_table(terms, "terms")["word"].to_pylist())
 
 
 @once_per_worker

@@ -3,13 +3,19 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from toy import assertion, episode, write_json, write_lines
 
-from wayword.features.language.caption_words import bag_of_words, commonest_words, nouns
+from wayword.features.language.caption_words import (
+    bag_of_words,
+    commonest_words,
+    nouns,
+    words_by_view,
+)
 from wayword.features.store.tables import read_table
 from wayword.features.store.views import load_views
 from wayword.features.support import weights
@@ -134,7 +140,7 @@ def test_nouns(caption, labels):
 @given(st.lists(st.lists(st.sampled_from(["a", "Door", "bed", "of", "rug"])).map(" ".join)))
 def test_a_bag_marks_just_the_words_that_a_caption_has(texts):
     words = commonest_words(texts, 2)
-    bags = bag_of_words(texts, words)
+    bags = bag_of_words(words_by_view(pa.table({"caption": pa.array(texts, pa.string())})), words)
     assert bags.tolist() == [[word in text.lower().split() for word in words] for text in texts]
     assert words == commonest_words(texts[::-1], 2) and not {"a", "of"} & set(words)
 

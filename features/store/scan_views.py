@@ -1,0 +1,43 @@
+"""A scan's view features as a model reads them, however the store keeps them."""
+
+import pyarrow as pa
+
+from wayword.features.geometry import VIEWS
+from wayword.features.language.caption_words import bag_of_words, words_by_view
+from wayword.features.store.snapshots import BAG, Snapshot
+from wayword.features.store.tables import read_table
+from wayword.features.store.views import Halves, load_views, view_ids
+
+
+def caption_words(snapshot: Snapshot) -> tuple[str, ...] | None:
+    """Return the word that each channel stands for, or None if views are no bag of words."""
+    if snapshot.caption_words is not None or snapshot.feature_kind().get("captions") != BAG:
+        return snapshot.caption_words
+    return tuple(read_table(snapshot.open("terms", "all"), "terms")["word"].to_pylist())
+
+
+def _view_words(snapshot: Snapshot, scan: str) -> pa.Table:
+    stored = snapshot.tables.get("views", {}).get(scan)
+    if stored and "view_words.parquet" in stored.files:
+        return read_table(snapshot.store.open(stored), "view_words")
+    columns = ["viewpoint", "view", "caption"]
+    return words_by_view(read_table(snapshot.open("captions", scan), "captions", columns))
+
+
+def _viewpoints(views: pa.Table) -> list[str]:
+    return list(views["viewpoint"][::VIEWS].to_pylist())
+
+
+def viewpoints_with_views(snapshot: Snapshot, scan: str) -> list[str]:
+    """Return the ids that :func:`read_views` gives, without reading features."""
+    if snapshot.feature_kind().get("captions") == BAG:
+        return _viewpoints(read_table(snapshot.open("captions", scan), "captions", ["viewpoint"]))
+    return view_ids(snapshot.open("views", scan))
+
+
+def read_views(snapshot: Snapshot, scan: str) -> tuple[list[str], Halves]:
+    """Return a scan's viewpoint ids, and their features (viewpoints, views, width)."""
+    if (words := caption_words(snapshot)) is None:
+        return load_views(snapshot.open("views", scan))
+    views = _view_words(snapshot, scan)
+    return _viewpoints(views), bag_of_words(views, words).reshape(-1, VIEWS, len(words))
