@@ -2,7 +2,8 @@
 
 It imports nothing of Wayword's. Run `wayword demo` first, and then:
 
-    PYTHONPATH=$(wayword simulator) python examples/simulator_loop.py work/demo/demo-data
+    export PYTHONPATH=$(wayword simulator):$PYTHONPATH
+    python examples/simulator_loop.py work/demo/demo-data
 """
 
 import json

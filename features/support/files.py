@@ -204,7 +204,7 @@ def publish_json_list(path: Path, items: Iterable[Any]) -> None:
     with publishing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.write("[")
         for number, item in enumerate(items):
-            file.write("," * bool(number) + "\n" + json.dumps(item))
+            file.write((",\n" if number else "\n") + json.dumps(item))
         file.write("\n]\n")
 
 

@@ -177,19 +177,24 @@ def _picture(viewpoint: str, index: Mapping[str, list[ImageFile]]) -> Picture | 
             return Picture(kind, tuple(files[0] for files in choices))
     if any(name.endswith("_sami") for name in index):
         return next(name for name in faces if name.lower() not in index) + ".jpg"
-    return (
-        viewpoint + "_skybox_small" * any(name.endswith("_skybox_small") for name in index) + ".jpg"
-    )
+    if any(name.endswith("_skybox_small") for name in index):
+        return f"{viewpoint}_skybox_small.jpg"
+    return f"{viewpoint}.jpg"
 
 
-def find_pictures(root: Path, scan: str, viewpoints: Sequence[str]) -> dict[str, Picture]:
+def find_pictures(
+    root: Path,
+    scan: str,
+    viewpoints: Sequence[str],
+    other_fix: str = "choose the scans to build with graphs.scans",
+) -> dict[str, Picture]:
     """Find each viewpoint's strip, six faces or equirectangular panorama, in that order."""
     index = _index(root, scan)
     found = {viewpoint: _picture(viewpoint, index) for viewpoint in viewpoints}
     if missing := [name for name in found.values() if isinstance(name, str)]:
         raise WaywordError(
             f"Scan {scan} under {root} lacks the images of {len(missing):,} viewpoints: "
-            f"{listing(missing, 5)}. Add them, or choose the scans to build with graphs.scans."
+            f"{listing(missing, 5)}. Add them, or {other_fix}."
         )
     return {
         viewpoint: picture for viewpoint, picture in found.items() if isinstance(picture, Picture)

@@ -1,72 +1,47 @@
-import gzip
-import json
 import math
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import simulator_replay
 import torch
 
 import wayword
 from wayword.features.navgraph import GraphFolder
-from wayword.features.simulator.simulator import Simulator
+from wayword.features.simulator import FOLDER
+from wayword.features.simulator.dropin.MatterSim import Simulator
 from wayword.features.vision.images import Camera, find_pictures
 from wayword.features.vision.skybox import render_views
 
-SETTERS = {
-    "discretized": "setDiscretizedViewingAngles",
-    "restricted": "setRestrictedNavigation",
-    "resolution": "setCameraResolution",
-    "vfov": "setCameraVFOV",
-    "elevation_limits": "setElevationLimits",
-    "batch_size": "setBatchSize",
-}
-
 
 def simulator(graphs, **config):
-    made = Simulator()
-    made.setNavGraphPath(graphs)
-    for key, value in config.items():
-        if value is not None:
-            getattr(made, SETTERS[key])(*np.atleast_1d(value).tolist())
-    return made
+    return simulator_replay.configure(Simulator(), graphs, config)
 
 
-def flat(state):
-    found = [state.scanId, state.step, state.heading, state.elevation, state.viewIndex]
-    for p in state.navigableLocations:
-        found += p.viewpointId, p.ix, *p.point, p.rel_heading, p.rel_elevation, p.rel_distance
-    return found
+@pytest.mark.parametrize("python", [sys.executable, os.environ.get("WAYWORD_OLD_PYTHON")])
+def test_recordings_of_the_compiled_simulator_replay_without_wayword(data, python):
+    if not python:
+        pytest.skip("WAYWORD_OLD_PYTHON does not name an old Python")
+    traces = data / "expected/mattersim_traces.jsonl.gz"
+    # With -S there are no installed packages.
+    command = [python, "-S", "-B", simulator_replay.__file__, traces, data / "connectivity"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(FOLDER)})
+    batched, scalar = map(int, printed.split())
+    assert batched > scalar > 3000
 
 
-@pytest.mark.parametrize("scalar", [False, True])
-def test_recordings_of_the_compiled_simulator_replay(data, scalar):
-    compared = 0
-    with gzip.open(data / "expected/mattersim_traces.jsonl.gz") as lines:
-        traces = [json.loads(line) for line in lines]
-    for trace in traces:
-        if scalar and (trace["config"]["batch_size"] or 1) > 1:
-            continue
-        sim = simulator(data / "connectivity", **trace["config"])
-        sim.init() if scalar else sim.initialize()
-        for call in trace["calls"]:
-            method, arguments = getattr(sim, call["method"]), call["args"]
-            if "error" in call:
-                if not scalar:
-                    with pytest.raises(Exception) as raised:
-                        method(*arguments)
-                    assert raised.type.__name__ == call["error"]
-                continue
-            single = scalar and not call["method"].startswith("set")
-            assert method(*(a[0] if single else a for a in arguments)) == call.get("result")
-            states = [sim.getState()] if scalar else sim.getState()
-            for state, said in zip(states, call["state"], strict=True):
-                wanted = [said[k] for k in ("scanId", "step", "heading", "elevation", "viewIndex")]
-                wanted += (value for place in said["navigableLocations"] for value in place)
-                assert flat(state) == pytest.approx(wanted, abs=1e-4)
-                compared += 1
-    assert compared > 3000
+def test_what_a_state_hands_out_cannot_change_the_simulator(line):
+    sim = simulator(line.graphs)
+    sim.newEpisode(["s"], ["A"], [math.pi / 2], [0])
+    state = sim.getState().pop()
+    state.navigableLocations.pop(0)
+    for thing, name in ((state, "heading"), (state.location, "viewpointId")):
+        with pytest.raises(AttributeError):
+            setattr(thing, name, 0)
+    sim.makeAction([0], [0], [0])
+    assert sim.getState()[0].location.viewpointId == "A"
 
 
 def test_batched_states_change_and_scalar_ones_do_not(line):
@@ -91,13 +66,23 @@ def test_rgb_is_the_stores_view_in_opencvs_order(line):
     sim.setDatasetPath(line.folder / "scans")
     sim.newEpisode(["s"], ["B"], [1], [0.5])
     (state,) = sim.getState()
-    with pytest.raises(wayword.WaywordError, match="scans"):
+    with pytest.raises(ValueError, match="setDatasetPath"):
+        np.array(state.rgb)
+    (line.folder / "scans").mkdir()
+    with pytest.raises(wayword.WaywordError, match="setDatasetPath"):
         np.array(state.rgb)
     line.write_skyboxes()
     picture, camera = find_pictures(line.folder / "scans", "s", ["B"])["B"], Camera(32, 24)
     pose = GraphFolder(line.graphs)["s"].poses[1]
     view = render_views(picture.load(camera), "strip", pose, [26], camera, torch.device("cpu"))
     assert np.abs(state.rgb[..., ::-1] - view[0].permute(1, 2, 0).int().numpy()).max() <= 1
+    scalar = simulator(line.graphs, discretized=True, resolution=(32, 24), vfov=math.pi / 3)
+    scalar.setDatasetPath(line.folder / "scans")
+    scalar.newEpisode("s", "B", 1, 0.5)
+    earlier = scalar.getState()
+    scalar.setCameraResolution(16, 16)
+    scalar.makeAction(1, 1, -1)
+    assert np.array_equal(earlier.rgb, state.rgb) and scalar.getState().rgb.shape == (16, 16, 3)
     with pytest.raises(NotImplementedError, match="depth"):
         Simulator().setDepthEnabled(True)
 

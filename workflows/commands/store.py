@@ -136,7 +136,7 @@ def sample(
 
 
 def simulator() -> None:
-    """Print the folder of the MatterSim stand-in. Use it as PYTHONPATH=$(wayword simulator)."""
+    """Print the MatterSim stand-in's folder, for PYTHONPATH=$(wayword simulator):$PYTHONPATH."""
     from wayword.features.simulator import FOLDER
 
     print(FOLDER)
