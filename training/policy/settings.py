@@ -21,10 +21,12 @@ from wayword.training.engine.settings import (
 TeacherName = Literal["shortest", "supervised", "fidelity"]
 
 
-class PolicySettings(ModelSettings):
+class BasePolicySettings(ModelSettings):
     """What all policies share."""
 
     role: ClassVar[str] = "policy"
+    navigation_version: ClassVar[int] = 1
+    """Raised when a checkpoint would walk other routes. Its predictions then go stale."""
 
     iterations: PositiveInt = 100_000
     batch_size: PositiveInt = 25
@@ -34,20 +36,10 @@ class PolicySettings(ModelSettings):
     select_metric: Literal["sr", "spl", "cls", "sdtw"] = "sr"
     """What chooses the checkpoint: ``sr``, ``spl``, ``cls`` or ``sdtw``, as R2R defines them."""
 
-    hidden_size: PositiveInt = 512
-    """The width of the LSTMs."""
-    projection_size: PositiveInt = 256
-    """The width in which views, actions and the state are compared."""
     embedding_size: PositiveInt | None = None
     """If set, word vectors are projected to this size. The paper reads GloVe as it is."""
     learned_words: Literal["missing", "all"] = "missing"
     """Which words get a learned vector: those ``missing`` from GloVe, or ``all``."""
-    angle_size: int = Field(128, gt=0, multiple_of=4)
-    """How many values a move's four angle features are repeated to fill."""
-    feature_scale: NonNegativeFloat = 1
-    """Multiplies the view features."""
-    dropout: Rate = 0.5
-    """The share of the states that is dropped."""
     feature_dropout: Rate = 0
     """The share of the views' channels that is dropped, for a whole episode."""
     word_dropout: Rate = 0
@@ -59,8 +51,6 @@ class PolicySettings(ModelSettings):
     """``shortest``, ``supervised`` or ``fidelity``: whose actions are imitated."""
     eta: float = Field(1 / 3, ge=0, le=1)
     """The chance, at each step of each episode, of sampling from the policy (Eq. 6)."""
-    average_over: Literal["step", "batch"] = "step"
-    """``step`` averages each step's loss, as the paper's code does. ``batch`` sums them first."""
     max_steps: int = Field(20, ge=1, le=1000)
     """The most decisions in an episode."""
 
@@ -80,6 +70,23 @@ class PolicySettings(ModelSettings):
     def pretraining(self) -> LoopSettings | None:
         """The loop of a first stage, on the policy's ``pretraining_losses``, if there is one."""
         return None
+
+
+class PolicySettings(BasePolicySettings):
+    """The settings of a policy that keeps a hidden state and chooses among its neighbours."""
+
+    hidden_size: PositiveInt = 512
+    """The width of the LSTMs."""
+    projection_size: PositiveInt = 256
+    """The width in which views, actions and the state are compared."""
+    angle_size: int = Field(128, gt=0, multiple_of=4)
+    """How many values a move's four angle features are repeated to fill."""
+    feature_scale: NonNegativeFloat = 1
+    """Multiplies the view features."""
+    dropout: Rate = 0.5
+    """The share of the states that is dropped."""
+    average_over: Literal["step", "batch"] = "step"
+    """``step`` averages each step's loss, as the paper's code does. ``batch`` sums them first."""
 
 
 class CombinedSettings(Settings):
