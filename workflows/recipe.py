@@ -11,7 +11,7 @@ from wayword.features.support.errors import listing
 from wayword.features.support.settings import Settings
 from wayword.pipelines.settings import StoreSettings
 from wayword.training.engine.settings import ModelSettings
-from wayword.training.policy.settings import CombinedSettings, PolicySettings
+from wayword.training.policy.settings import BasePolicySettings, CombinedSettings
 from wayword.training.registry import MODELS
 from wayword.training.speaker.settings import (
     AugmentationSettings,
@@ -81,11 +81,11 @@ class Recipe(StoreSettings):
         return self.ablation.speakers(own[0]) + own[1:] if self.ablation and own else own
 
     @property
-    def policies(self) -> dict[str, PolicySettings]:
-        return {name: m for name, m in self.models.items() if isinstance(m, PolicySettings)}
+    def policies(self) -> dict[str, BasePolicySettings]:
+        return {name: m for name, m in self.models.items() if isinstance(m, BasePolicySettings)}
 
     @property
-    def pair(self) -> list[PolicySettings]:
+    def pair(self) -> list[BasePolicySettings]:
         """The two policies of [combined]."""
         names = (self.combined and self.combined.policies) or list(self.policies)[:2]
         found = (self.policies[name] for name in names if name in self.policies)
@@ -106,7 +106,7 @@ class Recipe(StoreSettings):
         return found
 
     @property
-    def follower(self) -> PolicySettings:
+    def follower(self) -> BasePolicySettings:
         return self.policies[self.decoding.follower]
 
     @model_validator(mode="after")

@@ -25,7 +25,7 @@ from wayword.scoring.storage.tables import results_of
 from wayword.scoring.storage.traces import attach_traces
 from wayword.training.engine.identity import departures
 from wayword.training.engine.settings import ModelSettings
-from wayword.training.policy.settings import PolicySettings
+from wayword.training.policy.settings import BasePolicySettings
 from wayword.training.speaker.settings import DecodingSettings, SpeakerSettings
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import policy_steps, predictions, speaker_steps, steps
@@ -144,7 +144,7 @@ class _Evaluation:
         return settings.name + "-greedy" * (decoding != self.recipe.decoding)
 
     def _navigate(
-        self, run: str, models: Sequence[PolicySettings], backtrack: bool, split: str
+        self, run: str, models: Sequence[BasePolicySettings], backtrack: bool, split: str
     ) -> _Predicted:
         checkpoints, last = [self._fit(settings) for settings in models], models[-1]
         named, folder, beta = checkpoints[0], checkpoints[0].parent, 0.5

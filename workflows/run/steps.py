@@ -16,7 +16,7 @@ from wayword.training.engine import distributed
 from wayword.training.engine.archives import trained_on
 from wayword.training.engine.settings import ModelSettings
 from wayword.training.policy.fitting import policy_run
-from wayword.training.policy.settings import PolicySettings
+from wayword.training.policy.settings import BasePolicySettings
 from wayword.training.speaker.fitting import speaker_run
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.workflows.extras import require, require_detectron2
@@ -59,7 +59,7 @@ def fit(
             name += " reward"
         run = speaker_run(snapshot, settings, work / "runs")
     else:
-        assert isinstance(settings, PolicySettings)
+        assert isinstance(settings, BasePolicySettings)
         augmented = [snapshot.partition("episodes", split) for split in settings.augmented]
         if settings.augmented_iterations and recipe.augmentation:
             augmented += labelled_routes(recipe, snapshot, work, journal)

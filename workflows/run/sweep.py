@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
-from wayword.training.policy.settings import PolicySettings
+from wayword.training.policy.settings import BasePolicySettings
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_files import load_recipe
 
@@ -47,7 +47,7 @@ def _affects(recipe: Recipe, key: str, name: str) -> bool:
         return key.startswith("combined.") or any(_affects(recipe, key, n) for n in voters)
     model = recipe.models[name]
     owner = next((n for n in recipe.models if key.startswith(f"{_section(recipe, n)}.")), None)
-    if isinstance(model, PolicySettings):
+    if isinstance(model, BasePolicySettings):
         labelled = bool(model.augmented_iterations and recipe.augmentation)
         if owner or key.startswith("augmentation."):
             teaches = owner is None or recipe.models[owner] is recipe.speaker
