@@ -9,24 +9,15 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from wayword.features.support.errors import WaywordError, listing
-from wayword.features.support.files import read_text
+from wayword.features.support.errors import WaywordError
 from wayword.features.support.locations import check_address
 from wayword.features.support.registry import load_class
 from wayword.training.registry import MODELS
 from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.recipe import Recipe
+from wayword.workflows.recipe_inheritance import read_merged, recipe_file
 
-PACKAGED = Path(__file__).parent / "recipes"
-
-
-def recipe_file(name: str) -> Path:
-    """Find a recipe file, or a packaged recipe by name."""
-    packaged = {path.stem: path for path in sorted(PACKAGED.glob("*.toml"))}
-    path = Path(name) if Path(name).is_file() else packaged.get(name)
-    if path is None:
-        raise WaywordError(f"The recipe {name} is not a file, nor one of {listing(packaged, 20)}.")
-    return path
+__all__ = ["load_decoding", "load_recipe", "recipe_file"]
 
 
 def _override(table: dict[str, Any], assignment: str) -> None:
@@ -40,6 +31,8 @@ def _override(table: dict[str, Any], assignment: str) -> None:
     except (tomllib.TOMLDecodeError, RecursionError):
         value = None if text.strip() == "null" else text.strip()
     *sections, last = key.strip().split(".")
+    if key.strip() in ("extends", "without"):
+        raise WaywordError(f"{key} stands only in a recipe's file. KEY=null removes a section.")
     if last in ("name", "note") and not isinstance(value, str | None):
         value = text.strip()  # a label such as 1e-3 or 2026-01-31 stays as it was typed
     for section in sections:
@@ -56,7 +49,8 @@ def _known_keys(model: type[BaseModel], location: Sequence[int | str]) -> list[s
             model = next(
                 (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), model
             )
-    return [*model.model_fields, *(MODELS.ours if model is Recipe else ())]
+    others = [*MODELS.ours, "extends", "without"] if model is Recipe else []
+    return [*model.model_fields, *others]
 
 
 def _explain(error: ValidationError, model: type[BaseModel], *section: str) -> str:
@@ -67,6 +61,8 @@ def _explain(error: ValidationError, model: type[BaseModel], *section: str) -> s
         if fault["type"] == "extra_forbidden":
             close = get_close_matches(str(place[-1]).lower(), _known_keys(model, place[:-1]), 1)
             message = "unknown key" + (f"; did you mean {close[0]}?" if close else "")
+            if place[-1] in ("extends", "without"):
+                message = "write it at the top of the file, above every section"
         key = ".".join(map(str, (*section, *place)))
         lines.append(f"\n  {key}: {message}" if key else f"\n  {message}")
     return "".join(lines)
@@ -74,12 +70,9 @@ def _explain(error: ValidationError, model: type[BaseModel], *section: str) -> s
 
 def load_recipe(name: str, assignments: Sequence[str] = ()) -> Recipe:
     """Read a recipe and apply ``key=value`` assignments. The value ``null`` means none."""
-    path = recipe_file(name)
-    try:
-        table = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise WaywordError(f"{path} is not valid TOML: {error}.") from None
-    return _validated(table, assignments, f"The recipe {name}", (Path(), path.parent))
+    table, files = read_merged(recipe_file(name))
+    folders = [Path(), *(file.parent for file in files)]
+    return _validated(table, assignments, f"The recipe {name}", folders)
 
 
 def _check_addresses(value: Any) -> None:
@@ -89,13 +82,17 @@ def _check_addresses(value: Any) -> None:
         _check_addresses(part)
 
 
+def _section(table: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return a section's values, or none where there is no such section. Validation says why."""
+    return table[name] if isinstance(table.get(name), dict) else {}
+
+
 def _import_classes(table: dict[str, Any], folders: Sequence[Path]) -> None:
     """Import the stages and metrics that a recipe names, while its folder is known."""
-    stages, evaluate = (
-        t if isinstance(t := table.get(k), dict) else {} for k in ("stages", "evaluate")
-    )
-    named = [section.get("class") for section in stages.values() if isinstance(section, dict)]
-    for reference in re.findall(r"[\w.]+:\w+", str([named, evaluate.get("metrics")])):
+    stages = _section(table, "stages")
+    named = [_section(stages, name).get("class") for name in stages]
+    named += [_section(table, "evaluate").get("metrics")]
+    for reference in re.findall(r"[\w.]+:\w+", str(named)):
         load_class(reference, folders)
 
 
@@ -118,7 +115,7 @@ def _take_models(table: dict[str, Any], folders: Sequence[Path]) -> tuple[dict[s
             named = {"name": name} | values if isinstance(values, dict) else values
             models[name] = member.model_validate(named)
         except ValidationError as error:
-            faults += _explain(error, member, *["models"] * (name in own), name)
+            faults += _explain(error, member, f"models.{name}" if name in own else name)
     return dict(sorted(models.items(), key=lambda model: model[1].rank)), faults
 
 

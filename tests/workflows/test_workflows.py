@@ -9,16 +9,18 @@ from pathlib import Path
 import pytest
 
 from wayword.workflows import extras
-from wayword.workflows.recipe_files import PACKAGED, load_recipe
+from wayword.workflows.recipe_files import load_recipe
+from wayword.workflows.recipe_inheritance import packaged_recipes
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in PACKAGED.glob("*.toml")))
+@pytest.mark.parametrize("name", packaged_recipes())
 def test_packaged_recipe_loads_and_prints(cli, name):
     Path("copy.toml").write_text(
         "\ufeff" + cli("recipe", name).out, encoding="utf-8", newline="\r\n"
     )
+    assert "extends =" not in Path("copy.toml").read_text(encoding="utf-8")
     assert load_recipe("copy.toml") == load_recipe(name)
 
 
@@ -65,6 +67,7 @@ def test_missing_extra_gives_the_install_command(cli, monkeypatch):
     cli("build", "r2r").refused('pip install ".[pipelines]"')
 
 
+@pytest.mark.slow
 def test_demo_from_a_wheel_outside_the_checkout(cli, tmp_path):
     source = tmp_path / "source"
     hidden = shutil.ignore_patterns(".*", "work", "data", "build", "*.egg-info")

@@ -189,10 +189,16 @@ def demo(
 
 def show_recipe(
     name: Annotated[str | None, Argument(help="Leave out to list the packaged recipes.")] = None,
+    as_written: Annotated[
+        bool, Option("--as-written", help="Print its own file, without what it inherits.")
+    ] = False,
 ) -> None:
-    """Print a packaged recipe, to read or to start your own from."""
+    """Print a whole recipe, to read or to start your own from."""
     from wayword.features.support.files import read_text
-    from wayword.workflows.recipe_files import PACKAGED, recipe_file
+    from wayword.workflows.recipe_inheritance import packaged_recipes, recipe_file, whole_text
 
-    names = "\n".join(sorted(path.stem for path in PACKAGED.glob("*.toml")))
-    print(read_text(recipe_file(name)).rstrip() if name else names)
+    if name is None:
+        print("\n".join(sorted(packaged_recipes())))
+    else:
+        path = recipe_file(name)
+        print((read_text(path) if as_written else whole_text(path)).rstrip())
