@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -16,7 +18,9 @@ from wayword.scoring.scorer import Scorer
 from wayword.training.data.world import load_world
 from wayword.training.engine.batches import LengthBatches
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
+from wayword.training.engine.losses import values
 from wayword.training.engine.muon import Muon
+from wayword.training.engine.shapes import MAX_SHAPES, forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
 from wayword.training.layers import panorama
 from wayword.training.layers.basic import Dropout, dropout_masks
@@ -29,8 +33,10 @@ from wayword.training.speaker.alignment.warping import (
     word_costs,
 )
 from wayword.training.speaker.decoding.search import write
+from wayword.training.speaker.interface import Speaker
 from wayword.training.speaker.kefa.settings import PRESETS, KefaSettings
 from wayword.training.speaker.routes import walk_routes
+from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import encode_texts
 
@@ -55,7 +61,7 @@ def batch(task, chosen):
 
 
 def losses_of(task, routes, texts):
-    return task.model(routes, texts, task.world.features, task.facts, task.settings.aligns)
+    return values(task.losses(routes, texts, task.settings.aligns))
 
 
 def test_fast_speaker_equals_the_plain_one(demo_build, monkeypatch):
@@ -260,16 +266,47 @@ def test_training_resumes_on_another_device(demo_build, tmp_path, first, second)
         assert resumed.step()["loss"].item() == pytest.approx(whole.step()["loss"].item(), rel=2e-3)
 
 
-def test_the_graphs_coarser_padding_changes_no_loss(demo_build):
+@pytest.mark.parametrize("preset", ["row1", "row4", "kefa", "grounded"])
+def test_fixed_shapes_change_no_loss_or_gradient(demo_build, preset):
+    task, _ = make_task(demo_build, preset=preset)
+    weights = list(task.model.eval().parameters())
+    for iteration in range(3):
+        exact = task.batch(iteration)
+        with forcing_fixed_shapes():
+            fixed = task.batch(iteration)
+        assert fixed[0].mask.numel() == len(fixed[0].row) != len(exact[0].row)
+        losses = [values(task.losses(*batch)) for batch in (fixed, exact)]
+        torch.testing.assert_close(*losses)
+        torch.testing.assert_close(*(torch.autograd.grad(own["loss"], weights) for own in losses))
+
+
+def test_texts_of_any_lengths_give_few_fixed_shapes(demo_build):
     task, _ = make_task(demo_build)
-    task.model.eval()
-    chosen = task.batches[0]
-    fine, coarse = (
-        (task.routes.batch(task.texts.route[chosen], grain), task.texts.batch(chosen, grain))
-        for grain in (1, 4)
-    )
-    assert coarse[0].present.numel() > fine[0].present.numel()
-    torch.testing.assert_close(task.losses(*coarse, True), task.losses(*fine, True))
+    random = np.random.default_rng(0)
+    episodes = [
+        replace(e, instructions=tuple("go " * n for n in random.integers(1, 200, 1 + (i > 0))))
+        for i, e in enumerate(task.episodes)
+    ]
+    task.texts = encode_texts(episodes, task.vocabulary, 300, None)
+    task.batches = LengthBatches(task.texts.length, 9, 0)
+    with forcing_fixed_shapes():
+        batches = [task.batch(iteration) for iteration in range(200)]
+    shapes = {tuple(t.shape for part in b[:2] for t in vars(part).values()) for b in batches}
+    assert len({len(routes.mask) for routes, _, _ in batches}) == 2
+    assert 4 < len(shapes) <= MAX_SHAPES // 2
+    assert all((texts.targets == EOS).any(dim=1).all() for _, texts, _ in batches)
+
+
+def test_cuda_graphs_are_refused_where_they_cannot_be_honoured():
+    with pytest.raises(ValueError, match="reward stage"):
+        KefaSettings(cuda_graphs=True, reward={})
+
+    class Own(SpeakerSettings):
+        network = Speaker
+
+    with pytest.raises(ValueError, match="replayable"):
+        Own(cuda_graphs=True)
+    assert KefaSettings(cuda_graphs=True, preset="release").cuda_graphs
 
 
 def test_standardised_features(demo_build):
@@ -330,7 +367,7 @@ def test_batched_warp_equals_the_plain_one(sizes, seed):
 
 def test_coverage_is_finite_when_everything_is_aligned():
     loss = coverage_loss(torch.full((1, 2, 4), 0.25), torch.ones(1, 2, 4, dtype=torch.bool))
-    assert loss.item() == pytest.approx(0, abs=1e-5)
+    assert loss.value().item() == pytest.approx(0, abs=1e-5)
 
 
 def test_route_steps(cli, line):

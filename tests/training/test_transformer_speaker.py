@@ -6,7 +6,7 @@ import torch
 from toy import DEVICES
 
 from wayword.features.support.devices import choose_hardware, to_device
-from wayword.features.text import PAD, tokenize
+from wayword.features.text import tokenize
 from wayword.training.engine.trainer import Trainer
 from wayword.training.speaker.decoding.consensus import pad_texts
 from wayword.training.speaker.decoding.search import beam_search, write
@@ -50,8 +50,7 @@ def test_a_text_scores_the_same_alone_and_in_a_padded_batch(make_task):
 
     def total(chosen):
         context, texts = read(task, chosen)
-        loss = task.model.losses(context, texts, False)["cross_entropy"]
-        return loss * (texts.targets != PAD).sum()
+        return task.model.losses(context, texts, False)["cross_entropy"].total
 
     short, long = task.texts.length.argmin(), task.texts.length.argmax()
     assert task.routes.length[task.texts.route[short]] < task.routes.length[task.texts.route[long]]
@@ -86,11 +85,11 @@ def test_a_mirrored_route_equals_a_mirrored_house_with_its_words_swapped(make_ta
         replace(texts, inputs=swap[texts.inputs], targets=swap[texts.targets]),
         task.world.features[:, views],
         task.facts,
-    )["loss"]
-    assert abs(task.losses(routes, texts, False)["loss"] - expected) > 1e-4
+    )["loss"].value()
+    assert abs(task.losses(routes, texts, False)["loss"].value() - expected) > 1e-4
     monkeypatch.setattr(torch, "rand", torch.zeros)
     task.model.train()
-    torch.testing.assert_close(task.losses(routes, texts, False)["loss"], expected)
+    torch.testing.assert_close(task.losses(routes, texts, False)["loss"].value(), expected)
 
 
 @pytest.mark.parametrize("device", DEVICES)

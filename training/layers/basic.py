@@ -1,6 +1,7 @@
 """Layers that are shaped for short routes and wide features."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +10,16 @@ from torch import Tensor, nn
 from wayword.features.support.devices import has_bf16
 
 _MASK_OFFSETS = 1 << 15
+
+
+def autocasts(device: torch.device) -> bool:
+    """Say whether autocast is on for a device. Meta tensors have none."""
+    return torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """Leave each tensor in the precision that it has."""
+    return torch.autocast(device.type, enabled=False) if autocasts(device) else nullcontext()
 
 
 def dropout_masks(like: Tensor, rows: int, rate: float) -> tuple[Tensor, Tensor]:
@@ -34,6 +45,11 @@ class Dropout(nn.Dropout):
         return input * table.index_select(0, chosen).view(input.shape)
 
 
+def leaves_autocast(device: torch.device) -> bool:
+    """Say whether an LSTM must compute in float32, though autocast is on. See :class:`Lstm`."""
+    return autocasts(device) and not (device.type == "cpu" and has_bf16(device))
+
+
 class Lstm(nn.LSTM):
     """An LSTM that leaves autocast wherever its bf16 kernel is missing or unsafe.
 
@@ -42,12 +58,11 @@ class Lstm(nn.LSTM):
     """
 
     def forward(self, input: Any, hx: Any = None) -> Any:
-        kind = input.device.type
-        if not torch.is_autocast_enabled(kind) or (input.is_cpu and has_bf16(input.device)):
+        if not leaves_autocast(input.device):
             return super().forward(input, hx)
-        with torch.autocast(kind, enabled=False):
+        with without_autocast(input.device):
             outputs, last = super().forward(input.float(), hx and (hx[0].float(), hx[1].float()))
-        return outputs.to(torch.get_autocast_dtype(kind)), last
+        return outputs.to(torch.get_autocast_dtype(input.device.type)), last
 
 
 def lstm_cell(gates: Tensor, cell: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wayword.features.geometry import COLUMNS, STEP, VIEWS, angle_features, view_angles
-from wayword.training.layers.basic import dropout_masks
+from wayword.training.layers.basic import dropout_masks, without_autocast
 
 # On a CPU, this many view values are gathered, dropped and attended while they sit in cache.
 _BLOCK_VALUES = 1 << 20
@@ -79,7 +79,7 @@ def attend_views(
     _, count, width = features.shape
     masks = dropout_masks(features, len(rows) * count, dropout) if dropout else None
     of_image, of_angles = query[:, :width].contiguous(), query[:, width:].float()
-    with torch.autocast(features.device.type, enabled=False):
+    with without_autocast(features.device):
         bias = (angles * of_angles[:, None]).sum(dim=2)
         image, weights = _Attend.apply(of_image, bias, gain, (features, rows, masks))
         return torch.cat([image, (weights[..., None] * angles).sum(dim=1).to(image.dtype)], dim=1)

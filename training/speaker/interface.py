@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import PAD, UNK, Vocabulary
-from wayword.training.engine import distributed
+from wayword.training.engine.losses import Losses, Mean
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.layers.standardiser import Standardiser
 from wayword.training.speaker.routes import RouteBatch
@@ -67,7 +67,7 @@ class Speaker(nn.Module):
             found.append(scores)
         return torch.stack(found, dim=1)
 
-    def losses(self, context: State, texts: TextBatch, align: bool) -> dict[str, Tensor]:
+    def losses(self, context: State, texts: TextBatch, align: bool) -> Losses:
         """Return ``loss``, and other values to log. By default it is the mean cross-entropy."""
         return {"loss": cross_entropy(self.word_scores(context, texts.inputs), texts.targets)}
 
@@ -78,7 +78,7 @@ class Speaker(nn.Module):
         features: Tensor,
         facts: FactTable | None = None,
         align: bool = False,
-    ) -> dict[str, Tensor]:
+    ) -> Losses:
         """Return a training batch's losses."""
         return self.losses(self.encode(routes, features, facts), texts, align)
 
@@ -92,11 +92,11 @@ class Speaker(nn.Module):
         return scores
 
 
-def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
+def cross_entropy(scores: Tensor, targets: Tensor) -> Mean:
     """Return the mean, over a whole batch's words (B, W), of the loss of scores (B, W, words)."""
-    mean = F.cross_entropy(scores.flatten(0, 1).float(), targets.flatten(), ignore_index=PAD)
-    words = (targets != PAD).sum()
-    return mean * (words / distributed.mean_count(words))
+    logits = scores.flatten(0, 1).float()
+    total = F.cross_entropy(logits, targets.flatten(), ignore_index=PAD, reduction="sum")
+    return Mean(total, (targets != PAD).sum())
 
 
 def repeated(parts: State, count: int) -> State:

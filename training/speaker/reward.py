@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from wayword.features.geometry import Floats, Ints
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.devices import Hardware
 from wayword.features.text import EOS
+from wayword.training.engine.losses import Losses
 from wayword.training.engine.replay import Batch
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.search import own_words
@@ -42,7 +43,7 @@ class RewardTask(SpeakerTask):
     def batch(self, iteration: int) -> Batch:
         chosen = self.batches[iteration]
         numbers = self.texts.route[chosen]
-        return self.routes.batch(numbers), self.texts.batch(chosen), numbers
+        return self.routes.batch(numbers), self.texts.batch(chosen), tuple(numbers.tolist())
 
     def _rewards(self, texts: Ints, number: int) -> Floats:
         """Return what each of a route's sampled texts (samples, W) is worth."""
@@ -53,7 +54,7 @@ class RewardTask(SpeakerTask):
         wrong = wrong_turns(said, episode, self.world.graphs[episode.scan])
         return worth - self.reward.turns * wrong
 
-    def losses(self, routes: RouteBatch, texts: TextBatch, numbers: Any) -> dict[str, Tensor]:
+    def losses(self, routes: RouteBatch, texts: TextBatch, numbers: Any) -> Losses:
         model, count = self.model, self.reward.samples
         taught = model(routes, texts, self.world.features, self.facts)
         # With dropout, the texts would be drawn from one model and credited to another.

@@ -65,29 +65,38 @@ class Routes:
     """(S,): false at STOP."""
     entities: Entities | None
 
-    def batch(self, chosen: Ints, grain: int = 1) -> RouteBatch:
+    def _objects(self, steps: Ints, fixed: bool) -> tuple[Ints, np.ndarray]:
+        """Return a batch's ``labels`` and ``present``. With ``fixed``, the labels are all."""
+        if not self.entities:
+            return np.zeros(0, np.int64), np.zeros((len(steps), 0), np.float32)
+        views = (VIEWS * self.row[steps] + self.action_view[steps]).tolist()
+        seen = [self.entities.in_view.get(view, ()) for view in views]
+        flat = np.array([label for group in seen for label in group], np.int64)
+        if fixed:
+            labels, column = np.arange(len(self.entities.labels)), flat
+        else:
+            labels, column = np.unique(flat, return_inverse=True)
+            labels = np.resize(labels, round_up(len(labels), 64))
+        present = np.zeros((len(steps), len(labels)), np.float32)
+        present[np.repeat(np.arange(len(steps)), [len(group) for group in seen]), column] = 1
+        return labels, present
+
+    def batch(self, chosen: Ints, fixed: bool = False) -> RouteBatch:
         """Gather some routes on the host, where shapes can be known without waiting for a GPU.
 
-        A larger ``grain`` pads more, and so gives fewer shapes.
+        With ``fixed``, the shapes depend only on how many routes are chosen.
         """
         length = self.length[chosen][:, None]
-        time = np.arange(length.max())
+        time = np.arange(self.length.max() if fixed else length.max())
         mask = time < length
         # Repeats of real steps round the shapes up. Nothing reads their results.
-        size = round_up(length.sum(), 16 * grain)
+        size = mask.size if fixed else round_up(length.sum(), 16)
         route, step = (np.resize(index, size) for index in np.nonzero(mask))
         steps = self.first[chosen][route] + step
-        place = (np.cumsum(length)[:, None] - length + time) * mask
-        backwards = (place + length - 1 - 2 * time) * mask
-        labels, present = np.zeros(0, np.int64), np.zeros((len(steps), 0), np.float32)
-        if self.entities:
-            views = (VIEWS * self.row[steps] + self.action_view[steps]).tolist()
-            seen = [self.entities.in_view.get(view, ()) for view in views]
-            flat = np.array([label for group in seen for label in group], np.int64)
-            labels, which = np.unique(flat, return_inverse=True)
-            labels = np.resize(labels, round_up(len(labels), 64 * grain))
-            present = np.zeros((len(steps), len(labels)), np.float32)
-            present[np.repeat(np.arange(len(steps)), [len(group) for group in seen]), which] = 1
+        start = np.cumsum(length)[:, None] - length
+        forwards = np.where(mask, start + time, 0)
+        backwards = np.where(mask, start + length - 1 - time, 0)
+        labels, present = self._objects(steps, fixed)
         arrays = {
             "row": self.row[steps],
             "column": self.column[steps],
@@ -98,7 +107,7 @@ class Routes:
             "labels": labels,
             "present": present,
             "mask": mask,
-            "order": np.stack([place, backwards]),
+            "order": np.stack([forwards, backwards]),
             "slot": np.stack([step, length[route, 0] - 1 - step]) * len(chosen) + route,
         }
         return RouteBatch(**{name: torch.from_numpy(array) for name, array in arrays.items()})
@@ -135,5 +144,14 @@ def walk_routes(world: World, episodes: Sequence[Episode], entities: Entities | 
             f"{episode.scan}/{episode.path[step]}, which no detector examined; "
             f"{unseen.sum():,} steps are affected in all. Detect on those views too."
         )
-    moves = angles * moving[:, None], (world.metres[move] * moving).astype(np.float32), moving
-    return Routes(first, length, row, column, action_view, *moves, entities)
+    return Routes(
+        first=first,
+        length=length,
+        row=row,
+        column=column,
+        action_view=action_view,
+        action_angles=np.where(moving[:, None], angles, 0),
+        action_metres=np.where(moving, world.metres[move], 0).astype(np.float32),
+        moving=moving,
+        entities=entities,
+    )

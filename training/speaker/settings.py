@@ -8,6 +8,7 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    ValidationInfo,
     model_validator,
 )
 
@@ -17,6 +18,7 @@ from wayword.training.engine.settings import (
     LoopSettings,
     ModelSettings,
     RunName,
+    is_stored,
 )
 
 
@@ -153,6 +155,24 @@ class SpeakerSettings(ModelSettings):
         # An ablation keeps what the recipe said itself, and must be able to tell that.
         settings.model_fields_set.intersection_update(values)
         return settings
+
+    @model_validator(mode="after")
+    def _check_graphs(self, info: ValidationInfo) -> Self:
+        if not self.cuda_graphs or is_stored(info):
+            return self
+        if self.reward:
+            raise ValueError(
+                "cuda_graphs cannot replay the reward stage, which scores its samples on the host. "
+                "Fit with reward = null and cuda_graphs first, and then with the reward and "
+                "without cuda_graphs: the first stage is kept"
+            )
+        network = getattr(type(self), "network", None)
+        if isinstance(network, type) and not network.replayable:
+            raise ValueError(
+                f"cuda_graphs needs a speaker that sets replayable = True, and "
+                f"{network.__name__} does not"
+            )
+        return self
 
     @property
     def reads_facts(self) -> bool:

@@ -3,8 +3,9 @@
 import logging
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from wayword.features.geometry import Ints
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.devices import Hardware
@@ -13,9 +14,12 @@ from wayword.features.support.locations import locate
 from wayword.features.text import Vocabulary
 from wayword.training.data.leaks import refuse_leak
 from wayword.training.data.world import load_world
+from wayword.training.engine import distributed
 from wayword.training.engine.batches import LengthBatches
 from wayword.training.engine.checkpoints import ModelCard, load_weights
+from wayword.training.engine.losses import Losses
 from wayword.training.engine.replay import Batch
+from wayword.training.engine.shapes import fixed_shapes
 from wayword.training.speaker.decoding.trained import describe
 from wayword.training.speaker.entities import load_entities
 from wayword.training.speaker.interface import Speaker
@@ -83,17 +87,20 @@ class SpeakerTask:
     def parts(self) -> list[nn.Module]:
         return self.model.parts
 
-    def batch(self, iteration: int) -> Batch:
-        chosen = self.batches[iteration]
-        # Each shape takes a graph of its own, and on a GPU padding is nearly free.
-        grain = 4 if self.settings.cuda_graphs and self.device.type == "cuda" else 1
-        routes = self.routes.batch(self.texts.route[chosen], grain)
-        return routes, self.texts.batch(chosen, grain), self.settings.aligns_at(iteration)
+    def _fixed_width(self, chosen: Ints) -> int:
+        share = range(distributed.rank(), self.settings.batch_size, distributed.world_size())
+        # An epoch's short last batch would otherwise need a graph at each width.
+        lengths = self.texts.length[chosen] if len(chosen) == len(share) else self.texts.length
+        return min(width for width in self.texts.fixed_widths if width >= lengths.max())
 
-    def losses(self, routes: RouteBatch, texts: TextBatch, align: bool) -> dict[str, Tensor]:
-        losses: dict[str, Tensor] = self.model(
-            routes, texts, self.world.features, self.facts, align
-        )
+    def batch(self, iteration: int) -> Batch:
+        chosen, fixed = self.batches[iteration], fixed_shapes(self.device)
+        routes = self.routes.batch(self.texts.route[chosen], fixed)
+        texts = self.texts.batch(chosen, self._fixed_width(chosen) if fixed else None)
+        return routes, texts, self.settings.aligns_at(iteration)
+
+    def losses(self, routes: RouteBatch, texts: TextBatch, align: bool) -> Losses:
+        losses: Losses = self.model(routes, texts, self.world.features, self.facts, align)
         return losses
 
     def validate(self, model: Speaker) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,6 +17,9 @@ from wayword.training.engine.batches import round_up
 
 Spans = Mapping[tuple[str, int], Sequence[Sequence[int]]]
 """By path id and instruction number."""
+
+_WIDTH_QUANTILES = (0.2, 0.4, 0.6, 0.8, 0.92, 0.98, 1)
+"""Seven widths and an epoch's last batch, with and without alignment, make 16 sets of shapes."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +43,27 @@ class Texts:
     chunk: Ints
     """(E, longest): the sub-instruction of the word that a position predicts, or -1."""
 
-    def batch(self, chosen: Ints, grain: int = 1) -> TextBatch:
-        width = min(round_up(self.length[chosen].max(), 4 * grain), self.chunk.shape[1])
+    @cached_property
+    def most_chunks(self) -> int:
+        return int(self.chunk.max()) + 1
+
+    @cached_property
+    def fixed_widths(self) -> list[int]:
+        """The few widths to which batches are padded for a CUDA graph. The last fits every text."""
+        lengths = np.quantile(self.length, _WIDTH_QUANTILES, method="higher")
+        return [min(round_up(length, 4), self.chunk.shape[1]) for length in lengths]
+
+    def batch(self, chosen: Ints, fixed_width: int | None = None) -> TextBatch:
+        """Gather some texts. With ``fixed_width``, the shapes depend only on it and their count."""
+        width = fixed_width or min(round_up(self.length[chosen].max(), 4), self.chunk.shape[1])
         chunk = self.chunk[chosen, None, :width]
-        most = round_up(max(chunk.max() + 1, 1), grain)
-        chunks = (chunk == np.arange(most)[:, None]).astype(np.float32)
-        arrays = self.tokens[chosen, :width], self.tokens[chosen, 1 : width + 1], chunks
-        return TextBatch(*map(torch.from_numpy, arrays))
+        count = self.most_chunks if fixed_width else chunk.max() + 1
+        chunks = chunk == np.arange(max(count, 1))[:, None]
+        return TextBatch(
+            inputs=torch.from_numpy(self.tokens[chosen, :width]),
+            targets=torch.from_numpy(self.tokens[chosen, 1 : width + 1]),
+            chunks=torch.from_numpy(chunks.astype(np.float32)),
+        )
 
 
 def load_spans(snapshot: Snapshot, split: str) -> Spans:

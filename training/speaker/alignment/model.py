@@ -1,4 +1,4 @@
-"""The speaker's objective (KEFA Eq. 12)."""
+"""A speaker that is trained by KEFA's objective (Eq. 12), whatever its network."""
 
 from typing import Any
 
@@ -6,13 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from wayword.features.text import EOS, PAD
-from wayword.training.engine import distributed
+from wayword.training.engine.losses import Losses, Mean
+from wayword.training.layers.basic import without_autocast
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.speaker.alignment.settings import AlignedSettings
 from wayword.training.speaker.alignment.warping import (
     align_words,
     contrastive_loss,
     coverage_loss,
+    mean_over,
     state_costs,
     step_prior,
     word_costs,
@@ -23,74 +25,28 @@ from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.texts import TextBatch
 
 
-def _words(texts: TextBatch) -> Tensor:
+def _is_word(texts: TextBatch) -> Tensor:
     return (texts.targets != PAD) & (texts.targets != EOS)
 
 
-def grounded_words(
-    model: "AlignedSpeaker", memory: Tensor, mask: Tensor, texts: TextBatch
-) -> Tensor | None:
-    """Return log p(word, step) as (B, W, T), if the model has grounding."""
-    if (grounding := model.encoder.grounding) is None:
-        return None
-    scores: Tensor = grounding.word_scores(memory, texts.targets)
-    return scores + step_prior(_words(texts), mask)
-
-
-def alignment_costs(states: Tensor, memory: Tensor, joint: Tensor | None, chunks: Tensor) -> Tensor:
-    """Return what warping minimises: by grounded words if there are any, and else as in KEFA."""
-    return state_costs(states, memory, chunks) if joint is None else word_costs(joint, chunks)
-
-
-def speaker_losses(
-    model: "AlignedSpeaker",
-    memory: Tensor,
-    mask: Tensor,
-    texts: TextBatch,
-    settings: AlignedSettings,
-    align: bool,
-) -> dict[str, Tensor]:
-    """Return ``loss`` and its terms, each a mean over words, for memory (B, T, H)."""
-    inputs, decoder = texts.inputs, model.decoder
-    if settings.forcing == "student" and inputs.shape[1] > 1:
-        # No gradient passes through the choice of a word, so choosing them all first and then
-        # reading them in one call gives the gradient of a word-by-word loop.
-        own = own_words(model, (memory, mask), inputs.shape[1] - 1, None)
-        inputs = torch.cat([inputs[:, :1], own], dim=1)
-    states, attended, weights = decoder.attend(inputs, memory, mask)
-    losses = {"cross_entropy": cross_entropy(decoder.logits(attended), texts.targets)}
-    total = losses["cross_entropy"]
-    if (joint := grounded_words(model, memory, mask, texts)) is not None:
-        # Each word comes from some step, as in IBM's second translation model.
-        words = _words(texts)
-        losses["grounding"] = -(joint.logsumexp(dim=2) * words).sum() / distributed.mean_count(
-            words.sum()
-        ).clamp(min=1)
-        total = total + settings.grounding_weight * losses["grounding"]
-    if align:
-        with torch.autocast(memory.device.type, enabled=False):
-            cost = alignment_costs(states, memory, joint, texts.chunks)
-            targets = align_words(cost, mask, texts.chunks, settings.alignment_margin)
-        if settings.attention_loss:
-            losses["coverage"] = coverage_loss(weights, targets)
-            total = total + settings.attention_weight * losses["coverage"]
-        if settings.contrastive_loss:
-            steps = memory[..., : states.shape[2]]
-            losses["contrastive"] = contrastive_loss(states, steps, mask, targets)
-            total = total + settings.contrastive_weight * losses["contrastive"]
-    return {"loss": total, **losses}
+def _align(
+    states: Tensor, context: State, joint: Tensor | None, chunks: Tensor, margin: int
+) -> Tensor:
+    """Return each word's steps (B, W, T), by grounded words if there are any, else as in KEFA."""
+    memory, mask = context
+    cost = state_costs(states, memory, chunks) if joint is None else word_costs(joint, chunks)
+    return align_words(cost, mask, chunks, margin)
 
 
 class AlignedSpeaker(Speaker):
-    """An encoder and a decoder that KEFA's losses train.
+    """An encoder and a decoder. Its context is the route's memory (B, T, H) and its mask."""
 
-    Its context is the route's memory (B, T, H) and its mask.
-    """
-
+    replayable = True
+    settings: AlignedSettings
     encoder: Any
     """Gives the memory, and has ``grounding``."""
     decoder: Any
-    """Has ``attend`` and ``logits``, as :class:`InstructionDecoder` does."""
+    """Has ``attend``, which reads whole texts, and ``logits``."""
 
     @property
     def parts(self) -> list[nn.Module]:
@@ -100,15 +56,48 @@ class AlignedSpeaker(Speaker):
         return self.encoder(routes, features, facts), routes.mask
 
     def word_scores(self, context: State, inputs: Tensor) -> Tensor:
-        scores: Tensor = self.decoder.logits(self.decoder.attend(inputs, *context)[1])
+        _, attended, _ = self.decoder.attend(inputs, *context)
+        scores: Tensor = self.decoder.logits(attended)
         return scores
 
-    def losses(self, context: State, texts: TextBatch, align: bool) -> dict[str, Tensor]:
-        return speaker_losses(self, context[0], context[1], texts, self.settings, align)
+    def _grounded_words(self, context: State, texts: TextBatch) -> Tensor | None:
+        """Return log p(word, step) as (B, W, T), if the model has grounding."""
+        if self.encoder.grounding is None:
+            return None
+        memory, mask = context
+        scores: Tensor = self.encoder.grounding.word_scores(memory, texts.targets)
+        return scores + step_prior(_is_word(texts), mask)
+
+    def losses(self, context: State, texts: TextBatch, align: bool) -> Losses:
+        """Return ``loss`` and its terms, each a mean over words."""
+        memory, mask = context
+        settings, inputs = self.settings, texts.inputs
+        if settings.forcing == "student" and inputs.shape[1] > 1:
+            # No gradient passes through the choice of a word, so choosing them all first and then
+            # reading them in one call gives the gradient of a word-by-word loop.
+            own = own_words(self, context, inputs.shape[1] - 1, None)
+            inputs = torch.cat([inputs[:, :1], own], dim=1)
+        states, attended, weights = self.decoder.attend(inputs, memory, mask)
+        total = cross_entropy(self.decoder.logits(attended), texts.targets)
+        terms: dict[str, Mean] = {"cross_entropy": total}
+        joint = self._grounded_words(context, texts)
+        if joint is not None:
+            # Each word comes from some step, as in IBM's second translation model.
+            terms["grounding"] = mean_over(-joint.logsumexp(dim=2), _is_word(texts))
+            total += terms["grounding"] * settings.grounding_weight
+        if align:
+            with without_autocast(memory.device):
+                targets = _align(states, context, joint, texts.chunks, settings.alignment_margin)
+            if settings.attention_loss:
+                terms["coverage"] = coverage_loss(weights, targets)
+                total += terms["coverage"] * settings.attention_weight
+            if settings.contrastive_loss:
+                steps = memory[..., : states.shape[2]]
+                terms["contrastive"] = contrastive_loss(states, steps, mask, targets)
+                total += terms["contrastive"] * settings.contrastive_weight
+        return {"loss": total, **terms}
 
     def explain(self, context: State, texts: TextBatch) -> tuple[Tensor, Tensor]:
-        memory, mask = context
-        states, _, weights = self.decoder.attend(texts.inputs, memory, mask)
-        joint = grounded_words(self, memory, mask, texts)
-        cost = alignment_costs(states, memory, joint, texts.chunks)
-        return weights, align_words(cost, mask, texts.chunks, margin=0)
+        states, _, weights = self.decoder.attend(texts.inputs, *context)
+        joint = self._grounded_words(context, texts)
+        return weights, _align(states, context, joint, texts.chunks, margin=0)

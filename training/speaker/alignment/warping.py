@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wayword.training.engine import distributed
+from wayword.training.engine.losses import Mean
 
 _EPSILON = 1e-6
 _SPREAD = 0.25
@@ -30,11 +30,11 @@ def warp(cost: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         # Entering row i at column k and running along it to j costs running[j] - before[k].
         entry = torch.minimum(total[:, i, :-1], total[:, i, 1:])
         total[:, i + 1, 1:] = running[:, i] + (entry - before[:, i]).cummin(dim=1).values
-    choice = torch.stack([total[:, :-1, :-1], total[:, :-1, 1:], total[:, 1:, :-1]], dim=3).argmin(
-        dim=3
-    )
-    cells = torch.arange(height * width, device=cost.device)
-    previous = (cells - ((choice < 2) * width + (choice != 1)).flatten(1)).clamp(min=0)
+    ways = [total[:, :-1, :-1], total[:, :-1, 1:], total[:, 1:, :-1]]
+    choice = torch.stack(ways, dim=3).argmin(dim=3).flatten(1)
+    # How far back the cell is that each way comes from: diagonally, from above or from the left.
+    back = torch.where(choice == 0, width + 1, torch.where(choice == 1, width, 1))
+    previous = (torch.arange(height * width, device=cost.device) - back).clamp(min=0)
     at = ((rows.clamp(min=1) - 1) * width + columns - 1)[:, None]
     visited = [at]
     for _ in range(height + width - 2):
@@ -91,23 +91,24 @@ def align_words(cost: Tensor, mask: Tensor, chunks: Tensor, margin: int) -> Tens
     return (torch.bmm(chunks.mT, widened) > 0) & mask[:, None]
 
 
-def _mean_over_words(losses: Tensor, targets: Tensor) -> Tensor:
-    words = targets.any(dim=2)
-    return (losses * words).sum() / distributed.mean_count(words.sum()).clamp(min=1)
+def mean_over(losses: Tensor, counted: Tensor) -> Mean:
+    """Return the mean of losses (B, W) where ``counted`` is true."""
+    return Mean(losses.where(counted, 0).sum(), counted.sum())
 
 
-def coverage_loss(weights: Tensor, targets: Tensor) -> Tensor:
+def coverage_loss(weights: Tensor, targets: Tensor) -> Mean:
     """Eq. 10 as its authors ran it: -2 log of the attention (B, W, T) on aligned viewpoints.
 
     The paper's second term is log 0 when every viewpoint is aligned.
     """
-    return _mean_over_words(-2 * ((weights * targets).sum(dim=2) + _EPSILON).log(), targets)
+    covered = weights.where(targets, 0).sum(dim=2)
+    return mean_over(-2 * (covered + _EPSILON).log(), targets.any(dim=2))
 
 
-def contrastive_loss(states: Tensor, memory: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
+def contrastive_loss(states: Tensor, memory: Tensor, mask: Tensor, targets: Tensor) -> Mean:
     """Eq. 11, by log-sum-exp."""
     scores = torch.bmm(states, memory.mT).float()
     # A finite floor keeps the gradient finite at EOS and padding, which have no target.
     aligned = scores.masked_fill(~targets, -1e9).logsumexp(dim=2)
     everything = scores.masked_fill(~mask[:, None], -1e9).logsumexp(dim=2)
-    return _mean_over_words(everything - aligned, targets)
+    return mean_over(everything - aligned, targets.any(dim=2))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from wayword.features.text import PAD
 from wayword.training.layers.attention import Attention
-from wayword.training.layers.basic import Dropout, Lstm
+from wayword.training.layers.basic import Dropout, Lstm, without_autocast
 
 LstmState = tuple[Tensor, Tensor]
 
@@ -40,15 +40,28 @@ class InstructionDecoder(nn.Module):
         """Return the LSTM's outputs (B, W, H) after dropout, and its last state."""
         words = self.drop(self.embedding(tokens).to(dtype))
         if self.training and self.dropconnect:
-            matrix = nn.functional.dropout(
-                self.lstm.get_parameter("weight_hh_l0"), self.dropconnect
-            )
-            states, last = torch.func.functional_call(
-                self.lstm, {"weight_hh_l0": matrix}, (words, state)
-            )
+            states, last = self._with_dropconnect(words, state)
         else:
             states, last = self.lstm(words, state)
         return self.drop(states.to(dtype)), last
+
+    def _with_dropconnect(self, words: Tensor, state: LstmState | None) -> tuple[Tensor, LstmState]:
+        """Call the LSTM's kernel itself. The module would move its weights to a new buffer."""
+        of_words, recurrent, *biases = self.lstm.parameters()
+        weights = [of_words, nn.functional.dropout(recurrent, self.dropconnect), *biases]
+        zeros = words.new_zeros((1, len(words), self.lstm.hidden_size))
+        first = state or (zeros, zeros)
+        options = {"num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": True}
+        with without_autocast(words.device):
+            states, hidden, cell = torch.lstm(
+                words.float(),
+                [part.float() for part in first],
+                weights,
+                has_biases=True,
+                train=True,
+                **options,
+            )
+        return states, (hidden, cell)
 
     def logits(self, attended: Tensor) -> Tensor:
         """Map [context; state] to scores of words."""

@@ -12,7 +12,7 @@ from wayword.training.speaker.kefa.settings import KefaSettings
 class KefaSpeaker(AlignedSpeaker):
     """LSTMs read the route and write the words. Its state is the decoder LSTM's."""
 
-    Settings, replayable = KefaSettings, True
+    Settings = KefaSettings
 
     def __init__(self, settings: KefaSettings, words: int, width: int, glove_width: int) -> None:
         super().__init__(settings, words, width, glove_width)

@@ -1,17 +1,15 @@
 """The KEFA speaker's settings, and the presets that give the rows of its paper."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from pydantic import (
     Field,
     NonNegativeFloat,
     PositiveInt,
-    ValidationInfo,
-    model_validator,
 )
 
-from wayword.training.engine.settings import Rate, is_stored
+from wayword.training.engine.settings import Rate
 from wayword.training.speaker.alignment.settings import AlignedSettings
 
 _PAPER_WEIGHTS = {"attention_weight": 0.9, "contrastive_weight": 0.1, "alignment_margin": 1}
@@ -81,11 +79,3 @@ class KefaSettings(AlignedSettings):
     """``scaled`` has a query layer and scaled products. ``plain`` has neither."""
     neighbour_mask: bool = True
     """Weigh the views around the action view by 0.95, and the others by 0.05."""
-
-    @model_validator(mode="after")
-    def _check_replay(self, info: ValidationInfo) -> Self:
-        if self.cuda_graphs and self.dropconnect and not is_stored(info):
-            raise ValueError(
-                "cuda_graphs cannot replay dropconnect, which moves the LSTM's weights at each call"
-            )
-        return self

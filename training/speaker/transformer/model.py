@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from wayword.features.text import Vocabulary
+from wayword.training.engine.losses import Losses
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.mirror import mirrored_words
 from wayword.training.speaker.alignment.model import AlignedSpeaker
@@ -18,7 +19,8 @@ from wayword.training.speaker.transformer.encoder import StepEncoder
 class TransformerSpeaker(AlignedSpeaker):
     """Its state is each layer's keys and values, so a new word costs one word's work."""
 
-    Settings, replayable = TransformerSettings, True
+    Settings = TransformerSettings
+    settings: TransformerSettings
     images: Tensor
 
     def __init__(
@@ -47,7 +49,7 @@ class TransformerSpeaker(AlignedSpeaker):
         features: Tensor,
         facts: FactTable | None = None,
         align: bool = False,
-    ) -> dict[str, Tensor]:
+    ) -> Losses:
         if not (self.training and self.settings.mirror):
             return super().forward(routes, texts, features, facts, align)
         turned = torch.rand(len(routes.mask), device=features.device) < 0.5
