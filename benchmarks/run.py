@@ -12,8 +12,6 @@ from wayword.workflows.tabular import Format, render, to_json
 NEEDS = {
     "speaker": ["WAYWORD_DATA"],
     "policy": ["WAYWORD_DATA"],
-    "launches": ["WAYWORD_DATA"],
-    "cuda": ["WAYWORD_DATA"],
     "view_import": [],
     "scale": ["WAYWORD_DATA"],
     "idle": ["WAYWORD_DATA"],

@@ -11,7 +11,7 @@ from wayword.pipelines import settings as store
 from wayword.training.engine.settings import LoopSettings
 from wayword.training.policy.generative import GenerativeSettings
 from wayword.training.policy.map import MapSettings, TextEncoderSettings
-from wayword.training.policy.settings import CombinedSettings, PolicySettings
+from wayword.training.policy.settings import BasePolicySettings, CombinedSettings, PolicySettings
 from wayword.training.speaker.kefa.settings import AlignedSettings, KefaSettings
 from wayword.training.speaker.settings import (
     AugmentationSettings,
@@ -54,7 +54,8 @@ SECTIONS = {
     "`[decoding]`": DecodingSettings,
     "`weights`, of the reward and the decoding": MetricWeights,
     "`[ablation]`": AblationSettings,
-    "Every policy": PolicySettings,
+    "Every policy": BasePolicySettings,
+    "Recurrent policies, and your own": PolicySettings,
     "`[generative]`": GenerativeSettings,
     "`[map]`": MapSettings,
     "`[map.text_encoder]`": TextEncoderSettings,

@@ -12,7 +12,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.registry import Registry
 from wayword.training.engine.identity import stored_settings
 from wayword.training.engine.settings import ModelSettings
-from wayword.training.policy.settings import PolicySettings
+from wayword.training.policy.settings import BasePolicySettings
 from wayword.training.speaker.settings import SpeakerSettings
 
 
@@ -20,7 +20,7 @@ from wayword.training.speaker.settings import SpeakerSettings
 def _member(given: Any, name: str | None) -> Any:
     """Turn a user's network into a member: its ``Settings``, with its kind and itself added."""
     base = getattr(given, "Settings", None)
-    if not (isinstance(base, type) and issubclass(base, SpeakerSettings | PolicySettings)):
+    if not (isinstance(base, type) and issubclass(base, SpeakerSettings | BasePolicySettings)):
         return given
     kind = name or given.__name__
     own = {"kind": kind, "network": given, "__module__": given.__module__}

@@ -1,6 +1,7 @@
 """The ``wayword`` command."""
 
 import gc
+import io
 import logging
 import os
 import signal
@@ -136,6 +137,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
         os.environ.setdefault("KMP_BLOCKTIME", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the platform's default
     with _obeying_sigterm(), _logging():
         try:
             make_app()(arguments, prog_name="wayword")

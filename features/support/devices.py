@@ -1,22 +1,19 @@
 """Choosing the device and the precision."""
 
-import logging
-import math
-from dataclasses import dataclass, fields, replace
-from types import SimpleNamespace
-from typing import Any, TypeVar
+import os
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar, cast
 
 import torch
 
 from wayword.features.support.errors import WaywordError
 
-log = logging.getLogger(__name__)
-
 Record = TypeVar("Record")
 
-_HOST = torch.device("cpu")
-_GPU_SHARE = 0.6
-"""The most of a GPU's free memory that a table may take. Training needs the rest."""
+
+def _kind(device: torch.device) -> str:
+    """Name a device as autocast does. It does not know meta, on which it has nothing to do."""
+    return "cpu" if device.type == "meta" else device.type
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Hardware:
     """Of matrix products. Weights and losses stay in float32."""
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+        return torch.autocast(_kind(self.device), torch.bfloat16, self.dtype == torch.bfloat16)
 
 
 def uncached_autocast(device: torch.device) -> torch.autocast:
@@ -34,8 +31,8 @@ def uncached_autocast(device: torch.device) -> torch.autocast:
 
     Weights that autocast caches without gradients would get none in the pass that follows.
     """
-    enabled = torch.is_autocast_enabled(device.type)
-    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+    enabled = torch.is_autocast_enabled(_kind(device))
+    return torch.autocast(_kind(device), torch.bfloat16, enabled, cache_enabled=False)
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -46,9 +43,14 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def choose_hardware(name: str = "auto", precision: str = "auto") -> Hardware:
-    """Resolve ``auto``, ``cpu``, ``cuda`` or ``cuda:N``. A GPU that is asked for must exist."""
+    """Resolve ``auto``, ``cpu``, ``cuda`` or ``cuda:N``. A GPU that is asked for must exist.
+
+    Under ``torchrun``, ``cuda`` is the process's own GPU.
+    """
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (index or "0").isdigit()):
         raise WaywordError(f"The device must be auto, cpu, cuda or cuda:N, not {name!r}.")
@@ -58,6 +60,8 @@ def choose_hardware(name: str = "auto", precision: str = "auto") -> Hardware:
             "Check the driver and the torch build, or choose cpu."
         )
     device = torch.device(name)
+    if kind == "cuda" and "LOCAL_RANK" in os.environ:
+        torch.cuda.set_device(device)
     half = precision == "bf16" or (precision == "auto" and has_bf16(device))
     return Hardware(device, torch.bfloat16 if half else torch.float32)
 
@@ -65,34 +69,30 @@ def choose_hardware(name: str = "auto", precision: str = "auto") -> Hardware:
 def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
     """Put host values on a device. From pinned memory, that does not wait for a GPU to catch up."""
     tensor = torch.as_tensor(values, dtype=dtype)
-    return tensor if device == _HOST else tensor.pin_memory().to(device, non_blocking=True)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def leaves(record: Any) -> list[Any]:
+    """List the tensors and plain values in nested dataclasses and tuples."""
+    if is_dataclass(record):
+        record = tuple(getattr(record, field.name) for field in fields(record))
+    if isinstance(record, tuple):
+        return [leaf for part in record for leaf in leaves(part)]
+    return [record]
 
 
 def to_device(record: Record, device: torch.device) -> Record:
-    """Upload the tensors of a dataclass."""
-    source: Any = record
-    moved = {
-        field.name: upload(value, device)
-        for field in fields(source)
-        if isinstance(value := getattr(source, field.name), torch.Tensor)
-    }
-    result: Record = replace(source, **moved)
-    return result
-
-
-def large_table(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """Return an empty tensor for a device. One that would crowd a GPU lies in pinned host memory.
-
-    CUDA's unified addressing lets kernels read pinned memory in place. So the result is a CUDA
-    tensor either way, and only the rows that a batch gathers cross the bus.
-    """
-    size = math.prod(shape) * dtype.itemsize
-    if device.type != "cuda" or size <= _GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
-        return torch.empty(shape, dtype=dtype, device=device)
-    log.info("The features' %.1f GB stay in pinned host memory, to spare the GPU's.", size / 1e9)
-    with torch.cuda.device(device):
-        pinned = torch.empty(size, dtype=torch.uint8, pin_memory=True)
-        layout = {"shape": (size,), "typestr": "|u1", "data": (pinned.data_ptr(), False)}
-        # The new tensor keeps this object alive, and with it the memory.
-        owner = SimpleNamespace(pinned=pinned, __cuda_array_interface__=layout | {"version": 2})
-        return torch.as_tensor(owner, device=device).view(dtype).view(shape)
+    """Upload the tensors in nested dataclasses and tuples."""
+    moved: Any = record
+    if isinstance(moved, torch.Tensor):
+        moved = upload(moved, device)
+    elif is_dataclass(moved) and not isinstance(moved, type):
+        names = [field.name for field in fields(moved)]
+        moved = replace(moved, **{name: to_device(getattr(moved, name), device) for name in names})
+    elif isinstance(moved, tuple):
+        # A named tuple is made by its class's own method.
+        make = getattr(type(moved), "_make", tuple)
+        moved = make(to_device(part, device) for part in moved)
+    return cast(Record, moved)

@@ -10,10 +10,9 @@ from torch import Tensor
 from wayword.features.episodes import Episode
 from wayword.features.geometry import VIEWS, Floats, Ints
 from wayword.features.navgraph import NavGraph
+from wayword.features.store.scan_views import read_views, viewpoints_with_views
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
-from wayword.features.store.views import load_views
-from wayword.features.support.devices import large_table
 from wayword.features.support.errors import WaywordError
 
 
@@ -57,10 +56,11 @@ def load_world(
     """Load scans one at a time into one tensor. Without ``views``, that has no channels."""
     graphs = {s: load_graph(snapshot.open("graphs", s), s) for s in sorted(set(scans))}
     kind = snapshot.feature_kind() if views else {"views": VIEWS, "width": 0}
-    count = sum(
-        snapshot.partition("views" if views else "graphs", s).meta["viewpoints"] for s in graphs
-    )
-    features = large_table((count, kind["views"], kind["width"]), dtype, device)
+    if views:
+        count = sum(len(viewpoints_with_views(snapshot, scan)) for scan in graphs)
+    else:
+        count = sum(len(graph.index) for graph in graphs.values())
+    features = torch.empty((count, kind["views"], kind["width"]), dtype=dtype, device=device)
     shape = count, max(1, *(int(graph.adjacent.sum(axis=1).max()) for graph in graphs.values()))
     rows: dict[tuple[str, str], int] = {}
     neighbour, view = np.full(shape, -1), np.zeros(shape, np.int64)
@@ -68,7 +68,7 @@ def load_world(
     for scan, graph in graphs.items():
         names = list(graph.index)
         if views:
-            names, values = load_views(snapshot.open("views", scan))
+            names, values = read_views(snapshot, scan)
             features[len(rows) : len(rows) + len(names)] = torch.from_numpy(values)
         rows.update({(scan, name): row for row, name in enumerate(names, len(rows))})
         row_of = np.array([rows.get((scan, name), -1) for name in graph.viewpoints])

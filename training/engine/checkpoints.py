@@ -8,11 +8,15 @@ from typing import Any
 
 import torch
 
+from wayword.features.store.snapshots import Snapshot, read_snapshot
+from wayword.features.store.view_source import as_trained, view_source
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import check_format, publishing
+from wayword.features.support.locations import locate
 from wayword.features.support.versions import versions
 from wayword.training.engine.archives import (
     FORMAT,
+    add_facts,
     check_intact,
     checkpoint_file,
     not_a_checkpoint,
@@ -28,7 +32,7 @@ class ModelCard:
     snapshot: str
     vocabulary: list[str]
     features: dict[str, Any]
-    """The width and origin of the view features."""
+    """What defines its view features. See ``features.store.view_source``."""
     glove_width: int
     """0 for a model that reads no word vectors."""
 
@@ -37,6 +41,7 @@ def save_checkpoint(path: Path, card: ModelCard, state: dict[str, Any]) -> None:
     # Through memory, since torch turns a full disk's error into one that says nothing of it.
     labels = {"format": FORMAT, "card": asdict(card), "versions": versions()}
     torch.save(labels | state, content := io.BytesIO())
+    add_facts(content, card.kind, card.snapshot)
     with publishing(path) as temporary:
         temporary.write_bytes(content.getbuffer())
 
@@ -61,21 +66,48 @@ def _describe(features: dict[str, Any]) -> str:
     return f"{features['width']:,} wide ({origin})"
 
 
-def check_inputs(path: Path, card: ModelCard, features: dict[str, Any], glove_width: int) -> None:
-    """Refuse a checkpoint that was trained on another kind of input than the store holds."""
-    # These may differ between two files that hold the same features.
-    free = {"source_width", "source_camera", "precision"}
-    if any(card.features.get(k) != features.get(k) for k in {*card.features, *features} - free):
-        raise WaywordError(
-            f"{path} was trained on features {_describe(card.features)}, and the store's are "
-            f"{_describe(features)}. Use the features that it was trained on."
-        )
+def own_views(card: ModelCard, snapshot: Snapshot) -> dict[str, Any]:
+    """Return what defines a model's views.
+
+    Version 0.2 left the words of a bag, and the digests of a file, to the snapshot that it named.
+    """
+    if card.features.keys() & {"words", "scans"}:
+        return card.features
+    trained = read_snapshot(snapshot.store, card.snapshot)
+    return view_source(trained) if trained else card.features
+
+
+def read_by(path: Path, card: ModelCard, snapshot: Snapshot) -> Snapshot:
+    """Return a snapshot with the views that a model was trained on, or refuse the store."""
+    return as_trained(snapshot, own_views(card, snapshot), path)
+
+
+def starting_from(init: str | None, snapshot: Snapshot) -> Snapshot:
+    """Return the snapshot that a new model reads, if it starts from the checkpoint ``init``."""
+    if init is None:
+        return snapshot
+    return read_by(locate(init), load_checkpoint(locate(init))[0], snapshot)
+
+
+def check_word_vectors(path: Path, card: ModelCard, glove_width: int) -> None:
     if card.glove_width != glove_width:
         raise WaywordError(
             f"{path} was trained with word vectors {card.glove_width} wide, and here they are "
             f"{glove_width} wide (0 means none). Use the knowledge settings that it was trained "
             "with."
         )
+
+
+def check_inputs(path: Path, card: ModelCard, features: dict[str, Any], glove_width: int) -> None:
+    """Refuse a checkpoint that was trained on another kind of input than the store holds."""
+    # These may differ between two files that hold the same features.
+    free = {"source_width", "source_camera", "precision", "words", "scans", "terms"}
+    if any(card.features.get(k) != features.get(k) for k in {*card.features, *features} - free):
+        raise WaywordError(
+            f"{path} was trained on features {_describe(card.features)}, and the store's are "
+            f"{_describe(features)}. Use the features that it was trained on."
+        )
+    check_word_vectors(path, card, glove_width)
 
 
 def check_vocabulary(path: Path, card: ModelCard, words: list[str]) -> None:
@@ -89,9 +121,12 @@ def check_vocabulary(path: Path, card: ModelCard, words: list[str]) -> None:
 
 
 def load_weights(path: Path, expected: ModelCard, model: torch.nn.Module) -> None:
-    """Start a new model from a checkpoint, which must match it in inputs, words and shapes."""
+    """Start a new model from a checkpoint, which must match it in words and shapes.
+
+    Its views are the caller's to match, through :func:`starting_from`.
+    """
     card, state = load_checkpoint(path)
-    check_inputs(path, card, expected.features, expected.glove_width)
+    check_word_vectors(path, card, expected.glove_width)
     check_vocabulary(path, card, expected.vocabulary)
     theirs = {name: tensor.shape for name, tensor in state["model"].items()}
     ours = {name: tensor.shape for name, tensor in model.state_dict().items()}

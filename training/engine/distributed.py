@@ -42,10 +42,9 @@ def joined() -> Iterator[None]:
     if os.environ.get("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"] and sys.platform == "linux":
         for library in ("GLOO", "NCCL"):
             os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
-    if on_gpus := torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    # Flags go by gloo even then, so that agreeing on one never waits for a GPU.
-    backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
+    # Flags always go by gloo, so that agreeing on one never waits for a GPU. NCCL takes no GPU
+    # until it is given a tensor on one.
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     torch.distributed.init_process_group(backend, timeout=_PATIENCE)
     try:
         yield

@@ -15,11 +15,13 @@ from torch import Tensor
 from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.progress import progress
+from wayword.scoring.metrics.interface import families
 from wayword.training.engine import distributed
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.logs import RunLog
 from wayword.training.engine.settings import LoopSettings
-from wayword.training.engine.trainer import Task, Trainer
+from wayword.training.engine.task import Task
+from wayword.training.engine.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,15 @@ class _Window:
         return means | {
             "seconds_per_iteration": (time.monotonic() - self.began) / self.counts["loss"]
         }
+
+
+def _merit(scores: dict[str, float], metric: str) -> float:
+    """Return a validation's score such that more is better. One with no value is the worst."""
+    score = scores.get(metric, math.nan)
+    if math.isnan(score):
+        return -math.inf
+    family = families().get(metric)
+    return -score if family and metric in family.lower_is_better else score
 
 
 def train(
@@ -126,8 +137,8 @@ def _lead(trainer: Trainer, folder: Path, metric: str) -> None:
                     settings.select_split,
                     report,
                 )
-                if scores[metric] >= trainer.best:
-                    trainer.best = scores[metric]
+                if (merit := _merit(scores, metric)) >= trainer.best:
+                    trainer.best = merit
                     save_checkpoint(folder / "best.pt", task.card, trainer.weights())
             if validating or stopping:
                 curves.keep()

@@ -29,7 +29,7 @@ def _inner_matrices(model: nn.Module) -> list[nn.Parameter]:
 
 
 def make_optimizers(
-    model: nn.Module, settings: LoopSettings, device: torch.device, replays: bool
+    model: nn.Module, settings: LoopSettings, device: torch.device
 ) -> dict[str, Optimizer]:
     """Return the optimisers, by the key that each one's state has in a checkpoint."""
     matrices = _inner_matrices(model) if settings.optimizer == "muon" else []
@@ -37,14 +37,15 @@ def make_optimizers(
     found: dict[str, Optimizer] = {
         "optimizer": torch.optim.Adam(
             [p for p in model.parameters() if p.requires_grad and p not in taken],
-            # A graph reads the rate from a tensor. A number would be fixed at its capture.
-            lr=torch.zeros((), device=device) if replays else 0.0,
             # Muon's decay is decoupled, and as an L2 term the same number would be far too strong.
             weight_decay=0 if matrices else settings.weight_decay,
             fused=True,
-            capturable=replays,
+            capturable=device.type == "cuda",
         )
     }
     if matrices:
         found["muon"] = Muon(matrices, settings.weight_decay)
+    for optimizer in found.values():
+        # A CUDA graph reads the rate from a tensor. A number would be fixed at its capture.
+        optimizer.param_groups[0]["lr"] = torch.zeros((), device=device)
     return found

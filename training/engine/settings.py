@@ -13,8 +13,10 @@ from pydantic import (
 )
 
 from wayword.features.splits import is_held_out
+from wayword.features.support.errors import WaywordError
 from wayword.features.support.registry import load_class
 from wayword.features.support.settings import Settings
+from wayword.training.engine import distributed
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 RunName = Annotated[str, Field(pattern=r"^\w[\w .+=@-]*$", max_length=100)]
@@ -66,7 +68,7 @@ class LoopSettings(Settings):
     precision: Precision = "auto"
     """``bf16``, ``fp32``, or ``auto`` for bf16 where the hardware has it."""
     cuda_graphs: bool = False
-    """On CUDA, replay the speaker's iterations as graphs, with Adam. It has never run on a GPU."""
+    """Replay each iteration as a CUDA graph, on one GPU. It has never run on one."""
 
     @model_validator(mode="after")
     def _check_training(self, info: ValidationInfo) -> Self:
@@ -76,9 +78,24 @@ class LoopSettings(Settings):
             raise ValueError(
                 "select_split must not be held out: choosing on a split inflates its scores"
             )
-        if self.cuda_graphs and self.optimizer == "muon":
-            raise ValueError("cuda_graphs cannot replay muon's changing rate: use adam")
         return self
+
+    def check_device(self, kind: str | None = None) -> None:
+        """Refuse a GPU or graphs that cannot be had. ``kind`` is the device's, if it is chosen."""
+        if kind is None and (self.cuda_graphs or self.device not in ("auto", "cpu")):
+            from wayword.features.support.devices import choose_hardware
+
+            kind = choose_hardware(self.device).device.type
+        if self.cuda_graphs and kind != "cuda":
+            raise WaywordError(
+                f"cuda_graphs needs a GPU, and {self.name} would train on the {kind}. Check the "
+                "driver and the device, or set cuda_graphs to false."
+            )
+        if self.cuda_graphs and distributed.world_size() > 1:
+            raise WaywordError(
+                f"cuda_graphs cannot replay the exchanges between {self.name}'s processes. Train "
+                "in one process, or set cuda_graphs to false."
+            )
 
 
 class ModelSettings(LoopSettings):

@@ -2,46 +2,22 @@
 
 import copy
 import math
-from collections.abc import Sequence
-from typing import Any, Protocol
+from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from wayword.features.support.devices import Hardware
+from wayword.features.support.devices import Hardware, to_device
+from wayword.features.support.errors import WaywordError
 from wayword.training.engine import distributed
-from wayword.training.engine.checkpoints import ModelCard
-from wayword.training.engine.losses import Losses, Mean, values
+from wayword.training.engine.capture import Replayer
+from wayword.training.engine.losses import Mean, values
 from wayword.training.engine.optimizers import learning_rate, make_optimizers
-from wayword.training.engine.replay import Batch, Replayer, batch_to
 from wayword.training.engine.settings import LoopSettings
-
-
-class Task(Protocol):
-    """A model with its data."""
-
-    replayable: bool
-    """Whether ``losses`` launches the same kernels for all batches of a shape, and never waits."""
-
-    @property
-    def model(self) -> nn.Module: ...
-
-    @property
-    def card(self) -> ModelCard: ...
-
-    @property
-    def parts(self) -> Sequence[nn.Module]:
-        """Those whose gradients are clipped separately."""
-
-    def batch(self, iteration: int) -> Batch:
-        """Return the arguments of ``losses`` for an iteration counted from 0."""
-
-    def losses(self, *batch: Any, **_: Any) -> Losses:
-        """Return ``loss``, and other values to log."""
-
-    def validate(self, model: Any) -> dict[str, float]:
-        """Return metrics on the split that chooses the checkpoint."""
+from wayword.training.engine.shapes import forcing_fixed_shapes
+from wayword.training.engine.task import Arguments, Task
 
 
 class _Objective(nn.Module):
@@ -49,7 +25,8 @@ class _Objective(nn.Module):
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.model, self.losses = task.model, task.losses
+        self.model = task.model
+        self.losses = task.losses
 
     def forward(self, *batch: Any) -> dict[str, Tensor]:
         losses = self.losses(*batch)
@@ -59,58 +36,76 @@ class _Objective(nn.Module):
 
 
 class Trainer:
+    """A task's model with its optimisers, its moving average and its count of iterations."""
+
     def __init__(self, task: Task, settings: LoopSettings, hardware: Hardware) -> None:
-        self.task, self.settings, self.hardware = task, settings, hardware
-        self.model, device = task.model, hardware.device
+        self.task = task
+        self.settings = settings
+        self.hardware = hardware
+        self.model = task.model
         self.averaged = copy.deepcopy(self.model) if settings.average else self.model
-        replays = task.replayable and settings.cuda_graphs and device.type == "cuda"
+        self.optimizers = make_optimizers(self.model, settings, hardware.device)
+        self.iteration = 0
+        self.best = -math.inf
+        """The best checkpoint's score, negated if lower is better."""
+
         self._objective: nn.Module = _Objective(task)
         if distributed.world_size() > 1:
             # Pretraining, or a user's model, may leave some parameters out.
             self._objective = DistributedDataParallel(self._objective, find_unused_parameters=True)
-            replays = False
-        self.replayer = Replayer(self._update, device) if replays else None
-        self.optimizers = make_optimizers(self.model, settings, device, replays)
-        self.iteration = 0
-        self.best = -math.inf
+        self.replayer = None
+        if settings.cuda_graphs:
+            if not task.replayable:
+                raise WaywordError(
+                    f"cuda_graphs cannot replay this training of {settings.name}, whose "
+                    "iterations wait for the GPU. Set cuda_graphs to false."
+                )
+            settings.check_device(hardware.device.type)
+            self.replayer = Replayer(self.update, hardware.device)
 
-    def _update(self, batch: Batch) -> dict[str, Tensor]:
+    def update(self, batch: Arguments) -> dict[str, Tensor]:
+        """Learn from a batch that is on the device. This is all that a CUDA graph holds."""
         with self.hardware.autocast():
             losses: dict[str, Tensor] = self._objective(*batch)
         self.model.zero_grad()
         losses["loss"].backward()
         if self.settings.clip:
             for part in self.task.parts:
-                nn.utils.clip_grad_norm_(part.parameters(), self.settings.clip, foreach=True)
+                nn.utils.clip_grad_norm_(part.parameters(), self.settings.clip)
         for optimizer in self.optimizers.values():
             optimizer.step()
         return {name: value.detach() for name, value in losses.items()}
 
+    def _seed(self) -> None:
+        """Seed an iteration, so that a resumed run draws what the first would have drawn."""
+        seed = 1_000_003 * (self.settings.seed + 1009 * distributed.rank()) + self.iteration + 1
+        torch.default_generator.manual_seed(seed)
+        if self.hardware.device.type == "cuda":
+            with torch.cuda.device(self.hardware.device):
+                torch.cuda.manual_seed(seed)
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        # Early on, a shorter memory keeps the random start out of the average.
+        decay = min(self.settings.average, self.iteration / (self.iteration + 9))
+        averages = list[Tensor](self.averaged.parameters())
+        torch._foreach_lerp_(averages, list[Tensor](self.model.parameters()), 1 - decay)
+
     def step(self) -> dict[str, Tensor]:
-        settings = self.settings
-        # Seeding each iteration lets a resumed run draw what the first would have drawn.
-        torch.manual_seed(
-            1_000_003 * (settings.seed + 1009 * distributed.rank()) + self.iteration + 1
-        )
+        """Train for one iteration, and return its losses without waiting for them."""
+        self._seed()
         self.model.train()
-        batch, rate = self.task.batch(self.iteration), learning_rate(settings, self.iteration)
-        if self.replayer:
-            self.optimizers["optimizer"].param_groups[0]["lr"].fill_(rate)
-            losses = self.replayer(batch)
-        else:
-            for optimizer in self.optimizers.values():
-                optimizer.param_groups[0]["lr"] = rate
-            losses = self._update(batch_to(batch, self.hardware.device))
+        for optimizer in self.optimizers.values():
+            optimizer.param_groups[0]["lr"].fill_(learning_rate(self.settings, self.iteration))
+        with forcing_fixed_shapes() if self.replayer else nullcontext():
+            batch = self.task.batch(self.iteration)
+            if self.replayer:
+                losses = self.replayer(batch)
+            else:
+                losses = self.update(to_device(batch, self.hardware.device))
         self.iteration += 1
-        if settings.average:
-            # Early on, a shorter memory keeps the random start out of the average.
-            decay = min(settings.average, self.iteration / (self.iteration + 9))
-            with torch.no_grad():
-                torch._foreach_lerp_(
-                    list[Tensor](self.averaged.parameters()),
-                    list[Tensor](self.model.parameters()),
-                    1 - decay,
-                )
+        if self.settings.average:
+            self._update_average()
         return losses
 
     def weights(self) -> dict[str, Any]:
@@ -126,4 +121,5 @@ class Trainer:
         for key, optimizer in self.optimizers.items():
             # Only the moments: the saved options may be those of another device.
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state[key]["state"]})
-        self.iteration, self.best = state["iteration"], state["best"]
+        self.iteration = state["iteration"]
+        self.best = state["best"]

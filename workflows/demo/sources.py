@@ -70,8 +70,16 @@ def write_sources(folder: Path, houses: int = 10, size: int = 4, routes: int = 6
         "val_unseen": made[-2:] * max(1, routes // 3),
     }
     first = 0
+    trained: set[tuple[str, ...]] = set()
+    redraws = random.Random(1)
     for split, chosen in splits.items():
         episodes = [make_episode(house, number, rng) for number, house in enumerate(chosen, first)]
+        if split == "train":
+            trained = {tuple(episode["path"]) for episode in episodes}
+        else:
+            for place, house in enumerate(chosen):
+                while tuple(episodes[place]["path"]) in trained:
+                    episodes[place] = make_episode(house, first + place, redraws)
         publish_json(folder / f"Demo_{split}.json", episodes)
         first += len(chosen)
     _write_lines(

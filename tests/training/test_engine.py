@@ -1,0 +1,77 @@
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pytest
+import torch
+
+from wayword import WaywordError
+from wayword.features.support.devices import choose_hardware, leaves, to_device
+from wayword.training.engine import distributed
+from wayword.training.engine.loop import _merit
+from wayword.training.engine.losses import Mean
+from wayword.training.engine.muon import Muon
+from wayword.training.engine.settings import LoopSettings
+
+
+def test_stacked_muon_equals_torchs():
+    torch.manual_seed(0)
+    starts = [torch.randn(shape) for shape in [(12, 40), (40, 12), (12, 40), (40, 12), (9, 9)]]
+    ours, theirs = ([torch.nn.Parameter(start.clone()) for start in starts] for _ in range(2))
+    fast = Muon(ours, weight_decay=0.1)
+    fast.param_groups[0]["lr"] = torch.tensor(0.1)
+    plain = torch.optim.Muon(theirs, 0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        for number, (one, other) in enumerate(zip(ours[:-1], theirs, strict=False)):
+            one.grad = other.grad = 10**number * torch.randn(one.shape)
+        fast.step()
+        plain.step()
+    for one, other, start in zip(ours, theirs, starts, strict=True):
+        assert (one - other).norm() <= 0.05 * (other - start).norm()
+    assert not ours[0].equal(starts[0]) and ours[-1].equal(starts[-1])
+    torch.testing.assert_close(fast.state_dict()["state"], plain.state_dict()["state"])
+
+
+def test_means_add_term_by_term():
+    steps = Mean(torch.tensor([6.0, 4.0, 0.0]), torch.tensor([3, 1, 0]))
+    words = Mean(torch.tensor(10.0), torch.tensor(5))
+    assert (torch.tensor(0.25) + steps + 0.5 * words).value() == 0.25 + 2 + 4 + 1
+    assert steps.share() == steps.value()
+
+
+def test_the_best_checkpoint_goes_by_the_metrics_direction():
+    assert _merit({"sr": 0.5}, "sr") > _merit({"sr": 0.4}, "sr")
+    assert _merit({"ne": 3.0}, "ne") > _merit({"ne": 4.0}, "ne") > _merit({"ne": torch.nan}, "ne")
+
+
+def test_nested_records_are_uploaded_whole():
+    class Pair(NamedTuple):
+        rows: torch.Tensor
+        flag: bool
+
+    @dataclass(frozen=True)
+    class Record:
+        pair: Pair
+        absent: None = None
+
+    (moved,) = to_device((Record(Pair(torch.ones(2), True)),), torch.device("meta"))
+    assert moved.pair.rows.is_meta and leaves(moved)[1:] == [True, None]
+
+
+def test_graphs_are_refused_where_they_cannot_be_had(monkeypatch):
+    settings = LoopSettings(name="mine", cuda_graphs=True, optimizer="muon", device="cpu")
+    settings.check_device("cuda")
+    with pytest.raises(WaywordError, match="needs a GPU"):
+        settings.check_device()
+    monkeypatch.setattr(distributed, "world_size", lambda: 2)
+    with pytest.raises(WaywordError, match="one process"):
+        settings.check_device("cuda")
+
+
+def test_a_process_takes_its_own_gpu_only_if_it_trains_on_one(monkeypatch):
+    taken = []
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", taken.append)
+    assert choose_hardware("cpu", "fp32").device.type == "cpu" and not taken
+    assert [choose_hardware("auto", "fp32").device] == taken == [torch.device("cuda:1")]

@@ -1,0 +1,83 @@
+"""CUDA graphs of a training step, one for each set of a batch's shapes.
+
+A step is some thousand small kernels, and launching them takes longer than running them. A graph
+launches them all at once.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from wayword.features.support.devices import leaves, to_device
+from wayword.training.engine.task import Arguments
+
+_MAX_GRAPHS = 512
+"""Wayword's own models need 16 at most. Past this, a user's new shapes run without a graph."""
+
+
+def shapes_of(batch: Arguments) -> Hashable:
+    """Return what decides which kernels a step launches: shapes, types and plain values."""
+    return tuple(
+        (leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves(batch)
+    )
+
+
+def _tensors(batch: Arguments) -> list[Tensor]:
+    return [leaf for leaf in leaves(batch) if isinstance(leaf, Tensor)]
+
+
+class _Captured(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    losses: dict[str, Tensor]
+
+
+class Replayer:
+    """Calls ``step``, which must never wait for the GPU, or replays what it launched."""
+
+    def __init__(
+        self, step: Callable[[Arguments], dict[str, Tensor]], device: torch.device
+    ) -> None:
+        self._step = step
+        self._device = device
+        self._stream = torch.cuda.Stream(device)
+        # Graphs run one at a time and keep nothing between runs, so they can share their memory.
+        self._pool = torch.cuda.graph_pool_handle()
+        self._met: set[Hashable] = set()
+        self.graphs: dict[Hashable, _Captured] = {}
+
+    def __call__(self, batch: Arguments) -> dict[str, Tensor]:
+        outer = torch.cuda.current_stream(self._device)
+        self._stream.wait_stream(outer)
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            losses = self._run(batch)
+        outer.wait_stream(self._stream)
+        return {name: value.clone() for name, value in losses.items()}
+
+    def _capture(self, batch: Arguments) -> _Captured:
+        placed = to_device(batch, self._device)
+        # torch.cuda.graph would do this, but first waits for the GPU and collects garbage.
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin(self._pool)
+        try:
+            losses = self._step(placed)
+        finally:
+            graph.capture_end()
+        return _Captured(graph, _tensors(placed), losses)
+
+    def _run(self, batch: Arguments) -> dict[str, Tensor]:
+        shapes = shapes_of(batch)
+        if shapes not in self.graphs:
+            # The first time, libraries choose kernels and optimisers allocate their state.
+            # Neither can be captured.
+            if shapes not in self._met or len(self.graphs) >= _MAX_GRAPHS:
+                self._met.add(shapes)
+                return self._step(to_device(batch, self._device))
+            self.graphs[shapes] = self._capture(batch)
+        captured = self.graphs[shapes]
+        for place, tensor in zip(captured.inputs, _tensors(batch), strict=True):
+            place.copy_(tensor.pin_memory(), non_blocking=True)
+        captured.graph.replay()
+        return captured.losses
