@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wayword.features.formats.number_types import true_type
 from wayword.features.geometry import VIEWS
 from wayword.features.store.partitions import Meta
 from wayword.features.store.views import Halves, to_half, write_views
@@ -19,6 +20,7 @@ from wayword.features.support.progress import progress
 
 MAX_WIDTH = 65_536
 CAMERA_FIELDS = ("image_w", "image_h", "vfov")
+_SAMPLE_VALUES = 1 << 16
 _MAX_LINE = VIEWS * MAX_WIDTH * 16 // 3 + 4096
 
 
@@ -39,7 +41,7 @@ def _camera(values: Iterable[Any]) -> list[float] | None:
         return None
 
 
-def _read_tsv(path: Path) -> Iterator[Panorama]:
+def _tsv_rows(path: Path) -> Iterator[Panorama]:
     """Stream rows of ``scanId, viewpointId, image_w, image_h, vfov, features``."""
     for number, line in read_lines(path, _MAX_LINE):
         cells = [cell.strip(b'" ') for cell in line.split(b"\t", 5)]
@@ -64,6 +66,22 @@ def _read_tsv(path: Path) -> Iterator[Panorama]:
         yield Panorama(
             where, decode(cells[0], where), decode(cells[1], where), features, _camera(cells[2:5])
         )
+
+
+def _read_tsv(path: Path) -> Iterator[Panorama]:
+    """Stream a TSV whose first rows bear out that its numbers are float32. It does not say so."""
+    rows, first = _tsv_rows(path), []
+    for row in rows:
+        first.append(row)
+        if len(first) * row.features.size >= _SAMPLE_VALUES:
+            break
+    if first and (other := true_type(np.concatenate([row.features.ravel() for row in first]))):
+        raise WaywordError(
+            f"{path} holds {other} numbers, and a TSV of features must hold float32. Write it "
+            "again with features.astype(numpy.float32), or as HDF5, which records the type."
+        )
+    yield from first
+    yield from rows
 
 
 def _hdf5_panorama(file: Any, key: str, where: str) -> Panorama:
