@@ -3,13 +3,13 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from wayword.features.store.inventory import HOME, Inventory, take_inventory
-from wayword.features.store.leases import live_leases
+from wayword.features.store.leases import is_held_open, live_leases
 from wayword.features.store.partitions import COMMIT, SCRATCH, Store
-from wayword.features.store.snapshots import current_ids
+from wayword.features.store.snapshots import current_ids, snapshot_file
 from wayword.features.support.errors import DamageError
 from wayword.features.support.locations import FileStatus
 
@@ -31,12 +31,18 @@ class Garbage(NamedTuple):
     size: int
 
 
-def partial_files(files: Iterable[tuple[str, FileStatus]]) -> list[Garbage]:
-    """Pick the temporary files that killed writers left. A recent one may be in use."""
+def partial_files(
+    files: Iterable[tuple[str, FileStatus]], abandoned: Callable[[str], bool] = lambda _: False
+) -> list[Garbage]:
+    """Pick the temporary files that killed writers left.
+
+    A recent one may be in use, unless ``abandoned`` says of its name that its writer is gone.
+    """
     return [
         Garbage(name, "unfinished files", status.size)
         for name, status in files
-        if _PARTIAL.fullmatch(name) and time.time() - status.modified > _PARTIAL_SECONDS
+        if _PARTIAL.fullmatch(name)
+        and (time.time() - status.modified > _PARTIAL_SECONDS or abandoned(name))
     ]
 
 
@@ -67,6 +73,7 @@ def find_garbage(
     """
     found, current = take_inventory(store), current_ids(store)
     kept = {*pinned, *(name for key, name in current.items() if key not in forgotten)}
+    kept |= {name for name in found.snapshots if is_held_open(snapshot_file(store, name))}
     lost = [key for key, name in current.items() if name not in found.snapshots]
     if set(lost) - set(forgotten) or any(found.snapshots.get(str(n), True) is None for n in kept):
         raise DamageError(
@@ -88,7 +95,7 @@ def find_garbage(
             elif match[2] != COMMIT and match[0] not in needed:
                 sizes[match[0], "replaced attempts"] += status.size
         elif (match := _PROVENANCE.match(name)) and match[1] not in kept:
-            sizes[match[0], "snapshots"] += status.size
+            sizes[match[0], "build records"] += status.size
         elif match := _IN_SCRATCH.match(name):
             sizes[match[0], "unfinished files"] += status.size
         elif (match := _LEASE.fullmatch(name)) and match[1] not in live:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from wayword.features.support.files import publish_json, read_record
-from wayword.features.support.locations import files_under
+from wayword.features.support.locations import files_under, is_remote
 from wayword.features.support.processes import is_alive, process_stamp
 
 log = logging.getLogger(__name__)
@@ -78,12 +78,21 @@ class Lease:
         self.release()
 
 
+def _may_not_write(error: Exception) -> bool:
+    if isinstance(error, PermissionError):
+        return True
+    if isinstance(error, OSError):
+        # This is all that gcsfs says of the status 403.
+        return error.errno in (errno.EROFS, errno.ENOSPC) or str(error).startswith("Forbidden")
+    return getattr(error, "code", None) == 401  # gcsfs's HttpError, for an anonymous reader
+
+
 def reader_lease(folder: Path, snapshot: str | None) -> Lease | None:
     """Lease a snapshot, or with None all of them. A reader who cannot write goes without."""
     try:
         lease = Lease(folder, "read", snapshot)
-    except OSError as error:
-        if isinstance(error, PermissionError) or error.errno in (errno.EROFS, errno.ENOSPC):
+    except Exception as error:
+        if _may_not_write(error):
             return None
         raise
     lease.wait_for("gc")
@@ -103,3 +112,35 @@ def exclusive(folder: Path, purpose: str) -> Iterator[None]:
             log.info("Waiting for another process's %s to finish.", purpose)
         told = True
         time.sleep(random.SystemRandom().uniform(0.5, 3))
+
+
+@contextmanager
+def held_open(file: Path) -> Iterator[None]:
+    """Share a lock on a local file with every process that is forked meanwhile.
+
+    A lease names one process. This lasts until the last of them has closed the file or ended.
+    """
+    if is_remote(file) or os.name != "posix":
+        yield
+        return
+    import fcntl
+
+    with file.open("rb") as stream:
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(stream, fcntl.LOCK_SH)
+        yield
+
+
+def is_held_open(file: Path) -> bool:
+    """Say whether any process is inside :func:`held_open` of a file."""
+    if is_remote(file) or os.name != "posix":
+        return False
+    import fcntl
+
+    try:
+        # NFS gives an exclusive lock only on a file that is open for writing.
+        with file.open("rb+" if os.access(file, os.W_OK) else "rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wayword.features.geometry import VIEWS
-from wayword.features.store.leases import reader_lease
+from wayword.features.store.leases import held_open, reader_lease
 from wayword.features.store.partitions import FORMAT, Partition, Store
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import check_format, fingerprint, publish_json, read_record
@@ -118,6 +118,7 @@ def _pinned(store: Store, name: str, read: Callable[[], Snapshot]) -> Snapshot:
         if lease := reader_lease(store.leases, name):
             on_failure.push(lease)
         snapshot = read()
+        on_failure.enter_context(held_open(snapshot_file(store, name)))
         weakref.finalize(snapshot, on_failure.pop_all().close)
     return snapshot
 

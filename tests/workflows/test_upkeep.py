@@ -2,17 +2,23 @@ import gc
 import json
 import os
 import random
+import subprocess
+import sys
 import threading
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from sample import unpack
 from toy import write_json
 
 from wayword import WaywordError
+from wayword.features.store import leases
 from wayword.features.store.leases import Lease, exclusive
 from wayword.features.store.partitions import Store
+from wayword.features.store.snapshots import snapshot_file
 from wayword.features.store.tables import read_table
 from wayword.features.store.views import load_views
 from wayword.features.support.processes import process_stamp
@@ -113,7 +119,11 @@ def test_gc_previews_and_then_removes_only_what_is_replaced(cli, line):
     own = write_json(line.work / "store/views/my notes/a.json", {})
     before = stored_files(line)
     preview = upkeep_of(cli, line, "gc").json
-    assert [item["kind"] for item in preview["garbage"]] == ["snapshots", "partitions"]
+    assert [item["kind"] for item in preview["garbage"]] == [
+        "snapshots",
+        "build records",
+        "partitions",
+    ]
     assert stored_files(line) == before
     size = sum(path.stat().st_size for path in before)
     assert upkeep_of(cli, line, "gc", "--delete").json["garbage"] == preview["garbage"]
@@ -209,3 +219,43 @@ def test_a_lease_stays_put_when_the_working_folder_changes(tmp_path, monkeypatch
         monkeypatch.chdir("elsewhere")
         lease._renew()
     assert [path.name for path in sorted(tmp_path.rglob("*"))] == ["elsewhere", "leases"]
+
+
+def test_gc_keeps_the_snapshot_of_a_forked_reader_whose_parent_let_go(cli, line):
+    cli(*line.command("build"))
+    code = (
+        "import os, sys, wayword; store = wayword.open_store(sys.argv[1])\n"
+        "if not os.fork(): sys.stdin.read(); os._exit(0)"
+    )
+    old = snapshot_file(Store(line.work / "store"), line.snapshot().id)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, line.work], **pipes) as parent:
+        assert parent.wait() == 0
+        line.write_views(changed="s")
+        cli(*line.command("build"))
+        gc.collect()
+        upkeep.collect(line.work, delete=True)
+        assert old.exists()
+        parent.communicate()
+    upkeep.collect(line.work, delete=True)
+    assert not old.exists()
+
+
+def test_gc_removes_a_killed_checkpoint_write_once_nobody_trains(tmp_path):
+    Store(tmp_path / "store").create()
+    run = write_json(tmp_path / "runs/speaker/0123/settings.json", {}).parent
+    written = [write_json(f / f".{0:016}.partial", 1) for f in (run, run / "predictions")]
+    with FileLock(run / "lock"):
+        assert not upkeep.collect(tmp_path, delete=True).garbage
+    upkeep.collect(tmp_path, delete=True)
+    assert [file.exists() for file in written] == [False, True]
+
+
+@pytest.mark.parametrize("message", ["Forbidden: b/lab/o\nno storage.objects.create", "Timed out"])
+def test_only_a_reader_who_may_not_write_goes_without_a_lease(tmp_path, monkeypatch, message):
+    def refuse(*_):
+        raise OSError(message)
+
+    monkeypatch.setattr(leases, "publish_json", refuse)
+    with nullcontext() if "Forbidden" in message else pytest.raises(OSError, match=message):
+        assert leases.reader_lease(tmp_path, None) is None

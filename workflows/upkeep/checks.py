@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+from filelock import FileLock
 
 from wayword.features.store.garbage import Garbage, find_garbage, partial_files
 from wayword.features.store.inventory import require_store
@@ -12,7 +15,7 @@ from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import current_ids
 from wayword.features.store.verification import Fault, verify_store
 from wayword.features.support.errors import WaywordError, listing
-from wayword.features.support.locations import files_under, remove
+from wayword.features.support.locations import files_under, is_remote, remove
 from wayword.training.engine.archives import check_intact, trained_on
 
 
@@ -84,6 +87,19 @@ def _pinned_by_checkpoints(work: Path) -> Iterator[str]:
                 raise
 
 
+def _training_has_ended(top: Path, name: str) -> bool:
+    """Say whether a file lies where only training writes, in a run that no process trains."""
+    folder = (top / name).parent
+    run = folder.parent if folder.name == "pretraining" else folder
+    if is_remote(run) or not (run / "settings.json").exists():
+        return False
+    try:
+        with FileLock(run / "lock", blocking=False):
+            return True
+    except OSError:  # which filelock's Timeout is
+        return False
+
+
 def collect(work: Path, delete: bool, forget: Sequence[str] = ()) -> Collected:
     """List what nothing needs, and remove it if ``delete`` is set."""
     require_store(store := Store(work / "store"))
@@ -103,7 +119,9 @@ def collect(work: Path, delete: bool, forget: Sequence[str] = ()) -> Collected:
         garbage = [
             item._replace(name=f"{folder}/{item.name}")
             for folder in ("runs", "scores")
-            for item in partial_files(files_under(work / folder).items())
+            for item in partial_files(
+                files_under(work / folder).items(), partial(_training_has_ended, work / folder)
+            )
         ]
         if not busy:
             pinned = {*(lease["snapshot"] for lease in users), *_pinned_by_checkpoints(work)}
