@@ -74,10 +74,13 @@ class BuildReport:
 
 
 def coverage(snapshot: Snapshot) -> dict[str, Any]:
-    """Describe the view features, and the labels and words that knowledge is lacking for."""
+    """Describe the views, the paths that were cut, and the labels and words without knowledge."""
     found: dict[str, Any] = {}
     if snapshot.tables.get("views"):
         found["views"] = snapshot.feature_kind()
+    splits = snapshot.tables.get("episodes", {})
+    if cut := {split: p.meta["left_out"] for split, p in splits.items() if "left_out" in p.meta}:
+        found["paths_outside_scans"] = cut
     if facts := snapshot.tables.get("facts", {}).get("all"):
         found["labels"] = facts.meta["labels"]
         found["labels_without_facts"] = facts.meta["without_facts"]
@@ -141,6 +144,8 @@ class _Build:
                 report.explain(stage.table, key, f"waits for {listing(stage.needs)}")
         planned = make_snapshot(self.store, self.context.tables)
         report.coverage = coverage(planned)
+        for split, count in report.coverage.get("paths_outside_scans", {}).items():
+            log.info("graphs.scans leaves out %s paths of %s.", f"{count:,}", split)
         if not (report.errors or report.total("stale")):
             report.planned = planned
 

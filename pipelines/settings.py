@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from wayword.features.holdout import ASIDE, HoldoutSettings
 from wayword.features.store.partitions import TABLE
 from wayword.features.support.files import fingerprint
 from wayword.features.support.settings import Settings, Was
@@ -24,7 +25,7 @@ class GraphSettings(Settings):
     folder: str = "connectivity"
     """The folder of ``<scan>_connectivity.json`` files."""
     scans: tuple[str, ...] | None = None
-    """The scans to build. By default, all of the folder's."""
+    """The scans to build, to which every split is cut. By default, all of the folder's."""
 
 
 class BuildingSettings(Settings):
@@ -173,6 +174,7 @@ class StoreSettings(Settings):
     urbanwalk: UrbanWalkSettings | None = None
     episodes: dict[str, str] = Field(default_factory=dict)
     """An R2R file for each split."""
+    holdout: HoldoutSettings = HoldoutSettings()
     images: ImageSettings | None = None
     captions: CaptionSettings | None = None
     extraction: ExtractionSettings = ExtractionSettings()
@@ -188,7 +190,8 @@ class StoreSettings(Settings):
 
     @property
     def splits(self) -> list[str]:
-        return list(self.urbanwalk.annotations if self.urbanwalk else self.episodes)
+        named = list(self.urbanwalk.annotations if self.urbanwalk else self.episodes)
+        return [*named, ASIDE] if self.holdout.aside else named
 
     @property
     def reads_images(self) -> bool:
@@ -201,6 +204,14 @@ class StoreSettings(Settings):
         sections = set(StoreSettings.model_fields) - {"extraction"}
         own = StoreSettings.model_construct(**{name: getattr(self, name) for name in sections})
         return fingerprint(own.departures(without={"extraction"}))
+
+    @model_validator(mode="after")
+    def _check_aside(self) -> Self:
+        if self.holdout.aside and self.holdout.train not in self.episodes:
+            raise ValueError(f"holdout.aside needs the split {self.holdout.train} in [episodes]")
+        if self.holdout.aside and ASIDE in self.episodes:
+            raise ValueError(f"holdout.aside makes the split {ASIDE}, so rename episodes.{ASIDE}")
+        return self
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:

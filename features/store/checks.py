@@ -28,7 +28,7 @@ def check_episodes(snapshot: Snapshot, split: str, episodes: Sequence[Episode]) 
         paths = (episode.path_id for scan in unknown for episode in by_scan[scan])
         raise WaywordError(
             f"There is no graph of scan {listing(unknown)}, which {split} paths {listing(paths)} "
-            "are in. Add its connectivity file."
+            "are in. Add its connectivity file, or choose the scans to build with graphs.scans."
         )
     examined_scans = snapshot.tables.get("detections", by_scan)
     if blank := sorted(by_scan.keys() - examined_scans.keys()):

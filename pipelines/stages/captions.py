@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from wayword.features.formats.detection_files import write_detections
 from wayword.features.geometry import VIEWS
+from wayword.features.holdout import held_out_splits
 from wayword.features.language.caption_words import (
     bag_of_words,
     commonest_words,
@@ -17,7 +18,6 @@ from wayword.features.language.caption_words import (
     words_by_view,
 )
 from wayword.features.language.captions import caption_file, read_captions
-from wayword.features.splits import is_held_out
 from wayword.features.store import tables
 from wayword.features.store.partitions import Meta
 from wayword.features.store.views import Halves, write_views
@@ -86,12 +86,9 @@ class Terms(Stage):
     def jobs(self, build: Context) -> Iterator[Job]:
         assert build.settings.views is not None
         captions, count = build.tables["captions"], build.settings.views.words
-        named = {
-            scan
-            for split, partition in build.tables["episodes"].items()
-            if not is_held_out(split)
-            for scan in partition.meta["scans"]
-        }
+        houses = {split: p.meta["scans"] for split, p in build.tables["episodes"].items()}
+        held_out = held_out_splits(houses, build.settings.holdout)
+        named = {scan for split in houses.keys() - held_out for scan in houses[split]}
         scans = sorted(named & captions.keys() or captions)
         origin = {"the captions": [captions[scan].digest for scan in scans], "views.words": count}
         writer = partial(_write_terms, [build.folder("captions", scan) for scan in scans], count)

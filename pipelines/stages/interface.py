@@ -72,7 +72,7 @@ class Stage:
         for key in self.keys(build):
             read = {t: [key] if key in build.tables[t] else build.tables[t] for t in self.needs}
             origin = {
-                "its code": source_digest(type(self)),
+                "its code": source_digest(type(self), rivals=Stage),
                 "its options": self.options | {"source": None},
                 "its source": [source.digest for source in sources],
             }

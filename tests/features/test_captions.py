@@ -45,6 +45,7 @@ def house(line):
 
 def test_captions_become_text_features_and_detections(cli, house):
     assert cli(*house.command("build")).json["failed"] == 0
+    assert "288 captions" in cli("status", "--work", house.work).out
     snapshot = house.snapshot()
     rows = read_table(snapshot.open("captions", "t"), "captions").to_pylist()
     assert len(rows) == 4 * 36 and rows[0]["caption"] == "a garage with a door"

@@ -108,22 +108,20 @@ def sample(
     as_json: Json = False,
 ) -> None:
     """Draw shortest routes through the store's scans, apart from those of held-out splits."""
+    from wayword.features.holdout import held_out_splits
     from wayword.features.sampling import sample_routes
-    from wayword.features.splits import is_held_out
     from wayword.features.store.tables import load_graph
     from wayword.features.support.files import publish_json
     from wayword.workflows.recipe_files import load_recipe, recipe_file
     from wayword.workflows.run.steps import built_snapshot
 
-    snapshot = built_snapshot(load_recipe(recipe, sets or ()), work)
-    splits = snapshot.tables["episodes"]
+    loaded = load_recipe(recipe, sets or ())
+    snapshot = built_snapshot(loaded, work)
+    houses = {split: p.meta["scans"] for split, p in snapshot.tables["episodes"].items()}
+    held_out = held_out_splits(houses, loaded.holdout)
     # With splits, a scan that none of them names may belong to a test set.
-    scans = (
-        {s for name, p in splits.items() if not is_held_out(name) for s in p.meta["scans"]}
-        if splits
-        else set(snapshot.table("graphs"))
-    )
-    scans -= {s for name, p in splits.items() if is_held_out(name) for s in p.meta["scans"]}
+    scans = set().union(*houses.values()) if houses else set(snapshot.table("graphs"))
+    scans -= {scan for split in held_out for scan in houses[split]}
     graphs = [load_graph(snapshot.open("graphs", scan), scan) for scan in sorted(scans)]
     routes = [
         asdict(e) for e in sample_routes(graphs, count, (min_steps, max_steps), min_metres, seed)

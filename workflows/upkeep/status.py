@@ -38,7 +38,8 @@ def _tables(snapshot: Snapshot) -> list[dict[str, Any]]:
     for table, partitions in snapshot.tables.items():
         holds: Counter[str] = Counter()
         for partition in partitions.values():
-            holds.update({key: n for key, n in partition.meta.items() if key in _COUNTED})
+            counts = {key: n for key, n in partition.meta.items() if isinstance(n, int)}
+            holds.update({key: n for key, n in counts.items() if key in _COUNTED})
         rows.append(
             {
                 "table": table,
@@ -95,7 +96,9 @@ def status_text(status: dict[str, Any]) -> str:
     parts = []
     for snapshot in status["snapshots"]:
         users = [plan["recipe"] for plan in status["recipes"] if plan["key"] == snapshot["key"]]
-        title = f"Key {snapshot['key'][:8]}" + f", of {', '.join(users)}" * bool(users)
+        title = f"Key {snapshot['key'][:8]}"
+        if users:
+            title += f", of {', '.join(users)}"
         if "tables" not in snapshot:
             parts.append(f"{title}: its snapshot is damaged. Run `wayword build`.")
             continue
@@ -111,8 +114,8 @@ def status_text(status: dict[str, Any]) -> str:
         parts.append("\n".join([f"{title}:", table, *coverage_lines(snapshot["coverage"])]))
     for plan in status["recipes"]:
         name = " --set ".join([plan["recipe"], *plan["sets"]])
-        lines = [steps_table(plan["stale"])] * bool(plan["stale"]) + plan["errors"]
-        verdict = f"{name} is {'not ' * bool(lines)}up to date."
+        lines = [steps_table(plan["stale"]), *plan["errors"]] if plan["stale"] else plan["errors"]
+        verdict = f"{name} is not up to date." if lines else f"{name} is up to date."
         checked = f"Its sources were checked in {plan['data']}; --data names another folder."
         parts.append("\n".join([f"{verdict} {checked}", *lines]))
     rows = [
