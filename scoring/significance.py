@@ -1,7 +1,9 @@
 """Paired differences between two runs or two groups of seeds, with intervals and p-values."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations, combinations_with_replacement, product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +16,10 @@ from wayword.scoring.result import Result, id_order
 from wayword.scoring.signatures import agree
 
 Unit = Literal["path", "scan"]
+Pair = tuple[int, int]
+"""The places of two runs in a list."""
 
+SAMPLES = 10_000
 MAX_SAMPLES = 1_000_000
 _CELLS_AT_ONCE = 1 << 22
 
@@ -108,15 +113,32 @@ def _sums(results: Sequence[Result], metrics: Sequence[str] | None, unit: Unit) 
     return found
 
 
-def _of_two(
-    name: str, values: Floats, resampled: Floats, swapped: Floats, units: int
-) -> Difference:
-    before, after = values.tolist()
-    low, high = np.nanquantile(resampled, [0.025, 0.975]).tolist()
-    # The tolerance makes rounding errors count as ties.
-    smaller = int((abs(swapped) < abs(after - before) - 1e-12).sum())
-    p = (len(swapped) - smaller + 1) / (len(swapped) + 1)
-    return Difference(name, before, after, after - before, low, high, p, units)
+def _of_pairs(
+    sums: Mapping[str, _Sums], pairs: Sequence[Pair], samples: int, seed: int
+) -> dict[Pair, list[Difference]]:
+    """Test pairs of single runs: the interval by the bootstrap, and p by swapping units."""
+    units = next(iter(sums.values())).runs.shape[1]
+    resampled: dict[str, list[Floats]] = {name: [] for name in sums}
+    smaller: Counter[tuple[str, int, int]] = Counter()
+    for counts, swaps in _draws(units, samples, seed):
+        for name, (value, runs) in sums.items():
+            resampled[name].append(value(counts @ runs))
+            totals, given = runs.sum(axis=1), swaps @ runs
+            for a, b in pairs:
+                moved = given[b] - given[a]
+                swapped = value(totals[b] - moved) - value(totals[a] + moved)
+                # The tolerance makes rounding errors count as ties.
+                observed = abs(value(totals[b]) - value(totals[a])) - 1e-12
+                smaller[name, a, b] += int((abs(swapped) < observed).sum())
+    found: dict[Pair, list[Difference]] = {pair: [] for pair in pairs}
+    for name, (value, runs) in sums.items():
+        values, drawn = value(runs.sum(axis=1)).tolist(), np.concatenate(resampled[name], axis=1)
+        for a, b in pairs:
+            low, high = np.nanquantile(drawn[b] - drawn[a], [0.025, 0.975]).tolist()
+            p = (samples - smaller[name, a, b] + 1) / (samples + 1)
+            change = values[b] - values[a]
+            found[a, b].append(Difference(name, values[a], values[b], change, low, high, p, units))
+    return found
 
 
 def _of_groups(name: str, a: Floats, b: Floats, resampled: Floats, units: int) -> Difference:
@@ -140,7 +162,7 @@ def compare(
     b: Result | Sequence[Result],
     metrics: Sequence[str] | None = None,
     unit: Unit = "path",
-    samples: int = 10_000,
+    samples: int = SAMPLES,
     seed: int = 0,
 ) -> list[Difference]:
     """Compare two results, or two groups of seeds, on each metric that all of them have.
@@ -154,25 +176,47 @@ def compare(
     if not 100 <= samples <= MAX_SAMPLES:
         raise WaywordError(f"The number of samples must be 100 to {MAX_SAMPLES:,}.")
     sums, cut = _sums([*first, *second], metrics, unit), len(first)
-    units, pair = next(iter(sums.values())).runs.shape[1], len(first) == len(second) == 1
+    if len(first) == len(second) == 1:
+        return _of_pairs(sums, [(0, 1)], samples, seed)[0, 1]
+    units = next(iter(sums.values())).runs.shape[1]
     resampled: dict[str, list[Floats]] = {name: [] for name in sums}
-    swapped: dict[str, list[Floats]] = {name: [] for name in sums}
-    for counts, swaps in _draws(units, samples, seed):
+    for counts, _ in _draws(units, samples, seed):
         for name, (value, runs) in sums.items():
             drawn = value(counts @ runs)
             resampled[name].append(drawn[cut:].mean(axis=0) - drawn[:cut].mean(axis=0))
-            if pair:
-                (x, y), moved = runs.sum(axis=1), swaps @ (runs[1] - runs[0])
-                swapped[name].append(value(y - moved) - value(x + moved))
     differences = []
     for name, (value, runs) in sums.items():
         values, changes = value(runs.sum(axis=1)), np.concatenate(resampled[name])
-        differences.append(
-            _of_two(name, values, changes, np.concatenate(swapped[name]), units)
-            if pair
-            else _of_groups(name, values[:cut], values[cut:], changes, units)
-        )
+        differences.append(_of_groups(name, values[:cut], values[cut:], changes, units))
     return differences
+
+
+def compare_all(results: Sequence[Result]) -> dict[Pair, list[Difference]]:
+    """Give what :func:`compare` gives by default for each two results that it can compare.
+
+    A pair has one entry, in either order. The draws are shared, which makes this much faster.
+    """
+    alike: dict[object, list[int]] = {}
+    for number, result in enumerate(results):
+        items = frozenset(
+            result.items["item"].to_pylist() if result.items["text"].null_count else ()
+        )
+        alike.setdefault((items, tuple(result.resampled)), []).append(number)
+    found = {}
+    for first, second in combinations_with_replacement(alike.values(), 2):
+        if first is second:
+            members, pairs = first, list(combinations(range(len(first)), 2))
+        else:
+            members = first + second
+            pairs = list(product(range(len(first)), range(len(first), len(members))))
+        try:
+            sums = _sums([results[number] for number in members], None, "path")
+        except WaywordError:
+            continue  # they share no metric, or have one path
+        if pairs:
+            tested = _of_pairs(sums, pairs, SAMPLES, seed=0)
+            found |= {(members[a], members[b]): tests for (a, b), tests in tested.items()}
+    return found
 
 
 def mean_interval(values: Floats) -> tuple[float, float]:
@@ -189,10 +233,7 @@ def mean_interval(values: Floats) -> tuple[float, float]:
 
 
 def resample(result: Result, samples: int) -> dict[str, Floats]:
-    """Return each metric's value in each resample of the paths. One path gives none.
-
-    Results on the same paths get the same resamples, so their differences are paired.
-    """
+    """Return each metric's value in each resample of the paths. One path gives none."""
     names, paths = np.unique(result.items["path_id"].to_pylist(), return_inverse=True)
     if len(names) < 2 or not result.resampled:
         return {}
