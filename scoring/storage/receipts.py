@@ -8,7 +8,7 @@ from typing import Any
 from wayword.features.support.files import publish_json, read_record
 from wayword.features.support.locations import files_under
 from wayword.scoring.result import Result
-from wayword.scoring.storage.tables import Scoring, publish, results_of
+from wayword.scoring.storage.tables import Scoring, publish, read_folder, results_of, standing
 
 _SUFFIX = ".scored"
 
@@ -84,7 +84,7 @@ def receipts_under(runs: Path) -> dict[str, dict[str, str]]:
     return found
 
 
-def with_snapshots(scorings: Sequence[Scoring], runs: Path) -> list[Scoring]:
+def _with_snapshots(scorings: Sequence[Scoring], runs: Path) -> list[Scoring]:
     """Migrate the scorings of version 0.2, whose snapshot was recorded only in their receipts."""
     old = [s for s in scorings if "settings" in s.origin and "snapshot" not in s.origin]
     if not old:
@@ -95,3 +95,8 @@ def with_snapshots(scorings: Sequence[Scoring], runs: Path) -> list[Scoring]:
             origin = scoring.origin | {"snapshot": snapshot}
             migrated[scoring.file] = replace(scoring, origin=origin)
     return [migrated.get(scoring.file, scoring) for scoring in scorings]
+
+
+def read_standing(scores: Path) -> list[Scoring]:
+    """Return the scorings that stand in a folder, each with all that is recorded of its origin."""
+    return _with_snapshots(standing(read_folder(scores)), scores.absolute().parent / "runs")

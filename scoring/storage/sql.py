@@ -1,8 +1,7 @@
 """SQL over a folder of scores. Each reader has its own in-memory DuckDB."""
 
-import glob
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,8 +14,16 @@ from wayword.features.support.job_log import VERSIONS, record_tables
 from wayword.features.support.locations import Place, filesystem, is_remote, locate
 from wayword.scoring.metrics.interface import families
 from wayword.scoring.result import item_table
-from wayword.scoring.storage.database import connect, packaged_sql
-from wayword.scoring.storage.tables import LABELS, read_folder, standing
+from wayword.scoring.storage.database import (
+    WITH_FILENAMES,
+    connect,
+    identifier,
+    literal,
+    packaged_sql,
+    patterns,
+)
+from wayword.scoring.storage.tables import LABELS, Scoring, read_folder, standing
+from wayword.scoring.storage.traces import policies_in
 from wayword.scoring.storage.training_views import curve_files, settings_table
 
 if TYPE_CHECKING:
@@ -30,6 +37,7 @@ VIEWS = (
     "items",
     "texts",
     "routes",
+    "steps",
     "tuples",
     "phrases",
     "turns",
@@ -56,6 +64,7 @@ _SCORINGS = pa.schema(
         "file": pa.string(),
         "name": pa.string(),
         "versions": VERSIONS,
+        "stands": pa.bool_(),
     }
 )
 
@@ -65,68 +74,78 @@ class Rows(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-def open_scores(folder: Place) -> "DuckDBPyConnection":
-    """Return a connection that has the views, as the folder stands now."""
-    root = locate(folder)
-    scorings = read_folder(root)
-    latest = standing(scorings)
-    current = {scoring.file: scoring.run for scoring in latest}
-    history = [
+def _history(scorings: Sequence[Scoring], current: Sequence[Scoring]) -> pa.Table:
+    labels = {scoring.file: scoring.run for scoring in current}
+    rows = [
         {
             **{name: getattr(s, name) for name in LABELS},
-            "run": current.get(s.file, s.run),
+            "run": labels.get(s.file, s.run),
             "name": s.run,
             "versions": s.origin.get("versions"),
             "scored_at": s.time // 1000,
-            "latest": s.file in current,
+            "latest": labels.get(s.file) == s.run,
+            "stands": s.file in labels,
             "partial": s.missing > 0,
             "metrics": [(name, value, s.counts[name]) for name, value in s.metrics.items()],
             "file": s.file.name,
         }
         for s in scorings
     ]
-    database = connect()
-    database.from_arrow(pa.Table.from_pylist(history, _SCORINGS)).create("scorings")
-    metrics = dict.fromkeys([*families(), *(name for s in scorings for name in s.metrics)])
-    columns = item_table({"item": [], **metrics}).schema
+    return pa.Table.from_pylist(rows, _SCORINGS)
+
+
+def _add_items(
+    database: "DuckDBPyConnection", current: Sequence[Scoring], metrics: Iterable[str]
+) -> None:
+    """Create ``scored_items``, which has every column even if no file does."""
+    columns = item_table({"item": [], **dict.fromkeys([*metrics, "climb"])}).schema
     database.from_arrow(pa.schema([*pa.schema(_LABELS), *columns]).empty_table()).create("no_items")
-    for name, table in record_tables(root).items():
-        database.from_arrow(table).create(name)
-    if is_remote(root):
-        database.register_filesystem(filesystem(root))
     source = "FROM no_items"
     if current:
-        files = _patterns(str(file.absolute()) for file in current)
-        # DuckDB would read a folder such as run=3 as a column.
-        options = "union_by_name = true, hive_partitioning = false, filename = true"
+        files = patterns(str(scoring.file.absolute()) for scoring in current)
         # A file holds its run's name, and the label may have a tag as well.
         source += f"""
             UNION ALL BY NAME
             SELECT labels.run, items.* EXCLUDE (run, filename)
-            FROM read_parquet([{files}], {options}) AS items
+            FROM read_parquet([{files}], union_by_name = true, {WITH_FILENAMES}) AS items
             JOIN scorings AS labels ON labels.file = parse_filename(items.filename)
         """
     database.execute(f"CREATE VIEW scored_items AS {source}")
-    database.from_arrow(settings_table(latest)).create("settings")
-    database.from_arrow(curves := curve_files(root, latest)).create("curve_files")
+
+
+def _add_training(database: "DuckDBPyConnection", root: Path, current: Sequence[Scoring]) -> None:
+    database.from_arrow(settings_table(current)).create("settings")
+    database.from_arrow(curves := curve_files(root, current)).create("curve_files")
     lines = "SELECT NULL::JSON AS json, '' AS filename LIMIT 0"
-    if files := _patterns(curves["file"].to_pylist()):
+    if files := patterns(curves["file"].to_pylist()):
         # A model that is training may have written half a line.
-        options = "filename = true, ignore_errors = true, hive_partitioning = false"
-        lines = f"FROM read_ndjson_objects([{files}], {options})"
+        lines = f"FROM read_ndjson_objects([{files}], ignore_errors = true, {WITH_FILENAMES})"
     database.execute(f"CREATE VIEW curve_lines AS {lines}")
-    names = ", ".join('"' + name.replace('"', '""') + '"' for name in metrics)
-    database.execute(packaged_sql(__file__, "views.sql").format(metrics=names))
+
+
+def open_scores(folder: Place) -> "DuckDBPyConnection":
+    """Return a connection that has the views, as the folder stands now."""
+    root = locate(folder)
+    scorings = read_folder(root)
+    current = standing(scorings)
+    metrics = dict.fromkeys([*families(), *(name for s in scorings for name in s.metrics)])
+    database = connect()
+    if is_remote(root):
+        database.register_filesystem(filesystem(root))
+    database.from_arrow(_history(scorings, current)).create("scorings")
+    for name, table in record_tables(root).items():
+        database.from_arrow(table).create(name)
+    _add_items(database, current, metrics)
+    _add_training(database, root, current)
+    decisions = pa.table(database.sql("SELECT decisions FROM scored_items LIMIT 0"))
+    policies = [identifier(kind) for kind in policies_in(decisions.schema)]
+    views = packaged_sql(__file__, "views.sql").format(
+        metrics=", ".join(map(identifier, metrics)),
+        policies=", ".join(policies),
+        precisions=", ".join(f"avg(({kind} = teacher)::INT) AS {kind}" for kind in policies),
+    )
+    database.execute(views)
     return database
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def _patterns(files: Iterable[str]) -> str:
-    """List files for DuckDB, which reads each name as a pattern."""
-    return ", ".join(_literal(glob.escape(file)) for file in sorted(set(files)))
 
 
 def _refuse_empty(database: "DuckDBPyConnection", folder: Path) -> None:
@@ -141,7 +160,8 @@ def _refuse_empty(database: "DuckDBPyConnection", folder: Path) -> None:
 
 
 @contextmanager
-def _reading(folder: Path) -> Iterator["DuckDBPyConnection"]:
+def reading(folder: Path) -> Iterator["DuckDBPyConnection"]:
+    """Open the views of a folder that holds something, and explain DuckDB's errors."""
     import duckdb
 
     try:
@@ -152,30 +172,24 @@ def _reading(folder: Path) -> Iterator["DuckDBPyConnection"]:
         raise WaywordError(f"{error}\nThe views are {', '.join(VIEWS)}.") from None
 
 
-def query(folder: Path, sql: str) -> Rows:
+def query(database: "DuckDBPyConnection", sql: str) -> Rows:
     """Run statements, and return the rows of the last."""
-    with _reading(folder) as database:
-        result = database.sql(sql)
-        if result is None:
-            return Rows([], [])
-        table = pa.table(result)
+    result = database.sql(sql)
+    if result is None:
+        return Rows([], [])
+    table = pa.table(result)
     names: list[str] = []
     for name in table.column_names:
         # A join can repeat a name, and a JSON object cannot.
-        names.append(
-            next(
-                n
-                for n in (name, *(f"{name}_{i}" for i in range(1, len(names) + 1)))
-                if n not in names
-            )
-        )
+        choices = (name, *(f"{name}_{i}" for i in range(1, len(names) + 1)))
+        names.append(next(choice for choice in choices if choice not in names))
     return Rows(names, list(zip(*(c.to_pylist() for c in table.columns), strict=True)))
 
 
 def export_database(folder: Path, out: Path) -> None:
     """Write a DuckDB file that holds each view as a table, and needs nothing else."""
-    with publishing(out) as temporary, _reading(folder) as database:
-        database.execute(f"ATTACH {_literal(str(temporary.absolute()))} AS exported")
+    with publishing(out) as temporary, reading(folder) as database:
+        database.execute(f"ATTACH {literal(str(temporary.absolute()))} AS exported")
         for view in VIEWS:
             database.execute(f"CREATE TABLE exported.{view} AS FROM {view}")
         database.execute("DETACH exported")

@@ -20,9 +20,10 @@ from wayword.features.support.files import check_format, fingerprint, publishing
 from wayword.features.support.locations import Place, locate
 from wayword.features.support.records import read_parquet
 from wayword.features.support.versions import versions
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import Kind, families
 from wayword.scoring.result import Result, item_table
 from wayword.scoring.signatures import agree, merged, shared_part
+from wayword.scoring.storage.manner import languages_in, settings_in
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +50,9 @@ class Scoring:
     """Nanoseconds since 1970."""
     file: Path
     origin: dict[str, Any] = field(default_factory=dict)
-    """The ``versions`` of the software that scored it. `wayword run` adds the run's ``folder``,
-    ``snapshot`` and ``settings``. A file from before these were recorded has none."""
+    """The ``versions`` of the software that scored it. `wayword score` adds the predictions'
+    ``file``. `wayword run` adds the run's ``folder``, ``snapshot`` and ``settings``, and its
+    ``system``: a digest of all that made the run but its seed. Older files have fewer."""
 
     @property
     def tag(self) -> str:
@@ -58,8 +60,26 @@ class Scoring:
         return fingerprint(self.predictions, self.signature)[:6]
 
     @property
+    def name(self) -> str:
+        """The name that it was scored under, which is its label without any tag."""
+        return self.run.removesuffix(f"@{self.tag}")
+
+    @property
     def slot(self) -> tuple[str, str, str]:
         return self.run, self.dataset, self.split
+
+    @property
+    def kind(self) -> Kind:
+        return "routes" if self.signature.startswith("routes") else "instructions"
+
+    @property
+    def about_references(self) -> str:
+        """What a reader of its scores must know of what they were measured on, in sentences."""
+        return "The score is of part of the split." if self.missing else ""
+
+    def is_sparse(self, metric: str) -> bool:
+        """Say whether a metric may lack a value for some items, so that its count matters."""
+        return metric == "turn_accuracy" or self.counts[metric] < max(self.counts.values())
 
     def covers(self, predictions: str, signature: str, metrics: Iterable[str]) -> bool:
         """Say whether this scored the same predictions in the same way, by all these metrics."""
@@ -120,17 +140,23 @@ def list_scorings(folder: Path, prefix: str = "scoring-") -> list[Scoring]:
     return sorted(headers, key=lambda scoring: (scoring.time, scoring.file.name))
 
 
+def _breadth(scored: Scoring | Result) -> tuple[bool, int]:
+    """Order results by how much of a split they cover. A narrower one takes no name."""
+    is_whole = not scored.missing and "subset" not in settings_in(scored.signature)
+    return is_whole, len(languages_in(scored.signature))
+
+
 def standing(scorings: Iterable[Scoring]) -> list[Scoring]:
     """Keep the last scoring of each different result, each under the label that it is shown by.
 
-    A run's name alone is the label of its last whole result on a split, or of its last partial one
-    if it has no other. Its other results are labelled ``name@tag``. ``scorings`` are oldest first.
+    A run's name alone is the label of the last of its results that cover the most of a split. Its
+    other results are labelled ``name@tag``. ``scorings`` are oldest first.
     """
     results: dict[tuple[object, ...], list[Scoring]] = {}
     for new in scorings:
         alike = results.setdefault((new.slot, new.predictions, shared_part(new.signature)), [])
         alike[:] = [*(old for old in alike if not agree(old.signature, new.signature)), new]
-    kept = sorted(chain(*results.values()), key=lambda s: (not s.missing, s.time, s.file.name))
+    kept = sorted(chain(*results.values()), key=lambda s: (_breadth(s), s.time, s.file.name))
     named = {scoring.slot: scoring for scoring in kept}
     return [s if named[s.slot] is s else replace(s, run=f"{s.run}@{s.tag}") for s in kept]
 
@@ -175,7 +201,7 @@ def publish(
     root, slot = locate(folder), (run, result.dataset, result.split)
     others = results_of(root, slot)
     holder = next((s for s in others if s.run == run), None)
-    takes_name = holder is None or not result.missing or bool(holder.missing)
+    takes_name = holder is None or _breadth(result) >= _breadth(holder)
     same = [s for s in others if s.covers(result.predictions, result.signature, ())]
     if same:
         known = (origin or {}).items() <= same[-1].origin.items()
@@ -200,10 +226,9 @@ def publish(
     with publishing(file) as temporary:
         pq.write_table(table, temporary, write_page_checksum=True)
     if not takes_name:
-        log.info(
-            "%s has a whole score, so this partial one stands as %s@%s.", run, run, scoring.tag
-        )
-        return f"{run}@{scoring.tag}"
+        label = f"{run}@{scoring.tag}"
+        log.info("%s has a score of more of the split, so this one stands as %s.", run, label)
+        return label
     if holder and not (same and same[-1] is holder):
         log.info("The earlier %s on %s now stands as %s@%s.", run, result.split, run, holder.tag)
     return run

@@ -1,6 +1,6 @@
 """What a policy weighed at each step, kept beside its routes' scores for analysis in SQL."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,35 @@ from wayword.features.support.locations import Place, locate
 from wayword.features.support.records import read_parquet
 from wayword.scoring.result import SCHEMA, TRACE_COLUMNS, Result
 
-_SCHEMA = pa.schema([SCHEMA.field(name) for name in ("item", "route", *TRACE_COLUMNS)])
+_COLUMNS = ["item", "route", *TRACE_COLUMNS]
+DECISION_FIELDS = ("followed", "step", "viewpoint", "teacher", "chosen")
+"""A decision has these, and then a field for each kind of policy: the move that it preferred."""
+
+
+def policies_in(schema: pa.Schema) -> list[str]:
+    """Return the kinds of policy that the decisions of a trace or of a score file speak of."""
+    decision = schema.field("decisions").type.value_type
+    return [field.name for field in decision if field.name not in DECISION_FIELDS]
+
+
+def _schema(policies: Iterable[str]) -> pa.Schema:
+    common = SCHEMA.field("decisions").type.value_type
+    fields = [*map(common.field, DECISION_FIELDS), *((kind, pa.string()) for kind in policies)]
+    types = {name: SCHEMA.field(name).type for name in _COLUMNS}
+    return pa.schema(types | {"decisions": pa.list_(pa.struct(fields))})
 
 
 def write_traces(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    keys = {key for row in rows for decision in row["decisions"] for key in decision}
+    table = pa.Table.from_pylist(rows, _schema(sorted(keys.difference(DECISION_FIELDS))))
     with publishing(path) as temporary:
-        pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), temporary, write_page_checksum=True)
+        pq.write_table(table, temporary, write_page_checksum=True)
 
 
 def is_trace(path: Path) -> bool:
     """Say whether a file is a whole trace."""
     try:
-        return bool(read_parquet(path).schema.names == _SCHEMA.names)
+        return bool(read_parquet(path).schema.names == _COLUMNS)
     except (pa.ArrowException, OSError):
         return False
 
@@ -33,8 +50,9 @@ def is_trace(path: Path) -> bool:
 def attach_traces(result: Result, path: Place) -> Result:
     """Add a trace file's columns to the result of the routes that it was written with."""
     try:
-        traces = read_parquet(locate(path)).cast(_SCHEMA)
-    except (pa.ArrowException, OSError, ValueError) as error:
+        traces = read_parquet(locate(path))
+        traces = traces.cast(_schema(policies_in(traces.schema)))
+    except (pa.ArrowException, OSError, ValueError, KeyError, AttributeError) as error:
         raise WaywordError(
             f"{path} is not a trace from `wayword navigate --trace` ({error})."
         ) from None
@@ -51,5 +69,5 @@ def attach_traces(result: Result, path: Place) -> Result:
         )
     items = result.items
     for name in TRACE_COLUMNS:
-        items = items.set_column(SCHEMA.get_field_index(name), name, traces[name])
+        items = items.set_column(items.schema.get_field_index(name), name, traces[name])
     return replace(result, items=items)

@@ -22,12 +22,17 @@ def _flattened(values: Mapping[str, Any], above: str = "") -> Iterator[tuple[str
             yield above + key, value if isinstance(value, str | None) else json.dumps(value)
 
 
+def flat_settings(scoring: Scoring) -> dict[str, str | None]:
+    """Return a run's recorded settings as text, by the keys that ``--set`` takes."""
+    return dict(_flattened(scoring.origin.get("settings", {})))
+
+
 def settings_table(scorings: Sequence[Scoring]) -> pa.Table:
     """Return a row for each setting of each run that a recipe scored."""
     rows = dict.fromkeys(
         (scoring.run, *setting)
         for scoring in scorings
-        for setting in _flattened(scoring.origin.get("settings", {}))
+        for setting in flat_settings(scoring).items()
     )
     return pa.Table.from_pylist(
         [dict(zip(_SETTINGS.names, r, strict=True)) for r in rows], _SETTINGS

@@ -4,17 +4,44 @@
 
 CREATE VIEW leaderboard AS
 SELECT run, dataset, split, unnest(metrics, recursive := true), signature
-FROM scorings WHERE latest;
+FROM scorings WHERE stands;
 
 CREATE VIEW scores AS
 SELECT run, dataset, split, item, scan, metric, value, signature
 FROM (SELECT run, dataset, split, item, scan, signature, {metrics} FROM scored_items)
 UNPIVOT (value FOR metric IN ({metrics}));
 
+-- A list's item past its end is null, which here stands for stopping. A split whose paths are all
+-- only their starts hides its references.
+CREATE VIEW walks AS
+SELECT *,
+    CASE WHEN route IS NOT NULL THEN
+        [i - 1 FOR i IN range(1, len(route) + 1) IF route[i + 1] IS DISTINCT FROM reference[i + 1]
+            AND reference IS NOT NULL][1]
+    END AS first_error
+FROM (
+    SELECT *,
+        CASE WHEN max(len(path)) OVER (PARTITION BY run, dataset, split) > 1 THEN
+            [path[i] FOR i IN range(1, len(path) + 1) IF i = 1 OR path[i] != path[i - 1]]
+        END AS reference
+    FROM scored_items
+);
+
+CREATE VIEW steps AS
+SELECT run, dataset, split, item, path_id, scan, step, route[step + 1] AS viewpoint,
+    coalesce(route[step + 2], 'STOP') AS chosen,
+    CASE WHEN step < len(reference) AND step <= coalesce(first_error, step) THEN
+        coalesce(reference[step + 2], 'STOP')
+    END AS expected,
+    list_contains(reference, route[step + 1]) AS on_path,
+    list_position(route, route[step + 1]) <= step AS revisit
+FROM (SELECT *, unnest(range(len(route))) AS step FROM walks);
+
 CREATE VIEW items AS
 SELECT run, dataset, split, item, path_id, scan, weight, len(path) AS path_steps, path_length,
-    {metrics}, signature, language
-FROM scored_items;
+    {metrics}, signature, language, coalesce(instruction, text) AS instruction,
+    len(regexp_extract_all(coalesce(instruction, text), '[\pL\pN]\S*')) AS words, climb, first_error
+FROM walks;
 
 CREATE VIEW texts AS
 SELECT run, dataset, split, item, path_id, scan, text, tokens, reference_texts, language
@@ -48,19 +75,17 @@ SELECT run, dataset, split, item, scan, unnest(turns, recursive := true) FROM sc
 CREATE VIEW decisions AS
 SELECT run, dataset, split, item, scan, unnest(decisions, recursive := true) FROM scored_items;
 
--- Figure 2 of the generative policy's paper.
+-- Precision by step, of the move that was made and then of each policy's own preference.
 CREATE VIEW action_precision AS
 SELECT run, dataset, split, followed, step, count(*) AS decisions,
-    avg((chosen = teacher)::INT) AS "precision",
-    avg((generative = teacher)::INT) AS generative,
-    avg((discriminative = teacher)::INT) AS discriminative
+    avg((chosen = teacher)::INT) AS "precision", {precisions}
 FROM decisions WHERE teacher IS NOT NULL GROUP BY ALL;
 
--- Figure 5.
 CREATE VIEW policy_agreement AS
 SELECT run, dataset, split, followed, step, count(*) AS decisions,
-    avg((generative = discriminative)::INT) AS agreement
-FROM decisions WHERE generative IS NOT NULL AND discriminative IS NOT NULL GROUP BY ALL;
+    avg((list_unique(preferred) = 1)::INT) AS agreement
+FROM (SELECT run, dataset, split, followed, step, [{policies}]::VARCHAR[] AS preferred FROM decisions)
+WHERE list_count(preferred) > 1 GROUP BY ALL;
 
 CREATE VIEW tent AS
 SELECT * EXCLUDE (entropy), nullif(entropy, 'NaN'::FLOAT) AS tent

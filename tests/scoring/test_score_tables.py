@@ -2,6 +2,7 @@ import csv
 import io
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 from pathlib import Path
 
 import duckdb
@@ -13,7 +14,7 @@ from wayword import WaywordError
 from wayword.features.support.job_log import write_record
 from wayword.scoring import Scorer, compare, open_scores, publish
 from wayword.scoring.ngrams import bleu
-from wayword.scoring.significance import _draws
+from wayword.scoring.significance import _draws, compare_all
 from wayword.scoring.storage.sql import VIEWS
 from wayword.workflows.tabular import Format, render
 
@@ -68,6 +69,15 @@ def test_rescoring_adds_nothing_and_new_predictions_take_the_name(scorer, tmp_pa
         "items",
         "signature",
     ]
+
+
+def test_only_the_result_that_has_the_name_is_the_latest(scorer, tmp_path):
+    for seed in (1, 2, 1):
+        publish(scorer(sentences(seed)), "a", tmp_path / "s")
+    found = rows(
+        tmp_path / "s", "SELECT run = 'a', latest, stands FROM scorings ORDER BY scored_at"
+    )
+    assert found == [(True, False, False), (False, False, True), (True, True, True)]
 
 
 def test_more_metrics_of_the_same_predictions_accumulate(dataset, tmp_path):
@@ -168,6 +178,25 @@ def test_resampling_equals_a_plain_loop(scorer):
     assert found.p == pytest.approx((1 + (np.abs(swapped) >= abs(found.difference)).sum()) / 201)
 
 
+def test_all_pairs_at_once_equal_each_pair_alone(line):
+    paths = [episode(i, "ABCD", *["Go."] * (3 + (i == 0))) for i in range(6)]
+    dataset, random = line.write_split(*paths), np.random.default_rng(0)
+    results = []
+    for metrics, fourth in (
+        ("sr,ne", []),
+        ("sr,ne", []),
+        ("sr,ne", ["0_3"]),
+        ("ne", []),
+        ("pl", []),
+    ):
+        items = [f"{path}_{k}" for path in range(6) for k in range(3)] + fourth
+        routes = {item: list("ABCD")[: random.integers(1, 5)] for item in items}
+        results.append(Scorer(dataset, graphs=line.graphs, metrics=metrics)(routes))
+    found = compare_all(results)
+    assert sorted(found) == list(combinations(range(4), 2))
+    assert found == {(a, b): compare(results[a], results[b]) for a, b in found}
+
+
 def test_real_gain_is_significant_and_five_scans_cannot_show_it(scorer):
     worse, better = (
         scorer(sentences(1)),
@@ -189,6 +218,7 @@ def test_compare_command(cli, dataset, tmp_path):
     for style in ("text", "markdown", "latex"):
         table = cli("compare", "a", "b_1", "--format", style).out
         assert f"{100 * found['difference']:+.2f}" in table and "times 100" in table
+        assert "leaves out the spread between seeds" in table
     cli("compare", "a", "c").refused("protocol:r2r", "protocol:coco")
     cli("compare", "a", "z").refused("no run named z", "a, b_1, c")
     cli("compare", "a", "b_1", "--metrics", "spice").refused("spice")

@@ -1,5 +1,6 @@
 import csv
 import re
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -139,3 +140,63 @@ def test_real_floors_are_a_storey_apart_and_hold_most_viewpoints(data):
         assert (np.diff(floors.heights) > 1.9).all()
         assert floors.on_stairs[graphs[scan].included].mean() < 0.3
     assert [len(floors.heights) for floors in found.values()] == [3, 2, 1]
+
+
+def test_a_row_never_mixes_rules_and_fewer_languages_take_no_name(cli, scores):
+    walked = scores({"1_0": list("ABCD"), "2_0": list("AB")})
+
+    def record(split, part):
+        signed = replace(walked, dataset="X", split=split, signature=f"routes|{part}")
+        return publish(signed, "mine", "other")
+
+    record("val_seen", "rule:trusted")
+    record("val_unseen", "rule:hamt")
+    hamt, trusted = cli("table", "--scores=other", "--format=json").json
+    assert (hamt[0]["scored by"], trusted[0]["scored by"]) == ("rule hamt", "rule trusted")
+    assert "val_seen sr" not in hamt[0] and "val_unseen sr" not in trusted[0]
+    assert record("test", "languages:en+hi") == "mine"
+    english = record("test", "languages:en")
+    shown = cli("table", "--scores=other", "--split=test").out
+    assert english.startswith("mine@") and english in shown
+    assert "X, languages en." in shown and "X, languages en+hi." in shown
+
+
+def test_a_run_named_by_a_star_hides_no_other(cli, scores):
+    publish(scores({"1_0": ["A"], "2_0": ["A"]}), "*", "work/scores")
+    assert [row["system"] for row in cli("table", "--format=json").json[0]] == ["*", ODD, "good"]
+
+
+def test_turn_accuracy_comes_with_its_count(cli, line):
+    dataset = line.write_split(*(episode(n, "ABCD", "Turn left.") for n in (1, 2, 3)))
+    scorer = Scorer(dataset, graphs=line.graphs, metrics="turn_accuracy")
+    publish(scorer({1: "Turn left.", 2: "Turn right.", 3: "Stop."}), "a", "work/scores")
+    publish(scorer(dict.fromkeys((1, 2, 3), "Turn left.")), "b", "work/scores")
+    assert re.findall(r"n=\d", cli("table").out) == ["n=2", "n=3"]
+    assert "the 2 and 3 items" in cli("compare", "a", "b").out
+
+
+def test_rows_are_renamed_and_published_figures_quoted(cli, scores, tmp_path):
+    file = tmp_path / "papers.csv"
+    file.write_text(
+        "System;Split;SR;NE;Source\nDUET;Val Unseen;81;3,31;Chen 2022\nDUET;test;69;-;\n"
+    )
+    options = "--metrics=sr,ne", "--quoted", file, "--spread=sd", f"--rename={ODD}=Base=line"
+    table = cli("table", *options, "--format=markdown").out
+    assert table.splitlines()[2:5] == [
+        "| DUET † |  |  | **81** | 3.31 | 69 |",
+        "| Base=line | 0.0 | 8.00 | 0.0 | 8.00 |  |",
+        "| good | **75.0** ± 35.4 | **1.75** ± 2.47 | 75.0 ± 35.4 | **1.75** ± 2.47 |  |",
+    ]
+    assert "standard deviations" in table and "quoted from Chen 2022" in table
+    assert r"{DUET}$^\dagger$ & -- & --" in cli("table", *options, "--format=latex").out
+    assert cli("table", *options, "--format=json").json[0][0]["quoted"] == "Chen 2022"
+    cli("table", "--rename=typo=x").refused("ROW=NAME", "good")
+    for content, words in (
+        ("system,split,sucess\na,test,1", "sucess is not a metric"),
+        ("system,split,sr\na,test,high", "one number"),
+        ("system,split,sr\na,test,1\na,test,2", "row 2 repeats"),
+        ("system,split,cider\na,test,1", "fits 0 of the tables"),
+        ("system,sr\na,1", "lacks a system or a split"),
+    ):
+        file.write_text(content)
+        cli("table", "--quoted", file).refused(words)

@@ -14,14 +14,15 @@ from toy import POLICY_SETS, write_json
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import UnavailableError
 from wayword.features.text import tokenize
-from wayword.scoring import Scorer, open_scores
+from wayword.scoring import Scorer, open_scores, publish
+from wayword.scoring.storage.tables import list_scorings
 from wayword.training.speaker.decoding.trained import TrainedSpeaker
 from wayword.training.speaker.explain import explain
 from wayword.training.speaker.routes import walk_routes
 from wayword.workflows import extras
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.report import chunks, speakers
-from wayword.workflows.report.origins import Origins
+from wayword.workflows.report.origins import Origin, Origins
 from wayword.workflows.run import models as evaluation
 
 SETS = [
@@ -124,29 +125,31 @@ def test_attention_is_that_of_reading_the_text_word_by_word(speaker):
     assert empty.aligned == []
 
 
-def test_scoring_is_tied_to_its_folder_by_content(work, trained, policy_build):
+def test_a_scoring_is_tied_to_its_folder_by_records(work, trained, policy_build):
     _, snapshot, scored = trained
-    entries = json.loads(scored.predictions.read_bytes())
-    entries[0]["text"] = "a reranked text ."
-    other = work / "runs/speaker/zzz"
-    file = write_json(other / "predictions" / snapshot.id[:12] / "beam/val_unseen.json", entries)
     scorer = Scorer(policy_build[1] / "Demo_val_unseen.json", metrics=["cider"])
+    entries = json.loads(scored.predictions.read_bytes())
+    publish(scorer(entries), "renamed", work / "scores")
+    entries[0]["text"] = "a reranked text ."
+    file = write_json(work / "runs/speaker/zzz/val_unseen.json", entries)
+    publish(scorer(file), "by hand", work / "scores", {"file": str(file)})
+    publish(scorer(file), "outside", work / "scores", {"file": "/home/me/val_unseen.json"})
     origins = Origins(work, [snapshot])
-    found = origins.find("speaker", scored.result)
-    assert (found.folder.name, found.snapshot) == (scored.checkpoint.parent.name, snapshot)
-    for name in ("speaker", "renamed"):
-        found = origins.find(name, scorer(file))
-        assert (found.folder, found.snapshot.id) == (other, snapshot.id)
-    entries[1]["text"] = "another system's text ."
-    assert origins.find("speaker", scorer(entries)) is None
+    found = {s.run: origins.find(s) for s in list_scorings(work / "scores")}
+    own = work / "runs/speaker" / scored.checkpoint.parent.name
+    assert found["speaker"] == found["renamed"] == Origin(own, snapshot)
+    assert found["by hand"] == Origin(file.parent, None)
+    assert found["outside"] is None
 
 
 @pytest.mark.parametrize(
     ("lost", "reason"),
-    [("best.pt", "best.pt does not exist"), ("*.json", "No checkpoint"), (None, "pip install")],
+    [("best.pt", "best.pt does not exist"), ("", "No checkpoint"), (None, "pip install")],
 )
 def test_says_why_the_speaker_cannot_be_shown(cli, work, monkeypatch, lost, reason):
-    if lost:
+    if lost == "":
+        shutil.rmtree(work / "runs/speaker")
+    elif lost:
         for file in list((work / "runs/speaker").rglob(lost)):
             file.unlink()
     else:
@@ -162,7 +165,7 @@ def test_stand_ins_for_a_missing_parser_and_snapshot_are_named(trained, cold_cac
 
     monkeypatch.setattr(chunks, "open_parser", unavailable)
     work, _, scored = trained
-    origin = Origins(work, []).find("speaker", scored.result)
+    origin = Origin(scored.checkpoint.parent, None)
     explained = speakers.explain_items(scored.result, origin, work, chunks.Chunker())
     assert not explained.about["exact"]
     assert "whole sentences" in explained.about["unparsed"]

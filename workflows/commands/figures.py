@@ -1,9 +1,11 @@
 """Commands that make a paper's tables and pictures."""
 
 import logging
+from collections.abc import Sequence
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -20,9 +22,42 @@ from wayword.workflows.commands.options import (
 from wayword.workflows.commands.outputs import writing
 from wayword.workflows.tabular import Format
 
+if TYPE_CHECKING:
+    from wayword.scoring.storage.tables import Scoring
+    from wayword.workflows.figures.results_table import Table
+
 log = logging.getLogger(__name__)
 
 _PICTURES = (".pdf", ".png", ".svg")
+
+
+class Spread(StrEnum):
+    """What stands after the mean of several seeds."""
+
+    interval = "interval"
+    sd = "sd"
+
+
+def _rename(tables: Sequence["Table"], renames: Sequence[str]) -> None:
+    rows = [row for table in tables for row in table.rows]
+    labels = [row.label for row in rows]
+    for text in renames:
+        # A sweep's names hold equals signs of their own.
+        old = max((label for label in labels if text.startswith(f"{label}=")), key=len, default="")
+        if not old or not (new := text[len(old) + 1 :].strip()):
+            raise WaywordError(
+                f"--rename takes ROW=NAME, not {text!r}. The rows are: {listing(labels, 30)}."
+            )
+        for row, label in zip(rows, labels, strict=True):
+            if label == old:
+                row.label = new
+
+
+def _left_out(scorings: Sequence["Scoring"], shown: Sequence["Scoring"]) -> str:
+    files = {scoring.file for scoring in shown}
+    if not (labels := sorted({s.run for s in scorings if s.file not in files})):
+        return ""
+    return f"These earlier or partial results are left out unless named: {listing(labels)}."
 
 
 def table(
@@ -32,18 +67,38 @@ def table(
     scores: Scores = SCORES,
     split: Annotated[list[str] | None, Option(help="Show only this split. Repeatable.")] = None,
     metrics: Metrics = None,
+    spread: Annotated[
+        Spread, Option(case_sensitive=False, help="Over seeds: a 95% interval, or the sd.")
+    ] = Spread.interval,
+    rename: Annotated[
+        list[str] | None, Option(metavar="ROW=NAME", help="Give a row another name. Repeatable.")
+    ] = None,
+    quoted: Annotated[
+        Location | None, place_option(help="Published figures: system, split and the metrics.")
+    ] = None,
     style: TableFormat = Format.text,
 ) -> None:
     """Print a paper's table: a row for each system, with means over its seeds."""
     from wayword.scoring.metrics.interface import metric_names
-    from wayword.scoring.storage.tables import read_folder, standing
-    from wayword.workflows.figures.results_table import arrange, draw_table
+    from wayword.scoring.storage.receipts import read_standing
+    from wayword.workflows.figures.quoted import add_quoted
+    from wayword.workflows.figures.results_table import arrange, chosen
+    from wayword.workflows.figures.table_formats import draw_table
 
-    scorings = [s for s in standing(read_folder(scores)) if not split or s.split in split]
+    scorings = [s for s in read_standing(scores) if not split or s.split in split]
+    if not scorings:
+        where = f" of {listing(split)}" if split else ""
+        raise WaywordError(f"{scores} holds no scores{where}.")
+    wanted = chosen(scorings, runs or ())
+    note = "" if runs else _left_out(scorings, wanted[""])
+    tables = arrange(wanted, scorings)
+    _rename(tables, rename or ())
+    if quoted:
+        add_quoted(tables, quoted, split or ())
     # One at a time, since the columns keep the order in which they were typed.
     typed = [name for name in (metrics or "").split(",") if name.strip()]
     names = [*dict.fromkeys(name for part in typed for name in metric_names(part))]
-    drawn = [text for t in arrange(scorings, runs or ()) if (text := draw_table(t, names, style))]
+    drawn = [text for t in tables if (text := draw_table(t, names, style, spread.value))]
     if not drawn:
         raise WaywordError(f"None of these runs has {metrics}. Score them with it.")
     if len(drawn) > 1 and style is Format.csv:
@@ -52,6 +107,10 @@ def table(
             "different signatures, and a CSV file holds one. Name the runs of one of them."
         )
     print(f"[{', '.join(drawn)}]" if style is Format.json else "\n\n".join(drawn))
+    if note and style is Format.text:
+        print(note)
+    elif note:
+        log.info("%s", note)
 
 
 def plot(

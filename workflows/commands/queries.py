@@ -1,9 +1,11 @@
 """Commands that read the scores. They need no store, torch or Beam."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -11,13 +13,16 @@ from typer import Argument, Option
 from wayword.features.support.errors import WaywordError, listing
 from wayword.workflows.commands.options import (
     SCORES,
+    WORK,
     Json,
     Location,
     Metrics,
     Replace,
     Scores,
+    Sets,
     TableFormat,
     place_argument,
+    place_option,
 )
 from wayword.workflows.commands.outputs import writing
 from wayword.workflows.tabular import Format, render
@@ -25,6 +30,8 @@ from wayword.workflows.tabular import Format, render
 if TYPE_CHECKING:
     from wayword.scoring import Difference
     from wayword.scoring.storage.tables import Scoring
+
+log = logging.getLogger(__name__)
 
 
 class Unit(StrEnum):
@@ -51,28 +58,42 @@ def _sides(
     scores: Path, names: tuple[str, str], split: str | None, dataset: str | None
 ) -> list[list["Scoring"]]:
     """Return the scoring of each run on each side, all of one split."""
-    from wayword.scoring.storage.groups import members
-    from wayword.scoring.storage.tables import read_folder, standing
+    from wayword.scoring.storage.groups import one_system
+    from wayword.scoring.storage.names import named
+    from wayword.scoring.storage.receipts import read_standing
 
-    scorings = standing(read_folder(scores))
-    sides = [
-        [{(s.dataset, s.split): s for s in run} for run in members(n, scorings)] for n in names
-    ]
-    for name, runs in zip(names, sides, strict=True):
-        if not runs:
-            known = listing(sorted({s.run for s in scorings}), 30) or "none"
-            raise WaywordError(f"{scores} has no run named {name}. Its runs are: {known}.")
-    found = [[place for place in runs[0] if all(place in run for run in runs)] for runs in sides]
-    shared = [
-        p for p in found[0] if p in found[1] and dataset in (None, p[0]) and split in (None, p[1])
-    ]
+    scorings = read_standing(scores)
+    sides = [named(name, scorings) for name in names]
+    first, second = (dict.fromkeys((s.dataset, s.split) for s in side) for side in sides)
+    shared = [p for p in first if p in second and dataset in (None, p[0]) and split in (None, p[1])]
     if len(shared) != 1:
-        where = [listing(" ".join(place) for place in places) or "no one split" for places in found]
+        where = [listing(map(" ".join, places)) for places in (first, second)]
         raise WaywordError(
             f"{names[0]} was scored on {where[0]}, and {names[1]} on {where[1]}. "
             "Choose one that both have, with --split or --dataset."
         )
-    return [[run[shared[0]] for run in runs] for runs in sides]
+    return [
+        one_system(name, [s for s in side if (s.dataset, s.split) == shared[0]])
+        for name, side in zip(names, sides, strict=True)
+    ]
+
+
+def _seed_note(first: int, second: int) -> str:
+    if first == second == 1:
+        return "Each side is a single run, so the interval leaves out the spread between seeds."
+    if first == 1 or second == 1:
+        return (
+            f"Means of {first} and {second} runs. The interval leaves out the spread between "
+            "seeds on the side that has one."
+        )
+    return f"Means of {first} and {second} runs, whose spread the interval covers."
+
+
+def _count_notes(sides: Sequence[Sequence["Scoring"]], metrics: Sequence[str]) -> Iterator[str]:
+    for metric in metrics:
+        if any(scoring.is_sparse(metric) for side in sides for scoring in side):
+            a, b = (round(fmean(scoring.counts[metric] for scoring in side)) for side in sides)
+            yield f"{metric} is of the {a:,} and {b:,} items that have a value."
 
 
 def compare(
@@ -100,27 +121,29 @@ def compare(
     loaded, a = [[scoring.load() for scoring in side] for side in sides], first[0]
     chosen = metric_names(metrics) if metrics else None
     found = compare_results(loaded[0], loaded[1], chosen, by.value, samples, seed)
-    grouped = len(first) + len(second) > 2
+    notes = [
+        f"The difference is the second run minus the first, from {samples:,} resamples of "
+        f"{found[0].units:,} {by}s.",
+        _seed_note(len(first), len(second)),
+        a.about_references,
+        *_count_notes(sides, [d.metric for d in found]),
+    ]
     style = Format.json if as_json else style
     if style in (Format.json, Format.csv):
-        labels: dict[str, object] = {
+        labels = {
             "run_a": run_a,
             "run_b": run_b,
             "split": a.split,
             "signature": a.signature,
+            "runs_a": len(first),
+            "runs_b": len(second),
         }
-        labels |= {"runs_a": len(first), "runs_b": len(second)} if grouped else {}
         rows = [asdict(difference) | labels for difference in found]
         print(render(list(rows[0]), [list(row.values()) for row in rows], style))
+        log.info("%s", " ".join(filter(None, notes)))
         return
     print(_differences_table(found, run_a, run_b, style))
-    means = f"Means of {len(first)} and {len(second)} runs, whose spread the interval covers. "
-    note = (
-        f"The difference is the second run minus the first, from {samples:,} resamples of "
-        f"{found[0].units:,} {by}s{' (a partial score)' if a.missing else ''}. "
-        + (means if grouped else "")
-        + scale_note([d.metric for d in found])
-    )
+    note = " ".join(filter(None, [*notes, scale_note([d.metric for d in found])]))
     print(f"% {note}" if style is Format.latex else f"\n{note}")
 
 
@@ -128,14 +151,31 @@ def sql(
     query: Annotated[
         str, Argument(help="DuckDB SQL over leaderboard, scores and the other views.")
     ],
-    scores: Scores = SCORES,
+    scores: Annotated[
+        Location | None, place_option(help="The folder of scores. By default, work/scores.")
+    ] = None,
+    work: Annotated[
+        Location | None, place_option(help="A work folder, to query its store with its scores.")
+    ] = None,
+    recipe: Annotated[
+        str | None, Option(help="Needed if the work folder holds several recipes' builds.")
+    ] = None,
+    sets: Sets = None,
     style: TableFormat = Format.text,
     as_json: Json = False,
 ) -> None:
-    """Query the scores."""
+    """Query the scores, and with --work the store's episodes, captions, detections and facts."""
     from wayword.scoring.storage.sql import query as run_query
+    from wayword.scoring.storage.sql import reading
+    from wayword.workflows.store_views import store_views
 
-    columns, rows = run_query(scores, query)
+    if recipe or sets:
+        work = work or WORK
+    with (
+        reading(scores or (work or WORK) / "scores") as database,
+        store_views(database, work, recipe, sets or ()),
+    ):
+        columns, rows = run_query(database, query)
     if columns or as_json:
         print(render(columns, rows, Format.json if as_json else style))
 

@@ -22,6 +22,7 @@ from wayword.features.navgraph import GraphFolder, NavGraph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import Place, locate
 from wayword.features.vision.images import Camera, find_pictures
+from wayword.scoring.storage.names import called
 from wayword.scoring.storage.tables import read_folder, standing
 from wayword.workflows.extras import require
 
@@ -39,9 +40,7 @@ def _rows(
     """Return each run's row of an item. A speaker's is that of the item's path."""
     scorings, found = standing(read_folder(scores)), {}
     for run in runs:
-        own = [
-            s for s in scorings if run in (s.run, f"{s.run}@{s.tag}") and split in (None, s.split)
-        ]
+        own = [s for s in called(run, scorings) if split in (None, s.split)]
         if not own:
             known = listing(sorted({s.run for s in scorings}), 30) or "none"
             raise WaywordError(
@@ -52,9 +51,8 @@ def _rows(
             items = scoring.load().items
             ids, paths = items["item"].to_pylist(), items["path_id"].to_pylist()
             wanted = [(item, ids)]
-            wanted += [(item, paths), (item.rpartition("_")[0], paths)] * (
-                not items["text"].null_count
-            )
+            if scoring.kind == "instructions":
+                wanted += [(item, paths), (item.rpartition("_")[0], paths)]
             first = next((column.index(name) for name, column in wanted if name in column), None)
             rows += [] if first is None else items.slice(first, 1).to_pylist()
         if len(rows) != 1:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import publishing
 from wayword.features.support.job_log import read_records
 from wayword.features.support.progress import progress
+from wayword.scoring.storage.names import matches
 from wayword.scoring.storage.tables import Scoring, list_scorings, read_folder, standing
 from wayword.workflows.commands.outputs import writing
 from wayword.workflows.report.chunks import Chunker
@@ -60,12 +60,12 @@ def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
 
 
 def _matching(names: Collection[str], patterns: Sequence[str]) -> set[str]:
-    found = {p: [n for n in names if n == p or fnmatchcase(n, p)] for p in patterns}
-    if unmatched := [pattern for pattern, matches in found.items() if not matches]:
+    found = {p: [n for n in names if matches(n, p)] for p in patterns}
+    if unmatched := [pattern for pattern, runs in found.items() if not runs]:
         raise WaywordError(
             f"--run {listing(unmatched)} matches none of the runs: {listing(sorted(names), 30)}."
         )
-    return {name for matches in found.values() for name in matches}
+    return {name for runs in found.values() for name in runs}
 
 
 def _describe(
@@ -73,7 +73,7 @@ def _describe(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Return what the page reads of a scoring as it opens, and the items that it reads later."""
     result = scoring.load()
-    origin = origins.find(scoring.run, result)
+    origin = origins.find(scoring)
     items, gaps = describe_items(result, maps, origin)
     entry = leaderboard_row(scoring.run, result)
     if entry["kind"] == "instructions":
@@ -97,7 +97,7 @@ def write_report(
 ) -> Written:
     """Write the report of a work folder, or of ``scores`` alone if ``work`` is None.
 
-    ``graphs`` is a folder of connectivity files. ``runs`` are names or shell patterns, and by
+    ``graphs`` is a folder of connectivity files. ``runs`` are names, or patterns with ``*``, and by
     default every run is shown. The page begins with its recipes' notes.
     """
     folder = work or scores

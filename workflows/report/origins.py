@@ -1,22 +1,19 @@
-"""Which run folder and snapshot a scoring came from. A score file names neither."""
+"""Which run folder and snapshot a scoring came from."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import groupby
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePath
 
 from wayword.features.episodes import Episode
 from wayword.features.store.leases import reader_lease
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import Snapshot, read_snapshot
 from wayword.features.store.tables import load_episodes
-from wayword.features.support.files import fingerprint, read_record
 from wayword.features.support.locations import files_under
 from wayword.scoring.result import Result
+from wayword.scoring.storage.receipts import receipts_under
+from wayword.scoring.storage.tables import Scoring
 
 
 @dataclass(frozen=True)
@@ -56,58 +53,26 @@ def stored_episodes(snapshot: Snapshot, result: Result) -> list[Episode] | None:
     return [known[key] for key in keys] if known.keys() >= set(keys) else None
 
 
-def _digest(pairs: Iterable[tuple[Any, Any]]) -> str:
-    return fingerprint(sorted((str(key), value) for key, value in pairs))
-
-
-def _file_digest(file: Path) -> str | None:
-    """Digest a file from `wayword generate` or `wayword navigate`. None for any other."""
-    try:
-        return _digest(
-            (entry["path_id"], entry["text"])
-            if "text" in entry
-            else (
-                entry["instr_id"],
-                [name for name, _ in groupby(s[0] for s in entry["trajectory"])],
-            )
-            for entry in json.loads(file.read_bytes())
-        )
-    except (ValueError, LookupError, TypeError):
-        return None
-
-
 class Origins:
-    """Finds predictions by their content, since one name may have several run folders."""
+    """Looks up the run folders of a work folder by what was recorded of each scoring."""
 
     def __init__(self, work: Path | None, snapshots: Sequence[Snapshot]) -> None:
-        self._snapshots = {snapshot.id[:12]: snapshot for snapshot in snapshots}
-        self._digest = cache(_file_digest)
-        self._folders: dict[Path, Path] = {}
-        self._by_name: dict[str, list[Path]] = {}
-        if work is not None:
-            for name in sorted(files_under(runs := work / "runs")):
-                if name.endswith(".json") and name.count("/") >= 2:
-                    self._folders[runs / name] = runs.joinpath(*name.split("/")[:2])
-                    self._by_name.setdefault(name.partition("/")[0], []).append(runs / name)
+        self._runs = work / "runs" if work else None
+        self._snapshots = {snapshot.id: snapshot for snapshot in snapshots}
+        self._receipts = receipts_under(self._runs) if self._runs else {}
 
-    def _snapshot(self, file: Path) -> Snapshot | None:
-        """Read the receipt of `wayword run`. With none, a folder may be named by the snapshot."""
-        receipt = read_record(file.with_suffix(".scored"))
-        names = [str(receipt.get("snapshot"))[:12]] if isinstance(receipt, dict) else file.parts
-        return next((self._snapshots[name] for name in names if name in self._snapshots), None)
-
-    @cached_property
-    def _by_content(self) -> dict[str | None, list[Path]]:
-        found: dict[str | None, list[Path]] = {}
-        for file in self._folders:
-            found.setdefault(self._digest(file), []).append(file)
-        return found
-
-    def find(self, run: str, result: Result) -> Origin | None:
-        columns = ("item", "route") if result.items["text"].null_count else ("path_id", "text")
-        wanted = _digest(zip(*(result.items[name].to_pylist() for name in columns), strict=True))
-        # A run's own folder is read first, so that a report of a few runs reads few files.
-        named = (f for f in self._by_name.get(run, ()) if result.split in f.name)
-        files = [f for f in named if self._digest(f) == wanted] or self._by_content.get(wanted, [])
-        found = [Origin(self._folders[file], self._snapshot(file)) for file in files]
-        return min(found, key=lambda origin: origin.snapshot is None, default=None)
+    def find(self, scoring: Scoring) -> Origin | None:
+        """Return the folder that the scoring names, or one with a receipt for its predictions."""
+        if self._runs is None:
+            return None
+        receipts = self._receipts.get(scoring.predictions, {})
+        # `wayword generate` and `navigate` write beside the checkpoint, at runs/<name>/<id>/.
+        beside = PurePath(scoring.origin.get("file", "")).parts[-4:-1]
+        folders = [scoring.origin.get("folder"), *receipts]
+        if beside[:1] == ("runs",):
+            folders.append("/".join(beside[1:]))
+        for folder in filter(None, folders):
+            if (self._runs / folder).is_dir():
+                snapshot = scoring.origin.get("snapshot") or receipts.get(folder)
+                return Origin(self._runs / folder, self._snapshots.get(str(snapshot)))
+        return None

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from wayword.features.episodes import Episode
+from wayword.features.store.detections import labels_by_view
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
@@ -45,23 +45,14 @@ def _objects(
     views: Sequence[Sequence[int]],
 ) -> list[list[list[tuple[str, float]]]]:
     """Return labels and scores for each route and step, with those that have no fact."""
+    detected = cache(partial(labels_by_view, snapshot, min_score=settings.min_score))
 
-    @cache
-    def detected(scan: str) -> dict[tuple[str, int], dict[str, float]]:
-        columns = ["viewpoint", "view", "label", "score"]
-        table = read_table(snapshot.open("detections", scan), "detections", columns)
-        table = table.filter(table["score"].to_numpy() > np.float32(settings.min_score))
-        found: dict[tuple[str, int], dict[str, float]] = {}
-        for name, view, label, score in zip(*table.to_pydict().values(), strict=True):
-            # A view's detections are stored best first.
-            found.setdefault((name, view), {}).setdefault(label, round(score, 2))
-        return found
+    def seen(scan: str, place: tuple[str, int]) -> list[tuple[str, float]]:
+        best = islice(detected(scan).get(place, {}).items(), settings.max_entities)
+        return [(label, round(score, 2)) for label, score in best]
 
     return [
-        [
-            list(detected(episode.scan).get(place, {}).items())[: settings.max_entities]
-            for place in zip(episode.path, faced, strict=True)
-        ]
+        [seen(episode.scan, place) for place in zip(episode.path, faced, strict=True)]
         for episode, faced in zip(episodes, views, strict=True)
     ]
 
@@ -117,7 +108,7 @@ def explain_items(
     if work is None:
         return f"{lead} They need the speaker's checkpoint: report its work folder with --work."
     if origin is None:
-        return f"{lead} No checkpoint in the work folder has these instructions beside it."
+        return f"{lead} No checkpoint in the work folder is recorded as having written these."
     try:
         return _explain(result, origin, work, chunker)
     except WaywordError as error:

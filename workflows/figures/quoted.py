@@ -1,0 +1,83 @@
+"""Published figures, which a table shows beside those that were scored here."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from wayword.features.support.errors import WaywordError, excerpt, listing
+from wayword.features.support.item_files import read_items
+from wayword.features.support.records import field_name, fields
+from wayword.scoring.metrics.interface import families
+from wayword.workflows.figures.results_table import Row, Table
+from wayword.workflows.figures.table_formats import metric_title
+
+_LAYOUT = "Give it the columns system and split, and one for each metric, such as sr."
+_NO_FIGURE = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a")
+_FIGURE = re.compile(r"-?\d+([.,]\d+)?")
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).strip()
+
+
+def _figures(record: dict[str, Any], where: str) -> dict[str, str]:
+    """Return a record's figures by metric, with the digits that their authors gave."""
+    known = {field_name(spelt): name for name in families() for spelt in (metric_title(name), name)}
+    found = {}
+    for column, value in record.items():
+        if column not in known:
+            raise WaywordError(
+                f"{where}: {column} is not a metric. They are {listing(families(), 99)}."
+            )
+        if (text := _text(value).lower()) in _NO_FIGURE:
+            continue
+        if not _FIGURE.fullmatch(text):
+            raise WaywordError(f"{where}: {column} must be one number, not {excerpt(value)}.")
+        found[known[column]] = text.replace(",", ".")
+    return found
+
+
+def _table_for(tables: Sequence[Table], dataset: str, metrics: Sequence[str], where: str) -> Table:
+    kinds = {families()[name].scores for name in metrics}
+    fitting = [
+        table
+        for table in tables
+        if dataset.lower() in ("", table.scorings[0].dataset.lower())
+        and kinds == {table.scorings[0].kind}
+    ]
+    if len(fitting) != 1:
+        raise WaywordError(
+            f"{where} fits {len(fitting)} of the tables, by its metrics and any dataset column. "
+            "Name the runs of the one table that it belongs in."
+        )
+    return fitting[0]
+
+
+def add_quoted(tables: Sequence[Table], file: Path, splits: Sequence[str]) -> None:
+    """Put a file's systems at the top of the tables, on the given splits or on all."""
+    records = read_items(file, ["system"], _LAYOUT)
+    if not isinstance(records, list) or not records:
+        raise WaywordError(f"{file} holds no rows. {_LAYOUT}")
+    for number, given in enumerate(records, 1):
+        record = fields(given, where := f"{file}, row {number}")
+        system, split, dataset, source = (
+            _text(record.pop(key, None)) for key in ("system", "split", "dataset", "source")
+        )
+        if not (system and split):
+            raise WaywordError(f"{where} lacks a system or a split. {_LAYOUT}")
+        if not (figures := _figures(record, where)):
+            continue
+        table = _table_for(tables, dataset, list(figures), where)
+        split = {field_name(s.split): s.split for s in table.scorings}.get(
+            field_name(split), field_name(split)
+        )
+        if splits and split not in splits:
+            continue
+        quoted = [row for row in table.rows if row.quoted]
+        if (row := next((r for r in quoted if r.label == system), None)) is None:
+            table.rows.insert(len(quoted), row := Row(system))
+        if any((split, metric) in row.quoted for metric in figures):
+            raise WaywordError(f"{where} repeats {system} on {split}. Keep one of them.")
+        row.quoted |= {(split, metric): text for metric, text in figures.items()}
+        row.source = row.source or source
