@@ -14,6 +14,7 @@ from wayword.features.support.files import decode
 from wayword.features.support.records import parse_json, read_json
 
 _MEMBER = re.compile(r"(?:^|/)BBox[^/]*/([^/.][^/]*)\.json$", re.IGNORECASE)
+_ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.\w+)$", re.IGNORECASE)
 MAX_OBJECT_BYTES = 1 << 30
 """Of all the files that are read from an archive. REVERIE's come to 50 MB."""
 
@@ -57,7 +58,7 @@ def _viewpoints(path: Path, scans: Collection[str]) -> Iterator[tuple[str, Any]]
     if path.is_dir():
         folder = path / "BBox" if (path / "BBox").is_dir() else path
         files = ((f.stem, read_json(f)) for f in sorted(folder.glob("*.json")) if wanted(f.stem))
-    elif re.search(r"\.(zip|tar|tgz|tar\.\w+)$", path.name.lower()):
+    elif _ARCHIVE.search(path.name):
         files = (
             (name, parse_json(decode(data, path), f"{path}, {name}.json"))
             for name, data in archived_files(path, wanted)
@@ -68,17 +69,28 @@ def _viewpoints(path: Path, scans: Collection[str]) -> Iterator[tuple[str, Any]]
     yield from ((name, content[name.rpartition("_")[2]]) for name, content in files)
 
 
-def visible_objects(path: Path, scans: Collection[str]) -> dict[tuple[str, str], set[str]]:
-    """Return, by scan and object id, the viewpoints that see the object in at least one view."""
+def read_objects(
+    path: Path, scans: Collection[str]
+) -> tuple[dict[tuple[str, str], set[str]], set[tuple[str, str]] | None]:
+    """Return the viewpoints that see each scan's objects, and the scans' viewpoints with a file.
+
+    The second is None for ``BBoxes.json``, which leaves out viewpoints that see nothing.
+    """
     if not path.exists():
         raise WaywordError(f"{path} does not exist. {_LAYOUT}")
-    found: dict[tuple[str, str], set[str]] = {}
+    visible: dict[tuple[str, str], set[str]] = {}
+    listed = set()
     try:
         for place, objects in _viewpoints(path, scans):
             scan, _, viewpoint = place.rpartition("_")
+            listed.add((scan, viewpoint))
             for name, seen in objects.items():
                 if seen["visible_pos"]:
-                    found.setdefault((scan, name), set()).add(viewpoint)
+                    visible.setdefault((scan, name), set()).add(viewpoint)
     except (AttributeError, LookupError, TypeError):
         raise WaywordError(f"{path} does not list objects with visible_pos. {_LAYOUT}") from None
-    return found
+    return visible, listed if path.is_dir() or _ARCHIVE.search(path.name) else None
+
+
+def visible_objects(path: Path, scans: Collection[str]) -> dict[tuple[str, str], set[str]]:
+    return read_objects(path, scans)[0]

@@ -27,6 +27,7 @@ MAX_EXPANSION = 200
 _FREE_BYTES = 64 << 20
 _MAX_BLANK_LINES = 100_000
 _BLOCK = 1 << 20
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def check_expansion(unpacked: int, packed: int, path: Path, fix: str) -> None:
@@ -78,6 +79,11 @@ def open_source(path: Path) -> Iterator["io.BufferedReader[Any]"]:
                 archive = zipfile.ZipFile(raw)
                 member = open_member(archive, _only_member(path, archive), path)
                 yield io.BufferedReader(_Bounded(member, raw, path), _BLOCK)
+            elif raw.peek().startswith(_LFS_POINTER):
+                raise WaywordError(
+                    f"{path} is a Git LFS pointer, and not the file itself. Run `git lfs pull` in "
+                    "its repository, or download the file by its own link."
+                )
             else:
                 yield raw
     except FileNotFoundError:
