@@ -125,6 +125,14 @@ def policy_build(demo_build):
     return recipe, data, work, steps.build(recipe, data, work).snapshot
 
 
+@pytest.fixture(scope="session")
+def generated(tmp_path_factory):
+    """A snapshot of two random houses, with every table that a model trains on. It is quick."""
+    from wayword.workflows.gpu.houses import generated_store
+
+    return generated_store(tmp_path_factory.mktemp("generated"), width=32, houses=2)
+
+
 @pytest.fixture
 def demo_work(demo_build, tmp_path):
     """A private copy of the demo's work folder."""

@@ -16,6 +16,7 @@ from wayword.features.support.errors import StorageError, Terminated, WaywordErr
 from wayword.workflows.commands import (
     fetch,
     figures,
+    gpu,
     policies,
     queries,
     recipes,
@@ -79,6 +80,7 @@ def make_app() -> Typer:
         report.report,
         figures.table,
         figures.plot,
+        gpu.gpu,
     ):
         app.command()(command)
     app.command("recipe")(recipes.show_recipe)

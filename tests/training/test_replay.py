@@ -81,8 +81,8 @@ def test_what_a_graph_cannot_hold_is_refused(slip):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_an_iteration_launches_the_same_for_all_batches_of_a_shape(policy_build, case):
-    trainer = trainer_on_meta(policy_build[3], case)
+def test_an_iteration_launches_the_same_for_all_batches_of_a_shape(generated, case):
+    trainer = trainer_on_meta(generated, case)
     assert trainer.task.replayable
     by_shape = defaultdict(list)
     with forcing_fixed_shapes():
