@@ -103,13 +103,14 @@ def site(server, line, monkeypatch):
 
 def held():
     found = (p.relative_to("data").as_posix() for p in Path("data").rglob("*") if p.is_file())
-    return set(found) - {".fetch.lock"}
+    return set(found) - {".fetch.lock", "connectivity/scans.txt"}
 
 
 def test_r2r_recipe_builds_from_what_was_fetched(cli, site, line):
     cli("fetch", "--accept-terms", "--json").json  # noqa: B018
     assert held() == set(site.files)
     assert Path("data", FEATURES).read_bytes() == line.views.read_bytes()
+    assert Path("data/connectivity/scans.txt").read_text() == "s\nt\n"
     # A lab shares the folder, so the files are as open as any other that the user makes.
     assert Path("data", TRAIN).stat().st_mode == line.dataset.stat().st_mode
 
@@ -203,6 +204,8 @@ def flipped(content, at):
         (CONCEPTNET, lambda b: flipped(b, -6), "CRC"),
         (FEATURES, lambda b: zipped(b"s\tA\t" + bytes(1 << 23)), "unpacks to more than"),
         (CONCEPTNET, lambda b: gzip.compress(FACT * 100_000), "unpacks to more than"),
+        (CONCEPTNET, lambda b: lambda h: h.reply(FACT, None), "does not say where it ends"),
+        (CONCEPTNET, lambda b: FACT + FACT[:9], "ends within a line"),
         (FEATURES, lambda b: zipped(b"a", b"b"), "holds 2 files"),
     ],
 )
@@ -219,7 +222,13 @@ def test_bad_download_leaves_nothing_and_spares_the_others(cli, site, path, chan
 
 @pytest.mark.parametrize(
     ("path", "content", "message"),
-    [(TRAIN, b"[]", "differs"), (GLOVE, PAGE, "web page"), (FEATURES, b"", "empty")],
+    [
+        (TRAIN, b"[]", "differs"),
+        (GLOVE, PAGE, "web page"),
+        (FEATURES, b"", "empty"),
+        (CONCEPTNET, gzip.compress(FACT, mtime=0)[:-4], "incomplete"),
+        (GLOVE, b"Too many requests", "does not begin"),
+    ],
 )
 def test_users_file_is_kept(cli, site, path, content, message):
     mine = Path("data", path)
@@ -227,6 +236,48 @@ def test_users_file_is_kept(cli, site, path, content, message):
     mine.write_bytes(content)
     cli("fetch", "--accept-terms").refused(path, message, "Move it away")
     assert mine.read_bytes() == content and path not in site.asked and held() == set(site.files)
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("cvdn", b'[{"inst_idx": 1}]', [b'[{"inst_idx": 1}', b"[]", b'["busy"]']),
+        (
+            "rxr",
+            gzip.compress(b'{"instruction_id": 1}\n', mtime=0),
+            [b'{"error": "quota"}\n', gzip.compress(b'{"instruction_id": 1}\n{"ins', mtime=0)],
+        ),
+    ],
+)
+def test_data_sets_without_a_hash_are_parsed(cli, site, name, good, bad):
+    paths = [file.path for file in catalogue.public_files() if file.input == name]
+    fetch = "fetch", "--only", name, "--accept-terms"
+    for content in bad:
+        site.files |= dict.fromkeys(paths, content)
+        cli(*fetch).refused(paths[0])
+        assert not held()
+    site.files |= dict.fromkeys(paths, good)
+    assert cli(*fetch).status == 0 and held() == set(paths)
+    Path("data", paths[0]).write_bytes(bad[0])
+    cli(*fetch).refused(paths[0], "Move it away")
+
+
+@pytest.mark.parametrize("fault", ["too little", "too much"])
+def test_a_range_that_is_not_the_rest_is_noticed(cli, server, fault):
+    whole = FACT * 4000
+
+    def answer(handler):
+        start, headers = int(handler.headers.get("Range", "bytes=0-")[6:-1]), {"ETag": '"1"'}
+        if not start:
+            sent = whole if len(server.asked) > 1 else whole[:100_000]
+            return handler.reply(sent, len(whole), 200, headers)
+        sent = whole if fault == "too much" else whole[start : start + 50_000]
+        headers["Content-Range"] = f"bytes {start}-{start + len(sent) - 1}/{len(whole)}"
+        handler.reply(sent, len(sent), 206, headers)
+
+    server.files[CONCEPTNET] = answer
+    assert cli("fetch", "--only", "conceptnet").status == 0
+    assert Path("data", CONCEPTNET).read_bytes() == whole
 
 
 def test_file_that_appears_during_its_download_is_kept(cli, site):

@@ -81,6 +81,8 @@ def fetch(
         if any(file.under_terms for file in found.missing):
             _agree(catalogue.TERMS, accept_terms)
         folder.fetch_missing(found, mirror)
+    if not dry_run:
+        folder.list_scans(found)
     found.errors += [
         f"{locate(name, Path(data))} is missing, and fetch cannot supply it. {hint}"
         for name, hint in others.items()

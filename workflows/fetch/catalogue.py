@@ -66,6 +66,8 @@ class PublicFile:
     sha256: str | None = None
     begins: bytes = b""
     """Without a hash, a regular expression that the start of the unpacked content must match."""
+    id_field: str | None = None
+    """Without a hash, for a JSON list or JSON Lines, a key that each of its items must have."""
     unpack: bool = False
     objects: str | None = None
     """For an archive of REVERIE's objects, the SHA-256 of their files joined in order of name."""
@@ -115,6 +117,7 @@ _UNPINNED = (
             f"https://cvdn.dev/dataset/NDH/{folder}/{name}.json",
             _GB,
             begins=rb"\s*\[",
+            id_field="inst_idx",
         )
         for folder, name in (("train_val", "train"), ("test_cleaned", "test_cleaned"))
     ),
@@ -125,6 +128,7 @@ _UNPINNED = (
             f"https://storage.googleapis.com/rxr-data/{name}",
             4 * _GB,
             begins=rb"\{",
+            id_field="instruction_id",
         )
         for split in ("train", "val_seen", "val_unseen", "test_standard_public")
         for name in [f"rxr_{split}_guide.jsonl.gz"]

@@ -9,10 +9,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import publishing
 from wayword.features.support.processes import waiting_for_lock
 from wayword.features.support.progress import progress
 from wayword.workflows.fetch.catalogue import PublicFile
-from wayword.workflows.fetch.download import download, objection
+from wayword.workflows.fetch.checks import objection
+from wayword.workflows.fetch.download import download
 from wayword.workflows.fetch.transfer import open_session
 
 log = logging.getLogger(__name__)
@@ -98,3 +100,17 @@ def fetch_missing(found: Survey, mirror: str | None) -> None:
         for name in dict.fromkeys(file.input for file in found.missing):
             log.info("Fetching %s.", name)
             _fetch_input(found, name, mirror)
+
+
+def list_scans(found: Survey) -> None:
+    """Write ``scans.txt`` beside the graphs, once all are there. Others' pre-training reads it."""
+    graphs = {file: state for file, state in found.states.items() if file.input == "graphs"}
+    if not graphs or "missing" in graphs.values():
+        return
+    paths = [found.data / file.path for file in graphs]
+    listed = paths[0].with_name("scans.txt")
+    # A lab's shared folder may be one that this user can only read.
+    if not os.path.lexists(listed) and os.access(listed.parent, os.W_OK):
+        scans = sorted(path.name.removesuffix("_connectivity.json") for path in paths)
+        with publishing(listed) as temporary:
+            temporary.write_bytes("".join(f"{scan}\n" for scan in scans).encode())

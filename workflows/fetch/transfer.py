@@ -80,7 +80,19 @@ def _copy(response: Response, stream: IO[bytes], file: PublicFile) -> None:
             bar.update(len(block))
 
 
-def _request(session: Session, file: PublicFile, url: str, target: Path, note: Path) -> None:
+def _whole_size(response: Response) -> int | None:
+    """Return the size of the whole file, if the server states it."""
+    if response.status_code == 206:
+        stated = response.headers["Content-Range"].rpartition("/")[2]
+    else:
+        stated = response.headers.get("Content-Length", "")
+    # An encoded body is longer once it has been decoded.
+    return (
+        int(stated) if stated.isdecimal() and "Content-Encoding" not in response.headers else None
+    )
+
+
+def _request(session: Session, file: PublicFile, url: str, target: Path, note: Path) -> bool:
     asked = _resuming(file, target, note)
     with session.get(url, headers=asked, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         status = response.status_code
@@ -97,10 +109,21 @@ def _request(session: Session, file: PublicFile, url: str, target: Path, note: P
                 dated = response.headers.get("Last-Modified")
                 publish_json(note, dated if tag.startswith("W/") else tag)
             _copy(response, stream, file)
+    size, whole = target.stat().st_size, _whole_size(response)
+    if whole is None:
+        return not goes_on and (response.raw.chunked or "Content-Length" in response.headers)
+    if size > whole:
+        target.unlink()
+    if size != whole:
+        raise RequestException("The range was not the rest of the file.")
+    return True
 
 
-def receive(session: Session, file: PublicFile, url: str, target: Path, note: Path) -> None:
-    """Fill ``target``, going on from what it holds. ``note`` keeps the server's version of it."""
+def receive(session: Session, file: PublicFile, url: str, target: Path, note: Path) -> bool:
+    """Fill ``target``, going on from what it holds. ``note`` keeps the server's version of it.
+
+    Returns whether the server marked the end, and did not merely close the connection.
+    """
     furthest = fruitless = 0
     while True:
         try:
