@@ -84,6 +84,8 @@ class ViewSettings(Settings):
     """Without ``file`` or ``captions``, this timm model looks at the images."""
     weights: str | None = None
     """A file of the backbone's weights, in place of the hub's."""
+    projection: bool = True
+    """Keep the last layer of a backbone such as CLIP's, which embeds and does not classify."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """The backbone's arithmetic: ``bf16``, ``fp32``, or ``auto`` for bf16 where it is native."""
 
@@ -92,7 +94,8 @@ class ViewSettings(Settings):
         if self.file and self.captions:
             raise ValueError("give file or captions, not both")
         if self.file or self.captions:
-            _refuse_keys(self, ("backbone", "weights", "precision"), "with file or captions")
+            keys = "backbone", "weights", "projection", "precision"
+            _refuse_keys(self, keys, "with file or captions")
         if not self.captions:
             _refuse_keys(self, ("words", "encoder"), "without captions")
         if self.encoder:

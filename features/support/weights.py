@@ -39,6 +39,20 @@ def timm_name(name: str) -> str:
     return f"{config.architecture}.{config.tag}" if config.tag else name
 
 
+def timm_projects(name: str) -> bool:
+    """Say whether a timm model's last layer is a projection to an embedding, as CLIP's is.
+
+    timm records such a layer as a classifier. Its real ones have ImageNet's classes, or thousands.
+    """
+    import timm
+    from timm.data.imagenet_info import infer_imagenet_subset
+
+    config = timm.get_pretrained_cfg(name)
+    assert config is not None
+    classifies = config.label_names or infer_imagenet_subset(config.to_dict())
+    return 0 < config.num_classes <= 2048 and not classifies
+
+
 def timm_weights(name: str, download: bool) -> Path | None:
     """Return the weights file of a timm model. None if it is still to be downloaded."""
     import timm

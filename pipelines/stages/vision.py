@@ -70,13 +70,13 @@ def _files(model: Model, from_hub: Callable[[str, bool], list[Path]]) -> Sequenc
 
 
 @once_per_worker
-def _backbone(model: Model, precision: str) -> Any:
+def _backbone(model: Model, precision: str, projected: bool) -> Any:
     from wayword.features.support.devices import choose_hardware
     from wayword.features.vision.backbone import Backbone
 
     hardware = choose_hardware(model.extraction.device, precision)
     with local_copies(*_files(model, _hub_backbone)) as files:
-        return Backbone(model.name, files[0], model.camera, hardware)
+        return Backbone(model.name, files[0], model.camera, hardware, projected)
 
 
 @once_per_worker
@@ -96,11 +96,16 @@ def _detector(model: Model, settings: DetectionSettings) -> tuple[Any, Any]:
 
 
 def _write_views(
-    model: Model, precision: str, shots: Sequence[Shot], goals: Mapping[str, Any], folder: Path
+    model: Model,
+    precision: str,
+    meta: Meta,
+    shots: Sequence[Shot],
+    goals: Mapping[str, Any],
+    folder: Path,
 ) -> Meta:
     from wayword.features.vision.pixels import view_features
 
-    backbone = _backbone(model, precision)
+    backbone = _backbone(model, precision, "projection" in meta)
     rows = view_features(
         shots, model.camera, backbone, backbone.hardware.device, model.extraction.batch_size
     )
@@ -111,7 +116,7 @@ def _write_views(
             for n, row in zip(names, rows, strict=True)
         )
     used = str(backbone.hardware.dtype).removeprefix("torch.")
-    return write_views(folder, names, rows) | model.meta | {"precision": used}
+    return write_views(folder, names, rows) | meta | {"precision": used}
 
 
 def _write_detections(
@@ -205,8 +210,11 @@ class BackboneViews(Stage):
             model, sources = _model(build, name, [settings.weights])
         else:
             model, sources = _model(build, name, _hub_backbone(name, not build.dry_run), hub=True)
-        write = partial(_write_views, model, settings.precision)
-        return _scan_jobs(build, self, (model.meta, settings.precision), sources, True, write)
+        meta = model.meta
+        if settings.projection and weights.timm_projects(name):
+            meta["projection"] = True
+        write = partial(_write_views, model, settings.precision, meta)
+        return _scan_jobs(build, self, (meta, settings.precision), sources, True, write)
 
 
 class DetectorDetections(Stage):
@@ -230,6 +238,8 @@ class DetectorDetections(Stage):
             assert settings.detector and settings.weights and settings.labels
             model, sources = _model(build, settings.detector, [settings.weights, settings.labels])
         chosen = settings.model_dump(include={"detector", "min_score", "short_side", "proposals"})
+        if settings.detector == "bottom-up-r101":
+            chosen["version"] = 2  # its threshold of non-maximum suppression was 0.5 in the first
         write = partial(_write_detections, model, settings)
         return _scan_jobs(
             build,

@@ -31,6 +31,7 @@ CONFIGS = {
     "bottom-up-r101": (
         "R_101_C4_3x",
         [
+            *("MODEL.ROI_HEADS.NMS_THRESH_TEST", 0.6),
             *("MODEL.RPN.CONV_DIMS", [512], "MODEL.ANCHOR_GENERATOR.SIZES", [[64, 128, 256, 512]]),
             *(
                 "MODEL.ROI_BOX_HEAD.POOLER_TYPE",

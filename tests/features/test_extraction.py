@@ -18,7 +18,7 @@ from wayword.features.store.partitions import Store
 from wayword.features.store.views import load_views
 from wayword.features.support.devices import choose_hardware
 from wayword.features.support.files import file_digest
-from wayword.features.support.weights import timm_name, timm_weights
+from wayword.features.support.weights import timm_name, timm_projects, timm_weights
 from wayword.features.vision import backbone
 from wayword.features.vision.fusion import fuse_layers
 from wayword.features.vision.images import SKYBOXES, Camera, find_pictures
@@ -68,6 +68,24 @@ def test_shapes_at_full_size(tmp_path, name, width):
         name, random_weights(name, tmp_path / "w.pth"), Camera(), choose_hardware("cpu")
     )
     assert model(torch.zeros((1, 3, 480, 640), dtype=torch.uint8)).shape == (1, width)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "width"),
+    [("resnet50_clip.openai", 1024), ("vit_xsmall_patch16_clip_224.tinyclip_yfcc15m", 512)],
+)
+def test_clip_keeps_its_projection_at_any_size(tmp_path, name, width):
+    assert timm_projects(name) and not timm_projects("vit_base_patch32_clip_224.openai_ft_in1k")
+    file = random_weights(name, tmp_path / "w.pth")
+    model = backbone.Backbone(name, file, Camera(160, 128), choose_hardware("cpu"), projected=True)
+    assert model(torch.zeros((1, 3, 128, 160), dtype=torch.uint8)).shape == (1, width)
+
+
+def test_a_model_of_one_size_is_not_blamed_on_its_file(tmp_path):
+    name = "levit_128s.fb_dist_in1k"
+    with pytest.raises(WaywordError, match=r"Set images\.width = 224"):
+        backbone.load_timm(name, random_weights(name, tmp_path / "w.pth"), Camera(96, 64))
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
         "ANCHOR_GENERATOR.SIZES": [[64, 128, 256, 512]],
         "RPN.CONV_DIMS": [512],
         "RPN.POST_NMS_TOPK_TEST": 300,
+        "ROI_HEADS.NMS_THRESH_TEST": 0.6,
         "ROI_BOX_HEAD.POOLER_TYPE": "ROIPool",
     },
 }
