@@ -7,7 +7,7 @@ FROM apache/beam_python${PYTHON}_sdk:${BEAM} AS beam
 
 FROM python:${PYTHON}-slim-bookworm
 ARG BEAM
-ARG EXTRAS=all
+ARG EXTRAS=all,gcs
 # Java runs CoreNLP, for sub-instructions and SPICE.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends default-jre-headless \

@@ -1,5 +1,6 @@
 """Dependency parsers. Both read the speaker's own tokens, so their results need no alignment."""
 
+import os
 import re
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
@@ -98,10 +99,14 @@ class StanzaParser:
         from filelock import FileLock
 
         cache_folder().mkdir(parents=True, exist_ok=True)
+        folder = stanza.resources.common.DEFAULT_MODEL_DIR
+        if os.environ.get("WAYWORD_CACHE") and not os.environ.get("STANZA_RESOURCES_DIR"):
+            folder = str(cache_folder() / "stanza")
         try:
             with FileLock(cache_folder() / "stanza.lock"):
                 self._pipeline = stanza.Pipeline(
                     "en",
+                    dir=folder,
                     processors="tokenize,pos,lemma,depparse",
                     tokenize_pretokenized=True,
                     download_method=stanza.DownloadMethod.REUSE_RESOURCES,
@@ -110,7 +115,8 @@ class StanzaParser:
         except Exception as error:  # stanza lets through the errors of two download clients
             raise UnavailableError(
                 f"stanza's English model could not be loaded ({type(error).__name__}). Download "
-                "it with stanza.download('en'), or use --set subinstructions.parser=corenlp."
+                f"it with stanza.download('en', {folder!r}), or use --set "
+                "subinstructions.parser=corenlp."
             ) from error
 
     def parse(self, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:

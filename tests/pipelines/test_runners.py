@@ -14,6 +14,7 @@ from wayword.features.support.progress import advance
 from wayword.pipelines.beam import handover as parcels
 from wayword.pipelines.beam import run as beam_run
 from wayword.pipelines.beam import watch
+from wayword.pipelines.beam.loopback import confine_python
 
 
 def test_processes_build_the_local_store(cli, line, monkeypatch):
@@ -154,3 +155,9 @@ def test_beam_shows_each_table_and_counts_what_became_of_its_jobs(cli, line, mon
 
     assert [count(t, "partitions") for t in ("graphs", "episodes", "views")] == [2, 0, 2]
     assert [count(t, "failures") for t in ("graphs", "episodes", "views")] == [0, 1, 0]
+
+
+def test_servers_that_cannot_be_confined_are_refused(monkeypatch):
+    monkeypatch.setattr("grpc.server", lambda _: object())
+    with pytest.raises(WaywordError, match="cannot be kept to this machine"):
+        confine_python()
