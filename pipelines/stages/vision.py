@@ -1,7 +1,6 @@
 """The stages that look at pixels: view features and detections, a scan to a job."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,43 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wayword.features.datasets.urbanwalk import Street
 from wayword.features.formats.detection_files import write_detections
 from wayword.features.store.partitions import Meta
 from wayword.features.store.tables import SCHEMAS
 from wayword.features.store.views import write_views
 from wayword.features.support import weights
-from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import file_digest, fingerprint
 from wayword.features.support.locations import local_copies
-from wayword.features.vision.images import Camera
-from wayword.features.vision.shots import Shot, plan_shots
+from wayword.features.vision.shots import Shot
 from wayword.pipelines.context import Context
-from wayword.pipelines.jobs import FailedJob, Job, PartitionJob
-from wayword.pipelines.settings import DetectionSettings, ExtractionSettings, StoreSettings
-from wayword.pipelines.sources import Source
+from wayword.pipelines.jobs import Job
+from wayword.pipelines.settings import DetectionSettings, StoreSettings
+from wayword.pipelines.stages.image_jobs import Model, plan_model, scan_jobs, worker_files
 from wayword.pipelines.stages.interface import Stage, once_per_worker
-
-
-@dataclass(frozen=True)
-class Model:
-    """What a worker needs in order to load a model. Equal models load once."""
-
-    name: str
-    files: tuple[Path, ...]
-    """In the data folder. A hub's model has none: a worker cannot see the driver's cache."""
-    digest: str
-    """Of the files, so that weights that change under one name are loaded again."""
-    camera: Camera
-    extraction: ExtractionSettings
-
-    @property
-    def meta(self) -> Meta:
-        return {"model": self.name, "weights": self.digest, "camera": list(self.camera)}
-
-
-def _joint_digest(digests: Sequence[str]) -> str:
-    return digests[0] if len(digests) == 1 else fingerprint(digests)
 
 
 def _hub_backbone(name: str, download: bool) -> list[Path]:
@@ -57,25 +31,13 @@ def _hub_detector(name: str, download: bool) -> list[Path]:
     return weights.model_files(folder) if (folder := weights.hub_model(name, download)) else []
 
 
-def _files(model: Model, from_hub: Callable[[str, bool], list[Path]]) -> Sequence[Path]:
-    if model.files:
-        return model.files
-    files = from_hub(model.name, True)
-    if _joint_digest([file_digest(file) for file in files]) != model.digest:
-        raise WaywordError(
-            f"This worker's weights for {model.name} differ from the driver's. Clear both Hugging "
-            "Face caches, or put the weights in the data folder and name them in the recipe."
-        )
-    return files
-
-
 @once_per_worker
 def _backbone(model: Model, precision: str, projected: bool) -> Any:
     from wayword.features.support.devices import choose_hardware
     from wayword.features.vision.backbone import Backbone
 
     hardware = choose_hardware(model.extraction.device, precision)
-    with local_copies(*_files(model, _hub_backbone)) as files:
+    with local_copies(*worker_files(model, _hub_backbone)) as files:
         return Backbone(model.name, files[0], model.camera, hardware, projected)
 
 
@@ -86,7 +48,7 @@ def _detector(model: Model, settings: DetectionSettings) -> tuple[Any, Any]:
     from wayword.features.vision.detectors.hub import HubDetector
 
     device = choose_hardware(model.extraction.device).device
-    with local_copies(*_files(model, _hub_detector)) as files:
+    with local_copies(*worker_files(model, _hub_detector)) as files:
         if settings.model:
             return HubDetector(files[0].parent, settings.min_score, device), device
         sizes = settings.short_side, settings.proposals
@@ -133,66 +95,6 @@ def _write_detections(
     return written | model.meta | {"min_score": settings.min_score}
 
 
-def _scan_jobs(
-    build: Context,
-    stage: Stage,
-    settings: Any,
-    sources: Sequence[Source],
-    every_view: bool,
-    write: Callable[..., Meta],
-) -> Iterator[Job]:
-    """A fingerprint holds images, poses and chosen views, so new links cost no features."""
-    for scan, place in build.scans.items():
-        try:
-            graph = build.graph(scan)
-            if not graph.index:
-                raise WaywordError(f"Scan {scan} has no included viewpoint. Remove its graph.")
-            shots = plan_shots(graph, build.pictures(scan), every_view)
-            paths = dict.fromkeys(file.path for shot in shots for file in shot.picture.files)
-            images = {path: build.sources.get(path) for path in paths}
-        except (WaywordError, OSError) as error:
-            yield FailedJob(stage.table, scan, str(error))
-            continue
-        goals = (
-            {n: f.goal_features for n, f in place.frames.items()}
-            if isinstance(place, Street)
-            else {}
-        )
-        seen = [
-            (
-                s.viewpoint,
-                s.picture.kind,
-                [images[f.path].digest for f in s.picture.files],
-                s.pose[:3, :3].tolist(),
-                s.views,
-            )
-            for s in shots
-        ]
-        work = {"viewpoints": len(shots), "views": sum(len(shot.views) for shot in shots)}
-        inputs = fingerprint(stage.version, scan, settings, seen, goals)
-        origin = {
-            "the model or its settings": fingerprint(settings),
-            "the images, poses or links": fingerprint(seen, goals),
-        }
-        writer = partial(write, shots, goals)
-        read = *sources, *images.values()
-        yield PartitionJob(stage.table, scan, inputs, writer, read, work, origin)
-
-
-def _model(
-    build: Context, name: str, files: Sequence[str | Path], hub: bool = False
-) -> tuple[Model, list[Source]]:
-    """Return a model, and the files that its workers will read from the data folder."""
-    images = build.settings.images
-    assert images is not None
-    sources = [build.sources.get(file) for file in files]
-    digest, shared = _joint_digest([source.digest for source in sources]), [] if hub else sources
-    camera = Camera(images.width, images.height, images.vfov)
-    return Model(
-        name, tuple(s.path for s in shared), digest, camera, build.settings.extraction
-    ), shared
-
-
 class BackboneViews(Stage):
     """Pools a frozen image model's features of each of the 36 views."""
 
@@ -207,14 +109,16 @@ class BackboneViews(Stage):
         assert settings is not None
         name = weights.timm_name(settings.backbone)
         if settings.weights:
-            model, sources = _model(build, name, [settings.weights])
+            model, sources = plan_model(build, name, [settings.weights])
         else:
-            model, sources = _model(build, name, _hub_backbone(name, not build.dry_run), hub=True)
+            model, sources = plan_model(
+                build, name, _hub_backbone(name, not build.dry_run), hub=True
+            )
         meta = model.meta
         if settings.projection and weights.timm_projects(name):
             meta["projection"] = True
         write = partial(_write_views, model, settings.precision, meta)
-        return _scan_jobs(build, self, (meta, settings.precision), sources, True, write)
+        return scan_jobs(build, self, (meta, settings.precision), sources, True, write)
 
 
 class DetectorDetections(Stage):
@@ -230,18 +134,20 @@ class DetectorDetections(Stage):
         settings = build.settings.detections
         assert settings is not None
         if settings.model and (local := build.sources.path(settings.model)).is_dir():
-            model, sources = _model(build, settings.model, weights.model_files(local))
+            model, sources = plan_model(build, settings.model, weights.model_files(local))
         elif settings.model:
             files = _hub_detector(settings.model, not build.dry_run)
-            model, sources = _model(build, settings.model, files, hub=True)
+            model, sources = plan_model(build, settings.model, files, hub=True)
         else:
             assert settings.detector and settings.weights and settings.labels
-            model, sources = _model(build, settings.detector, [settings.weights, settings.labels])
+            model, sources = plan_model(
+                build, settings.detector, [settings.weights, settings.labels]
+            )
         chosen = settings.model_dump(include={"detector", "min_score", "short_side", "proposals"})
         if settings.detector == "bottom-up-r101":
             chosen["version"] = 2  # its threshold of non-maximum suppression was 0.5 in the first
         write = partial(_write_detections, model, settings)
-        return _scan_jobs(
+        return scan_jobs(
             build,
             self,
             (model.digest, model.camera, chosen),
