@@ -58,6 +58,23 @@ class ImageSettings(Settings):
 class CaptionSettings(Settings):
     folder: str = "captions"
     """The folder that holds a ``<scan>.json`` of captions and boxes for each scan."""
+    images: bool = False
+    """Caption the views of [images] with ``model``, in place of reading ``folder``."""
+    model: str = "Salesforce/blip-image-captioning-base"
+    """A Hugging Face image-to-text model: its name, or its folder."""
+    prompt: str | None = None
+    """What a chat model is asked, or another model goes on from. By default, a plain caption."""
+    max_tokens: int = Field(30, ge=2, le=512)
+    """The most tokens in a caption."""
+    detector: str = "facebook/detr-resnet-50"
+    """The Hugging Face object detector that gives the boxes, if ``detections.captions`` asks."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.images:
+            keys = "model", "prompt", "max_tokens", "detector"
+            _refuse_keys(self, keys, "without images = true")
+        return self
 
 
 class ExtractionSettings(Settings):
@@ -199,7 +216,11 @@ class StoreSettings(Settings):
     @property
     def reads_images(self) -> bool:
         stages = self.views, self.detections
-        return any(stage and not (stage.file or stage.captions) for stage in stages)
+        return self.writes_captions or any(s and not (s.file or s.captions) for s in stages)
+
+    @property
+    def writes_captions(self) -> bool:
+        return bool(self.captions and self.captions.images)
 
     @property
     def store_key(self) -> str:
@@ -226,6 +247,8 @@ class StoreSettings(Settings):
                 raise ValueError(f"urbanwalk.shares names {sorted(lost)}, which has no annotations")
         if self.building:
             _refuse_keys(self, ("graphs",), "with [building]")
+        if self.writes_captions and not self.images:
+            raise ValueError("captions.images needs [images]")
         if self.reads_images and not self.images:
             raise ValueError("[views] or [detections] without a file to import needs [images]")
         if not self.captions and any(s and s.captions for s in (self.views, self.detections)):

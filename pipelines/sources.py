@@ -25,7 +25,10 @@ _HOW_TO_GET = {
         "authors' own, as a pickle that Wayword does not read. Convert those, or any detector's, "
         "to JSON objects, one a line, with scan, viewpoint, view, label and score."
     ),
-    "captions.folder": "They are LangNav's, which `wayword fetch --only captions` downloads.",
+    "captions.folder": (
+        "`wayword fetch --only captions` downloads LangNav's. With captions.images = true, a "
+        "model captions your own [images]."
+    ),
     "urbanwalk": "UrbanWalk is linked from the h2xlab/ASSISTER repository.",
     "building.table": "Write it yourself, with the columns viewpoint, x, y, z, heading and links.",
     "images.folder": "Matterport3D's images are on request: https://niessner.github.io/Matterport/",
@@ -68,6 +71,8 @@ def named_paths(settings: StoreSettings) -> dict[str, str]:
             named[key] = value
     if settings.urbanwalk or settings.building:
         del named["graphs.folder"]
+    if settings.writes_captions:
+        del named["captions.folder"]
     return named
 
 

@@ -1,11 +1,14 @@
 """Model weights by name, from the Hugging Face cache or hub."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from wayword.features.support.errors import UnavailableError, WaywordError
+
+TEXT_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
+"""What the settings, tokeniser and chat template of a model that writes text are kept in."""
 
 
 def _cached_or_fetched(fetch: Callable[[bool], Any], name: str, download: bool) -> Path | None:
@@ -69,18 +72,30 @@ def timm_weights(name: str, download: bool) -> Path | None:
     )
 
 
+def _weights(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+
+
 def model_files(folder: Path) -> list[Path]:
     """List the settings and weights in a Hugging Face model's folder."""
-    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    weights = _weights(folder)
     settings = [folder / "config.json", folder / "preprocessor_config.json"]
     if not weights or not all(path.is_file() for path in settings):
         raise FileNotFoundError(f"{folder} lacks config.json, preprocessor_config.json or weights.")
     return settings + weights
 
 
+def captioner_files(folder: Path) -> list[Path]:
+    """List the settings, processor, tokeniser and weights in an image-to-text model's folder."""
+    weights = _weights(folder)
+    if not weights or not (folder / "config.json").is_file():
+        raise FileNotFoundError(f"{folder} lacks config.json or weights.")
+    return sorted(file for pattern in TEXT_FILES for file in folder.glob(pattern)) + weights
+
+
 def encoder_files(folder: Path) -> list[Path]:
     """List the settings, tokeniser and weights in a sentence encoder's folder."""
-    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    weights = _weights(folder)
     needed = [folder / "config.json", folder / "tokenizer.json"]
     if not weights or not all(path.is_file() for path in needed):
         raise FileNotFoundError(f"{folder} lacks config.json, tokenizer.json or weights.")
@@ -89,15 +104,21 @@ def encoder_files(folder: Path) -> list[Path]:
 
 
 def hub_model(
-    name: str, download: bool, files: Callable[[Path], list[Path]] = model_files
+    name: str,
+    download: bool,
+    files: Callable[[Path], list[Path]] = model_files,
+    patterns: Sequence[str] = ("*.json",),
 ) -> Path | None:
-    """Return the folder of a Hugging Face model. None if it is still to be downloaded."""
+    """Return the folder of a Hugging Face model. None if it is still to be downloaded.
+
+    Its weights are downloaded, and the files that match ``patterns``. ``files`` must accept them.
+    """
     from huggingface_hub import snapshot_download
 
     def fetch(local: bool) -> Path:
         folder = Path(
             snapshot_download(
-                name, allow_patterns=["*.json", "*.safetensors"], local_files_only=local
+                name, allow_patterns=[*patterns, "*.safetensors"], local_files_only=local
             )
         )
         if not local and not any(folder.glob("*.safetensors")):

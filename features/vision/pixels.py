@@ -16,6 +16,7 @@ from wayword.features.vision.skybox import render_views
 
 # Pixels in a batch. A CPU is fastest when a layer's output stays in its cache.
 _BATCH_PIXELS = {"cpu": 640 * 480, "cuda": 36 * 640 * 480}
+_CAPTION_BATCH = {"cpu": 12, "cuda": 36}
 
 
 def _batches(
@@ -50,6 +51,18 @@ def view_features(
         yield to_half(
             torch.cat([model(views) for views in batches]).cpu().numpy(), shot.picture.files[0]
         )
+
+
+def view_captions(
+    shots: Sequence[Shot],
+    camera: Camera,
+    model: Callable[[Tensor], list[str]],
+    device: torch.device,
+    size: int | None,
+) -> Iterator[list[str]]:
+    """Yield each shot's captions. Writing a token costs a batch little more than one view."""
+    for _, batches in _batches(shots, camera, device, size or _CAPTION_BATCH[device.type]):
+        yield [caption for views in batches for caption in model(views)]
 
 
 def detection_rows(

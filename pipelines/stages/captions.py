@@ -28,6 +28,7 @@ from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import FailedJob, Job
 from wayword.pipelines.settings import StoreSettings
 from wayword.pipelines.stages.interface import Stage, once_per_worker
+from wayword.pipelines.stages.vision import CaptionBoxes
 
 
 def _write_text(source: Path, scan: str, graph: Path, folder: Path) -> Meta:
@@ -43,7 +44,7 @@ class Captions(Stage):
 
     @classmethod
     def wanted(cls, settings: StoreSettings) -> bool:
-        return settings.captions is not None
+        return settings.captions is not None and not settings.writes_captions
 
     def jobs(self, build: Context) -> Iterator[Job]:
         assert build.settings.captions is not None
@@ -178,23 +179,27 @@ class SentenceViews(Stage):
         return _view_jobs(self, build, encode, {"captions": "sentence vectors", "weights": digest})
 
 
-def _objects(row: Mapping[str, Any], kind: str, scan: str) -> list[dict[str, Any]]:
-    found = []
-    if kind != "nouns":
-        if row["boxes"] is None:
-            raise WaywordError(
-                f"View {row['view']} of {scan}/{row['viewpoint']} has no dense_cap. Give each view "
-                'a list of boxes, empty if there are none, or use detections.captions = "nouns".'
-            )
-        found += row["boxes"]
-    if kind != "boxes":
-        found += ({"label": label, "score": 1} for label in nouns(row["caption"]))
-    return [{"viewpoint": row["viewpoint"], "view": row["view"]} | entity for entity in found]
+def _nouns(view: Mapping[str, Any]) -> list[dict[str, Any]]:
+    place = {"viewpoint": view["viewpoint"], "view": view["view"]}
+    return [place | {"label": label, "score": 1} for label in nouns(view["caption"])]
+
+
+def _boxes(view: Mapping[str, Any], scan: str) -> list[dict[str, Any]]:
+    if view["boxes"] is None:
+        raise WaywordError(
+            f"View {view['view']} of {scan}/{view['viewpoint']} has no dense_cap. Give each view "
+            'a list of boxes, empty if there are none, or use detections.captions = "nouns".'
+        )
+    return [{"viewpoint": view["viewpoint"], "view": view["view"]} | box for box in view["boxes"]]
 
 
 def _write_objects(kind: str, scan: str, captions: Path, folder: Path) -> Meta:
-    views = tables.read_table(captions, "captions").to_pylist()
-    rows = [found for view in views for found in _objects(view, kind, scan)]
+    rows = []
+    for view in tables.read_table(captions, "captions").to_pylist():
+        if kind != "nouns":
+            rows += _boxes(view, scan)
+        if kind != "boxes":
+            rows += _nouns(view)
     table = pa.Table.from_pylist(rows, tables.SCHEMAS["detections"])
     return write_detections(folder, table, examined_all=True)
 
@@ -206,7 +211,8 @@ class CaptionDetections(Stage):
 
     @classmethod
     def wanted(cls, settings: StoreSettings) -> bool:
-        return bool(settings.detections and settings.detections.captions)
+        chosen = settings.detections and settings.detections.captions
+        return bool(chosen) and not CaptionBoxes.wanted(settings)
 
     def jobs(self, build: Context) -> Iterator[Job]:
         assert build.settings.detections and build.settings.detections.captions
@@ -215,3 +221,38 @@ class CaptionDetections(Stage):
             origin = {"the captions": captions.digest, "detections.captions": kind}
             writer = partial(_write_objects, kind, scan, build.folder("captions", scan))
             yield self.job(scan, origin, writer)
+
+
+def _write_boxed_objects(kind: str, captions: Path, boxes: Path, folder: Path) -> Meta:
+    examined = tables.read_table(boxes, "examined").to_pylist()
+    rows = examined + tables.read_table(boxes, "detections").to_pylist()
+    if kind == "both":
+        places = {(view["viewpoint"], view["view"]) for view in examined}
+        for view in tables.read_table(captions, "captions").to_pylist():
+            if (view["viewpoint"], view["view"]) in places:
+                rows += _nouns(view)
+    table = pa.Table.from_pylist(rows, tables.SCHEMAS["detections"])
+    return write_detections(folder, table, examined_all=False)
+
+
+class BoxedCaptionDetections(Stage):
+    """Does the same for a model's captions, in the views where a detector looked for boxes."""
+
+    kind, table, rank = "boxed_caption_detections", "detections", 5
+    needs = ("captions", "caption_boxes")
+
+    @classmethod
+    def wanted(cls, settings: StoreSettings) -> bool:
+        return CaptionBoxes.wanted(settings)
+
+    def jobs(self, build: Context) -> Iterator[Job]:
+        assert build.settings.detections and build.settings.detections.captions
+        kind = build.settings.detections.captions
+        for scan, captions in build.tables["captions"].items():
+            origin = {
+                "the captions": captions.digest,
+                "the boxes": build.tables["caption_boxes"][scan].digest,
+                "detections.captions": kind,
+            }
+            read = (build.folder(table, scan) for table in self.needs)
+            yield self.job(scan, origin, partial(_write_boxed_objects, kind, *read))

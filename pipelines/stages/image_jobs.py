@@ -111,3 +111,15 @@ def plan_model(
     return Model(
         name, tuple(s.path for s in shared), digest, camera, build.settings.extraction
     ), shared
+
+
+def plan_named_model(
+    build: Context,
+    name: str,
+    in_folder: Callable[[Path], list[Path]],
+    from_hub: Callable[[str, bool], list[Path]],
+) -> tuple[Model, list[Source]]:
+    """Plan a Hugging Face model: the folder of that name if there is one, or else the hub's."""
+    if (local := build.sources.path(name)).is_dir():
+        return plan_model(build, name, in_folder(local))
+    return plan_model(build, name, from_hub(name, not build.dry_run), hub=True)

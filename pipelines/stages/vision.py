@@ -18,7 +18,13 @@ from wayword.features.vision.shots import Shot
 from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import Job
 from wayword.pipelines.settings import DetectionSettings, StoreSettings
-from wayword.pipelines.stages.image_jobs import Model, plan_model, scan_jobs, worker_files
+from wayword.pipelines.stages.image_jobs import (
+    Model,
+    plan_model,
+    plan_named_model,
+    scan_jobs,
+    worker_files,
+)
 from wayword.pipelines.stages.interface import Stage, once_per_worker
 
 
@@ -131,13 +137,14 @@ class DetectorDetections(Stage):
         return bool((chosen := settings.detections) and (chosen.detector or chosen.model))
 
     def jobs(self, build: Context) -> Iterator[Job]:
-        settings = build.settings.detections
-        assert settings is not None
-        if settings.model and (local := build.sources.path(settings.model)).is_dir():
-            model, sources = plan_model(build, settings.model, weights.model_files(local))
-        elif settings.model:
-            files = _hub_detector(settings.model, not build.dry_run)
-            model, sources = plan_model(build, settings.model, files, hub=True)
+        assert build.settings.detections is not None
+        return self._jobs(build, build.settings.detections)
+
+    def _jobs(self, build: Context, settings: DetectionSettings) -> Iterator[Job]:
+        if settings.model:
+            model, sources = plan_named_model(
+                build, settings.model, weights.model_files, _hub_detector
+            )
         else:
             assert settings.detector and settings.weights and settings.labels
             model, sources = plan_model(
@@ -155,3 +162,23 @@ class DetectorDetections(Stage):
             settings.views == "all",
             write,
         )
+
+
+class CaptionBoxes(DetectorDetections):
+    """Finds the boxes that go with a model's captions, as LangNav's files have them.
+
+    They are a table of their own, so that asking for them captions nothing again.
+    """
+
+    kind, table, rank = "caption_boxes", "caption_boxes", 2
+
+    @classmethod
+    def wanted(cls, settings: StoreSettings) -> bool:
+        chosen = settings.detections and settings.detections.captions
+        return settings.writes_captions and chosen in ("boxes", "both")
+
+    def jobs(self, build: Context) -> Iterator[Job]:
+        assert build.settings.captions is not None
+        # LangNav's files keep boxes from this confidence up.
+        settings = DetectionSettings(model=build.settings.captions.detector, min_score=0.3)
+        return self._jobs(build, settings)

@@ -5,34 +5,20 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from wayword.features.support.errors import WaywordError, listing
 from wayword.features.vision.detectors import Detection
 from wayword.features.vision.detectors.labels import clean_label
+from wayword.features.vision.hub_models import load_whole, loading
 
 
 class HubDetector:
     """Views are resized as the model's own settings say."""
 
     def __init__(self, folder: Path, min_score: float, device: torch.device) -> None:
-        from safetensors import SafetensorError
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-        try:
+        with loading(folder, "an object detector"):
             self._processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-            model, report = AutoModelForObjectDetection.from_pretrained(
-                folder, trust_remote_code=False, output_loading_info=True
-            )
-        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-            reason = " ".join(str(error).split())[:200]
-            raise WaywordError(
-                f"{folder} does not load as an object detector ({reason})."
-            ) from None
-        # transformers only warns, and leaves those layers random.
-        if lost := [*report["missing_keys"], *report["mismatched_keys"]]:
-            raise WaywordError(
-                f"{folder} lacks weights of the detector: {listing(sorted(lost), 3)}. Use a "
-                "trained one."
-            )
+            model = load_whole(AutoModelForObjectDetection, folder)
         self._model, self._min_score = model.to(device).eval(), min_score
         self._labels = {int(i): clean_label(name) for i, name in model.config.id2label.items()}
 
