@@ -209,13 +209,14 @@ def compare_all(results: Sequence[Result]) -> dict[Pair, list[Difference]]:
         else:
             members = first + second
             pairs = list(product(range(len(first)), range(len(first), len(members))))
+        if not pairs:
+            continue
         try:
             sums = _sums([results[number] for number in members], None, "path")
         except WaywordError:
             continue  # they share no metric, or have one path
-        if pairs:
-            tested = _of_pairs(sums, pairs, SAMPLES, seed=0)
-            found |= {(members[a], members[b]): tests for (a, b), tests in tested.items()}
+        tested = _of_pairs(sums, pairs, SAMPLES, seed=0)
+        found |= {(members[a], members[b]): tests for (a, b), tests in tested.items()}
     return found
 
 

@@ -26,4 +26,6 @@ def manner_in_words(signature: str) -> str:
     """Say by which rule or protocol, and in which languages, a run was scored."""
     settings = settings_in(shared_part(manner_of(signature)))
     # No user chooses these.
-    return ", ".join(f"{k} {v}" for k, v in settings.items() if k not in ("parser", "benchmark"))
+    chosen = (f"{k} {v}" for k, v in settings.items() if k not in ("parser", "benchmark"))
+    # Only a user's own lexicon needs its digest, to tell it from another.
+    return re.sub(r"(?<!own)@\w+", "", ", ".join(chosen))

@@ -2,13 +2,17 @@
 
 import json
 import math
+import re
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from browser import choose_run, chromium, opened
 from playwright.sync_api import expect
 from toy import write_json, write_lines
 
 from wayword.scoring import Scorer, compare, publish
+from wayword.scoring.storage.traces import attach_traces, write_traces
 from wayword.workflows.report.contents import write_report
 
 RUNS = {
@@ -18,6 +22,25 @@ RUNS = {
     "sf2": "sf_BLEU300",
 }
 WALKER = "items?run=walker&item="
+STAIRS = "932_2"
+PHONE = {"width": 390, "height": 800}
+
+
+def traced(result, folder):
+    """Give one route the trace of a policy whose teacher would have gone back to the start."""
+    rows = result.items.select(["item", "route", "instruction"]).to_pylist()
+    for row in rows:
+        row["decisions"] = []
+    (row,) = (row for row in rows if row["item"] == STAIRS)
+    route, row["tent_tokens"] = row["route"], row["instruction"].split() * 2
+    row["decisions"] = [
+        {"followed": "own", "step": step, "chosen": chosen, "teacher": route[min(step + 1, 1)]}
+        for step, chosen in enumerate([*route[1:], "STOP"])
+    ]
+    shape = len(route), len(row["tent_tokens"])
+    row["tent"] = np.random.default_rng(0).uniform(1 - result.metrics["sr"], 1, shape).tolist()
+    write_traces(folder / "trace.parquet", rows)
+    return attach_traces(result, folder / "trace.parquet")
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +52,10 @@ def scored(data, tmp_path_factory):
             data / "r2r/R2R_val_unseen.json", graphs=data / "connectivity", metrics=metrics
         )
         results[name] = scorer(data / f"outputs/{file}_val_unseen.json.gz")
-        publish(results[name], name, scores)
+        publish(results[name] if metrics else traced(results[name], scores), name, scores)
+        if not metrics:
+            publish(replace(results[name], split="val_seen"), name, scores)
+    publish(replace(results["walker"], split="val_seen"), "another", scores)
     return write_report(None, scores=scores, graphs=data / "connectivity").report, results
 
 
@@ -116,19 +142,21 @@ def test_links_hold_names_and_choices_are_kept(browser, scored):
 def test_the_keyboard_keeps_its_place(browser, scored):
     with opened(browser, scored[0]) as page:
         for name in ("spl", "cider"):
-            page.get_by_role("button", name=name, exact=True).press("Enter")
-            expect(page.get_by_role("button", name=name, exact=True)).to_be_focused()
-        page.get_by_role("link", name="walker").press("Enter")
+            page.get_by_role("button", name=name, exact=True).first.press("Enter")
+            expect(page.get_by_role("button", name=name, exact=True).first).to_be_focused()
+        page.get_by_role("link", name="walker").first.press("Enter")
         expect(page.locator(".rows")).to_be_focused()
         page.get_by_role("button", name="Next").press("Enter")
         expect(page.get_by_role("button", name="Next")).to_be_focused()
         page.go_back()
-        expect(page.locator(".board th[aria-sort]")).to_have_text(["cider", "spl"])
+        expect(page.locator(".board th[aria-sort]")).to_have_text(["cider", "spl", "sr"])
+        page.reload()
+        expect(page.locator(".board th[aria-sort]")).to_have_text(["cider", "spl", "sr"])
 
 
 def test_a_phone_shows_the_ranked_value_and_the_paired_test_is_compares(browser, scored):
     report, results = scored
-    with opened(browser, report, viewport={"width": 390, "height": 800}) as page:
+    with opened(browser, report, viewport=PHONE) as page:
         board = page.locator(".board").first
         title, value = board.locator("th[aria-sort]"), board.locator("tbody td").first
         expect(title).to_have_text(value.get_attribute("data-metric"))
@@ -136,14 +164,15 @@ def test_a_phone_shows_the_ranked_value_and_the_paired_test_is_compares(browser,
         assert title.bounding_box()["x"] == value.bounding_box()["x"]
         assert board.locator("[data-metric=bleu_4].best span").all_text_contents() == ["25.9"] * 2
         assert page.evaluate("document.documentElement.scrollWidth") == 390
+        expect(board.locator(".count")).to_have_text(
+            [f"n = {results[name].counts['turn_accuracy']}" for name in ("sf2", "sf")]
+        )
         board.get_by_text("within noise").click()
 
         for found in compare(results["sf2"], results["sf"]):
-            text = page.locator(f".paired [data-metric={found.metric}] small").text_content()
-            low, _, high, *_ = text.replace("\u2212", "-").replace(",", "").split()
-            assert (float(low), float(high)) == pytest.approx(
-                (100 * found.low, 100 * found.high), abs=0.3
-            )
+            verdict = page.locator(f".paired [data-metric={found.metric}] .verdict")
+            wanted = f"{100 * found.low:+.1f} to {100 * found.high:+.1f}, p = {found.p:.3f}"
+            expect(verdict).to_contain_text(wanted.replace("-", "\u2212"))
         cells = page.locator(".rows td.number").all_text_contents()
         gains = [float(text.replace("\u2212", "-")) for text in cells]
         assert gains == sorted(gains) and gains[0] < 0
@@ -151,6 +180,133 @@ def test_a_phone_shows_the_ranked_value_and_the_paired_test_is_compares(browser,
             "sf2",
             "sf",
         ]
+
+
+def visit(page, name):
+    before = page.locator("main > *").last.element_handle()
+    page.get_by_role("link", name=name, exact=True).click()
+    before.wait_for_element_state("hidden")
+
+
+def test_items_and_compare_share_what_the_reader_chose(browser, scored):
+    with opened(browser, scored[0], WALKER + STAIRS) as page:
+        headings, pager = page.locator(".detail h2"), page.locator(".pager span")
+        visit(page, "Compare")
+        expect(headings).to_contain_text([f"walker: {STAIRS}", f"random: {STAIRS}"])
+        verdicts = page.locator(".paired .chip")
+        expect(verdicts.nth(1)).to_have_text("walker is better")  # of ne, where less is better
+        expect(page.locator(".paired [data-metric=sr]")).to_contain_text("p < 0.001")
+        page.get_by_label("Metric").select_option("ne")
+        expect(pager).to_contain_text("1\u201350")
+        expect(headings.first).to_contain_text(STAIRS)
+        page.locator(".rows").focus()
+        for _ in range(25):
+            page.keyboard.press("ArrowDown")
+        expect(chosen := page.locator('[aria-selected="true"]')).to_be_in_viewport(ratio=0.95)
+        item = chosen.locator("b").text_content()
+        choose_run(page, "walker · val_seen")
+        expect(headings).to_contain_text([f"walker: {item}", f"random: {item}"])
+        visit(page, "Items")
+        expect(headings).to_contain_text([item])
+        expect(page.get_by_label("Run", exact=True).locator(":checked")).to_have_text(
+            "walker · val_seen"
+        )
+
+        # An item that merely came first is not followed.
+        go(page, "compare?run=sf")
+        choose_run(page, "random · val_unseen")
+        expect(page.locator(".rows tbody tr").first).to_have_attribute("aria-selected", "true")
+        expect(pager).to_contain_text("1\u201350")
+        assert "\u22120.0 " not in page.locator("main").inner_text()
+
+
+def test_a_search_puts_the_phrase_first_and_nothing_is_dropped(browser, scored):
+    with opened(browser, scored[0], "items?run=walker") as page:
+        heading, search = page.locator(".detail h2"), page.get_by_role("searchbox")
+        search.fill("pool table")
+        held = ["pool table" in t.lower() for t in page.locator(".summary small").all_inner_texts()]
+        assert held == sorted(held, reverse=True) and held[0]
+        item = heading.text_content()
+        page.get_by_role("button", name="scan").click()
+        expect(heading).to_have_text(item)
+        choose_run(page, "sf · val_unseen")
+        expect(search).to_have_value("pool table")
+        expect(heading).to_contain_text(item.partition("_")[0])
+        item = heading.text_content()
+        for query in ("no such words", ""):
+            search.fill(query)
+        expect(heading).to_have_text(item)
+
+
+def test_turns_are_named_by_their_own_angles(browser, scored):
+    with opened(browser, scored[0], "items?run=sf&item=2658_2") as page:
+        expect(page.locator(".turns [data-steps]")).to_have_text(
+            [
+                *("around 175° at 0", "right 39° at 2", "right 51° at 3"),
+                "right 35° at 4, which ends a turn around",
+            ]
+        )
+
+
+LEAST_TEXT = """texts => Math.min(...texts.map(
+    text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a))"""
+
+
+def test_floors_verdicts_and_tent_fit_a_phone_and_compare(browser, scored):
+    view = f"compare?run=walker&other=random&item={STAIRS}"
+    with opened(browser, scored[0], view, has_touch=True) as page:
+        for size in ({"width": 1200, "height": 800}, PHONE):
+            page.set_viewport_size(size)
+            assert page.locator(".detail .map").count() > 2
+            assert page.locator(".floors text").evaluate_all(LEAST_TEXT) >= 11
+            page.wait_for_function(
+                """() => [...document.querySelectorAll('.strips')].every(
+                    holder => holder.firstChild.width.baseVal.value === holder.clientWidth)"""
+            )
+            assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
+        first, second = (
+            plot.locator(".token").all_text_contents() for plot in page.locator(".tent").all()
+        )
+        assert first == second and len(first) == 2 * len(
+            page.locator(".said").first.inner_text().split()
+        )
+        deltas = page.get_by_label("Delta")
+        assert deltas.first.input_value() == deltas.last.input_value()
+        deltas.first.select_option("1")
+        expect(deltas.last).to_have_value("1")
+
+        detail = page.locator(".detail").first
+        detail.locator(".decisions .wrong").first.tap()
+        expect(detail.locator(".map .teacher.lit")).to_have_count(1)
+        detail.locator(".step").first.tap()
+        expect(detail.locator(".decisions .lit")).to_have_text("0 move")
+        page.keyboard.press("Tab")
+        expect(detail.locator(":focus")).to_have_class(re.compile("lit"))
+
+        go(page, "leaderboard")
+        board = page.locator(".board").nth(1)
+        board.get_by_role("button", name="sdtw").click()
+        for part in (board.get_by_role("link", name="random"), board.locator("th[aria-sort]")):
+            expect(part).to_be_in_viewport(ratio=1)
+
+
+def test_curves_say_what_they_cannot_draw(browser, tmp_path):
+    for name, every in (("often", 10), ("seldom", 25)):
+        lines = (
+            {"iteration": i, "split": "train", "loss": 50 - i} for i in range(every, 51, every)
+        )
+        write_json(tmp_path / f"runs/{name}/0/settings.json", {})
+        write_lines(tmp_path / f"runs/{name}/0/metrics.jsonl", map(json.dumps, lines))
+    with opened(browser, write_report(tmp_path).report, "training") as page:
+        page.locator("figure > svg").press("Home")
+        expect(page.locator("output")).to_have_text("At 10often: 40seldom: 25 at 25")
+        page.get_by_label("Log scale").check()
+        page.get_by_label("From iteration").fill("20")
+        page.reload()
+        expect(page.locator("figure")).to_contain_text("lie on the lower edge")
+        assert len(page.locator("figure .curve").first.get_attribute("points").split()) == 4
+        page.get_by_label("From iteration").fill("60")
+        expect(page.locator("figure")).to_contain_text("Nothing was logged in this range")
 
 
 def test_any_value_of_a_long_curve_can_be_read(browser, tmp_path):

@@ -17,7 +17,12 @@ from wayword.workflows.commands.outputs import writing
 from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.curves import read_curves
 from wayword.workflows.report.items import Gap, describe_items
-from wayword.workflows.report.leaderboard import boards, leaderboard_row, metric_styles
+from wayword.workflows.report.leaderboard import (
+    boards,
+    leaderboard_row,
+    metric_styles,
+    paired_tests,
+)
 from wayword.workflows.report.maps import Maps
 from wayword.workflows.report.origins import Origins, held_snapshots
 from wayword.workflows.report.page import pack, render_page
@@ -75,7 +80,7 @@ def _describe(
     result = scoring.load()
     origin = origins.find(scoring)
     items, gaps = describe_items(result, maps, origin)
-    entry = leaderboard_row(scoring.run, result)
+    entry = leaderboard_row(scoring, result)
     if entry["kind"] == "instructions":
         speaker = explain_items(result, origin, work, chunker)
         if isinstance(speaker, str):
@@ -129,12 +134,7 @@ def write_report(
                 entry, items = _describe(scoring, work, origins, maps, chunker)
                 blocks[f"items-{number}"] = pack(items)
             else:
-                entry = leaderboard_row(scoring.run, scoring.load()) | {
-                    "gaps": {"items": _NO_ITEMS}
-                }
-            resamples = entry.pop("resamples")
-            if scoring.file in detailed:
-                blocks[f"resamples-{number}"] = pack(resamples)
+                entry = leaderboard_row(scoring, scoring.load()) | {"gaps": {"items": _NO_ITEMS}}
             entries.append(entry)
     gaps = [
         {"run": s.run, "dataset": s.dataset, "split": s.split, "part": part, "reason": reason}
@@ -144,9 +144,13 @@ def write_report(
     if gaps:
         log.info("Some parts cannot be shown. The page says why, and so does --json.")
 
+    tables = boards(entries)
+    for number, board in enumerate(tables):
+        rows = [row for row in board["rows"] if scorings[row].file in detailed]
+        blocks[f"tests-{number}"] = pack(paired_tests({row: scorings[row].load() for row in rows}))
     index = {
         "scorings": entries,
-        "boards": boards(entries),
+        "boards": tables,
         "metrics": metric_styles(entries),
         "work": work is not None,
     }

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from wayword.scoring.metrics.interface import families
 from wayword.scoring.result import Result
-from wayword.scoring.significance import intervals, resample
+from wayword.scoring.significance import compare_all, intervals, resample
+from wayword.scoring.storage.tables import Scoring
 
 SAMPLES = 2_000
 
@@ -27,27 +26,40 @@ def _in_order(names: Collection[str]) -> list[str]:
     return [name for name in dict.fromkeys([*_HEADLINE, *families(), *names]) if name in names]
 
 
-def leaderboard_row(run: str, result: Result) -> dict[str, Any]:
-    """Return a run's row of the leaderboard, with unscaled values.
-
-    Its ``resamples`` are distances from those values, in millionths, for the page's paired tests.
-    """
-    drawn = resample(result, SAMPLES)
-    offsets = {name: np.round(1e6 * (v - result.metrics[name]), -1) for name, v in drawn.items()}
+def leaderboard_row(scoring: Scoring, result: Result) -> dict[str, Any]:
+    """Return a run's row of the leaderboard, with unscaled values."""
     return {
-        "run": run,
+        "run": scoring.run,
+        "references": scoring.about_references,
+        "sparse": [name for name in result.metrics if scoring.is_sparse(name)],
         "dataset": result.dataset,
         "split": result.split,
         "signature": result.signature,
-        "kind": "routes" if result.items["text"].null_count else "instructions",
+        "kind": scoring.kind,
         "items": len(result.items),
         "missing": result.missing,
         "combination": result.combination,
         "values": {name: result.metrics[name] for name in _in_order(result.metrics)},
         "counts": result.counts,
-        "intervals": intervals(drawn),
-        "resamples": {name: values.tolist() for name, values in offsets.items()},
+        "intervals": intervals(resample(result, SAMPLES)),
         "order": _first(_ORDERING, list(result.metrics)),
+    }
+
+
+def paired_tests(results: Mapping[int, Result]) -> dict[str, dict[str, list[float]]]:
+    """Test each two of a board's rows as `wayword compare` does.
+
+    Under the key "A B" each metric has row B's value minus row A's, its interval's ends and p.
+    """
+    rows = list(results)
+    return {
+        f"{rows[a]} {rows[b]}": {
+            test.metric: [
+                round(value, 6) for value in (test.difference, test.low, test.high, test.p)
+            ]
+            for test in tests
+        }
+        for (a, b), tests in compare_all(list(results.values())).items()
     }
 
 
@@ -83,7 +95,7 @@ def metric_styles(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]
         name: {
             "scale": styles[kind][0],
             "digits": styles[kind][1],
-            "better": 1 - 2 * (name in lower),
+            "better": -1 if name in lower else 1,
         }
         for name, kind in kinds.items()
     }

@@ -20,13 +20,14 @@ function logTicks(low, high) {
   return powers.flatMap((power) => (high < 1e3 * low ? [power, 3 * power] : power)).map(precise).filter((v) => v >= low && v <= high);
 }
 
+// A line that logged nothing at this iteration gives its nearest value, and says from where.
 function readout(lines, iteration) {
-  const found = lines.flatMap(({ label, number, points }) => {
-    const point = points.find(([at]) => at === iteration);
-    if (!point) return [];
-    const [, value, low, high] = point;
+  const found = lines.map(({ label, number, points }) => {
+    const away = ([at]) => Math.abs(at - iteration);
+    const [at, value, low, high] = points.reduce((kept, next) => (away(next) < away(kept) ? next : kept));
     const spread = low < high ? ` (${precise(low)} to ${precise(high)})` : "";
-    return html("span", { style: { color: colour(number) } }, `${label}: ${precise(value)}${spread}`);
+    const where = at === iteration ? "" : ` at ${count(at)}`;
+    return html("span", { style: { color: colour(number) } }, `${label}: ${precise(value)}${spread}${where}`);
   });
   return [html("b", {}, `At ${count(iteration)}`), found];
 }
@@ -36,11 +37,13 @@ function chart(title, lines, logarithmic) {
   const points = lines.flatMap((line) => line.points);
   const iterations = [...new Set(points.map(([at]) => at))].sort((a, b) => a - b);
   const values = points.flatMap((point) => point.slice(2));
-  const log = logarithmic && values.every((value) => value > 0);
-  const up = extent(log ? values.map(Math.log10) : values, 0.06);
+  const positive = values.filter((value) => value > 0);
+  const log = logarithmic && positive.length > 0;
+  const up = extent(log ? positive.map(Math.log10) : values, 0.06);
+  const fate = log ? "Values of 0 or less lie on the lower edge." : "No value is above 0, so this scale is linear.";
   const across = extent(iterations);
   const x = scale(across, CHART.left, CHART.right);
-  const y = (value) => scale(up, CHART.bottom, CHART.top)(log ? Math.log10(value) : value);
+  const y = (value) => scale(up, CHART.bottom, CHART.top)(!log ? value : value > 0 ? Math.log10(value) : up[0]);
   const levels = (log ? logTicks(10 ** up[0], 10 ** up[1]) : ticks(...up, 5)).map((value) => [
     svg("line", { class: "rule", x1: CHART.left, x2: CHART.right, y1: y(value), y2: y(value) }),
     svg("text", { x: CHART.left - 6, y: y(value) + 4, "text-anchor": "end" }, value),
@@ -84,5 +87,5 @@ function chart(title, lines, logarithmic) {
   move(Infinity);
   const box = { viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", "aria-label": title, tabindex: 0 };
   const picture = svg("svg", { ...box, onpointermove: point, onpointerdown: point, onkeydown }, levels, marks, drawn, cursor);
-  return html("figure", {}, html("figcaption", {}, title), picture, output);
+  return html("figure", {}, html("figcaption", {}, title), picture, output, logarithmic && positive.length < values.length && hint(fate));
 }

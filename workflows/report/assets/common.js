@@ -32,6 +32,8 @@ const chip = (kind, text, title) => html("span", { class: `chip ${kind}`, title 
 const section = (name, title, ...children) =>
   html("section", { class: name }, html("h3", {}, title), children);
 const scrolling = (...children) => html("div", { class: "scrolling" }, children);
+// A name that may wrap after its hyphens and underscores, and only then within a word.
+const wrappable = (name) => name.split(/(?<=[-_=@])(?=\D{2})/).map((part) => [part, html("wbr")]);
 const polyline = (points, attributes) =>
   svg("polyline", { points: points.join(" "), ...attributes });
 
@@ -49,7 +51,9 @@ function load(name) {
 }
 
 function shown(style, value) {
-  return value == null ? "–" : (value * style.scale).toFixed(style.digits);
+  if (value == null) return "–";
+  const text = (value * style.scale).toFixed(style.digits);
+  return Number(text) === 0 ? text.replace("-", "") : text;
 }
 
 const count = (number) => number.toLocaleString("en");
@@ -66,9 +70,8 @@ function by(key, direction) {
 
 // A column's heading. `direction` is 1 or -1 if the table is sorted by it.
 function sortHeading(name, direction, onclick, kind = "number") {
-  const wrapping = name.split(/(?<=_)(?=\D{2})/).map((part) => [part, html("wbr")]);
   const order = { 1: "ascending", "-1": "descending" }[direction];
-  return html("th", { class: kind, "aria-sort": order }, html("button", { onclick, "aria-label": name, "data-key": `sort ${name}` }, wrapping));
+  return html("th", { class: kind, "aria-sort": order }, html("button", { onclick, "aria-label": name, "data-key": `sort ${name}` }, wrappable(name)));
 }
 
 // Round values for an axis from `low` to `high`, about `wanted` of them.

@@ -1,8 +1,11 @@
 // Training curves: a card for each kind of model, a chart for each logged value, a line for each
 // group of seeds.
 
-// What the reader chose. It lasts while the page is open.
-const training = { hidden: new Set(), logarithmic: false, from: "", to: "" };
+// What the reader chose, which the address holds.
+function trainingChoices() {
+  const { hide = "", log, from = "", to = "" } = address.values;
+  return { hidden: new Set(hide.split(",").filter(Boolean).map(decodeURIComponent)), log: Boolean(log), from, to };
+}
 
 const withoutSeed = (name) => name.replace(/-seed\d+$/, "");
 
@@ -30,8 +33,8 @@ function seedGroups(curves) {
   });
 }
 
-function groupLines(index, { runs, label, number }) {
-  const within = ([at, value]) => value != null && at >= (training.from || 0) && at <= (training.to || Infinity);
+function groupLines(index, { runs, label, number }, { from, to }) {
+  const within = ([at, value]) => value != null && at >= (from || 0) && at <= (to || Infinity);
   const series = runs.flatMap((run) => run.series.map((one) => ({ ...one, chooses: run.chooses })));
   return [...Map.groupBy(series, ({ split, name }) => `${split} · ${name}`)].map(([title, seeds]) => {
     const factor = index.metrics[seeds[0].name]?.scale ?? 1;
@@ -54,20 +57,28 @@ function curvesCard(index, curves) {
   const groups = seedGroups(curves);
   const holder = html("div", { class: "charts" });
   const draw = () => {
-    const lines = groups.filter(({ key }) => !training.hidden.has(key)).flatMap((group) => groupLines(index, group));
-    const titled = [...Map.groupBy(lines.filter((line) => line.points.length), (line) => line.title)];
+    const choices = trainingChoices();
+    const visible = groups.filter(({ key }) => !choices.hidden.has(key));
+    const titled = [...Map.groupBy(visible.flatMap((group) => groupLines(index, group, choices)), (line) => line.title)];
     const validationFirst = by(([title]) => Number(title.startsWith("train ")), 1);
-    replace(holder, titled.sort(validationFirst).map(([title, drawn]) => chart(title, drawn, training.logarithmic)));
+    const charts = titled.sort(validationFirst).map(([title, lines]) => {
+      const drawn = lines.filter((line) => line.points.length);
+      if (drawn.length) return chart(title, drawn, choices.log);
+      return html("figure", {}, html("figcaption", {}, title), gap("Nothing was logged in this range of iterations."));
+    });
+    replace(holder, charts.length ? charts : gap("Every run is hidden."));
   };
   const legend = groups.map(({ runs, number, name, detail, key }) => {
     const onchange = (event) => {
-      training.hidden[event.target.checked ? "delete" : "add"](key);
+      const { hidden } = trainingChoices();
+      hidden[event.target.checked ? "delete" : "add"](key);
+      address.note({ hide: [...hidden].map(encodeURIComponent).join(",") });
       draw();
     };
     return html(
       "label",
       {},
-      html("input", { type: "checkbox", checked: !training.hidden.has(key) && "", onchange }),
+      html("input", { type: "checkbox", checked: !trainingChoices().hidden.has(key) && "", onchange }),
       svg("svg", { width: 22, height: 8 }, polyline([[0, 4], [22, 4]], { class: "curve", ...stroke(number) })),
       html("span", {}, html("b", {}, name), detail && html("small", {}, ` ${detail}`)),
       runs.length > 1 && chip("", `${runs.length} seeds`),
@@ -87,9 +98,10 @@ async function trainingView(index) {
   );
   if (!kinds.size) return () => gap("No run in this work folder has logged a training step.");
   const cards = [...kinds.values()].map((curves) => curvesCard(index, curves));
+  const { from, to, log } = trainingChoices();
   const control = (text, key, attributes, read) => {
     const oninput = (event) => {
-      training[key] = event.target[read];
+      address.note({ [key]: event.target[read] || null });
       for (const { draw } of cards) draw();
     };
     return html("label", {}, text, " ", html("input", { ...attributes, oninput }));
@@ -99,9 +111,9 @@ async function trainingView(index) {
     html(
       "div",
       { class: "zoom" },
-      control("From iteration", "from", { type: "number", min: 0, value: training.from }, "value"),
-      control("to", "to", { type: "number", min: 0, value: training.to }, "value"),
-      control("Log scale", "logarithmic", { type: "checkbox", checked: training.logarithmic && "" }, "checked"),
+      control("From iteration", "from", { type: "number", min: 0, value: from }, "value"),
+      control("to", "to", { type: "number", min: 0, value: to }, "value"),
+      control("Log scale", "log", { type: "checkbox", checked: log && "" }, "checked"),
     ),
     cards.map(({ card }) => card),
   ];

@@ -2,28 +2,29 @@
 
 const PAGE_ROWS = 50;
 
-function itemDetail(index, scoring, plans, item, named) {
+// `pair` is this item and the other run's, if the two stand side by side.
+function itemDetail(index, scoring, plans, item, pair) {
   const values = Object.keys(scoring.values).map((name) =>
     html("span", {}, html("small", {}, name), shown(index.metrics[name], item.values[name])),
   );
   const where = [item.scan, item.metres != null && `${item.metres.toFixed(1)} m`].filter(Boolean);
   const parts =
     scoring.kind === "routes"
-      ? [followedSection(scoring, item), decisionsSection(scoring, item, plans), tentSection(scoring, item)]
+      ? [followedSection(scoring, item), decisionsSection(scoring, item, plans), tentSection(scoring, item, pair ?? [item])]
       : [instructionSection(item), turnsSection(scoring, item), tuplesSection(scoring, item), speakerSections(scoring, item)];
   return html(
     "article",
     { class: "card detail" },
-    html("h2", {}, named && `${scoring.run}: `, item.id, " ", html("span", {}, where.join(" · "))),
+    html("h2", {}, pair && `${scoring.run}: `, item.id, " ", html("span", {}, where.join(" · "))),
     html("div", { class: "values" }, values),
-    html("div", { class: "place" }, item.map ? mapFigure(plans, item) : gap(scoring.gaps.map)),
+    item.map ? mapFigure(plans, item, pair ?? [item]) : html("div", { class: "place" }, gap(scoring.gaps.map)),
     parts,
   );
 }
 
 function searchable(item) {
   const references = (item.references ?? []).map((pieces) => pieces.map(([text]) => text).join(""));
-  return plainQuotes([item.id, item.scan, item.text, item.other?.text, ...references].join("\n"));
+  return plainQuotes([item.id, item.scan, item.text, item.other?.text, ...references].join("\n")).replace(/ +/g, " ");
 }
 
 const plainQuotes = (text) => text.toLowerCase().replace(/[“”„«»]/g, '"').replace(/[‘’]/g, "'");
@@ -50,7 +51,7 @@ function highlight(root, terms) {
 function runChoice(index, number) {
   const onchange = (event) => {
     const place = placeOf(index.scorings[event.target.value]);
-    location.hash = address.link(address.view, { ...address.values, ...place, other: null, carried: 1 });
+    location.hash = address.link(address.view, { ...address.values, ...place, carried: 1 });
   };
   const groups = index.boards.map(({ rows }) => {
     const { dataset, split, kind } = index.scorings[rows[0]];
@@ -66,7 +67,7 @@ const rivalsOf = (index, number) =>
   index.boards.find(({ rows }) => rows.includes(number)).rows.filter((row) => row !== number && !index.scorings[row].gaps.items);
 
 function rivalChoice(index, number, rival) {
-  const onchange = (event) => (location.hash = address.link("compare", { ...address.values, other: event.target.value }));
+  const onchange = (event) => (location.hash = address.link("compare", { ...address.values, other: event.target.value, carried: 1 }));
   const option = (row) =>
     html("option", { value: index.scorings[row].run, selected: row === rival }, `against ${index.scorings[row].run}`);
   return html("select", { "aria-label": "Other run", "data-key": "other", onchange }, rivalsOf(index, number).map(option));
@@ -98,51 +99,75 @@ class ItemBrowser {
     return this.reversed ? -natural : natural;
   }
 
-  // Sorts and filters, then shows the item with this id, or else the first.
-  arrange(id) {
+  // Sorts and filters. An exact id comes first, and then the items that hold the words as a phrase.
+  // The list starts from its top, and the item that is shown stays if it is `kept`.
+  arrange(kept) {
     const terms = termsOf(this.query);
+    const phrase = terms.join(" ");
     const key = this.sort === "metric" ? (item) => this.value(item) : (item) => item[this.sort];
-    const exact = (item) => Number(item.id.toLowerCase() !== terms.join(" "));
+    const looseness = (item) => (item.id.toLowerCase() === phrase ? 0 : !phrase || item.searched.includes(phrase) ? 1 : 2);
     this.found = this.items
-      .filter((item) => terms.every((term) => (item.searched ??= searchable(item)).includes(term)))
+      .filter((item) => terms.every((term) => (item.searched ??= searchable(item)).includes(term)) || item === kept)
       .sort(by(key, this.direction))
-      .sort(by(exact, 1));
-    this.choose(Math.max(this.found.findIndex((item) => item.id === id), 0));
+      .sort(by(looseness, 1));
+    this.show(kept ?? this.found[0]);
+    this.turnTo(0);
+  }
+
+  // Opens the list at an item, or else at its top.
+  open(item) {
+    this.arrange(item);
+    if (item) this.turnTo(this.found.indexOf(item));
+  }
+
+  // The item that the reader picked or searched for, and not one that only came first.
+  get wanted() {
+    return this.picked || this.query.trim() ? this.item : null;
   }
 
   choose(position) {
-    this.position = position;
+    this.picked = true;
+    this.show(this.found[position]);
+    this.turnTo(position);
+  }
+
+  show(item) {
+    this.item = item;
     const { index, plans, scoring, rival } = this;
-    const item = (this.item = this.found[position]);
     address.note({
       ...placeOf(scoring),
       other: index.scorings[rival]?.run,
       item: item?.id,
+      first: this.wanted ? null : 1,
       metric: this.metric,
       sort: this.sort === "metric" ? null : this.sort,
       order: this.reversed ? "reversed" : null,
       q: this.query,
       carried: null,
     });
+    const pair = item?.other && [item, item.other];
     const sides = item && [
-      itemDetail(index, scoring, plans, item, rival != null),
-      item.other && itemDetail(index, index.scorings[rival], plans, item.other, true),
+      itemDetail(index, scoring, plans, item, pair),
+      pair && itemDetail(index, index.scorings[rival], plans, item.other, pair),
     ];
     replace(this.detail, sides ?? html("article", { class: "card detail" }, gap("No item matches the search.")));
-    this.drawList();
   }
 
   onKey(event) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!step) return;
     event.preventDefault();
-    if (this.found[this.position + step]) this.choose(this.position + step);
+    const position = this.found.indexOf(this.item);
+    const listed = position >= this.start && position < this.start + PAGE_ROWS;
+    const next = listed ? position + step : this.start;
+    if (this.found[next]) this.choose(next);
+    this.list.querySelector('[aria-selected="true"]')?.scrollIntoView({ block: "nearest" });
   }
 
   heading(name, column, kind) {
     const onclick = () => {
       Object.assign(this, { reversed: this.sort === column && !this.reversed, sort: column });
-      this.arrange();
+      this.arrange(this.wanted);
     };
     return sortHeading(name, this.sort === column && this.direction, onclick, kind);
   }
@@ -151,7 +176,7 @@ class ItemBrowser {
     const [style, value] = [this.index.metrics[this.metric], this.value(item)];
     return html(
       "tr",
-      { "aria-selected": String(position === this.position), onclick: () => this.choose(position) },
+      { "aria-selected": String(item === this.item), onclick: () => this.choose(position) },
       html("td", {}, thumbnail(this.plans, item)),
       html("td", { class: "summary" }, html("b", {}, item.id), html("small", {}, item.text)),
       html("td", { class: "scan" }, item.scan),
@@ -159,8 +184,9 @@ class ItemBrowser {
     );
   }
 
-  drawList() {
-    const start = this.position - (this.position % PAGE_ROWS);
+  // Draws the page of the list that holds a position.
+  turnTo(position) {
+    const start = (this.start = position - (position % PAGE_ROWS));
     const page = this.found.slice(start, start + PAGE_ROWS);
     const head = html(
       "tr",
@@ -173,7 +199,7 @@ class ItemBrowser {
     const rows = page.map((item, i) => this.row(item, start + i));
     replace(this.list, html("table", {}, html("thead", {}, head), html("tbody", {}, rows)));
     const turn = (name, to) =>
-      html("button", { disabled: !this.found[to], "data-key": name, onclick: () => this.choose(to) }, name);
+      html("button", { disabled: !this.found[to], "data-key": name, onclick: () => this.turnTo(to) }, name);
     const range = page.length ? `${count(start + 1)}–${count(start + page.length)}` : "0";
     const all = this.found.length < this.items.length ? ` found among ${count(this.items.length)}` : "";
     replace(
@@ -189,17 +215,21 @@ class ItemBrowser {
   reveal() {
     const [row, list] = [this.list.querySelector('[aria-selected="true"]'), this.list];
     if (row) list.scrollTop = Math.min(Math.max(list.scrollTop, row.offsetTop + row.offsetHeight - list.clientHeight), row.offsetTop - 28);
+    else list.scrollTop = 0;
     if (this.root) highlight(this.root, termsOf(this.query));
   }
 
   view() {
     const onchange = (event) => {
       Object.assign(this, { metric: event.target.value, sort: "metric", reversed: false });
-      this.arrange(this.item?.id);
+      this.arrange(this.wanted);
     };
     const oninput = (event) => {
-      this.query = event.target.value;
-      this.arrange(this.query.trim() ? null : this.item?.id);
+      const before = this.wanted ?? this.lastWanted;
+      Object.assign(this, { query: event.target.value, picked: Boolean(before), lastWanted: before });
+      // A search starts from its best match, and clearing it keeps what it found.
+      if (this.query.trim()) this.arrange();
+      else this.open(before);
     };
     const options = this.metrics.map((name) => html("option", { selected: name === this.metric }, name));
     const controls = html(
@@ -223,6 +253,9 @@ function paired(items, others, kind) {
   return items.map((item) => ({ ...item, searched: null, other: partner(item) })).filter((item) => item.other);
 }
 
+// A speaker's ids may be those of paths, where a follower's are those of instructions.
+const onSamePath = (items, id) => items.find(({ path_id }) => [id, id?.replace(/_\d+$/, "")].includes(path_id));
+
 // Returns a function that draws the view, so that one which was left while it loaded does nothing.
 async function itemsView(index, comparing) {
   const wanted = address.values;
@@ -232,26 +265,26 @@ async function itemsView(index, comparing) {
   if (number < 0) return () => unknown(`run named ${wanted.run} on ${wanted.split ?? "any split"}`);
   const scoring = index.scorings[number];
   const rivals = comparing ? rivalsOf(index, number) : [];
-  const rival = rivals.find((row) => (wanted.other ?? index.scorings[row].run) === index.scorings[row].run);
-  if (comparing && rival == null && wanted.other != null) return () => unknown(`run named ${wanted.other} to compare with`);
+  const called = rivals.find((row) => index.scorings[row].run === wanted.other);
+  if (comparing && called == null && wanted.other != null && !wanted.carried) return () => unknown(`run named ${wanted.other} to compare with`);
+  const rival = called ?? rivals[0];
   const reason = scoring.gaps.items ?? (comparing && rival == null && "No other run has this one's split and signature.");
   if (reason) return () => html("div", { class: "card" }, runChoice(index, number), gap(reason));
 
   const rows = comparing ? [number, rival] : [number];
   const [plans, own, others] = await Promise.all([load("maps"), ...rows.map((row) => load(`items-${row}`))]);
-  const resamples = comparing && (await Promise.all(rows.map(resamplesOf)));
+  const tests = comparing && (await testsOf(index, number));
   const items = comparing ? paired(own, others, scoring.kind) : own;
   return () => {
     const browser = new ItemBrowser(index, number, items, plans, rival);
-    const linked = items.find((item) => item.id === wanted.item);
-    browser.arrange(linked?.id);
-    if (linked && browser.item !== linked) {
-      browser.query = ""; // the link wins over a search that would hide its item
-      browser.arrange(linked.id);
-    }
+    const carried = wanted.carried && !wanted.first && onSamePath(items, wanted.item);
+    const linked = items.find((item) => item.id === wanted.item) ?? (carried || null);
+    browser.picked = Boolean(linked) && !wanted.first;
+    // A comparison begins with its greatest loss, unless the reader asked for an item.
+    browser.open(comparing && wanted.first && wanted.carried ? null : linked);
     return [
       wanted.item != null && !linked && !wanted.carried && gap(`${scoring.run} has no item ${wanted.item}. Here is its first.`),
-      comparing && pairedTable(index, rows.map((row) => index.scorings[row]), resamples),
+      comparing && pairedTable(index, rows, tests),
       browser.view(),
     ];
   };

@@ -27,13 +27,11 @@ function valueCell(scoring, metric, style, best) {
     },
     html("span", {}, shown(style, value)),
     html("small", {}, interval?.map((end) => shown(style, end)).join("–") ?? "no interval"),
+    sparseCount(scoring, metric),
   );
 }
 
-// The metric that the reader chose for each table. It lasts while the page is open.
-const rankings = new Map();
-
-function boardTable(index, board, resamples, rank, rankBy) {
+function boardTable(index, board, tests, rank, rankBy) {
   const styles = index.metrics;
   const ranked = (metric) =>
     board.rows.toSorted(by((row) => index.scorings[row].values[metric], -styles[metric].better));
@@ -50,14 +48,15 @@ function boardTable(index, board, resamples, rank, rankBy) {
   const against = (row) => {
     const pair = [first, row].map((number) => index.scorings[number]);
     const href = address.link("compare", { ...placeOf(pair[0]), other: pair[1].run, metric: rank });
-    const test = pairedTest(pair, [first, row].map((number) => resamples.get(number)), rank);
-    return html("a", { href, title: "Compare the two, item by item" }, verdictOf(styles[rank], test));
+    const say = (winner, how) => (winner ? how : { better: "worse", shorter: "longer" }[how]);
+    const verdict = verdictOf(index, rank, pairedTest(tests, [first, row], rank), say);
+    return html("a", { href, title: "Compare the two, item by item" }, verdict);
   };
   const columns = [rank, ...board.metrics.filter((name) => name !== rank)];
   const withBar = ([ranking, ...others], bar, verdict) => [ranking, bar, board.rows.length > 1 && verdict, others];
   const rows = ranked(rank).map((row) => {
     const scoring = index.scorings[row];
-    const link = html("a", { href: address.link("items", placeOf(scoring)), title: scoring.combination }, scoring.run);
+    const link = html("a", { href: address.link("items", placeOf(scoring)), title: scoring.combination }, wrappable(scoring.run));
     const partial = scoring.missing > 0 && chip("wrong", `partial: ${count(scoring.missing)} missing`);
     return html(
       "tr",
@@ -75,14 +74,18 @@ function boardTable(index, board, resamples, rank, rankBy) {
   return html("table", {}, html("thead", {}, head), html("tbody", {}, rows));
 }
 
-function boardCard(index, board, resamples) {
+function boardCard(index, board, tests) {
   const first = index.scorings[board.rows[0]];
   const holder = scrolling();
+  const key = `rank ${first.dataset} ${first.split} ${first.kind}`;
+  const draw = (metric) => replace(holder, boardTable(index, board, tests, metric, rankBy));
   const rankBy = (metric) => {
-    rankings.set(board, metric);
-    replace(holder, boardTable(index, board, resamples, metric, rankBy));
+    address.note({ [key]: metric });
+    draw(metric);
+    holder.scrollLeft = 0; // the ranked column is now the first
   };
-  if (board.rank) rankBy(rankings.get(board) ?? board.rank);
+  const references = board.rows.map((row) => index.scorings[row].references).sort(by((text) => text.length, -1))[0];
+  if (board.rank) draw(board.metrics.find((name) => name === address.values[key]) ?? board.rank);
   else replace(holder, gap("No metric was computed for these runs."));
   const units =
     first.kind === "routes" ? "Distances (pl, ne and gp) are metres, and the rest run from 0 to 1." : "Times 100.";
@@ -91,20 +94,20 @@ function boardCard(index, board, resamples) {
     { class: "card board" },
     html("h2", {}, `${first.dataset} ${first.split} `, html("span", {}, first.kind)),
     board.apart && gap("Other runs on this split have another signature, and are ranked apart."),
+    references && html("p", { class: "hint about" }, references),
     holder,
     hint(units, " Signature: ", html("code", {}, first.signature)),
   );
 }
 
 async function leaderboardView(index) {
-  const contested = index.boards.flatMap(({ rows }) => (rows.length > 1 ? rows : []));
-  const resamples = new Map(await Promise.all(contested.map(async (row) => [row, await resamplesOf(row)])));
+  const tests = await Promise.all(index.boards.map(({ rows }) => testsOf(index, rows[0])));
   return () => [
     hint(
       `Under each value is its 95% interval, from ${count(index.boards[0].samples)} resamples of paths. ` +
-        "Each run is also tested against the first, on the same resamples. Click a metric to rank by " +
+        "It leaves out the spread between seeds. Each run is also tested against the first, as by wayword compare. Click a metric to rank by " +
         "it, a run to see its items, and a difference to see the two side by side.",
     ),
-    index.boards.map((board) => boardCard(index, board, resamples)),
+    index.boards.map((board, number) => boardCard(index, board, tests[number])),
   ];
 }

@@ -20,10 +20,8 @@ async function show(event) {
     replace(main, gap(`This view could not be drawn (${error}). It needs a browser from 2024 or later.`));
     console.error(error);
   }
-  for (const link of document.querySelectorAll("nav a")) {
-    link.setAttribute("aria-current", link.dataset.view === name);
-    if (link.dataset.view === name) link.hash = location.hash;
-  }
+  for (const link of document.querySelectorAll("nav a")) link.setAttribute("aria-current", link.dataset.view === name);
+  address.renewLinks();
   // The link that was followed is gone, so the keyboard goes on from the new view.
   if (event && [document.body, main].includes(document.activeElement)) {
     (main.querySelector(".rows") ?? main).focus({ preventScroll: true });

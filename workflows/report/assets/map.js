@@ -1,6 +1,6 @@
 // A scan from above, x to the right and y upwards, so that a right turn looks like one.
 
-const PANEL = { width: 330, height: 230, margin: 34 };
+const PANEL = { width: 320, height: 220, margin: 34 };
 
 // Fits the routes into a box. `at` gives a viewpoint's place in it.
 function projection(plan, nodes, width, height, margin) {
@@ -54,20 +54,35 @@ function stepDots(plan, nodes, at, here, kind) {
     svg(
       "g",
       { class: `step ${kind}`, transform: `translate(${at(node)})`, ...lighting(steps) },
-      svg(plan.stairs[node] ? "rect" : "circle", plan.stairs[node] ? { x: -9, y: -8, width: 18, height: 16 } : { r: steps.length > 1 ? 11 : 8 }),
-      svg("text", { y: 3.5 }, steps[0] + (steps.length > 1 ? "+" : "")),
+      svg(plan.stairs[node] ? "rect" : "circle", plan.stairs[node] ? { x: -10, y: -9, width: 20, height: 18 } : { r: steps.length > 1 ? 12 : 9 }),
+      svg("text", { y: 4 }, steps[0] + (steps.length > 1 ? "+" : "")),
       svg("title", {}, `Step ${steps.join(", ")}: ${plan.names[node]}`),
     ),
   );
 }
 
-const turnName = (turn) => `${turn.directions[0]} ${Math.abs(turn.degrees)}°`;
+// A turn goes by its own angle. One that may be called only "around" can be the last of several bends.
+function turnName({ degrees, directions }) {
+  const side = degrees > 0 ? "right" : "left";
+  return `${Math.abs(degrees) >= 120 && !directions.includes(side) ? "around" : side} ${Math.abs(degrees)}°`;
+}
+
+// The viewpoints that a policy's teacher wanted instead, each with the step at which it did.
+const teacherMoves = (plan, item) =>
+  (item.decisions ?? [])
+    .map(({ agrees, teacher }, step) => ({ step, node: agrees === false ? plan.names.indexOf(teacher) : -1 }))
+    .filter(({ step, node }) => node >= 0 && step < item.map.route.length);
+
+function teacherMark({ step, node }, route, at) {
+  const [cx, cy] = at(node);
+  return svg("g", { class: "teacher", ...lighting([step]) }, polyline([at(route[step]), at(node)]), svg("circle", { cx, cy, r: route.includes(node) ? 15 : 6 }));
+}
 
 // Gives each label the nearest place that covers no dot and no other label.
 function placeLabels(labels, dots) {
   const taken = dots.map(([x, y]) => ({ x, y, across: 11, down: 11 }));
   return labels.map(({ at: [x, y], kind, text }) => {
-    const size = { across: 3.4 * text.length + 2, down: 7 };
+    const size = { across: 3.7 * text.length + 2, down: 7 };
     const choices = [14, 24, 36, 50].flatMap((away) =>
       [[0, 1], [0, -1], [1, 0], [-1, 0], [0.7, 0.7], [-0.7, 0.7], [0.7, -0.7], [-0.7, -0.7]].map(([dx, dy]) => ({
         x: Math.min(Math.max(x + dx * (away + size.across), size.across), PANEL.width - size.across),
@@ -104,11 +119,12 @@ function floorPanel(plan, item, floor, { at, perMetre }) {
   const title = plan.storeys > 1 ? `Floor ${floor + 1} of ${plan.storeys}` : "";
   return svg(
     "svg",
-    { class: "map", viewBox: `0 0 ${PANEL.width} ${PANEL.height}`, role: "img", "aria-label": `The route from above. ${title}` },
+    { class: "map", viewBox: `0 0 ${PANEL.width} ${PANEL.height}`, role: "group", "aria-label": `The route from above. ${title}` },
     svg("path", { class: "edges", d: edges.map(([a, b]) => `M${at(a)}L${at(b)}`).join("") }),
     item.heading != null && here(path[0]) && svg("path", { class: "facing", d: "M0,0L-15,-28Q0,-35 15,-28Z", transform: facing }),
     routeLines(path, "reference", at, here),
     routeLines(route, "walked", at, here),
+    teacherMoves(plan, item).filter(({ step }) => here(route[step])).map((move) => teacherMark(move, route, at)),
     path.length > 1 && here(path.at(-1)) && svg("circle", { class: "goal", cx: goalX, cy: goalY, r: 13 }),
     placeLabels(labels.map(([node, kind, text]) => ({ at: at(node), kind, text })), [...numbered, path.at(-1)].filter(here).map(at)),
     stepDots(plan, numbered, at, here, route.length ? "own" : ""),
@@ -118,20 +134,24 @@ function floorPanel(plan, item, floor, { at, perMetre }) {
   );
 }
 
-function mapFigure(plans, item) {
+// `framed` are the items that stand side by side, whose maps have one scale.
+function mapFigure(plans, item, framed) {
   const { path, route } = item.map;
-  const [plan, nodes] = [plans[item.map.plan], [...path, ...route]];
+  const plan = plans[item.map.plan];
+  const reached = (one) => [...one.map.path, ...one.map.route, ...teacherMoves(plan, one).map(({ node }) => node)];
+  const nodes = framed.filter((one) => one.map?.plan === item.map.plan).flatMap(reached);
   const fitted = projection(plan, nodes, PANEL.width, PANEL.height, PANEL.margin);
-  const floors = [...new Set(nodes.map((node) => plan.floors[node]))].sort((a, b) => a - b);
+  const floors = [...new Set([...path, ...route].map((node) => plan.floors[node]))].sort((a, b) => a - b);
   return html(
     "figure",
-    {},
+    { class: `place floors-${Math.min(floors.length, 4)}` },
     html("div", { class: "floors" }, floors.map((floor) => floorPanel(plan, item, floor, fitted))),
     html(
       "figcaption",
       { class: "hint" },
       html("span", { class: "key reference" }, "reference"),
       route.length > 0 && html("span", { class: "key walked" }, "walked"),
+      teacherMoves(plan, item).length > 0 && html("span", { class: "key teacher" }, "the teacher's move"),
       item.heading != null && "The wedge is the first heading.",
       floors.length > 1 && " Dashes change floor.",
       (route.length ? route : path).some((node) => plan.stairs[node]) && " A square is on stairs.",
@@ -140,12 +160,25 @@ function mapFigure(plans, item) {
   );
 }
 
-// Attributes that tie an element to some steps. Pointing at it lights all that share one of them.
+// Attributes that tie an element to some steps. Pointing at it lights all that share one of them,
+// and a tap or the keyboard's focus keeps them lit.
 function lighting(steps) {
-  const light = (event, lit) => {
-    for (const other of event.currentTarget.closest(".detail").querySelectorAll("[data-steps]")) {
-      other.classList.toggle("lit", other.dataset.steps.split(" ").some((step) => lit.includes(Number(step))));
+  const stepsOf = (element) => element?.dataset.steps?.split(" ") ?? [];
+  const light = (event, source) => {
+    const detail = event.currentTarget.closest(".detail");
+    const lit = detail?.contains(source) ? stepsOf(source) : [];
+    for (const other of detail?.querySelectorAll("[data-steps]") ?? []) {
+      other.classList.toggle("lit", stepsOf(other).some((step) => lit.includes(step)));
     }
   };
-  return { "data-steps": steps.join(" "), onpointerenter: (event) => light(event, steps), onpointerleave: (event) => light(event, []) };
+  const own = (event) => light(event, event.currentTarget);
+  return {
+    "data-steps": steps.join(" "),
+    tabindex: 0,
+    onpointerenter: own,
+    onfocus: own,
+    onclick: (event) => event.currentTarget.focus({ preventScroll: true }),
+    onpointerleave: (event) => light(event, document.activeElement),
+    onblur: (event) => light(event, null),
+  };
 }

@@ -1,47 +1,64 @@
-// Paired differences between runs, from resamples of paths that all runs share.
+// Paired differences between runs. The tests are those of `wayword compare`, made beforehand.
 
-// Returns the second scoring's value minus the first's, with its interval and p, or null.
-function pairedTest([first, second], resamples, metric) {
-  const [a, b] = resamples.map((own) => own?.[metric]);
-  if (!a || !b) return null;
-  const difference = second.values[metric] - first.values[metric];
-  // Each resample is stored as its distance from the run's own value, in millionths.
-  const draws = a.map((own, i) => (own == null || b[i] == null ? null : difference + (b[i] - own) / 1e6));
-  const sorted = draws.filter((draw) => draw != null).sort((x, y) => x - y);
-  const at = (share) => sorted[Math.round(share * (sorted.length - 1))];
-  const tail = Math.min(sorted.filter((d) => d <= 0).length, sorted.filter((d) => d >= 0).length);
-  const p = Math.min(1, (2 * (tail + 1)) / (sorted.length + 1));
-  return { difference, low: at(0.025), high: at(0.975), p };
+const testsOf = (index, row) => load(`tests-${index.boards.findIndex(({ rows }) => rows.includes(row))}`);
+
+// Returns the second row's value minus the first's, with its interval and p, or null.
+function pairedTest(tests, [first, second], metric) {
+  const [forward, backward] = [`${first} ${second}`, `${second} ${first}`].map((key) => tests[key]?.[metric]);
+  const [difference, low, high, p] = forward ?? backward ?? [];
+  if (difference == null) return null;
+  return forward ? { difference, low, high, p } : { difference: -difference, low: -high, high: -low, p };
 }
 
-const signed = (style, value) => (value > 0 ? "+" : "") + shown(style, value).replace("-", "−");
+function signed(style, value) {
+  const text = shown(style, value);
+  return Number(text) > 0 ? `+${text}` : text.replace("-", "−");
+}
 
-function verdictOf(style, test) {
+// No p can be below 1 over the number of draws, so the least that is shown is a bound.
+const pValue = (p) => (p < 0.001 ? "p < 0.001" : `p = ${p.toFixed(3)}`);
+
+// Says which of two runs is the better. `say` is given 0 or 1, and names that run as the winner.
+function verdictOf(index, metric, test, say) {
   if (!test) return html("small", {}, "no paired test");
-  const clear = test.low > 0 || test.high < 0;
+  const style = index.metrics[metric];
+  const clear = test.p < 0.05 && (test.low > 0 || test.high < 0);
+  // A shorter path is not in itself a better one.
+  const words = clear ? say(Number(test.difference * style.better > 0), metric === "pl" ? "shorter" : "better") : "within noise";
   return [
     html("span", { class: "difference" }, signed(style, test.difference)),
     " ",
-    chip(clear ? "clear" : "noise", clear ? "beyond noise" : "within noise"),
-    html("small", {}, `${signed(style, test.low)} to ${signed(style, test.high)}, p = ${test.p.toFixed(3)}`),
+    chip(clear ? "clear" : "noise", words),
+    html("small", {}, `${signed(style, test.low)} to ${signed(style, test.high)}, ${pValue(test.p)}`),
   ];
 }
 
-const resamplesOf = (number) => (document.getElementById(`resamples-${number}`) ? load(`resamples-${number}`) : null);
+// How many items have a value, for a metric that some lack.
+const sparseCount = (scoring, metric) =>
+  scoring.sparse.includes(metric) && html("small", { class: "count" }, `n = ${count(scoring.counts[metric])}`);
 
-function pairedTable(index, pair, resamples) {
-  const rows = Object.keys(pair[0].values)
+function pairedTable(index, rows, tests) {
+  const pair = rows.map((row) => index.scorings[row]);
+  const say = (winner, how) => [wrappable(pair[winner].run), ` is ${how}`];
+  const lines = Object.keys(pair[0].values)
     .filter((metric) => metric in pair[1].values)
     .map((metric) =>
       html(
         "tr",
         { "data-metric": metric },
-        html("th", { scope: "row" }, metric),
-        pair.map((scoring) => html("td", { class: "number" }, shown(index.metrics[metric], scoring.values[metric]))),
-        html("td", {}, verdictOf(index.metrics[metric], pairedTest(pair, resamples, metric))),
+        html("th", { scope: "row" }, wrappable(metric)),
+        pair.map((scoring) =>
+          html("td", { class: "number" }, shown(index.metrics[metric], scoring.values[metric]), sparseCount(scoring, metric)),
+        ),
+        html("td", { class: "verdict" }, verdictOf(index, metric, pairedTest(tests, rows, metric), say)),
       ),
     );
-  const names = pair.map((scoring) => html("th", { class: "number" }, scoring.run));
-  const head = html("tr", {}, html("th"), names, html("th", {}, "the second minus the first, and its 95% interval"));
-  return html("section", { class: "card paired" }, scrolling(html("table", {}, html("thead", {}, head), html("tbody", {}, rows))));
+  const names = pair.map((scoring) => html("th", { class: "number" }, wrappable(scoring.run)));
+  const head = html("tr", {}, html("th"), names, html("th", { class: "verdict" }, "the second minus the first, and its 95% interval"));
+  return html(
+    "section",
+    { class: "card paired" },
+    html("table", {}, html("thead", {}, head), html("tbody", {}, lines)),
+    hint("These are single runs, so the intervals leave out the spread between seeds. ", pair[0].references),
+  );
 }

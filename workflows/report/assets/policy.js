@@ -4,8 +4,11 @@ const DELTAS = [0.05, 0.1, 0.2, 0.5, 1];
 
 function teacherWanted({ teacher }, item, plans) {
   if (teacher === "STOP") return "the teacher would stop";
-  const step = item.map ? item.map.path.findLastIndex((node) => plans[item.map.plan].names[node] === teacher) : -1;
-  return `the teacher would go to ${step < 0 ? `viewpoint ${teacher.slice(0, 8)}` : `the reference's step ${step}`}`;
+  if (!item.map) return `the teacher would go to viewpoint ${teacher}`;
+  const node = plans[item.map.plan].names.indexOf(teacher);
+  const [meant, walked] = [item.map.path.lastIndexOf(node), item.map.route.indexOf(node)];
+  const place = meant >= 0 ? `the reference's step ${meant}` : walked >= 0 ? `this route's step ${walked}` : "the ring on the map";
+  return `the teacher would go to ${place}`;
 }
 
 function decisionsSection(scoring, item, plans) {
@@ -28,24 +31,27 @@ function decisionsSection(scoring, item, plans) {
 // The Δ that the reader chose. It lasts while the page is open.
 let chosenDelta = null;
 
-// Step t is drawn at t + (1 - TENT) / delta. Neighbouring steps have unlike colours.
-function tentPlot({ tokens, influence }, delta) {
+const TENT = { left: 46, token: 15 };
+
+// Draws the tokens from `first` up to `end`. Step t is at t + (1 - TENT) / delta, and neighbouring
+// steps have unlike colours.
+function tentStrip({ tokens, influence }, delta, width, [first, end], across) {
   const heights = influence.map((row, t) => row.map((value) => (value == null ? null : t + value / delta)));
   const top = Math.ceil(Math.max(influence.length, ...heights.map((row) => Math.max(...row))));
-  const [left, bottom] = [52, Math.max(30 * top, 150)];
-  const width = Math.max(left + 17 * tokens.length + 10, 720);
-  const x = scale([-0.5, tokens.length - 0.5], left, width - 6);
+  const [left, bottom] = [TENT.left, Math.max(24 * top, 120)];
+  const x = scale([-0.5, across - 0.5], left, width - 4);
   const y = scale([0, top], bottom, 8);
-  const lines = heights.map((row, t) => {
+  const lines = heights.map((whole, t) => {
+    const row = whole.slice(first, end);
     const dot = (height, k) =>
       svg(
         "circle",
         { cx: x(k), cy: y(height), r: 2.2, style: { fill: colour(t) } },
-        svg("title", {}, `Step ${t}, “${tokens[k]}”: 1 − TENT is ${influence[t][k]}`),
+        svg("title", {}, `Step ${t}, “${tokens[first + k]}”: 1 − TENT is ${influence[t][first + k]}`),
       );
     return svg(
       "g",
-      { class: "moment", ...lighting([t]) },
+      { class: "moment", ...lighting([t]), tabindex: -1 },
       svg("text", { x: left - 6, y: y(t) + 4, "text-anchor": "end", style: { fill: colour(t) } }, `t = ${t}`),
       row.includes(null)
         ? svg("text", { x: left + 4, y: y(t) - 3 }, "only one action, so no entropy")
@@ -53,26 +59,44 @@ function tentPlot({ tokens, influence }, delta) {
     );
   });
   const rules = heights.map((_, t) => svg("line", { class: "rule", x1: left, x2: width, y1: y(t), y2: y(t) }));
-  const words = tokens.map((token, k) =>
-    svg("text", { class: "token", transform: `translate(${x(k) + 3},${bottom + 10}) rotate(-55)` }, token),
+  const words = tokens.slice(first, end).map((token, k) =>
+    svg("text", { class: "token", transform: `translate(${x(k) + 3},${bottom + 10}) rotate(-60)` }, token),
   );
-  const box = { width, height: bottom + 80, role: "img", "aria-label": "1 − TENT by token and step" };
+  const box = { width, height: bottom + 76, role: "img", "aria-label": "1 − TENT by token and step" };
   return svg("svg", box, rules, lines, words);
 }
 
-function tentSection(scoring, item) {
+// An instruction that is too long for the width goes on in a further strip, as text would.
+function tentPlot(item, delta, width) {
+  const strips = Math.ceil(item.tokens.length / Math.max(Math.floor((width - TENT.left) / TENT.token), 5));
+  const across = Math.ceil(item.tokens.length / strips);
+  return Array.from({ length: strips }, (_, i) => tentStrip(item, delta, width, [i * across, (i + 1) * across], across));
+}
+
+// `framed` are the items that stand side by side, whose plots have one Δ.
+function tentSection(scoring, item, framed) {
   const title = "Token-wise prediction entropy (TENT)";
   if (scoring.gaps.decisions) return null;
   if (!item.influence.length) return section("tent", title, gap(scoring.gaps.tent ?? "This route has no TENT."));
-  const peak = Math.max(...item.influence.map((row) => Math.max(...row)));
+  const peak = Math.max(...framed.flatMap(({ influence }) => influence.map((row) => Math.max(...row))));
   // At the paper's 0.05, a sure policy's peaks would cross every other step's line.
   const fitting = chosenDelta ?? DELTAS.find((delta) => peak / delta <= 3);
-  const holder = scrolling(tentPlot(item, fitting));
-  const choice = html(
-    "select",
-    { "aria-label": "Delta", onchange: () => replace(holder, tentPlot(item, (chosenDelta = Number(choice.value)))) },
-    DELTAS.map((delta) => html("option", { selected: delta === fitting }, delta)),
-  );
+  let drawn;
+  const draw = () => {
+    const [delta, width] = [chosenDelta ?? fitting, holder.clientWidth];
+    choice.value = delta;
+    if (width && drawn !== `${delta} ${width}`) replace(holder, tentPlot(item, delta, width));
+    drawn = `${delta} ${width}`;
+  };
+  const holder = html("div", { class: "strips", ondelta: draw });
+  const onchange = () => {
+    chosenDelta = Number(choice.value);
+    for (const each of document.querySelectorAll(".strips")) each.dispatchEvent(new Event("delta"));
+  };
+  const choice = html("select", { "aria-label": "Delta", onchange }, DELTAS.map((delta) => html("option", {}, delta)));
+  // Its width is known once it is on the page, and changes with the window.
+  queueMicrotask(draw);
+  new ResizeObserver(() => requestAnimationFrame(draw)).observe(holder);
   return section(
     "tent",
     title,

@@ -45,9 +45,11 @@ function chipRows(rows) {
 
 function turnsSection(scoring, item) {
   const phraseChip = (phrase, [kind, title]) => chip(kind, phrase.phrase, title);
+  const alsoAround = ({ degrees, directions }) =>
+    directions.includes("around") && Math.abs(degrees) < 120 ? ", which ends a turn around" : "";
   const turnChip = (turn) =>
     fill(
-      chip(turn.said ? "right" : "missed", `${turnName(turn)} at ${turn.step}`, turn.said ? "Said" : "Not said"),
+      chip(turn.said ? "right" : "missed", `${turnName(turn)} at ${turn.step}${alsoAround(turn)}`, turn.said ? "Said" : "Not said"),
       lighting([turn.step]),
       [],
     );
