@@ -5,19 +5,18 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from wayword.features.store.leases import exclusive
 from wayword.features.store.partitions import Partition
 from wayword.features.support.errors import DamageError, listing
-from wayword.features.support.files import file_digest, fingerprint, publish_json, read_record
+from wayword.features.support.files import file_digest, fingerprint, publish_json
 from wayword.features.support.locations import is_remote, locate
 from wayword.features.support.processes import waiting_for_lock
 from wayword.features.support.registry import source_digest
 from wayword.features.support.versions import versions
 from wayword.training.engine import distributed
 from wayword.training.engine.archives import check_intact, checkpoint_file
-from wayword.training.engine.identity import departures, stored_settings
+from wayword.training.engine.identity import departures, recorded_departures
+from wayword.training.engine.migration import first_folders
 from wayword.training.engine.settings import ModelSettings
 
 
@@ -53,29 +52,21 @@ class Run:
         self._identity = fingerprint(settings.kind, self._chosen, *self._reads)[:12]
         self.settings, self._work = settings, work
 
-    def _recorded(self, folder: Path) -> dict[str, object] | None:
-        """Return the departures of a folder's settings, if they are those of this kind of model."""
-        values, member = read_record(folder / "settings.json"), type(self.settings)
-        # A record does not name its kind, but one of another kind lacks all of this kind's keys.
-        own = member.model_fields.keys() - getattr(member.__base__, "model_fields", {}).keys()
-        if not isinstance(values, dict) or (own and not own & values.keys()):
-            return None
-        try:
-            return departures(stored_settings(type(self.settings), values))
-        except ValidationError:
-            return None
+    @property
+    def system(self) -> str:
+        """A digest that all seeds share. Labelled routes are left out, since they have a seed."""
+        start, stored, *others = self._reads
+        unseeded = {key: value for key, value in self._chosen.items() if key != "seed"}
+        given = [partition for partition in stored if partition[0] != "labelled"]
+        return fingerprint(self.settings.kind, unseeded, start, given, others)
 
     @cached_property
     def folder(self) -> Path:
         own = self._runs / self.settings.name
         names = [own, *sorted(self._runs.iterdir())] if self._runs.is_dir() else []
-        found = [f for name in names if ((f := name / self._identity) / "settings.json").exists()]
-        # Format 1's first folders were named without the kind of model and the precision, so
-        # their recorded settings must vouch for those.
-        unsaid = {key: value for key, value in self._chosen.items() if key != "precision"}
-        first = fingerprint(unsaid, *self._reads)[:12]
-        older = (name / first for name in names if (name / first / "settings.json").exists())
-        found += (folder for folder in older if self._recorded(folder) == self._chosen)
+        folders = [name / self._identity for name in names]
+        found = [folder for folder in folders if (folder / "settings.json").exists()]
+        found = found or list(first_folders(names, self.settings, self._reads))
         finished = (folder for folder in found if (folder / "done.json").exists())
         return next(finished, None) or next(iter(found), own / self._identity)
 
@@ -99,7 +90,8 @@ class Run:
         if (self.folder / "settings.json").exists():
             return "unfinished"
         ours, named = self._chosen, self.folder.parent
-        earlier = (self._recorded(folder) for folder in (named.iterdir() if named.is_dir() else ()))
+        folders = named.iterdir() if named.is_dir() else ()
+        earlier = (recorded_departures(type(self.settings), folder) for folder in folders)
         changes = [
             [key for key in ours | theirs if theirs.get(key, ...) != ours.get(key, ...)]
             for theirs in earlier
@@ -121,6 +113,10 @@ class Run:
                     publish_json(self.folder / "settings.json", settings)
                 self._work(self.folder)
                 if leads:
-                    done = {"iterations": self.settings.iterations, "versions": versions()}
+                    done = {
+                        "iterations": self.settings.iterations,
+                        "version": self.settings.version,
+                        "versions": versions(),
+                    }
                     publish_json(self.folder / "done.json", done)
         distributed.barrier()
