@@ -1,12 +1,10 @@
 """What a recipe holds: sources, stages, models and evaluations, and how they must fit."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, InstanceOf, field_validator, model_validator
 
-from wayword.features.splits import dataset_and_split, is_held_out
 from wayword.features.support.errors import listing
 from wayword.features.support.settings import Settings
 from wayword.pipelines.settings import StoreSettings
@@ -70,15 +68,13 @@ class Recipe(StoreSettings):
     evaluate: EvaluationSettings = EvaluationSettings()
 
     @property
-    def speaker(self) -> SpeakerSettings | None:
-        """The first speaker, which labels the extra routes and which an ablation varies."""
-        return next((m for m in self.models.values() if isinstance(m, SpeakerSettings)), None)
+    def speakers(self) -> dict[str, SpeakerSettings]:
+        return {name: m for name, m in self.models.items() if isinstance(m, SpeakerSettings)}
 
     @property
-    def speakers(self) -> list[SpeakerSettings]:
-        """The speakers that a run trains: the recipe's own, with an ablation's for the first."""
-        own = [model for model in self.models.values() if isinstance(model, SpeakerSettings)]
-        return self.ablation.speakers(own[0]) + own[1:] if self.ablation and own else own
+    def speaker(self) -> SpeakerSettings | None:
+        """The first speaker, which labels the extra routes and which an ablation varies."""
+        return next(iter(self.speakers.values()), None)
 
     @property
     def policies(self) -> dict[str, BasePolicySettings]:
@@ -86,28 +82,29 @@ class Recipe(StoreSettings):
 
     @property
     def pair(self) -> list[BasePolicySettings]:
-        """The two policies of [combined]."""
+        """The two policies of [combined], in its order. Beta weighs the second."""
         names = (self.combined and self.combined.policies) or list(self.policies)[:2]
-        found = (self.policies[name] for name in names if name in self.policies)
-        return sorted(found, key=lambda policy: policy.rank)
-
-    def is_packaged(self, name: str) -> bool:
-        """Say whether a model has a section such as [speaker], and not [models.NAME]."""
-        return name == (model := self.models[name]).kind and isinstance(type(model).network, str)
-
-    def settings_of(self, models: Sequence[ModelSettings], **changed: Settings) -> dict[str, Any]:
-        """Return all that one run was made with, nested as the keys of ``--set`` are."""
-        found = self.model_copy(update=changed).model_dump(mode="json", exclude={"models", "note"})
-        sections = {model.name: name for name, model in self.models.items()}
-        for model in models:
-            name = sections.get(model.name) or sections[(self.speaker or model).name]
-            place = found if self.is_packaged(name) else found.setdefault("models", {})
-            place[name] = model.model_dump(mode="json")
-        return found
+        return [self.policies[name] for name in names if name in self.policies]
 
     @property
     def follower(self) -> BasePolicySettings:
         return self.policies[self.decoding.follower]
+
+    def section_of(self, model: ModelSettings) -> str:
+        return next(section for section, own in self.models.items() if own.name == model.name)
+
+    def key_of(self, section: str) -> str:
+        """Return what a section's keys begin with: ``speaker``, say, or ``models.NAME``."""
+        return f"models.{section}" if section in self.models.keys() - MODELS.ours else section
+
+    def settings_of(self, models: Sequence[ModelSettings], **changed: Settings) -> dict[str, Any]:
+        """Return all that one run was made with, nested as the keys of ``--set`` are."""
+        found = self.model_copy(update=changed).model_dump(mode="json", exclude={"models", "note"})
+        for model in models:
+            section = self.section_of(model)
+            place = found if section in MODELS.ours else found.setdefault("models", {})
+            place[section] = model.model_dump(mode="json")
+        return found
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
@@ -117,40 +114,54 @@ class Recipe(StoreSettings):
                 raise ValueError(
                     f"[{name}] and [evaluate] use {listing(lost)}, which [episodes] lacks"
                 )
-            _, named = dataset_and_split(Path(self.episodes.get(model.select_split, "")))
-            if is_held_out(named):
+            if model.select_split in set(self.holdout.splits) - set(self.holdout.seen):
                 raise ValueError(
-                    f"{name}.select_split must not be held out, and its file is of {named}"
+                    f"{name}.select_split must not be held out: choosing on a split inflates its "
+                    "scores"
                 )
             if MODELS.get(model.kind) is not type(model):
                 raise ValueError(f"[{name}] and another model have different classes of one name")
             if not self.views:
                 raise ValueError(f"[{name}] needs [views]")
-        if any(speaker.reads_facts for speaker in self.speakers) and not self.knowledge:
-            raise ValueError(
-                'the speaker needs [knowledge] and [detections], or knowledge = "none"'
-            )
+        for key in sorted({"splits", "seen", "trained"} & self.holdout.model_fields_set):
+            if lost := sorted(set(getattr(self.holdout, key)) - set(self.splits)):
+                raise ValueError(f"holdout.{key} names {listing(lost)}, which [episodes] lacks")
+        names = [model.name for model in self.models.values()]
+        if self.evaluate.greedy:
+            names += [f"{speaker.name}-greedy" for speaker in self.speakers.values()]
+        if self.combined:
+            names.append(self.combined.name)
+            if self.combined.backtracking:
+                names.append(f"{self.combined.name}-backtracking")
+        if len(set(names)) < len(names):
+            raise ValueError(f"the runs need different names, not {listing(names)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_speakers(self) -> Self:
         parsed = self.subinstructions.splits if self.subinstructions else ()
-        if any(speaker.aligns and speaker.train_split not in parsed for speaker in self.speakers):
-            raise ValueError(
-                "the speaker's alignment losses need [subinstructions] of its training split"
-            )
-        if self.ablation and not self.speaker:
-            raise ValueError("[ablation] needs a [speaker] to vary")
+        for speaker in self.speakers.values():
+            if speaker.reads_facts and not self.knowledge:
+                raise ValueError(
+                    'the speaker needs [knowledge] and [detections], or knowledge = "none"'
+                )
+            if speaker.aligns and speaker.train_split not in parsed:
+                raise ValueError(
+                    "the speaker's alignment losses need [subinstructions] of its training split"
+                )
+        if self.ablation:
+            self.ablation.check(self.speaker)
         if self.decoding.follow and self.decoding.follower not in self.policies:
             raise ValueError(f"decoding.follow needs [{self.decoding.follower}]")
         return self
 
     @model_validator(mode="after")
     def _check_policies(self) -> Self:
-        runs = *self.speakers, *self.policies.values(), self.combined
-        names = [run.name for run in runs if run]
-        names += [f"{speaker.name}-greedy" for speaker in self.speakers if self.evaluate.greedy]
-        names += [f"{run.name}-backtracking" for run in [self.combined] if run and run.backtracking]
-        if len(set(names)) < len(names):
-            raise ValueError(f"the runs need different names, not {listing(names)}")
         if self.combined and len({policy.kind for policy in self.pair}) != 2:
-            raise ValueError("[combined] needs [discriminative] and [generative], or two others")
+            raise ValueError(
+                "[combined] needs two policies of different kinds, and the recipe has "
+                f"{listing(self.policies) or 'none'}"
+            )
         if self.augmentation and self.augmentation.routes not in (None, *self.splits):
             raise ValueError("augmentation.routes must name a split of [episodes]")
         if self.augmentation and not self.speaker:

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from wayword.features.support.errors import WaywordError
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import check_address
 from wayword.features.support.registry import load_class
 from wayword.training.registry import MODELS
@@ -17,7 +17,7 @@ from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_inheritance import read_merged, recipe_file
 
-__all__ = ["load_decoding", "load_recipe", "recipe_file"]
+__all__ = ["load_decoding", "load_recipe", "recipe_file", "revised"]
 
 
 def _override(table: dict[str, Any], assignment: str) -> None:
@@ -73,6 +73,18 @@ def load_recipe(name: str, assignments: Sequence[str] = ()) -> Recipe:
     table, files = read_merged(recipe_file(name))
     folders = [Path(), *(file.parent for file in files)]
     return _validated(table, assignments, f"The recipe {name}", folders)
+
+
+def revised(recipe: Recipe, assignments: Sequence[str]) -> Recipe:
+    """Return a recipe under further assignments, without its [ablation]."""
+    table = recipe.model_dump(exclude_unset=True, exclude={"models", "ablation"})
+    for section, model in recipe.models.items():
+        values = model.model_dump(exclude_unset=True)
+        if section in MODELS.ours:
+            table[section] = values
+        else:
+            table.setdefault("models", {})[section] = values | {"class": model.kind}
+    return _validated(table, assignments, f"The recipe with {listing(assignments)}", ())
 
 
 def _check_addresses(value: Any) -> None:

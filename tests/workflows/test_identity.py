@@ -11,16 +11,18 @@ from sample import command
 from toy import episode, write_json
 
 from wayword import WaywordError
-from wayword.features.splits import is_held_out
 from wayword.features.support.settings import Settings, Was
 from wayword.scoring import Scorer, compare, publish
+from wayword.scoring.storage.tables import list_scorings
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.identity import LABELS, departures, stored_settings
 from wayword.training.engine.runs import Run
 from wayword.training.policy.discriminative import DiscriminativeSettings
 from wayword.training.registry import MODELS
 from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.recipe_files import load_recipe
+from wayword.workflows.run.trials import plan_recipe
 
 RELEASED = json.loads((Path(__file__).parents[1] / "baselines.json").read_text())
 RUN = command("run", Path("data"), Path("work"))
@@ -139,32 +141,59 @@ def test_a_checkpoint_from_before_a_setting_existed_keeps_its_meaning():
     old = {"select_split": "test_standard", "cuda_graphs": True, "dropconnect": 0.5}
     opened = stored_settings(KefaSettings, old)
     assert not opened.grounding and KefaSettings().grounding
-    with pytest.raises(WaywordError, match="cannot replay dropconnect"):
-        load_recipe("r2r", ["speaker.preset=release", "speaker.cuda_graphs=true"])
 
 
 def test_ablation_rows_keep_the_recipes_keys_and_not_its_preset():
     sets = "speaker.preset=release", "speaker.name=slow", "speaker.attention_weight=0.3"
-    rows = load_recipe("r2r-ablation", sets).speakers
+    rows = [trial.recipe.speaker for trial in plan_recipe(load_recipe("r2r-ablation", sets))]
     assert {(r.dropconnect, r.max_entities, r.attention_weight) for r in rows} == {(0, None, 0.3)}
     assert rows[1].name == "slow-row2-seed0" and rows[1].knowledge == "none"
 
 
-@pytest.mark.parametrize("split", ["test_standard", "Test", "val-unseen", "r2r_test", "heldout"])
-def test_no_held_out_split_chooses_a_checkpoint(split):
-    with pytest.raises(WaywordError, match="must not be held out"):
-        load_recipe("r2r", [f"episodes.{split}=x.json", f"speaker.select_split={split}"])
-    assert not any(map(is_held_out, ("val_seen", "latest", "val_train_seen")))
+def test_a_raised_version_makes_again_all_that_follows_from_it(cli, work, monkeypatch):
+    monkeypatch.setattr(DecodingSettings, "version", 2)
+    assert "predict speaker val_seen" in (again := built(cli)) and "fit speaker" not in again
+    monkeypatch.setattr(DiscriminativeSettings, "navigation_version", 2)
+    predicted = {step.split()[1] for step in built(cli) if step.startswith("predict")}
+    assert predicted == {"discriminative", "combined", "combined-backtracking"}
+    monkeypatch.setattr(DiscriminativeSettings, "version", 2)
+    steps = cli(*RUN, "--json").json["steps"]
+    fitted = [(s["name"], s["why"]) for s in steps if s["stage"] == "fit" and s["built"]]
+    assert fitted == [("discriminative", "version changed")]
+    assert not built(cli)
 
 
-def test_nor_does_one_under_another_name(cli, line):
-    with pytest.raises(WaywordError, match="its file is of val_unseen"):
-        load_recipe("r2r", ["episodes.val_seen=r2r/R2R_val_unseen.json"])
-    for split in ("dev", "val_unseen"):
-        line.write_split(episode(2, "BC", scan="t"), split=split)
-    sets = [f"episodes.{split}=Toy_{split}.json" for split in ("dev", "val_unseen")]
-    sets += ["speaker.preset=row2", "speaker.select_split=dev", "evaluate.splits=dev"]
-    cli(*line.command("run", *sets)).refused("checkpoint on dev would leak val_unseen")
+def test_fit_refuses_a_store_whose_sources_have_changed(cli, work):
+    built(cli)
+    fit = "fit", RUN[1], "speaker", *RUN[2:]
+    (train := Path("data/Toy_train.json")).write_text(json.dumps(json.loads(train.read_text())[:1]))
+    cli(*fit).refused("Toy_train.json changed", "wayword build")
+    train.unlink()
+    assert cli(*fit).status == 0
+
+
+def test_seeds_share_a_system_and_other_settings_do_not(cli, work):
+    def systems(*sets):
+        built(cli, *sets)
+        return {s.run: s.origin["system"] for s in list_scorings(work / "scores")}
+
+    first = systems()
+    assert systems("speaker.seed=1", "discriminative.seed=1") == first
+    changed = systems("speaker.learning_rate=0.01")
+    # The speaker labels routes for the discriminative policy alone.
+    assert [run for run in first if changed[run] == first[run]] == ["generative"]
+
+
+def test_what_would_fail_after_training_is_refused_before(cli, work, no_java):
+    new = *RUN, "--set=speaker.seed=1"
+    assert cli(*RUN).status == 0
+    cli(*new, "--set=evaluate.metrics=null").refused("Java", "evaluate.metrics")
+    spice = "beams=2", "references=2", "spice=1"
+    cli(*new, *(f"--set=decoding.{key}" for key in spice)).refused("Java")
+    cli(*new, "--set=generative.seed=1", "--set=generative.device=cuda:99").refused("cuda")
+    assert len(list(work.glob("runs/speaker/*/settings.json"))) == 1
+    # Nor does a trained model's run pass without the metric.
+    cli(*RUN, "--set=evaluate.metrics=cider,meteor").refused("has no meteor", "Java")
 
 
 @pytest.mark.parametrize("pattern", ["speaker/*/predictions/*/*.json", "**/*.trace.parquet"])

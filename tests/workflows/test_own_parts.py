@@ -17,6 +17,8 @@ RECIPE = """
 [episodes]
 train = "Toy_train.json"
 val_seen = "Toy_val_seen.json"
+[holdout]
+trained = ["val_seen"]
 [views]
 file = "views.tsv"
 [words]

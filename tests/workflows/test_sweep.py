@@ -5,7 +5,7 @@ from toy import episode, write_json
 
 from wayword import WaywordError
 from wayword.scoring import Scorer, compare
-from wayword.workflows.run.sweep import plan_sweep
+from wayword.workflows.run.trials import plan_sweep
 
 SPEAKER = """
 [speaker]

@@ -1,11 +1,111 @@
 """Keeping what judges a model out of what trains it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache, partial
 
 from wayword.features.episodes import Episode
+from wayword.features.holdout import ASIDE, HoldoutSettings, held_out_splits
 from wayword.features.splits import is_held_out
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError, listing
+from wayword.training.engine.settings import LoopSettings
+
+
+def houses_of(snapshot: Snapshot) -> dict[str, set[str]]:
+    """Return the scans of each split."""
+    return {split: set(p.meta["scans"]) for split, p in snapshot.table("episodes").items()}
+
+
+class Leaks:
+    """The checks of one recipe's splits.
+
+    Args:
+        holdout: What the recipe declares of its splits.
+        scored: The splits that models are scored on.
+        used: The splits that any of the recipe's models trains on or chooses its checkpoint on.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        holdout: HoldoutSettings,
+        scored: Collection[str],
+        used: Collection[str],
+    ) -> None:
+        self._holdout, self._scored = holdout, scored
+        self._houses = houses_of(snapshot)
+        self._episodes = cache(partial(load_split, snapshot))
+        # A split of new houses that is only learnt from, or only chosen on, judges nothing.
+        self._exempt = set(used) - {*scored, *holdout.splits}
+
+    def refuse(self, model: LoopSettings, extra: Sequence[str]) -> None:
+        """Refuse a model that would see what judges it. It also trains on the splits ``extra``."""
+        for split in (model.train_split, model.select_split, *extra, *self._scored):
+            if not self._houses[split]:
+                raise WaywordError(f"No path of {split} is in graphs.scans. Add one of its scans.")
+        holdout = self._holdout
+        if holdout.train not in self._houses:
+            holdout = holdout.model_copy(update={"train": model.train_split})
+        held_out = held_out_splits(self._houses, holdout)
+        protected = sorted(held_out - self._exempt)
+        for split in (model.train_split, *extra):
+            self._refuse_houses(f"Training on {split}", split, protected)
+        self._refuse_choice(model, protected)
+        for judge in self._scored:
+            if judge not in (model.train_split, *holdout.trained):
+                self._refuse_paths(model.train_split, judge, copies_only=False)
+                # Routes that are sampled by the hundred thousand meet val seen's by chance.
+                for split in extra:
+                    self._refuse_paths(split, judge, copies_only=split != judge)
+
+    def _refuse_houses(self, what: str, split: str, protected: Sequence[str]) -> None:
+        for other in protected:
+            if shared := self._houses[split] & self._houses[other]:
+                paths = (e.path_id for e in self._episodes(split) if e.scan in shared)
+                raise WaywordError(
+                    f"{what} would leak {other}, which is held out: paths {listing(paths)} are in "
+                    f"its scans {listing(sorted(shared))}. Remove them. If models may see the "
+                    f"houses of {other}, add it to holdout.seen."
+                )
+
+    def _refuse_choice(self, model: LoopSettings, protected: Sequence[str]) -> None:
+        """Allow new houses to choose a checkpoint only if they are not the ones that judge it."""
+        split, holdout = model.select_split, self._holdout
+        others = [other for other in protected if other != split]
+        self._refuse_houses(f"Choosing a checkpoint on {split}", split, others)
+        if split == ASIDE and holdout.aside:
+            return
+        if split in holdout.seen and "seen" in holdout.model_fields_set:
+            return
+        new = self._houses[split] - self._houses[model.train_split]
+        judges_alone = split in protected and not set(others) & set(self._scored)
+        if judges_alone:
+            raise WaywordError(
+                f"{model.name}.select_split must not be held out, and {split} lies in scans that "
+                f"are: {listing(sorted(new))}. Choosing on it would inflate its scores. Choose on "
+                "val seen, or on training houses that holdout.aside keeps aside."
+            )
+
+    def _refuse_paths(self, trained: str, judge: str, copies_only: bool) -> None:
+        """Refuse shared paths, whatever their ids. A copy also shares an instruction."""
+        if not self._houses[trained] & self._houses[judge]:
+            return
+
+        def marks(episode: Episode) -> list[tuple[object, ...]]:
+            texts = episode.instructions if copies_only else [""]
+            return [(episode.scan, episode.path, text.casefold().strip()) for text in texts]
+
+        # A test split gives only each path's start.
+        judged = [episode for episode in self._episodes(judge) if len(episode.path) > 1]
+        known = {mark for episode in self._episodes(trained) for mark in marks(episode)}
+        if shared := [e.path_id for e in judged if not known.isdisjoint(marks(e))]:
+            raise WaywordError(
+                f"Training on {trained} would leak {judge}, which is scored: {len(shared):,} of "
+                f"its {len(judged):,} paths are in both, namely {listing(shared)}. Remove them "
+                f"from {trained}. If {judge} is meant to repeat training paths, add it to "
+                "holdout.trained."
+            )
 
 
 def refuse_leak(snapshot: Snapshot, episodes: Sequence[Episode], what: str) -> None:

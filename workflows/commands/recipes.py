@@ -14,10 +14,12 @@ from wayword.workflows.commands.options import (
     WORK,
     Data,
     Json,
+    Location,
     RecipeName,
     Replace,
     Sets,
     Work,
+    place_option,
 )
 from wayword.workflows.extras import require
 from wayword.workflows.run.journal import Journal, recording
@@ -83,7 +85,9 @@ def build(
 def fit(
     recipe: RecipeName,
     model: Annotated[str, Argument(help="A model's section in the recipe, such as speaker.")],
-    data: Annotated[str, Option("--data", help="Not read: training needs only the store.")] = "",
+    data: Annotated[
+        Location | None, place_option(help="Where the sources now are, to check the store by.")
+    ] = None,
     work: Work = WORK,
     sets: Sets = None,
     as_json: Json = False,
@@ -99,6 +103,7 @@ def fit(
             f"The recipe has no [{model}]. Its models are: {listing(loaded.models) or 'none'}."
         )
     snapshot = steps.built_snapshot(loaded, work)
+    steps.refuse_stale_store(loaded, snapshot, data)
     with distributed.joined():
         checkpoint = steps.fit(loaded, loaded.models[model], snapshot, work, Journal())
         if distributed.rank() == 0:
@@ -106,7 +111,7 @@ def fit(
 
 
 def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: bool) -> None:
-    from wayword.workflows.run.ablation import ablation_tables
+    from wayword.workflows.run.means import means_tables
     from wayword.workflows.summaries import results_tables
 
     scored = outcome.scored
@@ -124,11 +129,11 @@ def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: boo
         return
     for run, checkpoint in {s.run: s.checkpoint for s in scored}.items():
         print(f"{run}: {checkpoint}")
-    results = [(s.run, s.result) for s in scored]
-    print(
-        "\n" + (ablation_tables(outcome.ablation) if outcome.ablation else results_tables(results))
-    )
-    print(note, end="\n" * bool(note))
+    if outcome.ablation:
+        tables = means_tables(outcome.ablation, "table", "preset")
+    else:
+        tables = results_tables([(s.run, s.result) for s in scored])
+    print(f"\n{tables}\n{note}".rstrip())
 
 
 def run(
@@ -144,7 +149,9 @@ def run(
     from wayword.workflows.recipe_files import load_recipe
 
     loaded = load_recipe(recipe, sets or ())
-    require("pipelines", *(["training"] if loaded.models else []))
+    require(
+        "pipelines", *dict.fromkeys(e for model in loaded.models.values() for e in model.extras)
+    )
     from wayword.workflows.run.recipe_run import raise_failures, run_recipe
 
     with open_journal("run", recipe, sets or (), data, work, loaded.note, dry_run) as journal:

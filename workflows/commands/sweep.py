@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Mapping
 from typing import Annotated
 
 from typer import Option
@@ -39,30 +38,30 @@ def sweep(
     """Run a recipe for each combination of settings and seed. Run it again to resume."""
     require("pipelines", "training")
     from wayword.scoring.storage.groups import group_of
-    from wayword.workflows.run.ablation import ablation_tables, summarise
+    from wayword.workflows.run.means import means_tables, seed_means
     from wayword.workflows.run.recipe_run import raise_failures, run_recipe
-    from wayword.workflows.run.sweep import plan_sweep
+    from wayword.workflows.run.trials import plan_sweep
     from wayword.workflows.summaries import steps_table
 
-    trials, scored, steps = plan_sweep(recipe, sets or (), over or (), _seeds(seeds)), {}, {}
-    for number, (own, loaded) in enumerate(trials, 1):
-        log.info("Sweep %d of %d: %s", number, len(trials), " ".join(own[len(sets or ()) :]))
-        with open_journal("sweep", recipe, own, data, work, loaded.note, dry_run) as journal:
-            outcome = run_recipe(loaded, data, work, journal, beam or ())
+    trials = plan_sweep(recipe, sets or (), over or (), _seeds(seeds))
+    note = trials[0].recipe.note
+    scored, steps = {}, {}
+    for number, trial in enumerate(trials, 1):
+        log.info("Sweep %d of %d: %s", number, len(trials), " ".join(trial.sets))
+        own = [*(sets or ()), *trial.sets]
+        with open_journal("sweep", recipe, own, data, work, note, dry_run) as journal:
+            outcome = run_recipe(trial.recipe, data, work, journal, beam or ())
             raise_failures(outcome.build)
         scored.update({(s.result.split, s.run): s for s in outcome.scored})
         steps.update({at: vars(step) for at, step in journal.steps.items() if not step.reused})
-    groups: dict[tuple[str, str], list[Mapping[str, float]]] = {}
-    for (split, run), found in scored.items():
-        groups.setdefault((split, group_of(run)), []).append(found.result.metrics)
-    rows = summarise(groups)
+    values = ((s.result.split, group_of(s.run), s.result.metrics) for s in scored.values())
+    means = seed_means(values, "split", "group")
     if as_json:
         scores = [
             {"run": s.run, "checkpoint": s.checkpoint} | s.result.to_json() for s in scored.values()
         ]
-        means = [{"split": row.pop("table"), "group": row.pop("preset")} | row for row in rows]
         print(to_json({"scores": scores, "groups": means, "steps": [*steps.values()]}))
     elif dry_run:
         print(steps_table([*steps.values()]) if steps else "Every run is up to date.")
     else:
-        print(ablation_tables(rows), trials[0].recipe.note, sep="\n" * bool(trials[0].recipe.note))
+        print(f"{means_tables(means, 'split', 'group')}\n{note}".rstrip())

@@ -13,8 +13,10 @@ from wayword.pipelines.build import BuildReport
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
 from wayword.workflows.run.ablation import ablation_rows
+from wayword.workflows.run.evaluation import Scored
 from wayword.workflows.run.journal import Journal, Waiting
-from wayword.workflows.run.models import Scored, run_models
+from wayword.workflows.run.models import run_models
+from wayword.workflows.run.trials import plan_recipe
 
 
 @dataclass
@@ -35,19 +37,22 @@ def run_recipe(
     recipe: Recipe, data: Path, work: Path, journal: Journal, beam_options: Sequence[str] = ()
 ) -> Outcome:
     """Do, or in a dry run list, whatever is not up to date. A failed build stops the rest."""
-    labels = recipe.ablation and recipe.ablation.fgr2r
-    if labels:  # a fault in it is found now, and not after every speaker has trained
-        read_fgr2r(locate(labels, data), with_ranges=True)
+    trials, labels = plan_recipe(recipe), None
+    if recipe.ablation and recipe.ablation.fgr2r:
+        labels = locate(recipe.ablation.fgr2r, data)
+        read_fgr2r(labels, with_ranges=True)  # a fault is found before every speaker has trained
     outcome = Outcome(steps.build(recipe, data, work, journal.dry_run, beam_options))
     journal.add_build(outcome.build)
     snapshot = outcome.build.planned if journal.dry_run else outcome.build.snapshot
     if snapshot is None:
-        for model in (*recipe.speakers, *recipe.policies.values()):
-            journal.put_off("fit", model.name, "the build, which may leave it current")
+        for trial in trials:
+            for section, model in trial.recipe.models.items():
+                if trial.sections is None or section in trial.sections:
+                    journal.put_off("fit", model.name, "the build, which may leave it current")
         return outcome
-    outcome.scored = run_models(recipe, snapshot, data, work, journal)
-    if recipe.ablation and outcome.scored:
-        file = locate(labels, data) if labels else None
+    for trial in trials:
+        outcome.scored += run_models(trial.recipe, snapshot, data, work, journal, trial.sections)
+    if recipe.ablation:
         with suppress(Waiting):
-            outcome.ablation = ablation_rows(recipe, outcome.scored, snapshot, file, journal)
+            outcome.ablation = ablation_rows(trials, outcome.scored, snapshot, labels, journal)
     return outcome

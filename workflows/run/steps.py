@@ -1,6 +1,6 @@
-"""The steps of a recipe. Each does only what is not up to date."""
+"""The steps of a recipe that commands also take on their own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -9,19 +9,17 @@ from typing import TYPE_CHECKING, Any
 from wayword.features.store.partitions import Partition, Store
 from wayword.features.store.snapshots import Snapshot, current_snapshot, open_snapshot
 from wayword.features.store.tables import load_episodes, load_graph
-from wayword.features.support.errors import WaywordError
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.records import id_as_given
-from wayword.training.augmentation import Labelling
-from wayword.training.engine import distributed
+from wayword.pipelines.provenance import changed_sources
+from wayword.training.data.leaks import Leaks
 from wayword.training.engine.archives import trained_on
 from wayword.training.engine.settings import ModelSettings
-from wayword.training.policy.fitting import policy_run
-from wayword.training.policy.settings import BasePolicySettings
-from wayword.training.speaker.fitting import speaker_run
-from wayword.training.speaker.settings import SpeakerSettings
 from wayword.workflows.extras import require, require_detectron2
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_files import load_recipe
+from wayword.workflows.run.families.interface import Job
+from wayword.workflows.run.families.policies import Policies
 from wayword.workflows.run.journal import Journal, Waiting
 
 if TYPE_CHECKING:
@@ -31,8 +29,9 @@ if TYPE_CHECKING:
 def build(
     recipe: Recipe, data: Path, work: Path, dry_run: bool = False, beam_options: Sequence[str] = ()
 ) -> "BuildReport":
-    pretrained = recipe.reads_images or (recipe.views and recipe.views.encoder)
-    require("pipelines", *(["vision"] if pretrained else []))
+    require("pipelines")
+    if recipe.reads_images or (recipe.views and recipe.views.encoder):
+        require("vision")
     if recipe.detections and recipe.detections.detector:
         require_detectron2()
     from wayword.pipelines.build import build as build_store
@@ -44,56 +43,62 @@ def built_snapshot(recipe: Recipe, work: Path) -> Snapshot:
     return current_snapshot(Store(work / "store"), recipe.store_key)
 
 
+def refuse_stale_store(recipe: Recipe, snapshot: Snapshot, data: Path | None = None) -> None:
+    """Refuse a snapshot whose sources are at hand and have changed since it was built."""
+    if changed := changed_sources(snapshot, recipe, data):
+        raise WaywordError(
+            f"The store was built before {listing(changed)} changed. Run `wayword build` with the "
+            "same recipe and --set options first."
+        )
+
+
+def checked_job(recipe: Recipe, snapshot: Snapshot, work: Path, journal: Journal) -> Job:
+    """Return a job, refusing one in which a model would see what judges it."""
+    job = Job(recipe, snapshot, work, journal)
+    models = [(m, job.family_of(m).extra_splits(m)) for m in recipe.models.values()]
+    used = {split for m, extra in models for split in (m.train_split, m.select_split, *extra)}
+    leaks = Leaks(snapshot, recipe.holdout, recipe.evaluate.splits, used)
+    for model, extra in models:
+        leaks.refuse(model, extra)
+    return job
+
+
+def _trained(job: Job, settings: ModelSettings) -> Path | None:
+    """Return a model's checkpoint if it is up to date, and train nothing."""
+    with suppress(Waiting):
+        dry = Job(job.recipe, job.snapshot, job.work, Journal(dry_run=True))
+        return dry.fit(settings).checkpoint
+    return None
+
+
+def check_devices(job: Job, models: Iterable[ModelSettings]) -> None:
+    """Refuse a model that has still to train, and asks for a device that cannot be had."""
+    for model in models:
+        if _trained(job, model) is None:
+            model.check_device()
+
+
 def fit(
     recipe: Recipe, settings: ModelSettings, snapshot: Snapshot, work: Path, journal: Journal
 ) -> Path:
     """Return the best checkpoint of one of the recipe's models, training it if need be."""
-    name = settings.name
-    require(*settings.extras)
-    if settings.pretrained_files(download=False) is None and journal.dry_run:
-        journal.do("fit", name, "its pretrained weights are not downloaded yet", lambda: None)
-    if isinstance(settings, SpeakerSettings):
-        if settings.reward:
-            plain = settings.model_copy(update={"reward": None})
-            settings = settings.rewarded(str(fit(recipe, plain, snapshot, work, journal)))
-            name += " reward"
-        run = speaker_run(snapshot, settings, work / "runs")
-    else:
-        assert isinstance(settings, BasePolicySettings)
-        augmented = [snapshot.partition("episodes", split) for split in settings.augmented]
-        if settings.augmented_iterations and recipe.augmentation:
-            augmented += labelled_routes(recipe, snapshot, work, journal)
-        run = policy_run(snapshot, settings, augmented, work / "runs")
-    journal.do("fit", name, distributed.as_leader_sees(run.why_stale()), run.finish)
-    return run.best
+    job = checked_job(recipe, snapshot, work, journal)
+    job.before_training = partial(check_devices, job, [settings])
+    return job.fit(settings).checkpoint
 
 
 def trained_follower(recipe: Recipe, snapshot: Snapshot) -> Path | None:
     """Return the checkpoint of the policy that chooses among instructions, if it is trained."""
-    with suppress(Waiting):
-        work = snapshot.store.root.parent
-        return fit(recipe, recipe.follower, snapshot, work, Journal(dry_run=True))
-    return None
+    return _trained(Job(recipe, snapshot, snapshot.store.root.parent, Journal()), recipe.follower)
 
 
 def labelled_routes(
     recipe: Recipe, snapshot: Snapshot, work: Path, journal: Journal
 ) -> list[Partition]:
     """Return the routes of [augmentation], training the speaker first if need be."""
-    assert recipe.speaker and recipe.augmentation
-    # The reward narrows a speaker's language, and a policy learns best from varied text.
-    speaker = fit(
-        recipe, recipe.speaker.model_copy(update={"reward": None}), snapshot, work, journal
-    )
-    judging = {*recipe.evaluate.splits, *(model.select_split for model in recipe.models.values())}
-    labelling = Labelling(
-        snapshot, recipe.augmentation, speaker, recipe.speaker.train_split, judging
-    )
-    why = None if labelling.shards() else "not labelled by this speaker yet"
-    if distributed.rank() == 0:
-        journal.do("label", "routes", why, partial(labelling.finish, recipe.speaker.device))
-    distributed.barrier()
-    return labelling.shards()
+    refuse_stale_store(recipe, snapshot)
+    shards, _ = Policies(checked_job(recipe, snapshot, work, journal)).label()
+    return shards
 
 
 def r2r_items(snapshot: Snapshot, partitions: Sequence[Partition]) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,153 @@
+"""Scoring a recipe's predictions, unless a receipt shows that they have been scored."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wayword.features.navgraph import graph_files
+from wayword.features.support.errors import UnavailableError, WaywordError, listing
+from wayword.features.support.files import file_digest, fingerprint, publish_json_list
+from wayword.features.support.java.runtime import find_java
+from wayword.features.support.locations import files_under, locate
+from wayword.scoring import Result, Scorer
+from wayword.scoring.directions import load_lexicon
+from wayword.scoring.metrics.interface import Kind, families, metric_names
+from wayword.scoring.storage.receipts import Receipt
+from wayword.scoring.storage.traces import attach_traces
+from wayword.workflows.run import steps
+from wayword.workflows.run.families.interface import Job, Predicted, Predictor
+
+_WAY_ON = "Or name only other metrics in evaluate.metrics."
+
+
+@dataclass(frozen=True)
+class Scored:
+    run: str
+    checkpoint: Path
+    """See ``Predicted.model``."""
+    predictions: Path
+    result: Result
+
+
+class Evaluation:
+    """The scorers of a job's splits. Only the last one that was used keeps its JVM."""
+
+    def __init__(self, job: Job, data: Path) -> None:
+        self._job, self._recipe, self._data = job, job.recipe, data
+        self._settings = settings = job.recipe.evaluate
+        self._scorers: dict[tuple[str, Kind], Scorer] = {}
+        self._files: dict[str, Any] = {key: locate(f, data) for key, f in settings.files.items()}
+        if lost := [file for file in self._files.values() if not file.exists()]:
+            raise WaywordError(
+                f"[evaluate] names {listing(lost)}, which `wayword fetch` may supply."
+            )
+        own = locate(settings.lexicon, data)
+        self._lexicon = own if own.is_file() else settings.lexicon
+        self._lexicon_name = load_lexicon(self._lexicon, settings.protocol).name
+
+    def _references(self, split: str) -> Path:
+        """Return a split's dataset file. UrbanWalk's routes are sampled, so it is written here."""
+        if not self._recipe.urbanwalk:
+            return locate(self._recipe.episodes[split], self._data)
+        partition = self._job.snapshot.partition("episodes", split)
+        path = self._job.work / "references" / partition.digest[:12] / f"UrbanWalk_{split}.json"
+        if not path.exists():
+            publish_json_list(path, steps.r2r_items(self._job.snapshot, [partition]))
+        return path
+
+    def _metrics(self, gives: Kind) -> list[str] | None:
+        """Return the metrics that the recipe names for texts or for routes, if it names any."""
+        named = metric_names(self._settings.metrics) if self._settings.metrics else ()
+        return [name for name in named if name in families(gives)] or None
+
+    def _scorer(self, split: str, gives: Kind) -> Scorer:
+        if (split, gives) not in self._scorers:
+            graphs: Path | None = locate(self._recipe.graphs.folder, self._data)
+            if self._recipe.urbanwalk or self._recipe.building:
+                if gives == "routes":  # which are scored on connectivity files alone
+                    graph_files(locate(self._recipe.graphs.folder, self._data))
+                else:
+                    graphs = None
+            self._scorers[split, gives] = Scorer(
+                self._references(split),
+                graphs=graphs,
+                metrics=self._metrics(gives),
+                protocol=self._settings.protocol,
+                lexicon=self._lexicon,
+                split=split,
+                rule=self._settings.rule,
+                **self._files,
+            )
+        for key, scorer in self._scorers.items():
+            if key != (split, gives):
+                scorer.close()
+        return self._scorers[split, gives]
+
+    def check(self, gives: Kind) -> None:
+        """Refuse now what scoring such predictions would refuse."""
+        for split in self._settings.splits:
+            try:
+                scorer = self._scorer(split, gives)
+                names = self._metrics(gives) or families(gives)
+                if scorer.references.in_english and {"spice", "spice_d", "meteor"} & set(names):
+                    find_java()
+            except UnavailableError as error:
+                raise UnavailableError(f"{split} could not be scored. {error} {_WAY_ON}") from None
+
+    def close(self) -> None:
+        for scorer in self._scorers.values():
+            scorer.close()
+
+    def _key(self, split: str, gives: Kind, predicted: Predicted) -> str:
+        """Hash the predictions and all that scoring them reads, in the order that receipts have."""
+        read = [partition.digest for partition in self._job.snapshot.seen_by([split], ["graphs"])]
+        known = families(gives)
+        editions = {name: known[name].edition() for name in self._metrics(gives) or known}
+        protocol: str = self._settings.protocol
+        judged_by: object = True
+        if gives == "routes":  # by what the store does not hold, such as their targets
+            files = [sorted(files_under(f).items()) or file_digest(f) for f in self._files.values()]
+            judged_by = [self._settings.rule, file_digest(self._references(split)), *files]
+            protocol = ""
+        source = self._recipe.episodes.get(split), self._lexicon_name, judged_by
+        untraced = predicted.trace is None
+        return fingerprint(
+            file_digest(predicted.file), untraced, read, (editions, protocol), source
+        )
+
+    def score(self, predictor: Predictor, split: str) -> Scored:
+        """Predict a split and score it, as far as either is not up to date."""
+        predicted, journal = predictor.predict(split), self._job.journal
+        folder = predicted.file.parents[2]
+        receipt = Receipt(
+            predicted.file,
+            key=self._key(split, predictor.gives, predicted),
+            scores=self._job.work / "scores",
+            run=predictor.name,
+            split=split,
+            origin={
+                "folder": f"{folder.parent.name}/{folder.name}",
+                "settings": predicted.settings,
+                "snapshot": self._job.snapshot.id,
+                "system": predicted.system,
+            },
+            traced=predicted.trace is not None,
+        )
+        result = receipt.redeem(journal.dry_run)
+
+        def work() -> None:
+            nonlocal result
+            result = self._scorer(split, predictor.gives)(predicted.file)
+            if predicted.trace:
+                result = attach_traces(result, predicted.trace)
+            receipt.publish(result)
+            if lost := result.unavailable:
+                raise UnavailableError(
+                    f"{predictor.name} has no {listing(lost)}. {result.skipped[lost[0]]} {_WAY_ON}"
+                )
+
+        journal.do(
+            "score", f"{predictor.name} {split}", None if result else receipt.why_stale, work
+        )
+        assert result is not None
+        return Scored(predictor.name, predicted.model, predicted.file, result)

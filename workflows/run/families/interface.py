@@ -1,0 +1,137 @@
+"""What a family of models must provide, and the job in which the families' steps meet."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.registry import Registry
+from wayword.scoring.metrics.interface import Kind
+from wayword.training.engine import distributed
+from wayword.training.engine.runs import Run
+from wayword.training.engine.settings import ModelSettings
+from wayword.workflows.extras import require
+from wayword.workflows.recipe import Recipe
+from wayword.workflows.run import predictions
+from wayword.workflows.run.journal import Journal
+
+log = logging.getLogger(__name__)
+
+
+class Fitted(NamedTuple):
+    checkpoint: Path
+    settings: ModelSettings
+    """With the defaults that follow from the data filled in."""
+    system: str
+    """A digest of all that made the model but its seed, and so the same for all its seeds."""
+
+
+class Predicted(NamedTuple):
+    model: Path
+    """The checkpoint, or where there is no single one, the folder of the predictions' run."""
+    file: Path
+    settings: dict[str, Any]
+    """See ``Recipe.settings_of``."""
+    system: str
+    """A digest of all that made the predictions but the seeds of training."""
+    trace: Path | None = None
+
+
+class Predictor(NamedTuple):
+    """A run of a recipe that is scored, such as a speaker under one way of decoding."""
+
+    name: str
+    section: str
+    """The section of the recipe that it belongs to."""
+    gives: Kind
+    predict: Callable[[str], Predicted]
+    """Given a split, trains and predicts whatever is not up to date."""
+
+
+class Family:
+    """The steps of one family of models. One with nothing to train needs no :meth:`fit`."""
+
+    kind: ClassVar[str]
+    """The ``role`` of its models' settings."""
+    rank: ClassVar[int] = 100
+    """Families run from the lowest rank up."""
+
+    def __init__(self, job: "Job") -> None:
+        self.job, self.recipe, self.snapshot = job, job.recipe, job.snapshot
+
+    @classmethod
+    def inputs(cls, recipe: Recipe) -> dict[str, set[str]]:
+        """Map each section that has runs to the models' sections that can change their results."""
+        raise NotImplementedError
+
+    def predictors(self) -> Iterable[Predictor]:
+        raise NotImplementedError
+
+    def fit(self, settings: Any) -> Fitted:
+        """Train a model, in as many stages as it has, unless it is up to date."""
+        raise NotImplementedError
+
+    def extra_splits(self, settings: Any) -> Sequence[str]:
+        """Return the splits that a model trains on besides its ``train_split``."""
+        return ()
+
+    def check_tools(self) -> None:
+        """Refuse now if predicting would fail for want of a program."""
+
+
+FAMILIES = Registry("families", Family, ["wayword.workflows.run.families"])
+
+
+@dataclass
+class Job:
+    """One recipe on one snapshot. Through it a family gets the models of another."""
+
+    recipe: Recipe
+    snapshot: Snapshot
+    work: Path
+    journal: Journal
+    before_training: Callable[[], None] = lambda: None
+    """Refuses whatever would fail after the training."""
+    _fitted: dict[str, Fitted] = field(default_factory=dict)
+
+    @property
+    def runs(self) -> Path:
+        return self.work / "runs"
+
+    def families(self) -> list[Family]:
+        return [family(self) for family in FAMILIES]
+
+    def family_of(self, settings: ModelSettings) -> Family:
+        return FAMILIES.get(settings.role)(self)
+
+    def fit(self, settings: ModelSettings) -> Fitted:
+        """Return one of the recipe's models, training it if need be."""
+        if settings.name not in self._fitted:
+            require(*settings.extras)
+            if self.journal.dry_run and settings.pretrained_files(download=False) is None:
+                why = "its pretrained weights are not downloaded yet"
+                self.journal.do("fit", settings.name, why, lambda: None)
+            self._fitted[settings.name] = self.family_of(settings).fit(settings)
+        return self._fitted[settings.name]
+
+    def train(self, name: str, run: Run) -> Fitted:
+        """Finish one stage of training."""
+        why = distributed.as_leader_sees(run.why_stale())
+        if why and not self.journal.dry_run:
+            self.before_training()
+        self.journal.do("fit", name, why, run.finish)
+        return Fitted(run.best, run.settings, run.system)
+
+    def predict(
+        self, name: str, split: str, files: Sequence[Path], write: Callable[[], object]
+    ) -> None:
+        """Have ``write`` make a run's files for a split, unless they are there and whole."""
+
+        def work() -> None:
+            log.info("Predicting %s with %s.", split, name)
+            write()
+            predictions.seal(files)
+
+        self.journal.do("predict", f"{name} {split}", predictions.why_stale(files), work)
