@@ -142,6 +142,8 @@ def test_pinned_hashes_are_those_of_the_real_files(cli, server, data):
     only = "--only", "episodes, graphs,classes,fgr2r,captions"
     assert cli("fetch", *only, "--accept-terms").status == 0
     assert held() == set(server.files) and len(held()) == 186
+    hear = cli("fetch", "--only", "hear", "--data", data, "--dry-run", "--json").json
+    assert hear["inputs"]["hear"]["present"] >= 1
     packed = cli("fetch", "--only", "captions", "--data", data, "--dry-run", "--json").json
     assert packed["inputs"]["captions"]["present"] == 90
 

@@ -27,7 +27,7 @@ def fetch(
         str | None,
         Option(
             help="Joined by commas: episodes, graphs, classes, fgr2r, captions, features, "
-            "conceptnet, glove, reverie, reverie-2022, cvdn, rxr, r2r-ce."
+            "conceptnet, glove, reverie, reverie-2022, cvdn, rxr, r2r-ce, hear."
         ),
     ] = None,
     sets: Sets = None,

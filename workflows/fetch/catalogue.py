@@ -13,7 +13,7 @@ The benchmarks, the graphs, the captions and the ResNet-152 features derive from
 are for non-commercial academic use, under the Matterport3D Terms of Use. Read those at
 https://niessner.github.io/Matterport/"""
 
-OTHER_BENCHMARKS = ("reverie", "reverie-2022", "cvdn", "rxr", "r2r-ce")
+OTHER_BENCHMARKS = ("reverie", "reverie-2022", "cvdn", "rxr", "r2r-ce", "hear")
 """These inputs are fetched only by name, or for a recipe."""
 
 WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|html|head|body)", re.IGNORECASE)
@@ -46,6 +46,7 @@ _PINNED = {
         "cvdn",
         "weituo12321/PREVALENT_R2R/868fb53d6b7978bbb10439a59e65044c811ee5c2/tasks/NDH/data",
     ),
+    "hear": ("hear", "lingjunzhao/HEAR/fe5b30c881c0dd97d3a05ec310ab3a1a8908ead4/annotation"),
     "r2r-ce": (
         "r2r_ce",
         "MrZihan/GridMM/713139f0be045f339bd041a7caefe10b5c4fc6eb/VLN_CE/data/datasets/"
