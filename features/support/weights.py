@@ -28,6 +28,17 @@ def _cached_or_fetched(fetch: Callable[[bool], Any], name: str, download: bool) 
         ) from error
 
 
+def hub_file(name: str, file: str) -> Path:
+    """Return one file of a model on the hub."""
+    from huggingface_hub import hf_hub_download
+
+    found = _cached_or_fetched(
+        lambda local: hf_hub_download(name, file, local_files_only=local), name, True
+    )
+    assert found is not None
+    return found
+
+
 def timm_name(name: str) -> str:
     """Return a timm model's name with its exact tag: the default tag changes between releases."""
     import timm

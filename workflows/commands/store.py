@@ -1,8 +1,12 @@
 """Commands that write out what the store is made from, or holds: views, features and routes."""
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -75,22 +79,45 @@ def views(
     print(to_json({"views": files}) if as_json else out)
 
 
+class Project(StrEnum):
+    duet = "duet"
+    hamt = "hamt"
+    envdrop = "envdrop"
+
+
 def export_features(
     recipe: RecipeName,
-    out: Annotated[Location, place_option(help="Ends in .tsv, .hdf5 or .h5.")],
+    out: Annotated[
+        Location, place_option(help="Ends in .tsv, .hdf5 or .h5. With --for, a folder.")
+    ],
+    project: Annotated[
+        Project | None,
+        Option("--for", case_sensitive=False, help="Write all that this project trains from."),
+    ] = None,
     work: Work = WORK,
     sets: Sets = None,
     replace: Replace = False,
 ) -> None:
-    """Write the store's view features as the TSV or HDF5 that other trainers read."""
+    """Write the store's view features as a TSV or HDF5, or all that another project loads."""
     require("pipelines")
     from wayword.features.formats.view_exports import export_views
     from wayword.workflows.recipe_files import load_recipe, recipe_file
     from wayword.workflows.run.steps import built_snapshot
+    from wayword.workflows.store_exports import project_files
 
+    snapshot = built_snapshot(load_recipe(recipe, sets or ()), work)
     read = [recipe_file(recipe), *sources_of(work / "store")]
-    with writing(out, "export-features", read, replace):
-        export_views(built_snapshot(load_recipe(recipe, sets or ()), work), out)
+    files: dict[Path, Callable[[Path], None]] = {out: partial(export_views, snapshot)}
+    if project:
+        files = {out / name: write for name, write in project_files(snapshot, project).items()}
+        # A store of images has 60,000 sources, too many to compare with each of 100 files.
+        names = {file.name for file in files}
+        read = [path for path in read if path.name in names]
+    with ExitStack() as guards:
+        for file in files:
+            guards.enter_context(writing(file, "export-features", read, replace))
+        for file, write in files.items():
+            write(file)
     print(out)
 
 
