@@ -36,7 +36,7 @@ def _seed_keys(settings: Mapping[str, object]) -> set[str]:
     return {key.removesuffix("name") + "seed" for key in settings if key.endswith(".name")}
 
 
-def _other_settings(a: Scoring, b: Scoring) -> list[str]:
+def other_settings(a: Scoring, b: Scoring) -> list[str]:
     """List the settings that set two runs apart. A key that only one release has is not one."""
     ours, theirs = flat_settings(a), flat_settings(b)
     seeds = _seed_keys(ours)
@@ -57,9 +57,9 @@ def difference(a: Scoring, b: Scoring) -> str | None:
     if "system" in a.origin and "system" in b.origin:
         if a.origin["system"] == b.origin["system"]:
             return None
-        return listing(_other_settings(a, b), 3) or "their code or data"
+        return listing(other_settings(a, b), 3) or "their code or data"
     # Version 0.2 recorded no system, so its parts are compared.
-    if keys := _other_settings(a, b):
+    if keys := other_settings(a, b):
         return listing(keys, 3)
     if _model(a) == _model(b):
         return None

@@ -1,7 +1,7 @@
 """The runs that a name stands for: its own, its seeds, a list, or a pattern."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from wayword.features.support.errors import WaywordError, listing
@@ -19,6 +19,16 @@ def stem(run: str) -> str:
 def matches(run: str, pattern: str) -> bool:
     """Say whether a name fits a pattern, in which ``*`` alone is special."""
     return fnmatchcase(run, re.sub(r"([\[?])", r"[\1]", pattern))
+
+
+def matching(runs: Collection[str], names: Sequence[str]) -> set[str]:
+    """Return the runs that some names or patterns stand for. A stem stands for its seeds."""
+    found = {n: {run for run in runs if stem(run) == n or matches(run, n)} for n in names}
+    if unmatched := [name for name, own in found.items() if not own]:
+        raise WaywordError(
+            f"{listing(unmatched)} matches none of the runs: {listing(sorted(runs), 30)}."
+        )
+    return set().union(*found.values())
 
 
 def called(name: str, scorings: Sequence[Scoring]) -> list[Scoring]:

@@ -247,10 +247,14 @@ def test_documented_queries_give_rows(cli, line, tmp_path):
     publish(scorer({f"{i}_0": [["A"], ["B"]] for i in range(3)}), "follower", "work/scores")
     write_lines(tmp_path / "ratings.csv", ["item,rating", "0,7", "1,1", "2,3"])
     page = (Path(__file__).parents[2] / "docs/queries.md").read_text()
+    page = page.partition("## Worked queries of decisions")[0]  # the policies' tests run those
     sections = re.findall(r"^### (.+?)\n.*?```sql\n(.+?)```", page, re.S | re.M)
     assert len(sections) == page.count("```sql") >= 6
     found = {title: cli("sql", query, "--json").json for title, query in sections}
     assert all(found.values())
+    assert found["By the first wrong turn"] == [
+        {"first_error": 1, "error": "stopped early", "routes": 2, "sr": 0.5}
+    ]
     assert found["The worst routes"][0]["item"] == "2_0"
     assert [row["phrase"] for row in found["Wrong turns"]] == ["turn left"]
     assert {"piano", "door"} <= {row["object"] for row in found["The most invented objects"]}

@@ -1,11 +1,16 @@
 """The SQL views of routes, of policies' decisions and of a store."""
 
+import io
+import sys
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy import episode
 
 from wayword.scoring import Result, Scorer, open_scores, publish
 from wayword.scoring.result import item_table
+from wayword.workflows.cli import main
 
 PLACES = st.lists(st.sampled_from("ABC"), max_size=4)
 
@@ -61,3 +66,13 @@ def test_a_split_that_hides_its_paths_shows_no_error(line, tmp_path):
     publish(scorer({"1_0": list("AB")}), "a", tmp_path / "s")
     assert rows(tmp_path / "s", "SELECT first_error FROM items") == [(None,)]
     assert rows(tmp_path / "s", "SELECT DISTINCT expected, on_path FROM steps") == [(None, None)]
+
+
+def test_a_stream_of_another_encoding_takes_any_text(line, tmp_path, monkeypatch):
+    scorer = Scorer(line.write_split(episode(1, "AB", "Go.")), graphs=line.graphs)
+    publish(scorer({"1_0": ["A"]}), "बाएँ", tmp_path / "s")
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit, match="0"):
+        main(["sql", "SELECT run FROM items", "--scores", str(tmp_path / "s"), "--format=csv"])
+    stream.flush()
+    assert stream.buffer.getvalue().decode() == "run\nबाएँ\n"

@@ -12,17 +12,21 @@ from typer import Argument, Option
 from wayword.features.support.errors import WaywordError, listing
 from wayword.workflows.commands.options import (
     SCORES,
+    WORK,
     Location,
     Metrics,
     Replace,
     Scores,
     TableFormat,
+    Work,
     place_option,
 )
 from wayword.workflows.commands.outputs import writing
 from wayword.workflows.tabular import Format
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from wayword.scoring.storage.tables import Scoring
     from wayword.workflows.figures.results_table import Table
 
@@ -36,6 +40,52 @@ class Spread(StrEnum):
 
     interval = "interval"
     sd = "sd"
+
+
+SpreadOption = Annotated[
+    Spread, Option(case_sensitive=False, help="Over seeds: a 95% interval, or the sd.")
+]
+Runs = Annotated[
+    list[str] | None, Argument(help="Runs, groups of seeds or patterns. All by default.")
+]
+Splits = Annotated[list[str] | None, Option(help="Show only this split. Repeatable.")]
+Picture = Annotated[Location, place_option(help="Ends in .pdf, .svg or .png.")]
+
+
+def _standing(scores: Path, splits: Sequence[str] | None) -> list["Scoring"]:
+    from wayword.scoring.storage.receipts import read_standing
+
+    if scorings := [s for s in read_standing(scores) if not splits or s.split in splits]:
+        return scorings
+    where = f" of {listing(splits)}" if splits else ""
+    raise WaywordError(f"{scores} holds no scores{where}.")
+
+
+def _in_typed_order(metrics: str | None) -> list[str]:
+    from wayword.scoring.metrics.interface import metric_names
+
+    typed = [name for name in (metrics or "").split(",") if name.strip()]
+    return [*dict.fromkeys(name for part in typed for name in metric_names(part))]
+
+
+def _check_picture(out: Path) -> None:
+    if out.suffix.lower() not in _PICTURES:
+        raise WaywordError(f"{out} must end in one of {listing(_PICTURES)}.")
+
+
+def _save(figure: "Figure", out: Path, command: str, inputs: Sequence[Path], replace: bool) -> None:
+    from matplotlib import rc_context
+
+    from wayword.features.support.files import publishing
+
+    # Conferences refuse Type 3 fonts, which are matplotlib's default.
+    with (
+        writing(out, command, inputs, replace),
+        publishing(out) as temporary,
+        rc_context({"pdf.fonttype": 42}),
+    ):
+        figure.savefig(temporary, format=out.suffix[1:].lower(), dpi=150)
+    print(out)
 
 
 def _rename(tables: Sequence["Table"], renames: Sequence[str]) -> None:
@@ -61,15 +111,11 @@ def _left_out(scorings: Sequence["Scoring"], shown: Sequence["Scoring"]) -> str:
 
 
 def table(
-    runs: Annotated[
-        list[str] | None, Argument(help="Runs, groups of seeds or patterns. All by default.")
-    ] = None,
+    runs: Runs = None,
     scores: Scores = SCORES,
-    split: Annotated[list[str] | None, Option(help="Show only this split. Repeatable.")] = None,
+    split: Splits = None,
     metrics: Metrics = None,
-    spread: Annotated[
-        Spread, Option(case_sensitive=False, help="Over seeds: a 95% interval, or the sd.")
-    ] = Spread.interval,
+    spread: SpreadOption = Spread.interval,
     rename: Annotated[
         list[str] | None, Option(metavar="ROW=NAME", help="Give a row another name. Repeatable.")
     ] = None,
@@ -79,25 +125,18 @@ def table(
     style: TableFormat = Format.text,
 ) -> None:
     """Print a paper's table: a row for each system, with means over its seeds."""
-    from wayword.scoring.metrics.interface import metric_names
-    from wayword.scoring.storage.receipts import read_standing
     from wayword.workflows.figures.quoted import add_quoted
     from wayword.workflows.figures.results_table import arrange, chosen
     from wayword.workflows.figures.table_formats import draw_table
 
-    scorings = [s for s in read_standing(scores) if not split or s.split in split]
-    if not scorings:
-        where = f" of {listing(split)}" if split else ""
-        raise WaywordError(f"{scores} holds no scores{where}.")
+    scorings = _standing(scores, split)
     wanted = chosen(scorings, runs or ())
     note = "" if runs else _left_out(scorings, wanted[""])
     tables = arrange(wanted, scorings)
     _rename(tables, rename or ())
     if quoted:
         add_quoted(tables, quoted, split or ())
-    # One at a time, since the columns keep the order in which they were typed.
-    typed = [name for name in (metrics or "").split(",") if name.strip()]
-    names = [*dict.fromkeys(name for part in typed for name in metric_names(part))]
+    names = _in_typed_order(metrics)
     drawn = [text for t in tables if (text := draw_table(t, names, style, spread.value))]
     if not drawn:
         raise WaywordError(f"None of these runs has {metrics}. Score them with it.")
@@ -116,7 +155,7 @@ def table(
 def plot(
     run: Annotated[str, Argument(help="A scored run, or several joined by commas.")],
     item: Annotated[str, Argument(help="The item's id, such as 4332_0.")],
-    out: Annotated[Location, place_option(help="Ends in .pdf, .svg or .png.")],
+    out: Picture,
     scores: Scores = SCORES,
     graphs: Annotated[Location, place_option(help="The folder of connectivity files.")] = Path(
         "data/connectivity"
@@ -132,11 +171,9 @@ def plot(
     replace: Replace = False,
 ) -> None:
     """Draw an item's routes from above, floor by floor."""
-    from wayword.features.support.files import publishing
     from wayword.workflows.figures.route_plot import plot_routes
 
-    if out.suffix.lower() not in _PICTURES:
-        raise WaywordError(f"{out} must end in one of {listing(_PICTURES)}.")
+    _check_picture(out)
     beside = {
         "images": images or graphs.parent / "scans",
         "captions": captions or graphs.parent / "captions",
@@ -151,6 +188,43 @@ def plot(
         # A folder that was only found beside the graphs may lack this scan.
         figure = draw(**{key: folder for key, folder in shown.items() if named[key]})
         log.warning("The steps are left out. %s", error)
-    with writing(out, "plot", [graphs], replace), publishing(out) as temporary:
-        figure.savefig(temporary, format=out.suffix[1:].lower(), dpi=150)
-    print(out)
+    _save(figure, out, "plot", [graphs], replace)
+
+
+def plot_curves(
+    out: Picture,
+    runs: Runs = None,
+    work: Work = WORK,
+    values: Annotated[
+        str | None, Option(help="Logged names joined by commas, such as loss,sr. All by default.")
+    ] = None,
+    log_scale: Annotated[bool, Option("--log", help="Draw the values on a log scale.")] = False,
+    replace: Replace = False,
+) -> None:
+    """Draw training curves: a line for each system, in a band that spans its seeds."""
+    from wayword.workflows.figures.curve_plot import curves_figure
+
+    _check_picture(out)
+    names = [name.strip().lower() for name in (values or "").split(",") if name.strip()]
+    _save(curves_figure(work, runs or (), names, log_scale), out, "plot-curves", [], replace)
+
+
+def plot_sweep(
+    key: Annotated[str, Argument(help="The setting that was varied, such as speaker.dropout.")],
+    out: Picture,
+    runs: Runs = None,
+    scores: Scores = SCORES,
+    split: Splits = None,
+    metrics: Metrics = None,
+    spread: SpreadOption = Spread.interval,
+    replace: Replace = False,
+) -> None:
+    """Draw each metric against a setting, with means over seeds."""
+    from wayword.workflows.figures.results_table import arrange, chosen
+    from wayword.workflows.figures.sweep_plot import sweep_figure
+
+    _check_picture(out)
+    scorings = _standing(scores, split)
+    tables = arrange(chosen(scorings, runs or ()), scorings)
+    figure = sweep_figure(tables, key, _in_typed_order(metrics), spread.value)
+    _save(figure, out, "plot-sweep", [], replace)

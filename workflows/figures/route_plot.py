@@ -25,10 +25,9 @@ from wayword.features.vision.images import Camera, find_pictures
 from wayword.scoring.storage.names import called
 from wayword.scoring.storage.tables import read_folder, standing
 from wayword.workflows.extras import require
+from wayword.workflows.figures.charts import COLOURS
 
 _REFERENCE, _GOAL = "#b5c9e8", "#2b5797"
-_COLOURS = ("#d55e00", "#009e73", "#aa3377", "#0072b2", "#946b00", "#332288")
-"""These stay apart for readers with the common kinds of colour blindness."""
 MAX_PICTURES = 24
 _ACROSS = 4
 """Pictures in a row."""
@@ -85,7 +84,7 @@ def _draw_route(
     panels: Mapping[int, Axes], graph: NavGraph, floors: Floors, nodes: Sequence[int], number: int
 ) -> None:
     """Draw the reference, which is number -1, or a run's route. Runs are set a little apart."""
-    colour = _REFERENCE if number < 0 else _COLOURS[number % len(_COLOURS)]
+    colour = _REFERENCE if number < 0 else COLOURS[number % len(COLOURS)]
     places, floor = graph.positions[:, :2] + 0.14 * max(number, 0), floors.nearest
     for a, b in pairwise(nodes):
         for level in {floor[a], floor[b]}:
@@ -175,14 +174,10 @@ def _draw_steps(
     nodes: Sequence[int],
     views: Sequence[int],
     images: Path | None,
-    captions: Path | None,
+    said: Mapping[tuple[str, int], str],
 ) -> None:
-    said = {}
-    if captions:
-        rows = read_captions(caption_file(captions, graph.scan), graph.scan, graph.index)
-        said = {(row["viewpoint"], row["view"]): row["caption"] for row in rows}
     pictures = _pictures(images, graph, nodes, views) if images else []
-    grid = figure.subplots(-(-len(nodes) // _ACROSS), _ACROSS, squeeze=False).ravel()
+    grid = figure.subplots(math.ceil(len(nodes) / _ACROSS), _ACROSS, squeeze=False).ravel()
     for axes in grid:
         axes.set_axis_off()
     for step, (axes, node, view) in enumerate(zip(grid, nodes, views, strict=False)):
@@ -199,14 +194,60 @@ def _draw_steps(
 def _legend(figure: Any, runs: Iterable[str], facing: bool) -> None:
     keys = [Line2D([], [], color=_REFERENCE, lw=6), Line2D([], [], color="k", marker="o", ls="")]
     keys.append(Line2D([], [], color=_GOAL, marker="o", ms=11, mfc="none", mew=2, ls=""))
-    names = ["reference", "start" + ", facing the wedge" * facing, "goal"]
+    names = ["reference", "start, facing the wedge" if facing else "start", "goal"]
     for number, run in enumerate(runs):
-        keys.append(Line2D([], [], color=_COLOURS[number % len(_COLOURS)], marker="X"))
+        keys.append(Line2D([], [], color=COLOURS[number % len(COLOURS)], marker="X"))
         names.append(run)
     figure.legend(keys, names, loc="center", ncols=3, frameon=False, fontsize=9)
 
 
 @rc_context({"text.parse_math": False})  # so that a dollar in a user's text stays one
+def route_figure(
+    graph: NavGraph,
+    item: str,
+    path: Sequence[str],
+    heading: float | None,
+    texts: Sequence[str],
+    walked: Mapping[str, Sequence[str]],
+    images: Path | None,
+    captions: Mapping[tuple[str, int], str],
+) -> Figure:
+    """Draw a path under its texts, with any routes by run, and captions by viewpoint and view."""
+    routes = [[graph.walk([name], item)[0] for name in r] for r in (path, *walked.values())]
+    title = "\n".join(textwrap.fill(" ".join(text.split()), 100, max_lines=6) for text in texts)
+
+    nodes = routes[min(1, len(routes) - 1)]
+    views = _facing(graph, nodes, heading)[:MAX_PICTURES]
+    lines = math.ceil(len(views) / _ACROSS) if images or captions else 0
+    # In inches: the title, the map, the legend and the steps.
+    heights = [0.5 + 0.18 * title.count("\n"), 4.7, 0.25 * (2 + len(walked) // 3)]
+    if lines:
+        heights.append(lines * (2.1 if images else 0.45))
+    figure = Figure((8.5, sum(heights)), layout="constrained")
+    above, middle, key, *below = cast(Any, figure.subfigures(len(heights), height_ratios=heights))
+    panels = _draw_map(middle, graph, routes, heading)
+    floor = find_floors(graph).nearest
+    for node in dict.fromkeys(nodes):
+        steps = ",".join(str(step) for step, there in enumerate(nodes) if there == node)
+        label = steps if len(steps) < 9 else f"{steps.partition(',')[0]}+"
+        panels[floor[node]].annotate(
+            label,
+            tuple(graph.positions[node, :2]),
+            (-7, 7),
+            textcoords="offset points",
+            size=8,
+            ha="right",
+        )
+    _legend(key, walked, heading is not None)
+    cut = ""
+    if lines and len(nodes) > MAX_PICTURES:
+        cut = f" The first {MAX_PICTURES} steps have pictures."
+    above.text(0.5, 0.5, f"{item} in {graph.scan}.{cut}\n{title}".strip(), ha="center", va="center")
+    if lines:
+        _draw_steps(below[0], graph, nodes[:MAX_PICTURES], views, images, captions)
+    return figure
+
+
 def plot_routes(
     runs: str | Sequence[str],
     item: str,
@@ -231,44 +272,15 @@ def plot_routes(
         raise WaywordError(f"Item {item} has no path through a navigation graph to draw.")
     graph = GraphFolder(locate(graphs))[first["scan"]]
     walked = {run: row["route"] for run, row in rows.items() if row["route"]}
-    routes = [
-        [graph.walk([name], item)[0] for name in r] for r in (first["path"], *walked.values())
-    ]
     heading = next((row["heading"] for row in rows.values() if row["heading"] is not None), None)
     texts = [f"{run}: {row['text']}" for run, row in rows.items() if row["text"] is not None]
     texts = [
         *dict.fromkeys(row["instruction"] for row in rows.values() if row["instruction"]),
         *texts,
     ]
-    title = "\n".join(textwrap.fill(" ".join(text.split()), 100, max_lines=6) for text in texts)
-
-    nodes = routes[min(1, len(routes) - 1)]
-    views = _facing(graph, nodes, heading)[:MAX_PICTURES]
-    lines = -(-len(views) // _ACROSS) * bool(images or captions)
-    # In inches: the title, the map, the legend and the steps.
-    heights = [0.5 + 0.18 * title.count("\n"), 4.7, 0.25 * (2 + len(walked) // 3)]
-    heights += [lines * (2.1 if images else 0.45)] * bool(lines)
-    figure = Figure((8.5, sum(heights)), layout="constrained")
-    above, middle, key, *below = cast(Any, figure.subfigures(len(heights), height_ratios=heights))
-    panels = _draw_map(middle, graph, routes, heading)
-    floor = find_floors(graph).nearest
-    for node in dict.fromkeys(nodes):
-        steps = ",".join(str(step) for step, there in enumerate(nodes) if there == node)
-        label = steps if len(steps) < 9 else f"{steps.partition(',')[0]}+"
-        panels[floor[node]].annotate(
-            label,
-            tuple(graph.positions[node, :2]),
-            (-7, 7),
-            textcoords="offset points",
-            size=8,
-            ha="right",
-        )
-    _legend(key, walked, heading is not None)
-    cut = f" The first {MAX_PICTURES} steps have pictures." * bool(
-        lines and len(nodes) > MAX_PICTURES
-    )
-    above.text(0.5, 0.5, f"{item} in {graph.scan}.{cut}\n{title}".strip(), ha="center", va="center")
-    if lines:
-        folders = [locate(folder) if folder else None for folder in (images, captions)]
-        _draw_steps(below[0], graph, nodes[:MAX_PICTURES], views, folders[0], folders[1])
-    return figure
+    said = {}
+    if captions:
+        stored = read_captions(caption_file(locate(captions), graph.scan), graph.scan, graph.index)
+        said = {(row["viewpoint"], row["view"]): row["caption"] for row in stored}
+    pictures = locate(images) if images else None
+    return route_figure(graph, str(item), first["path"], heading, texts, walked, pictures, said)

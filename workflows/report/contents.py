@@ -1,21 +1,21 @@
 """What a report holds, gathered from a work folder or from a folder of scores alone."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publishing
 from wayword.features.support.job_log import read_records
 from wayword.features.support.progress import progress
-from wayword.scoring.storage.names import matches
+from wayword.scoring.storage.names import matching
 from wayword.scoring.storage.tables import Scoring, list_scorings, read_folder, standing
 from wayword.workflows.commands.outputs import writing
 from wayword.workflows.report.chunks import Chunker
-from wayword.workflows.report.curves import read_curves
+from wayword.workflows.report.curves import lines_by_kind, read_curves
 from wayword.workflows.report.items import Gap, describe_items
 from wayword.workflows.report.leaderboard import (
     boards,
@@ -64,15 +64,6 @@ def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
     )
 
 
-def _matching(names: Collection[str], patterns: Sequence[str]) -> set[str]:
-    found = {p: [n for n in names if matches(n, p)] for p in patterns}
-    if unmatched := [pattern for pattern, runs in found.items() if not runs]:
-        raise WaywordError(
-            f"--run {listing(unmatched)} matches none of the runs: {listing(sorted(names), 30)}."
-        )
-    return {name for runs in found.values() for name in runs}
-
-
 def _describe(
     scoring: Scoring, work: Path | None, origins: Origins, maps: Maps, chunker: Chunker
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -115,7 +106,7 @@ def write_report(
     curves = read_curves(work / "runs") if work else []
     if runs:
         names = {*(s.run for s in scorings), *(curve["run"] for curve in curves)}
-        shown = _matching(names, runs)
+        shown = matching(names, runs)
         scorings = [scoring for scoring in scorings if scoring.run in shown]
         curves = [curve for curve in curves if curve["run"] in shown]
     if not scorings and not curves:
@@ -154,7 +145,8 @@ def write_report(
         "metrics": metric_styles(entries),
         "work": work is not None,
     }
-    blocks |= {"index": pack(index), "curves": pack(curves), "maps": pack(maps.plans())}
+    lines = [[vars(line) for line in kind] for kind in lines_by_kind(curves)]
+    blocks |= {"index": pack(index), "curves": pack(lines), "maps": pack(maps.plans())}
     records = read_records(scores or folder / "scores")
     note = " ".join(dict.fromkeys(record["note"] for record in records)).strip()
     page = render_page(folder.absolute().name, note, blocks)

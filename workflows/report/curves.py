@@ -1,16 +1,36 @@
 """Training curves, from each run's ``metrics.jsonl``."""
 
 import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import read_record
+from wayword.features.support.files import fingerprint, read_record
 from wayword.features.support.locations import files_under
+from wayword.scoring.storage.names import stem
 from wayword.training.engine.identity import LABELS
 
 Points = list[tuple[int, float]]
 """Iterations and values."""
+
+
+Curve = dict[str, Any]
+"""What a folder logged in one stage: its ``series``, ``run``, ``seed``, ``settings`` and so on."""
+
+
+@dataclass
+class Line:
+    """The curves of runs that differ only in their seed."""
+
+    runs: list[Curve]
+    name: str
+    detail: str = ""
+    """The settings that set it apart from the other lines of its charts."""
+    label: str = ""
+    """Its name, with the detail where another line has that name too."""
 
 
 def _series(file: Path) -> list[dict[str, Any]]:
@@ -30,7 +50,7 @@ def _series(file: Path) -> list[dict[str, Any]]:
     return [{"split": s, "name": name, "points": points} for (s, name), points in found.items()]
 
 
-def read_curves(runs: Path) -> list[dict[str, Any]]:
+def read_curves(runs: Path) -> list[Curve]:
     """Return the curves of each ``runs/<name>/<id>``, and of stages such as its pretraining."""
     curves = []
     names = files_under(runs)
@@ -54,3 +74,43 @@ def read_curves(runs: Path) -> list[dict[str, Any]]:
                 }
             )
     return curves
+
+
+def _seeds(curves: Sequence[Curve]) -> Iterator[list[Curve]]:
+    alike: dict[str, list[Curve]] = {}
+    for curve in curves:
+        key = fingerprint(stem(curve["run"]), curve["stage"], curve["settings"])
+        alike.setdefault(key, []).append(curve)
+    for same in alike.values():
+        if len({curve["seed"] for curve in same}) == len(same):
+            yield same
+        else:  # Two folders with one seed differ in something else, such as their data.
+            yield from ([curve] for curve in same)
+
+
+def _lines(curves: Sequence[Curve]) -> list[Line]:
+    pairs = {pair for curve in curves for pair in curve["settings"].items()}
+    choices, lines = Counter(key for key, _ in pairs), []
+    for runs in _seeds(curves):
+        first = runs[0]
+        name = stem(first["run"]) if len(runs) > 1 else first["run"]
+        apart = (f"{key}={value}" for key, value in first["settings"].items() if choices[key] > 1)
+        detail = ", ".join(text for text in apart if text not in name)
+        lines.append(Line(runs, f"{name} {first['stage']}".strip(), detail))
+    names = Counter(line.name for line in lines)
+    twins = Counter((line.name, line.detail) for line in lines)
+    for line in lines:
+        if twins[line.name, line.detail] > 1:
+            folder = line.runs[0]["folder"].partition("/")[2]
+            line.detail = ", ".join(filter(None, (line.detail, folder)))
+        line.label = f"{line.name} ({line.detail})" if names[line.name] > 1 else line.name
+    return lines
+
+
+def lines_by_kind(curves: Sequence[Curve]) -> list[list[Line]]:
+    """Group curves by the metrics that validate them, since only such models' losses compare."""
+    kinds: dict[frozenset[str], list[Curve]] = {}
+    for curve in curves:
+        validated = frozenset(s["name"] for s in curve["series"] if s["split"] != "train")
+        kinds.setdefault(validated, []).append(curve)
+    return [_lines(kind) for kind in kinds.values()]

@@ -7,32 +7,6 @@ function trainingChoices() {
   return { hidden: new Set(hide.split(",").filter(Boolean).map(decodeURIComponent)), log: Boolean(log), from, to };
 }
 
-const withoutSeed = (name) => name.replace(/-seed\d+$/, "");
-
-// Groups runs that differ only in their seed, and names each by the settings that set it apart.
-function seedGroups(curves) {
-  const groups = [];
-  for (const same of Map.groupBy(curves, (c) => JSON.stringify([withoutSeed(c.run), c.stage, c.settings])).values()) {
-    // Two folders with one seed differ in something else, such as their data.
-    const seeds = new Set(same.map((curve) => curve.seed)).size === same.length;
-    groups.push(...(seeds ? [same] : same.map((curve) => [curve])));
-  }
-  const varying = (key) => new Set(curves.map((c) => c.settings[key]).filter((v) => v !== undefined)).size > 1;
-  const names = groups.map((runs) => {
-    const name = runs.length > 1 ? withoutSeed(runs[0].run) : runs[0].run;
-    const apart = Object.entries(runs[0].settings).filter(([key, value]) => varying(key) && !name.includes(`${key}=${value}`));
-    return { name: [name, runs[0].stage].filter(Boolean).join(" "), apart: apart.map((pair) => pair.join("=")).join(", ") };
-  });
-  return groups.map((runs, number) => {
-    const { name, apart } = names[number];
-    const twin = (same) => names.some((other, i) => i !== number && same(other));
-    const folder = twin((other) => other.name === name && other.apart === apart) ? runs[0].folder.split("/")[1] : "";
-    const detail = [apart, folder].filter(Boolean).join(", ");
-    const label = twin((other) => other.name === name) ? `${name} (${detail})` : name;
-    return { runs, number, name, detail, label, key: `${runs[0].folder}/${runs[0].stage}` };
-  });
-}
-
 function groupLines(index, { runs, label, number }, { from, to }) {
   const within = ([at, value]) => value != null && at >= (from || 0) && at <= (to || Infinity);
   const series = runs.flatMap((run) => run.series.map((one) => ({ ...one, chooses: run.chooses })));
@@ -52,9 +26,9 @@ function groupLines(index, { runs, label, number }, { from, to }) {
   });
 }
 
-function curvesCard(index, curves) {
+function curvesCard(index, lines) {
   const scored = new Set(index.scorings.map((scoring) => scoring.folder));
-  const groups = seedGroups(curves);
+  const groups = lines.map((line, number) => ({ ...line, number, key: `${line.runs[0].folder}/${line.runs[0].stage}` }));
   const holder = html("div", { class: "charts" });
   const draw = () => {
     const choices = trainingChoices();
@@ -92,12 +66,8 @@ function curvesCard(index, curves) {
 
 async function trainingView(index) {
   if (!index.work) return () => gap("Scores hold no training curves. Report a work folder with --work.");
-  // Losses compare only among models that are validated by the same metrics.
-  const kinds = Map.groupBy(await load("curves"), (curve) =>
-    curve.series.filter((s) => s.split !== "train").map((s) => s.name).sort().join(),
-  );
-  if (!kinds.size) return () => gap("No run in this work folder has logged a training step.");
-  const cards = [...kinds.values()].map((curves) => curvesCard(index, curves));
+  const cards = (await load("curves")).map((lines) => curvesCard(index, lines));
+  if (!cards.length) return () => gap("No run in this work folder has logged a training step.");
   const { from, to, log } = trainingChoices();
   const control = (text, key, attributes, read) => {
     const oninput = (event) => {

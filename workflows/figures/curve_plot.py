@@ -1,0 +1,75 @@
+"""Training curves for a paper."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, MaxNLocator
+
+from wayword.features.support.errors import WaywordError, listing
+from wayword.scoring.metrics.interface import families
+from wayword.scoring.storage.names import matching
+from wayword.workflows.figures.charts import STYLE, Charts
+from wayword.workflows.figures.results_table import in_metres
+from wayword.workflows.figures.table_formats import metric_title, split_title
+from wayword.workflows.report.curves import Curve, lines_by_kind, read_curves
+
+log = logging.getLogger(__name__)
+
+Panel = dict[str, dict[int, list[float]]]
+"""Each line's seeds' values, by label and iteration."""
+
+
+def _panels(curves: Sequence[Curve], names: Sequence[str]) -> list[tuple[str, Panel]]:
+    """Return each panel's title and values. Metrics are scaled as in tables."""
+    panels: dict[tuple[int, str], Panel] = {}
+    for kind, lines in enumerate(lines_by_kind(curves)):
+        logged = ((line, series) for line in lines for run in line.runs for series in run["series"])
+        for line, series in logged:
+            name = series["name"]
+            if names and name.lower() not in names:
+                continue
+            scale = 100 if name in families() and not in_metres(name) else 1
+            said = metric_title(name) if name in families() else name.replace("_", " ")
+            panel = panels.setdefault((kind, f"{split_title(series['split'])}: {said}"), {})
+            for iteration, value in series["points"]:
+                panel.setdefault(line.label, {}).setdefault(iteration, []).append(scale * value)
+    return [(title, panel) for (_, title), panel in panels.items()]
+
+
+@rc_context(STYLE)
+def curves_figure(
+    work: Path, runs: Sequence[str], names: Sequence[str], logarithmic: bool
+) -> Figure:
+    """Draw the values of these ``names`` that these ``runs`` logged, or by default all of both."""
+    if not (curves := read_curves(work / "runs")):
+        raise WaywordError(f"No run in {work} has logged a step. Name a work folder with --work.")
+    if runs:
+        shown = matching({curve["run"] for curve in curves}, runs)
+        curves = [curve for curve in curves if curve["run"] in shown]
+    logged = {series["name"].lower() for curve in curves for series in curve["series"]}
+    if unknown := [name for name in names if name not in logged]:
+        raise WaywordError(
+            f"These runs logged no {listing(unknown)}, but {listing(sorted(logged), 30)}."
+        )
+    panels = _panels(curves, names)
+    labels = (label for _, panel in panels for label in panel)
+    charts = Charts([title for title, _ in panels], labels, "Iteration")
+    for axes, (title, panel) in zip(charts.panels, panels, strict=True):
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        for label, values in panel.items():
+            iterations, stroke = sorted(values), charts.stroke(label)
+            mean, low, high = ([f(values[i]) for i in iterations] for f in (np.mean, min, max))
+            axes.plot(iterations, mean, marker="o" if len(iterations) == 1 else "", **stroke)
+            axes.fill_between(iterations, low, high, color=stroke["color"], alpha=0.2, linewidth=0)
+        if logarithmic and axes.dataLim.ymin <= 0:
+            log.warning("%s has values of 0 or less, so its scale is linear.", title)
+        elif logarithmic:
+            axes.set_yscale("log")
+            # The default labels are mathematical text, which is turned off.
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter(LogFormatter())
+    return charts.figure
