@@ -22,6 +22,7 @@ QUICK = [
 ]
 PLAIN = [
     "episodes.val_seen=Toy_train.json",
+    "holdout.trained=val_seen",
     "evaluate.splits=['val_seen']",
     *(f"speaker.{key}" for key in ("preset=plain", "hidden_size=8", "iterations=2", "min_count=1")),
 ]

@@ -1,7 +1,7 @@
 """The settings that every model has: those of the training loop."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     Field,
@@ -9,10 +9,8 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     ValidationInfo,
-    model_validator,
 )
 
-from wayword.features.splits import is_held_out
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.registry import load_class
 from wayword.features.support.settings import Settings
@@ -69,16 +67,6 @@ class LoopSettings(Settings):
     """``bf16``, ``fp32``, or ``auto`` for bf16 where the hardware has it."""
     cuda_graphs: bool = False
     """Replay each iteration as a CUDA graph, on one GPU. It has never run on one."""
-
-    @model_validator(mode="after")
-    def _check_training(self, info: ValidationInfo) -> Self:
-        if is_stored(info):
-            return self
-        if is_held_out(self.select_split):
-            raise ValueError(
-                "select_split must not be held out: choosing on a split inflates its scores"
-            )
-        return self
 
     def check_device(self, kind: str | None = None) -> None:
         """Refuse a GPU or graphs that cannot be had. ``kind`` is the device's, if it is chosen."""
