@@ -17,6 +17,7 @@ from wayword.training.speaker.settings import (
     SpeakerSettings,
 )
 from wayword.workflows.run.ablation_settings import AblationSettings
+from wayword.workflows.run.guard_settings import GuardSettings
 
 
 class EvaluationSettings(Settings):
@@ -66,6 +67,7 @@ class Recipe(StoreSettings):
     augmentation: AugmentationSettings | None = None
     combined: CombinedSettings | None = None
     evaluate: EvaluationSettings = EvaluationSettings()
+    guard: GuardSettings | None = None
 
     @property
     def speakers(self) -> dict[str, SpeakerSettings]:
@@ -99,7 +101,8 @@ class Recipe(StoreSettings):
 
     def settings_of(self, models: Sequence[ModelSettings], **changed: Settings) -> dict[str, Any]:
         """Return all that one run was made with, nested as the keys of ``--set`` are."""
-        found = self.model_copy(update=changed).model_dump(mode="json", exclude={"models", "note"})
+        recipe = self.model_copy(update=changed)
+        found = recipe.model_dump(mode="json", exclude={"models", "note", "guard"})
         for model in models:
             section = self.section_of(model)
             place = found if section in MODELS.ours else found.setdefault("models", {})
@@ -135,6 +138,12 @@ class Recipe(StoreSettings):
                 names.append(f"{self.combined.name}-backtracking")
         if len(set(names)) < len(names):
             raise ValueError(f"the runs need different names, not {listing(names)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_guard(self) -> Self:
+        if self.guard and (lost := set(self.guard.splits or ()) - set(self.evaluate.splits)):
+            raise ValueError(f"guard.splits names {listing(lost)}, which evaluate.splits lacks")
         return self
 
     @model_validator(mode="after")

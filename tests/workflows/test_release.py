@@ -1,18 +1,12 @@
-"""A work folder of version 0.2, with all five models, keeps its worth. Never write it again.
-
-The archive holds generated houses, their recipe, what `wayword run --json` printed, three runs
-under Muon that were stopped at iteration 20, and the losses with which that version resumed them.
-"""
+"""What the last release built, trained and scored keeps its worth."""
 
 import json
-import zipfile
 from pathlib import Path
 
 import pytest
+from five_models import RECIPE, unpack_five
 
 pytestmark = pytest.mark.slow
-
-RECIPE = "data/five.toml"
 
 
 def read(file):
@@ -21,9 +15,7 @@ def read(file):
 
 @pytest.fixture
 def scores(cli, tmp_path):
-    with zipfile.ZipFile(Path(__file__).parents[1] / "five-models.zip") as archive:
-        archive.extractall(tmp_path)
-    return {score["run"]: score for score in read("printed.json")["scores"]}
+    return unpack_five(tmp_path)
 
 
 def test_nothing_is_done_again(cli, scores):

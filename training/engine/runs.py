@@ -8,7 +8,7 @@ from pathlib import Path
 from wayword.features.store.leases import exclusive
 from wayword.features.store.partitions import Partition
 from wayword.features.support.errors import DamageError, listing
-from wayword.features.support.files import file_digest, fingerprint, publish_json
+from wayword.features.support.files import file_digest, fingerprint, publish_json, publishing
 from wayword.features.support.locations import is_remote, locate
 from wayword.features.support.processes import waiting_for_lock
 from wayword.features.support.registry import source_digest
@@ -26,6 +26,14 @@ def _alone(folder: Path) -> AbstractContextManager[None]:
         return exclusive(folder / "leases", "training")
     folder.mkdir(parents=True, exist_ok=True)
     return waiting_for_lock(folder / "lock", f"another process, which is training {folder}")
+
+
+def publish_newest(runs: Path, name: str, checkpoint: Path) -> None:
+    """Copy a checkpoint to ``<name>/newest.pt``. It is no link, since object stores have none."""
+    newest = runs / name / "newest.pt"
+    if not newest.exists() or file_digest(newest) != file_digest(checkpoint):
+        with publishing(newest) as temporary:
+            temporary.write_bytes(checkpoint.read_bytes())
 
 
 class Run:
@@ -90,7 +98,7 @@ class Run:
         if (self.folder / "settings.json").exists():
             return "unfinished"
         ours, named = self._chosen, self.folder.parent
-        folders = named.iterdir() if named.is_dir() else ()
+        folders = [f for f in named.iterdir() if f.is_dir()] if named.is_dir() else ()
         earlier = (recorded_departures(type(self.settings), folder) for folder in folders)
         changes = [
             [key for key in ours | theirs if theirs.get(key, ...) != ours.get(key, ...)]

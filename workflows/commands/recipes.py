@@ -94,6 +94,7 @@ def fit(
 ) -> None:
     """Train or resume a model on the built store, and print its best checkpoint's path."""
     from wayword.training.engine import distributed
+    from wayword.training.engine.runs import publish_newest
     from wayword.workflows.recipe_files import load_recipe
     from wayword.workflows.run import steps
 
@@ -107,6 +108,8 @@ def fit(
     with distributed.joined():
         checkpoint = steps.fit(loaded, loaded.models[model], snapshot, work, Journal())
         if distributed.rank() == 0:
+            if loaded.guard is None:  # which only `run` can hold the model to
+                publish_newest(work / "runs", loaded.models[model].name, checkpoint)
             print(to_json({"checkpoint": checkpoint}) if as_json else checkpoint)
 
 
@@ -119,6 +122,7 @@ def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: boo
         scores = [
             {"run": s.run, "checkpoint": s.checkpoint, "predictions": s.predictions}
             | s.result.to_json()
+            | {"breaches": s.breaches}
             for s in scored
         ]
         whole = {"build": outcome.build.to_json(), "steps": journal.to_json(), "scores": scores}
@@ -149,15 +153,15 @@ def run(
     from wayword.workflows.recipe_files import load_recipe
 
     loaded = load_recipe(recipe, sets or ())
-    require(
-        "pipelines", *dict.fromkeys(e for model in loaded.models.values() for e in model.extras)
-    )
-    from wayword.workflows.run.recipe_run import raise_failures, run_recipe
+    extras = dict.fromkeys(extra for model in loaded.models.values() for extra in model.extras)
+    require("pipelines", *extras)
+    from wayword.workflows.run.recipe_run import raise_breaches, raise_failures, run_recipe
 
     with open_journal("run", recipe, sets or (), data, work, loaded.note, dry_run) as journal:
         outcome = run_recipe(loaded, data, work, journal, beam or ())
         _print_outcome(outcome, journal, loaded.note, as_json)
         raise_failures(outcome.build)
+        raise_breaches(outcome.scored)
 
 
 def demo(

@@ -16,6 +16,7 @@ from wayword.scoring.storage.receipts import Receipt
 from wayword.scoring.storage.traces import attach_traces
 from wayword.workflows.run import steps
 from wayword.workflows.run.families.interface import Job, Predicted, Predictor
+from wayword.workflows.run.guard import breaches
 
 _WAY_ON = "Or name only other metrics in evaluate.metrics."
 
@@ -27,6 +28,8 @@ class Scored:
     """See ``Predicted.model``."""
     predictions: Path
     result: Result
+    breaches: tuple[str, ...] = ()
+    """The ways in which it is worse than [guard] allows."""
 
 
 class Evaluation:
@@ -150,4 +153,7 @@ class Evaluation:
             "score", f"{predictor.name} {split}", None if result else receipt.why_stale, work
         )
         assert result is not None
-        return Scored(predictor.name, predicted.model, predicted.file, result)
+        found = []
+        if self._recipe.guard and not journal.dry_run:
+            found = breaches(self._recipe.guard, predictor, split, result, receipt.scores)
+        return Scored(predictor.name, predicted.model, predicted.file, result, tuple(found))

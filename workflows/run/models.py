@@ -1,15 +1,17 @@
 """The second half of ``wayword run``: fit each model, predict each split, and score it."""
 
 from collections.abc import Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 
 from wayword.features.store.snapshots import Snapshot
+from wayword.training.engine.runs import publish_newest
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
 from wayword.workflows.run.evaluation import Evaluation, Scored
-from wayword.workflows.run.families.interface import Job, Predictor
+from wayword.workflows.run.families.interface import Job, Predictor, sections_of
+from wayword.workflows.run.guard import check_guard
 from wayword.workflows.run.journal import Journal, Waiting
 
 
@@ -22,6 +24,25 @@ def _foresee(job: Job, evaluation: Evaluation, predictors: Sequence[Predictor]) 
         evaluation.check(gives)
 
 
+def _run_section(
+    job: Job, evaluation: Evaluation, section: str, predictors: Sequence[Predictor]
+) -> list[Scored]:
+    """Score a section's runs, and make its model the newest of its name if they pass the guard."""
+    scored = []
+    for predictor in (predictor for predictor in predictors if predictor.section == section):
+        for split in job.recipe.evaluate.splits:
+            try:
+                scored.append(evaluation.score(predictor, split))
+            except Waiting as cause:
+                job.journal.put_off("score", f"{predictor.name} {split}", cause)
+    if model := job.recipe.models.get(section):
+        with suppress(Waiting):
+            checkpoint = job.fit(model).checkpoint
+            if not job.journal.dry_run and not any(one.breaches for one in scored):
+                publish_newest(job.runs, model.name, checkpoint)
+    return scored
+
+
 def run_models(
     recipe: Recipe,
     snapshot: Snapshot,
@@ -32,19 +53,13 @@ def run_models(
 ) -> list[Scored]:
     """Bring the runs of some sections, by default all, up to date, recording each as it comes."""
     job = steps.checked_job(recipe, snapshot, work, journal or Journal())
-    predictors = [
-        predictor
-        for family in job.families()
-        for predictor in family.predictors()
-        if sections is None or predictor.section in sections
-    ]
+    predictors = [predictor for family in job.families() for predictor in family.predictors()]
+    if recipe.guard:
+        check_guard(recipe.guard, predictors)
     scored = []
     with closing(Evaluation(job, data)) as evaluation:
         job.before_training = cache(partial(_foresee, job, evaluation, predictors))
-        for predictor in predictors:
-            for split in recipe.evaluate.splits:
-                try:
-                    scored.append(evaluation.score(predictor, split))
-                except Waiting as cause:
-                    job.journal.put_off("score", f"{predictor.name} {split}", cause)
+        for section in sections_of(recipe):
+            if sections is None or section in sections:
+                scored += _run_section(job, evaluation, section, predictors)
     return scored

@@ -14,6 +14,7 @@ from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
 from wayword.workflows.run.ablation import ablation_rows
 from wayword.workflows.run.evaluation import Scored
+from wayword.workflows.run.guard import GuardError
 from wayword.workflows.run.journal import Journal, Waiting
 from wayword.workflows.run.models import run_models
 from wayword.workflows.run.trials import plan_recipe
@@ -31,6 +32,11 @@ def raise_failures(report: BuildReport) -> None:
         more = [f"{len(report.errors) - 10} more failed."] if len(report.errors) > 10 else []
         lines = "".join(f"\n  {line}" for line in report.errors[:10] + more)
         raise BuildError(f"The build failed, and no snapshot was published.{lines}")
+
+
+def raise_breaches(scored: Sequence[Scored]) -> None:
+    if lines := "".join(f"\n  {sentence}" for one in scored for sentence in one.breaches):
+        raise GuardError(f"Results are worse than [guard] allows. They were recorded.{lines}")
 
 
 def run_recipe(

@@ -13,7 +13,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_files import load_recipe, revised
-from wayword.workflows.run.families.interface import FAMILIES
+from wayword.workflows.run.families.interface import sections_of
 
 MAX_RUNS = 10_000
 _LONGEST_LABEL = 60
@@ -52,10 +52,6 @@ def _trials(load: Load, variants: Sequence[Variant], seeds: Sequence[int]) -> li
     return trials
 
 
-def _inputs(recipe: Recipe) -> dict[str, set[str]]:
-    return {section: read for f in FAMILIES for section, read in f.inputs(recipe).items()}
-
-
 def plan_recipe(recipe: Recipe) -> list[Trial]:
     """Return a recipe as its one trial, or its ablation's rows and then its other models."""
     if recipe.ablation is None:
@@ -70,7 +66,7 @@ def plan_recipe(recipe: Recipe) -> list[Trial]:
         name = preset if speaker.name == "speaker" else f"{speaker.name}-{preset}"
         variants.append(Variant(sets, {section: name}))
     rows = _trials(partial(revised, recipe), variants, recipe.ablation.seeds)
-    others = _inputs(recipe).keys() - {section}
+    others = sections_of(recipe).keys() - {section}
     return [*rows, Trial([], recipe, others)] if others else rows
 
 
@@ -100,7 +96,7 @@ def _label(chosen: Mapping[str, str], keys: Collection[str]) -> str:
 
 def _names(recipe: Recipe, varied: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Name each section's runs by the varied settings that can change them."""
-    inputs = _inputs(recipe)
+    inputs = sections_of(recipe)
     sections = set().union(*inputs.values())
 
     def under(key: str, some: Iterable[str]) -> bool:

@@ -63,7 +63,7 @@ class Family:
 
     @classmethod
     def inputs(cls, recipe: Recipe) -> dict[str, set[str]]:
-        """Map each section that has runs to the models' sections that can change their results."""
+        """Map each of its models' sections to the models' sections that can change its results."""
         raise NotImplementedError
 
     def predictors(self) -> Iterable[Predictor]:
@@ -82,6 +82,11 @@ class Family:
 
 
 FAMILIES = Registry("families", Family, ["wayword.workflows.run.families"])
+
+
+def sections_of(recipe: Recipe) -> dict[str, set[str]]:
+    """Return what ``Family.inputs`` gives, of all the families in their order."""
+    return {name: read for family in FAMILIES for name, read in family.inputs(recipe).items()}
 
 
 @dataclass
