@@ -76,6 +76,13 @@ def _places(sections: Sections, data: Path, scans: Collection[str] | None) -> Se
     return {"graphs": {"folder": folder, "scans": sorted(scans or known)}}
 
 
+def image_folder(sections: Mapping[str, Any], data: Path) -> Path | None:
+    """Find a data folder's panoramas: where the model's were, or in one of the usual places."""
+    named = (sections.get("images") or {}).get("folder")
+    folders = (locate(name, data.absolute()) for name in (named, *_IMAGE_FOLDERS) if name)
+    return next((folder for folder in folders if folder.is_dir()), None)
+
+
 def _has_captions(folder: Path, scan: str) -> bool:
     try:
         caption_file(folder, scan)
@@ -102,10 +109,9 @@ def scan_settings(
     """Return the settings of :func:`build_scans`."""
     asked = {name: dict(values) for name, values in sections.items() if values is not None}
     chosen = _places(asked, data, None if scans is None else set(scans))
-    images = asked.get("images", {})
-    folders = [images["folder"], *_IMAGE_FOLDERS] if "folder" in images else _IMAGE_FOLDERS
-    found = [folder for folder in folders if locate(folder, data).is_dir()]
-    chosen["images"] = images | {"folder": (found or folders)[0]}
+    found = image_folder(asked, data)
+    images = {"folder": _IMAGE_FOLDERS[0]} | asked.get("images", {})
+    chosen["images"] = images | {"folder": str(found)} if found else images
     read = ["views", "detections"] if detections else ["views"]
     chosen |= {name: asked[name] for name in (*read, "extraction") if name in asked}
     if any(chosen.get(name, {}).get("captions") for name in read):

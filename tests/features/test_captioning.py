@@ -8,11 +8,13 @@ from toy import write_json, write_lines
 
 import wayword
 from wayword import WaywordError
+from wayword.features.episodes import Episode
 from wayword.features.store.scan_views import read_views
 from wayword.features.store.view_source import as_trained
 from wayword.features.support import weights
 from wayword.features.vision.captioner import Captioner
-from wayword.pipelines.standalone import build_scans, portable
+from wayword.pipelines.standalone import build_scans, image_folder, portable
+from wayword.workflows.figures.described_routes import draw_described_routes
 
 CPU = torch.device("cpu")
 WORDS = ["door", "stairs", "sofa", "rug", "bed", "lamp"]
@@ -157,6 +159,10 @@ def test_a_model_of_public_captions_gets_a_building_from_its_panoramas(home):
     snapshot = build_scans(sections | {"images": {"width": 32, "height": 24}}, home, ["my home"])
     names, views = read_views(as_trained(snapshot, BAG, "m"), "my home")
     assert names == ["den", "hall"] and views.shape == (2, 36, 6) and views.any(axis=2).all()
+    route = Episode("../1", "my home", ("hall", "den"), 0, ("Turn right and stop by the $ofa.",))
+    draw_described_routes(snapshot, [route], home / "pictures", image_folder(sections, home))
+    (picture,) = (home / "pictures").iterdir()
+    assert picture.name == "..%2F1.png" and Image.open(picture).width > 500
 
 
 def test_only_the_scans_that_are_asked_for_are_built(line, cold_cache):
