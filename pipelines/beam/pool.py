@@ -43,7 +43,8 @@ class WorkerPool:
         with self._lock:
             wanted = worker in self._workers[name] and not self._stops[name]
         if status and wanted:
-            time.sleep(_RUNNER_FIRST_SECONDS * (status > 0))
+            if status > 0:
+                time.sleep(_RUNNER_FIRST_SECONDS)
             self._on_death(status)
 
     def StartWorker(self, request: Any, _: object) -> Any:

@@ -34,21 +34,22 @@ def download(session: Session, file: PublicFile, url: str, path: Path) -> None:
     """Put a file at ``path``. The caller holds the data folder's lock."""
     # Fixed names, so that a later fetch goes on from what a stopped one left.
     scratch = [path.with_name(f".{path.name}.{end}") for end in ("download", "unpacked", "version")]
+    packed, unpacked, _ = scratch
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         _arrive(session, file, url, scratch)
-        sync(whole := scratch[file.unpack])
+        sync(whole := unpacked if file.unpack else packed)
         if os.path.lexists(path):
             raise WaywordError("another file took its place meanwhile, and was kept")
         whole.replace(path)
         remember_checked(file, path)
     except KeyboardInterrupt:
-        scratch = scratch[1:2]
+        scratch = [unpacked]
         raise
     except WaywordError as error:
-        reason = str(error).replace(str(scratch[0]), "it").rstrip(".")
-        if isinstance(error, InterruptedDownloadError) and scratch[0].exists():
-            scratch = scratch[1:2]
+        reason = str(error).replace(str(packed), "it").rstrip(".")
+        if isinstance(error, InterruptedDownloadError) and packed.exists():
+            scratch = [unpacked]
         raise WaywordError(
             f"Cannot fetch {path} from {urlsplit(url).hostname}: {reason}. Try again, name a "
             f"--mirror, or save {file.url} there yourself."

@@ -14,11 +14,11 @@ spec:
           - action: Ignore
             onPodConditions:
               - type: DisruptionTarget
-          # Bad input or a bad command line would only fail again.
+          # Bad input, a bad command line or a result that breaks [guard] would only fail again.
           - action: FailJob
             onExitCodes:
               operator: In
-              values: [1, 2]
+              values: [1, 2, 6]
       template:
         spec:
           restartPolicy: Never

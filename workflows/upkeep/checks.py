@@ -28,14 +28,18 @@ def _run_faults(work: Path) -> Iterator[Fault | None]:
     """Yield a fault or None for each checkpoint that training wrote."""
     names = files_under(runs := work / "runs")
     finished = (n.removesuffix("done.json") + "best.pt" for n in names if n.endswith("/done.json"))
-    for name in sorted({*finished, *(n for n in names if n.endswith(("/best.pt", "/last.pt")))}):
+    for name in sorted(
+        {*finished, *(n for n in names if n.endswith(("/best.pt", "/last.pt", "/newest.pt")))}
+    ):
         try:
             with (runs / name).open("rb") as stream:
                 check_intact(stream, runs / name)
             yield None
         except (WaywordError, FileNotFoundError):
             problem = "is damaged" if name in names else "is missing"
-            yield Fault(str(runs / name), problem, "delete its folder, and run `wayword run`")
+            # The folder of a name's newest checkpoint holds all of that name's runs.
+            what = "it" if name.endswith("/newest.pt") else "its folder"
+            yield Fault(str(runs / name), problem, f"delete {what}, and run `wayword run`")
 
 
 def _prediction_faults(runs: Path) -> Iterator[Fault | None]:
