@@ -11,7 +11,7 @@ from measure import Figure, process_cost, ratio, real_data, seconds_per_call
 
 import wayword
 from wayword.features.datasets.reading import read_episodes
-from wayword.features.simulator.simulator import Simulator
+from wayword.features.simulator.dropin.MatterSim import Simulator
 from wayword.scoring import Scorer
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
@@ -27,7 +27,7 @@ simulator.newEpisode(sys.argv[2:3], sys.argv[3:], [0], [0])
 """
 _EVERY_GRAPH = """
 import sys, pathlib
-from wayword.features.simulator.graphs import read_scan
+from wayword.features.simulator.dropin.MatterSim import read_scan
 for file in pathlib.Path(sys.argv[1]).glob("*_connectivity.json*"):
     read_scan(sys.argv[1], file.name.partition("_")[0])
 """

@@ -18,7 +18,7 @@ from measure import Figure, captions_snapshot, ratio, seconds_per_call
 from plain_policy import PlainGenerativePolicy, record_actions
 from products import product_figures
 
-from wayword.features.support.devices import choose_hardware
+from wayword.features.support.devices import choose_hardware, to_device
 from wayword.training.engine.trainer import Trainer
 from wayword.training.policy.generative import GenerativeSettings
 from wayword.training.policy.task import PolicyTask
@@ -64,9 +64,8 @@ def _measure(snapshot):
 
     def plain_step():
         number = next(iterations)
-        loss, _ = plain(
-            task.examples.batch(task.batches[number], task.environment), walked[number].__getitem__
-        )
+        batch = to_device(task.examples.batch(task.batches[number]), hardware.device)
+        loss, _ = plain(batch, walked[number].__getitem__)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from wayword.features.text import PAD
 from wayword.training.layers.panorama import panorama_angles
 from wayword.training.policy.environment import STOP
+from wayword.training.policy.observation import Observation
 from wayword.training.policy.teachers import Teacher
 
 
@@ -65,7 +66,7 @@ class PlainGenerativePolicy(nn.Module):
         views = self._tiled(
             seen.features[seen.row], panorama_angles().to(seen.row.device)[seen.column]
         )
-        agent, actions = seen.agent[: seen.real], self._tiled(seen.image, seen.angles)[: seen.real]
+        agent, actions = seen.agent, self._tiled(seen.image, seen.angles)
         hidden = cell = views.new_zeros((len(agent), self.cell.hidden_size))
         memory = []
         for panorama, action in [*((v, a[agent]) for v, a in history), (views, actions)]:
@@ -88,22 +89,21 @@ class PlainGenerativePolicy(nn.Module):
             logits.flatten(0, 1), tokens[:, 1:].flatten(), ignore_index=PAD, reduction="none"
         )
         scores = seen.spread(-losses.view(len(agent), -1).sum(dim=1), -math.inf)
-        scores[:, STOP] = scores[:, STOP].masked_fill(~seen.valid[:, STOP], 0)
+        scores[:, STOP] = scores[:, STOP].masked_fill(seen.done, 0)
         return scores.log_softmax(dim=1), views, seen.spread(actions)
 
     def forward(self, batch, choose):
         """Return the loss and each step's scores. Actions come from ``choose(step)``."""
         teacher = Teacher(self.settings.teacher, self.environment, batch.paths, batch.lengths)
-        agents, active = batch.agents, torch.ones_like(batch.lengths, dtype=torch.bool)
-        history, loss, steps = [], 0, []
-        while len(history) < self.settings.max_steps and active.any():
+        agents, history, loss, steps = batch.agents, [], 0, []
+        while len(history) < self.settings.max_steps and not agents.done.all():
             scores, views, actions = self.log_probabilities(
-                history, self.environment.observe(agents, active), batch.tokens
+                history, Observation(self.environment, agents), batch.tokens
             )
-            loss = loss + F.nll_loss(scores[active], teacher(agents.row)[active])
+            loss = loss + F.nll_loss(scores[~agents.done], teacher(agents)[~agents.done])
             action = choose(len(history))
             history.append((views, actions[torch.arange(len(action)), action]))
-            agents, active = self.environment.move(agents, action), active & (action != STOP)
+            agents = self.environment.move(agents, action)
             steps.append(scores)
         return loss, steps
 

@@ -10,11 +10,16 @@ from toy import episode
 
 from wayword import WaywordError
 from wayword.features.episodes import parse_episode
+from wayword.features.geometry import snap
 from wayword.features.navgraph import NavGraph, level_pose
 from wayword.features.store.tables import load_split
 from wayword.training.data.world import load_world
-from wayword.training.policy.environment import STOP, Environment
-from wayword.training.policy.search import Search
+from wayword.training.engine.batches import round_up
+from wayword.training.engine.shapes import forcing_fixed_shapes
+from wayword.training.layers.packing import Packing
+from wayword.training.policy.backtracking import Search
+from wayword.training.policy.environment import STOP, Agents, Environment
+from wayword.training.policy.observation import Observation
 from wayword.training.policy.teachers import Teacher
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps
@@ -49,15 +54,21 @@ def ladder(cli, line):
     return Environment(load_world(line.snapshot(), "s", CPU, torch.float32))
 
 
+def standing(environment, names, headings=0.0):
+    row = torch.tensor([list(environment.names).index(name) for name in names])
+    view = torch.tensor(snap(np.broadcast_to(headings, len(row))))
+    return Agents(row, view, torch.zeros(len(row), dtype=torch.bool))
+
+
 def advice(environment, kind, reference, walked):
     """Return where the teacher points at each viewpoint walked, with "." for STOP."""
     paths, lengths = environment.references([parse_episode(episode(1, reference), "")])
     teacher = Teacher(kind, environment, torch.tensor(paths).long(), torch.tensor(lengths))
     said = ""
     for name in walked:
-        row = torch.tensor([environment.names.index(name)])
-        action = teacher(row)
-        said += "." if action == STOP else environment.names[environment.target[row, action]]
+        agents = standing(environment, name)
+        moved = environment.move(agents, teacher(agents))
+        said += "." if moved.done else environment.names[moved.row.item()]
     return said
 
 
@@ -81,21 +92,30 @@ def test_teachers(ladder, kind, reference, walked, expected):
 
 
 def test_observations_and_moves(ladder):
-    agents = ladder.start(
-        np.array([ladder.names.index(name) for name in "BZA"]), np.array([math.pi / 2, 0, 0])
-    )
-    seen = ladder.observe(agents, torch.tensor([True, True, False]))
-    assert seen.valid.sum(dim=1).tolist() == [4, 1, 0] and seen.real == 5
+    agents = standing(ladder, "BZA", [math.pi / 2, 0, 0])
+    agents.done[2] = True
+    seen = Observation(ladder, agents)
+    assert seen.valid.sum(dim=1).tolist() == [4, 1, 1] and seen.agent.tolist() == [0, 0, 0, 0, 1]
     # STOP, back to A, on to C, left to F, and Z's STOP.
     assert seen.image[:5, 0].tolist() == [0, 21, 15, 12, 0]
     np.testing.assert_allclose(
         seen.angles[:4], [[0] * 4, [0, -1, 0, 1], [0, 1, 0, 1], [-1, 0, 0, 1]], atol=1e-6
     )
-    moved = ladder.move(agents, torch.tensor([1, STOP, STOP]))
-    assert ([ladder.names[row] for row in moved.row], moved.view.tolist()) == (
-        list("AZA"),
-        [21, 12, 12],
-    )
+    moved = ladder.move(agents, torch.tensor([1, STOP, 1]))
+    assert "".join(ladder.names[moved.row.numpy()]) == "AZA" and moved.view.tolist() == [21, 12, 12]
+    assert moved.done.tolist() == [False, True, True]
+    assert agents.done.tolist() == [False, False, True]
+
+
+@given(st.lists(st.booleans(), min_size=12, max_size=12), st.booleans(), st.booleans())
+def test_packing_loses_nothing(flags, fixed, rounded):
+    mask, table = torch.tensor(flags).view(3, 4), torch.arange(24.0).view(3, 4, 2).requires_grad_()
+    with forcing_fixed_shapes() if fixed else torch.autocast("cpu", enabled=rounded):
+        packing = Packing(mask, multiple=8)
+    again = packing.spread(packing.take(table), -1)
+    assert again.equal(torch.where(mask[..., None], table, -1))
+    assert torch.autograd.grad(again.sum(), table)[0][..., 0].equal(mask.float())
+    assert len(packing) == (12 if fixed else round_up(sum(flags), 8 if rounded else 1))
 
 
 def test_features_must_cover_the_whole_graph(cli, line):
@@ -120,18 +140,18 @@ def test_replaying_each_teacher_on_real_r2r(data, tmp_path):
     paths, lengths = (torch.tensor(array).long() for array in environment.references(episodes))
     for kind in ("shortest", "supervised", "fidelity"):
         teacher = Teacher(kind, environment, paths, lengths)
-        agents = environment.start(paths[:, 0].numpy(), np.array([e.heading for e in episodes]))
+        agents = Agents(paths[:, 0], torch.zeros_like(lengths), lengths < 0)
         walked = []
         for _ in range(20):
             walked.append(agents.row)
-            agents = environment.move(agents, teacher(agents.row))
+            agents = environment.move(agents, teacher(agents))
         assert (agents.row == paths[:, -1]).all()
         assert kind == "shortest" or (torch.stack(walked[: paths.shape[1]], dim=1) == paths).all()
 
 
-def search(table, backtrack, budget=20):
+def search(table, budget=20):
     """``table`` gives each viewpoint's probabilities of stopping (".") and of its neighbours."""
-    agent = Search("A", backtrack)
+    agent = Search("A")
     for step in range(budget):
         if not agent.done:
             here = agent.route[-1]
@@ -151,10 +171,9 @@ DEAD_END = {
 
 
 def test_backtracking_counts_every_step_walked():
-    assert search(DEAD_END, backtrack=False, budget=5) == "ABCBCB"
-    assert search(DEAD_END, backtrack=True) == "ABCBAD"
+    assert search(DEAD_END) == "ABCBAD"
 
 
 def test_out_of_budget_the_agent_walks_to_the_best_stop():
-    assert search(DEAD_END, backtrack=True, budget=3) == "ABC"
-    assert search(DEAD_END, backtrack=True, budget=2) == "ABA"
+    assert search(DEAD_END, budget=3) == "ABC"
+    assert search(DEAD_END, budget=2) == "ABA"

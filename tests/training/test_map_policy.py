@@ -1,6 +1,7 @@
 import math
 from dataclasses import replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,14 +14,15 @@ from toy import DEVICES
 from wayword import WaywordError
 from wayword.features.support.devices import choose_hardware
 from wayword.features.text import PAD, UNK
+from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
-from wayword.training.policy import rollout
-from wayword.training.policy.map import MapSettings
-from wayword.training.policy.map.chart import Chart
-from wayword.training.policy.map.demonstrator import along_reference
-from wayword.training.policy.map.losses import walk
-from wayword.training.policy.observation import Neighbours, Observation
-from wayword.training.policy.rollout import Plan, Voter, navigate
+from wayword.training.policy import navigation
+from wayword.training.policy.map import MapSettings, model
+from wayword.training.policy.map.teachers import along_reference
+from wayword.training.policy.map.topological_map import TopologicalMap, own
+from wayword.training.policy.navigation import Member, Plan, navigate
+from wayword.training.policy.observation import Neighbours, Perturbation
+from wayword.training.policy.rollout import greedy, rollout
 from wayword.training.policy.task import PolicyTask
 
 SMALL = {"hidden_size": 16, "projection_size": 3, "angle_size": 8, "batch_size": 6, "layers": 2}
@@ -28,21 +30,21 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @pytest.fixture
-def make_task(policy_build):
-    def make(precision="fp32", device="cpu", restless=False, **changes):
-        settings = MapSettings(**SMALL | {"max_visits": 6} | changes)
-        task = PolicyTask(policy_build[3], settings, [], choose_hardware(device, precision))
+def make_task(generated):
+    def make(precision="fp32", device="cpu", restless=False, store=generated, **changes):
+        settings = MapSettings(**SMALL | {"max_visits": 7} | changes)
+        task = PolicyTask(store, settings, [], choose_hardware(device, precision))
         policy, current = task.model.eval(), task.model.current_scores
         if restless:
-            policy.current_scores = lambda m, r: current(m, r) - 3 * m.chart.options.stop
+            policy.current_scores = lambda *given: current(*given) - 3 * given[1].candidates.stop
         return task
 
     return make
 
 
 def routes_of(task, backtrack=False):
-    voters = {"map": Voter(task.model, task.check_examples, 1)}
-    walks = navigate(task.environment, voters, Plan(80, backtrack), task.hardware)
+    members = {"map": Member(task.model, task.check_examples)}
+    walks = navigate(task.environment, members, Plan(80, backtrack), task.hardware)
     return [walk.route for walk in walks]
 
 
@@ -52,27 +54,28 @@ def observation(places, adjacent, row):
     valid = torch.arange(len(places))[None] < len(ends)
     target = torch.tensor([ends + [row] * (len(places) - len(ends))])
     beside = Neighbours(target, torch.zeros_like(target), places[target])
-    here, nothing = target[:, 0], [None] * 6
-    return Observation(None, here, 0 * here, valid, *nothing, places[here], beside)
+    here = target[:, 0]
+    where = {"row": here, "position": places[here], "heading": torch.zeros(1)}
+    return SimpleNamespace(**where, step=0, done=here < 0, valid=valid, neighbours=beside)
 
 
 @given(st.integers(2, 9), st.booleans(), st.integers(0, 9999))
-def test_the_chart_equals_dijkstra_on_the_edges_seen(count, one_way, seed):
+def test_the_map_equals_dijkstra_on_the_edges_seen(count, one_way, seed):
     random = np.random.default_rng(seed)
     places = torch.tensor(random.normal(size=(count, 3)), dtype=torch.float32)
     adjacent = (random.random((count, count)) < 0.35) & ~np.eye(count, dtype=bool)
     adjacent |= adjacent.T & (not one_way)
     lengths, row, visited = torch.cdist(places, places).numpy() * adjacent, 0, set()
-    chart = Chart(observation(places, adjacent, 0), count)
+    drawn = TopologicalMap(observation(places, adjacent, 0), count)
     for _ in range(12):
-        chart.enter(seen := observation(places, adjacent, row))
+        drawn.enter(seen := observation(places, adjacent, row))
         visited.add(row)
         known = lengths * np.isin(np.arange(count), list(visited))[:, None]
         true, found = dijkstra(known), np.full(count, np.inf)
-        reach, targets = chart.reach(chart.here)[0].numpy(), chart.options.target[0].numpy()
+        reach, targets = drawn.reach(drawn.here)[0].numpy(), drawn.candidates.target[0].numpy()
         np.minimum.at(found, targets, reach)
         np.testing.assert_allclose(found, true[row], atol=1e-4)
-        first = seen.neighbours.row[0, chart.first_moves(seen)[0]].numpy()
+        first = seen.neighbours.row[0, drawn.first_moves(seen)[0]].numpy()
         for end, step in zip(targets[reach < np.inf], first[reach < np.inf], strict=True):
             assert known[row, step] + true[step, end] == pytest.approx(true[row, end], abs=1e-4)
         row = int(random.choice(np.flatnonzero(adjacent[row]))) if adjacent[row].any() else row
@@ -89,59 +92,71 @@ def test_the_chart_equals_dijkstra_on_the_edges_seen(count, one_way, seed):
         ("01210", "012", "120"),
     ],
 )
-def test_the_demonstrator_points_along_the_reference(reference, walked, expected):
+def test_the_teacher_points_along_the_reference(reference, walked, expected):
     places, adjacent = torch.randn(6, 3), ~np.eye(6, dtype=bool)
-    chart, said = Chart(observation(places, adjacent, 0), 8), ""
+    drawn, said = TopologicalMap(observation(places, adjacent, 0), 8), ""
     for row in walked:
-        chart.enter(observation(places, adjacent, int(row)))
-        said += str(along_reference(chart, torch.tensor([[*map(int, reference)]])).item())
+        drawn.enter(observation(places, adjacent, int(row)))
+        said += str(along_reference(drawn, torch.tensor([[*map(int, reference)]])).item())
     assert said == expected
 
 
 @pytest.mark.parametrize("teacher", ["fidelity", "shortest"])
-def test_the_demonstrators_own_walk_ends_at_the_goal(make_task, teacher):
+def test_the_teachers_own_walk_ends_at_the_goal(make_task, teacher):
     task = make_task(teacher=teacher)
     (batch,) = task.batch(0)
-    walks = walk(task.model, (), task.environment, batch, 0)
-    last = walks.active.sum(dim=1) - 1
-    assert walks.chart.at(walks.label, last).equal(batch.paths[:, -1])
-    assert walks.chart.at(walks.chart.rows, last).equal(batch.paths[:, -1])
+    walks = task.model.walks(None, task.environment, replace(batch, eta=0))
+    last = walks.decided.sum(dim=1) - 1
+    assert own(walks.label, last).equal(batch.paths[:, -1])
+    assert own(walks.map.rows, last).equal(batch.paths[:, -1])
 
 
 @torch.no_grad()
 def test_one_pass_gives_the_scores_of_the_cached_steps(make_task):
-    task = make_task(mirror=True, feature_dropout=0.3, batch_size=24)
+    task = make_task(mirror=True, feature_dropout=0.3, batch_size=24, own_walks=1)
     policy, (batch,) = task.model, task.batch(0)
     steps, current = [], policy.current_scores
     policy.current_scores = lambda *given: steps.append(current(*given)) or steps[-1]
-    torch.manual_seed(0)
     text, _ = policy.begin(batch.tokens, 0)
-    chart, reach, _, active = walk(policy, text, task.environment, batch, 1)
-    heads = policy.encode(text, chart, task.environment.world.features, batch.gains)
-    whole = policy.scores(heads, chart.options, torch.arange(reach.shape[1]).expand(24, -1), reach)
+    known, reach, _, decided = policy.walks(text, task.environment, batch)
+    outputs = policy.encode_walks(text, known, task.environment.world.features, batch.perturbation)
+    whole = policy.scores(outputs, known.candidates, torch.arange(reach.shape[1])[None], reach)
     assert len(steps) > 3
     for step, scores in enumerate(steps):
-        here = active[:, step]
+        here = decided[:, step]
         torch.testing.assert_close(
             whole[here, step, : scores.shape[1]], scores[here], atol=1e-4, rtol=1e-4
         )
+
+
+@pytest.mark.parametrize("own_walks", [0, 1])
+def test_groups_of_walks_equal_one_batch_of_fixed_shapes(make_task, monkeypatch, own_walks):
+    monkeypatch.setattr(model, "_GROUP", 4)
+    # The shape of the noise differs, so the samples would too.
+    monkeypatch.setattr(torch.Tensor, "exponential_", lambda noise: noise.fill_(1))
+    task = make_task(restless=True, mirror=True, feature_dropout=0.3, own_walks=own_walks)
+
+    def gradients():
+        torch.manual_seed(0)
+        loss = task.losses(*task.batch(0))["loss"].value()
+        return loss, *torch.autograd.grad(loss, list(task.model.parameters()))
+
+    exact = gradients()
+    with forcing_fixed_shapes():
+        torch.testing.assert_close(gradients(), exact, atol=1e-4, rtol=1e-3)
 
 
 def test_it_sees_nothing_that_the_agent_has_not_seen(make_task):
     """Views, edges and places that were never in sight may be anything, and so may the goal."""
     task = make_task(restless=True, max_visits=3)
     environment, policy = task.environment, task.model
-    batch = task.examples.batch(np.array([0]), environment)
+    batch = task.examples.batch(np.array([0]))
 
     @torch.no_grad()
     def follow():
-        (text, state), agents, rows, logs = policy.begin(batch.tokens, 0), batch.agents, [], []
-        for _ in range(8):
-            seen = environment.observe(agents, torch.tensor([True]))
-            decision = policy.decide(text, state, seen)
-            rows.append(agents.row.item()), logs.append(decision.log_probabilities)
-            state, agents = decision.pending, environment.move(agents, logs[-1].argmax(dim=1))
-        return rows, torch.cat(logs)
+        walk = rollout(policy, environment, batch, greedy, 8)
+        logs = [step.decision.log_probabilities for step in walk]
+        return [step.seen.row.item() for step in walk], torch.cat(logs)
 
     rows, logs = follow()
     unvisited = torch.ones(len(environment.names), dtype=torch.bool)
@@ -152,7 +167,7 @@ def test_it_sees_nothing_that_the_agent_has_not_seen(make_task):
     features[unvisited] = math.nan
     environment.world = replace(environment.world, features=features, graphs={})
     environment.position[unseen], environment.target[unvisited] = math.nan, 0
-    environment.valid[unvisited], environment._metres = False, None
+    environment.valid[unvisited], environment._distances = False, None
     assert follow()[1].equal(logs)
     features[rows[1]] = features[rows[1]].flip(0)
     assert not follow()[1].equal(logs)
@@ -164,16 +179,17 @@ def test_routes_are_walks_that_do_not_depend_on_their_batch(make_task, monkeypat
     routes = routes_of(task, backtrack)
     assert all(b in task.environment.target[a, 1:] for r in routes for a, b in pairwise(r))
     assert any(len(set(route)) < len(route) for route in routes)
-    monkeypatch.setattr(rollout, "_BATCH", 1)
+    monkeypatch.setattr(navigation, "BATCH", 1)
     assert routes_of(task, backtrack) == routes
 
 
 def test_after_its_last_visit_it_walks_back_to_its_best_stop(make_task, monkeypatch):
     task = make_task(max_visits=4)
 
-    def second_visit_is_best(memory, reach):
-        known = memory.chart.options
-        return torch.where(reach.isinf(), -1e9, 1.0 * (known.visit == 1) - 9.0 * known.stop)
+    def second_visit_is_best(memory, known, seen, fresh, reach):
+        scores = torch.where(known.candidates.visit == 1, 1.0, 0)
+        scores[known.candidates.stop] -= 9
+        return scores.masked_fill(reach.isinf(), -1e9)
 
     monkeypatch.setattr(task.model, "current_scores", second_visit_is_best)
     for route in routes_of(task):
@@ -183,18 +199,18 @@ def test_after_its_last_visit_it_walks_back_to_its_best_stop(make_task, monkeypa
 def test_a_mirrored_episode_equals_a_mirrored_house(make_task):
     task = make_task(mirror=True, own_walks=0)
     environment = task.environment
-    batch = task.examples.batch(np.arange(0, 40, 5), environment)
-    plain, gains = task.losses(batch)["loss"], torch.ones((8, task.card.features["width"] + 4))
-    gains[:, -4] = -1
-    mirrored = task.losses(batch._replace(gains=gains))["loss"]
+    batch = task.examples.batch(np.arange(0, 40, 5))
+    plain = task.losses(batch)["loss"].value()
+    mirror = Perturbation(torch.ones(8, task.card.features["width"]), -torch.ones(8))
+    mirrored = task.losses(replace(batch, perturbation=mirror))["loss"].value()
     views = torch.arange(36) // 12 * 12 + -torch.arange(36) % 12
     environment.world = replace(environment.world, features=environment.world.features[:, views])
     environment.view, environment.position[:, 0] = (
         views[environment.view],
         -environment.position[:, 0],
     )
-    agents = batch.agents._replace(view=views[batch.agents.view])
-    torch.testing.assert_close(task.losses(batch._replace(agents=agents))["loss"], mirrored)
+    turned = replace(batch, view=views[batch.view])
+    torch.testing.assert_close(task.losses(turned)["loss"].value(), mirrored)
     assert abs(plain - mirrored) > 1e-3
 
 
@@ -209,11 +225,12 @@ def test_training_reaches_every_weight(make_task, own_walks, precision, device):
     assert 0 <= task.validate(task.model.eval())["sr"] <= 1
 
 
-def test_the_pretrained_layers_equal_the_originals(make_task):
+@pytest.mark.slow
+def test_the_pretrained_layers_equal_the_originals(make_task, policy_build):
     from transformers import AutoModel, AutoTokenizer
 
-    task = make_task(text_encoder={"model": MINILM, "layers": 2})
-    tokens = task.examples.batch(np.arange(0, 40, 5), task.environment).tokens
+    task = make_task(store=policy_build[3], text_encoder={"model": MINILM, "layers": 2})
+    tokens = task.examples.batch(np.arange(0, 40, 5)).tokens
     tokenizer, words = AutoTokenizer.from_pretrained(MINILM), task.card.vocabulary
     ours = task.model.pretrained.read(tokens)
     for row, states in zip(tokens, ours, strict=True):
@@ -225,6 +242,7 @@ def test_the_pretrained_layers_equal_the_originals(make_task):
 
 
 @pytest.mark.parametrize("tune", [False, True])
+@pytest.mark.slow
 def test_the_pretrained_layers_learn_only_when_asked(make_task, tune):
     task = make_task(text_encoder={"model": MINILM, "layers": 1, "tune": tune})
     text = task.model.pretrained
@@ -234,6 +252,7 @@ def test_the_pretrained_layers_learn_only_when_asked(make_task, tune):
     assert not before[1].equal(text.project.weight)
 
 
+@pytest.mark.slow
 def test_a_text_encoder_of_another_shape_is_refused(make_task):
     with pytest.raises(WaywordError, match="width = 384, heads = 12, and at most 6 layers"):
         make_task(text_encoder={"model": MINILM, "width": 768})

@@ -9,14 +9,16 @@ from toy import DEVICES
 from wayword import WaywordError
 from wayword.features.support.devices import choose_hardware
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
+from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
 from wayword.training.layers import word_scores
 from wayword.training.layers.shared_lstm import shared_lstm, word_gates
 from wayword.training.mirror import mirrored_words
-from wayword.training.policy import rollout as navigation
+from wayword.training.policy import backtracking, navigation
 from wayword.training.policy.generative import model as generative
-from wayword.training.policy.losses import imitation_losses
-from wayword.training.policy.rollout import Plan, Voter, navigate, token_entropy
+from wayword.training.policy.navigation import Member, Plan, navigate, token_entropy
+from wayword.training.policy.observation import Perturbation
+from wayword.training.policy.rollout import along_references
 from wayword.training.policy.task import PolicyTask, PretrainingTask
 from wayword.training.registry import MODELS
 
@@ -32,10 +34,10 @@ KINDS = ["discriminative", "generative"]
 
 
 @pytest.fixture
-def make_task(policy_build):
+def make_task(generated):
     def make(kind, precision="fp32", device="cpu", **changes):
         settings = MODELS.get(kind)(**SMALL | changes)
-        task = PolicyTask(policy_build[3], settings, [], choose_hardware(device, precision))
+        task = PolicyTask(generated, settings, [], choose_hardware(device, precision))
         with torch.no_grad():
             for parameter in task.model.parameters():
                 parameter.normal_(0, 0.4)
@@ -46,7 +48,11 @@ def make_task(policy_build):
 
 
 def batch_of(task, chosen):
-    return task.examples.batch(np.array(chosen), task.environment)
+    return replace(task.examples.batch(np.array(chosen)), eta=task.settings.eta)
+
+
+def loss_of(task, batch, objective=None):
+    return task.model(task.environment, batch, objective == "language")["loss"].value()
 
 
 @pytest.mark.parametrize("wide", [0, 100])
@@ -61,7 +67,7 @@ def test_generative_policy_equals_the_plain_one(make_task, monkeypatch, wide):
     )
     taken, decisions, decide = record_actions(fast), [], fast.decide
     fast.decide = lambda *arguments: decisions.append(decide(*arguments)) or decisions[-1]
-    ours = task.losses(batch)["loss"]
+    ours = loss_of(task, batch)
     theirs, steps = plain(batch, taken.__getitem__)
     assert len(steps) > 4
     for decision, expected in zip(decisions, steps, strict=True):
@@ -123,13 +129,7 @@ def test_example_scores_the_same_alone_and_in_a_padded_batch(make_task, objectiv
     task = make_task(objective.replace("language", "generative"), eta=0, average_over="batch")
 
     def total(chosen):
-        arguments = task.model, task.environment, batch_of(task, chosen)
-        losses = (
-            task.model(*arguments[1:], pretraining=True)
-            if objective == "language"
-            else imitation_losses(*arguments, task.settings)
-        )
-        return losses["loss"] * len(chosen)
+        return loss_of(task, batch_of(task, chosen), objective) * len(chosen)
 
     short, long = task.examples.length.argmin(), task.examples.length.argmax()
     torch.testing.assert_close(
@@ -141,11 +141,25 @@ def test_pretraining_scores_what_the_policy_scores_at_the_last_stop(make_task):
     task = make_task("generative", eta=0, teacher="supervised")
     decisions, decide, batch = [], task.model.decide, batch_of(task, [3])
     task.model.decide = lambda *arguments: decisions.append(decide(*arguments)) or decisions[-1]
-    imitation_losses(task.model, task.environment, batch, task.settings)
+    task.losses(batch)
     torch.testing.assert_close(
         -decisions[-1].tokens[0, 0].sum(),
-        task.model.pretraining_losses(task.environment, batch)["loss"],
+        loss_of(task, batch, "language"),
     )
+
+
+@pytest.mark.parametrize("objective", [*KINDS, "language"])
+def test_fixed_shapes_give_the_same_gradients(make_task, objective):
+    task = make_task(objective.replace("language", "generative"), mirror=True, max_steps=9)
+
+    def gradients():
+        torch.manual_seed(0)
+        loss = loss_of(task, *task.batch(0), objective)
+        return loss, *torch.autograd.grad(loss, list(task.model.parameters()))
+
+    exact = gradients()
+    with forcing_fixed_shapes():
+        torch.testing.assert_close(gradients(), exact, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -165,7 +179,7 @@ def test_training_reaches_every_weight_but_glove(make_task, objective, precision
     for name, parameter in task.model.named_parameters():
         assert parameter.grad.isfinite().all() and parameter.grad.any(), name
     known = dict(zip(task.card.vocabulary, words.known[:, 0].tolist(), strict=True))
-    assert known["kitchen"] and not known["walk"]
+    assert known["left"] and not known[task.card.vocabulary[UNK]]
     assert (words.glove == before).all() and not words.learned.grad[words.known[:, 0]].any()
 
 
@@ -190,32 +204,31 @@ def test_a_disguise_equals_a_house_and_text_that_were_changed(make_task, objecti
     words, environment = task.card.vocabulary, task.environment
 
     def loss(batch):
-        if objective == "language":
-            return task.model.pretraining_losses(environment, batch)["loss"]
-        return imitation_losses(task.model, environment, batch, task.settings)["loss"]
+        return loss_of(task, batch, objective)
 
     number = next(i for i in range(99) if words.index("left") in batch_of(task, [i]).tokens)
     torch.manual_seed(0)
-    many, plain = task.perturbed(np.array([number] * 400)), batch_of(task, [number])
-    mirrored = many.gains[:, -4] < 0
+    many, plain = task.perturbed(np.array([number] * 400), 400), batch_of(task, [number])
+    mirrored = many.perturbation.sign < 0
     assert mirrored.float().mean().item() == pytest.approx(0.5, abs=0.1)
     assert (many.tokens[~mirrored] == plain.tokens).all()
-    assert many.gains[:, :-4].unique().tolist() == [0, 2]
+    assert many.perturbation.channels.unique().tolist() == [0, 2]
 
-    tokens, gains = many.tokens[mirrored][:1], many.gains[mirrored][:1]
+    tokens, channels = many.tokens[mirrored][:1], many.perturbation.channels[mirrored][:1]
     other = {"left": "right", "right": "left"}
     assert [words[i] for i in tokens[0]] == [other.get(words[i], words[i]) for i in plain.tokens[0]]
-    perturbed = loss(plain._replace(tokens=tokens, gains=gains))
-    assert not perturbed.isclose(loss(plain._replace(tokens=tokens)))
+    perturbed = loss(
+        replace(plain, tokens=tokens, perturbation=Perturbation(channels, -torch.ones(1)))
+    )
+    assert not perturbed.isclose(loss(replace(plain, tokens=tokens)))
 
     # A mirror negates every heading, and so turns column c of the panorama into column -c.
     columns = -torch.arange(12) % 12
     views = (12 * torch.arange(3)[:, None] + columns).flatten()
-    features = environment.world.features[:, views] * gains[0, :-4]
+    features = environment.world.features[:, views] * channels
     environment.world = replace(environment.world, features=features)
     environment.view, environment.heading = views[environment.view], -environment.heading
-    agents = plain.agents._replace(view=views[plain.agents.view])
-    changed = loss(plain._replace(tokens=tokens, agents=agents))
+    changed = loss(replace(plain, tokens=tokens, view=views[plain.view]))
     torch.testing.assert_close(perturbed, changed, rtol=1e-4, atol=1e-4)
 
 
@@ -242,14 +255,12 @@ def test_dropped_words_are_read_as_unknown_and_still_predicted(make_task):
 
 
 def test_eta_is_the_share_of_sampled_steps(make_task):
-    task = make_task("discriminative")
+    task = make_task("discriminative", max_steps=1, max_length=4)
     with torch.no_grad():
         task.model.readout.weight.zero_()
     taken, batch = record_actions(task.model), batch_of(task, [0] * 3000)
     torch.manual_seed(0)
-    imitation_losses(
-        task.model, task.environment, batch, task.settings.model_copy(update={"max_steps": 1})
-    )
+    task.losses(batch)
     choices = task.environment.valid[batch.agents.row[0]].sum().item()
     obeyed = (
         (taken[0] == task.environment.toward(batch.agents.row, batch.paths[:, -1])).float().mean()
@@ -270,40 +281,40 @@ def test_walks_do_not_depend_on_their_batch_and_beta_spans_the_two_policies(
     first = tasks["generative"]
 
     def routes(**weights):
-        voters = {
-            kind: Voter(tasks[kind].model, first.check_examples, weight)
+        members = {
+            kind: Member(tasks[kind].model, first.check_examples, weight)
             for kind, weight in weights.items()
         }
         return [
             walk.route
-            for walk in navigate(first.environment, voters, Plan(8, backtrack), first.hardware)
+            for walk in navigate(first.environment, members, Plan(8, backtrack), first.hardware)
         ]
 
     assert (
         routes(generative=1, discriminative=0) == routes(generative=1) != routes(discriminative=1)
     )
     together = routes(generative=0.5, discriminative=0.5)
-    monkeypatch.setattr(navigation, "_BATCH", 1)
+    monkeypatch.setattr(navigation, "BATCH", 1)
     assert routes(generative=0.5, discriminative=0.5) == together
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_backtracking_restores_the_branchs_own_history(make_task, monkeypatch, kind):
-    task, decided, choose = make_task(kind), [], navigation.Search.choose
+    task, decided, choose = make_task(kind), [], backtracking.Search.choose
 
     def recording(search, scores, targets, last):
         decided.append((search.route[0], search._branch, len(search.route), scores))
         scores = [scores[0] - 20, *scores[1:]]  # so that it wanders until it must go back
         return choose(search, scores, targets, last)
 
-    monkeypatch.setattr(navigation.Search, "choose", recording)
+    monkeypatch.setattr(backtracking.Search, "choose", recording)
     task.check_examples = type(task.examples)(
         **vars(task.examples)
         | {"route": task.examples.route[:1], "length": task.examples.length[:1]}
     )
     navigate(
         task.environment,
-        {kind: Voter(task.model, task.check_examples, 1)},
+        {kind: Member(task.model, task.check_examples, 1)},
         Plan(12, True),
         task.hardware,
     )
@@ -312,16 +323,7 @@ def test_backtracking_restores_the_branchs_own_history(make_task, monkeypatch, k
     ]
     assert after_going_back
     for branch, scores in after_going_back:
-        batch = batch_of(task, [0])
-        (text, state), agents = task.model.begin(batch.tokens, 12), batch.agents
-        for there in [*branch[1:], None]:
-            decision = task.model.decide(
-                text, state, task.environment.observe(agents, torch.tensor([True]))
-            )
-            if there is not None:
-                action = task.environment.toward(agents.row, torch.tensor([there]))
-                state, agents = (
-                    task.model.advance(decision.pending, action),
-                    task.environment.move(agents, action),
-                )
-        np.testing.assert_allclose(decision.log_probabilities[0].detach(), scores, atol=1e-3)
+        batch = replace(batch_of(task, [0]), paths=torch.tensor([branch]))
+        batch.lengths[0] = len(branch)
+        last = along_references(task.model, task.environment, batch)[-1].decision
+        np.testing.assert_allclose(last.log_probabilities[0].detach(), scores, atol=1e-3)

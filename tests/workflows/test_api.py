@@ -68,7 +68,10 @@ def test_the_dataset_loads_in_workers(store):
 
 
 def test_observations_equal_a_plain_reading_of_the_graph(store):
-    environment, random = store.environment("val_unseen", max_steps=5), np.random.default_rng(0)
+    environment, random = (
+        store.environment("val_unseen", max_steps=5, teacher="shortest"),
+        np.random.default_rng(0),
+    )
     goals = {e.path_id: e.path[-1] for e in store.episodes("val_unseen")}
     seen = environment.reset(environment.batches(9, seed=1)[0])
     while not seen.done.all():
@@ -91,7 +94,7 @@ def test_observations_equal_a_plain_reading_of_the_graph(store):
 
 
 def test_the_teachers_walks_score_full_marks(store, demo_build):
-    environment, walks = store.environment("val_seen", features=False, teacher="fidelity"), []
+    environment, walks = store.environment("val_seen", features=False), []
     for ids in environment.batches(7):
         seen = environment.reset(ids)
         assert seen.panorama is None
@@ -102,7 +105,24 @@ def test_the_teachers_walks_score_full_marks(store, demo_build):
     assert scorer(walks).metrics["sdtw"] == 1
 
 
-@pytest.mark.parametrize("actions", [[0, 99], [0, -1], [0], [0.0, 1.0], [[0, 0]], [True, False]])
+@pytest.mark.parametrize(
+    "actions",
+    [
+        [0, 99],
+        [0, -1],
+        [0],
+        [0.0, 1.0],
+        [[0, 0]],
+        [True, False],
+        ["1", "1"],
+        [None, 0],
+        None,
+        "01",
+        [0, 2**70],
+        [0, [1]],
+        {0: 1},
+    ],
+)
 def test_an_invalid_action_is_an_error_and_moves_nobody(store, actions):
     environment = store.environment("val_seen", features=False)
     with pytest.raises(WaywordError, match="reset"):
@@ -111,6 +131,59 @@ def test_an_invalid_action_is_an_error_and_moves_nobody(store, actions):
     with pytest.raises(WaywordError, match=r"not valid for|whole numbers"):
         environment.step(actions)
     assert environment.step(torch.tensor([0, 1])).step == 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda store, environment: environment.batches(0),
+        lambda store, environment: environment.batches(2.5),
+        lambda store, environment: environment.batches(2, seed=-1),
+        lambda store, environment: environment.reset(7),
+        lambda store, environment: environment.reset([["1_0"]]),
+        lambda store, environment: store.environment("val_seen", max_steps=0),
+        lambda store, environment: store.environment("val_seen", teacher="best"),
+        lambda store, environment: store.environment("val_seen", dtype="int8"),
+    ],
+)
+def test_other_bad_arguments_are_errors(store, call):
+    with pytest.raises(WaywordError):
+        call(store, store.environment("val_seen", features=False))
+
+
+def test_editing_what_it_returns_leaves_the_environment_alone(store):
+    def walk(spoil):
+        environment = store.environment("val_seen", dtype="float16")
+        seen, texts = environment.reset(environment.ids[:4]), []
+        while not seen.done.all():
+            assert seen.panorama.dtype == seen.candidate_features.dtype == torch.float16
+            action = [
+                None if d else a for a, d in zip(seen.teacher.tolist(), seen.done, strict=True)
+            ]
+            names = (name for name in dir(seen) if name[0] != "_" and name != "features")
+            fields = [getattr(seen, name) for name in names]
+            for value in [*fields, environment.ids] if spoil else []:
+                if isinstance(value, list):
+                    value.reverse()
+                elif isinstance(value, torch.Tensor | np.ndarray):
+                    value[...] = 0
+            texts.append((environment.ids, environment.describe(), environment.trajectories()))
+            seen = environment.step(action)
+            texts.append(seen.panorama.sum().item())
+        return texts
+
+    assert walk(spoil=True) == walk(spoil=False)
+
+
+def test_the_teacher_keeps_to_a_long_route_that_comes_back(cli, line):
+    path = "ABCB" * 6 + "A"
+    line.write_split(episode(1, path, "Pace up and down."))
+    assert cli(*line.command("build")).status == 0
+    environment = wayword.open_store(line.work).environment("train")
+    seen = environment.reset()
+    while not seen.done.all():
+        seen = environment.step(seen.teacher)
+    assert "".join(name for name, _, _ in environment.trajectories()[0]["trajectory"]) == path
 
 
 def test_text_tells_the_captions_and_a_split_without_goals_has_no_teacher(cli, line):

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from wayword.training.layers.basic import without_autocast
+
 aten = torch.ops.aten
 
 
@@ -67,6 +69,6 @@ def word_gates(lstm: nn.LSTM, words: Tensor) -> Tensor:
 def shared_lstm(lstm: nn.LSTM, gates: Tensor, text: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
     """Return outputs (C, W, H). Sequence c reads ``gates[text[c]]``, from :func:`word_gates`."""
     weight = [*lstm.parameters()][1].to(gates.dtype)
-    with torch.autocast(gates.device.type, enabled=False):
+    with without_autocast(gates.device):
         outputs: Tensor = _SharedLstm.apply(gates.transpose(0, 1), text, hidden, cell, weight)
     return outputs.transpose(0, 1).contiguous()

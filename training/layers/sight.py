@@ -31,10 +31,13 @@ class Sight(nn.Module):
 
         ``gains`` (R, D) are factors on the channels.
         """
-        views = features[rows]
+        views = features.index_select(0, rows)
         if views.shape[1] == 1:  # a street frame is all that there is to see
             views = views.expand(-1, COLUMNS, -1)
-        columns = views.unflatten(1, (-1, COLUMNS)).sum(dim=1, dtype=torch.float32)
+        first, *others = views.split(COLUMNS, dim=1)
+        columns = first.to(torch.float32, copy=True)
+        for elevation in others:
+            columns += elevation
         found: Tensor = self.direction(
             normalised(columns, gains if gains is None else gains[:, None])
         )

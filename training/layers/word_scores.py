@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wayword.training.layers.basic import without_autocast
+
 # On a CPU, this many rows of logits stay in cache, and one shape means one compiled kernel.
 _CPU_ROWS = 512
 _LEAST = torch.finfo(torch.float32).tiny
@@ -41,6 +43,6 @@ class _WordScores(torch.autograd.Function):
 def word_scores(states: Tensor, layer: torch.nn.Linear, words: Tensor) -> Tensor:
     """Return log softmax(layer(states))[words] as (K,), for states (K, H)."""
     parameters = layer.weight.to(states.dtype), layer.bias.to(states.dtype)
-    with torch.autocast(states.device.type, enabled=False):
+    with without_autocast(states.device):
         scores: Tensor = _WordScores.apply(states, *parameters, words)
     return scores

@@ -1,31 +1,40 @@
 """Instructions with their routes, as arrays that batches are cut from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wayword.features.episodes import Episode
-from wayword.features.geometry import Ints
-from wayword.features.support.devices import upload
+from wayword.features.geometry import Ints, snap
 from wayword.features.text import EOS, PAD, UNK, Vocabulary, tokenize
 from wayword.training.engine.batches import round_up
 from wayword.training.policy.environment import Agents, Environment
+from wayword.training.policy.observation import Perturbation
 
 
-class Batch(NamedTuple):
-    agents: Agents
+@dataclass(frozen=True)
+class Batch:
+    """B instructions, with their reference routes."""
+
     tokens: Tensor
     """(B, W + 1): BOS, words, EOS, PAD."""
     paths: Tensor
     """(B, R): the reference's rows, padded with its goal."""
     lengths: Tensor
-    """(B,)"""
-    gains: Tensor | None = None
-    """In training, those of each observation."""
+    """(B,): the viewpoints in each reference."""
+    view: Tensor
+    """(B,): the view that each agent starts out facing."""
+    perturbation: Perturbation | None = None
+    eta: float = 0
+    """In training, the chance that a step takes the policy's own sample, and not the teacher's."""
+
+    @property
+    def agents(self) -> Agents:
+        """The agents before their first action."""
+        return Agents(self.paths[:, 0], self.view, torch.zeros_like(self.view, dtype=torch.bool))
 
 
 @dataclass(frozen=True)
@@ -35,11 +44,12 @@ class Examples:
     words: np.ndarray
     first: Ints
     length: Ints
-    """Of the words alone."""
+    """The words of each instruction, without BOS and EOS."""
     route: Ints
+    """Each instruction's row of ``paths``, ``steps`` and ``views``."""
     paths: np.ndarray
     steps: Ints
-    headings: np.ndarray
+    views: Ints
     bos: int
 
     def __len__(self) -> int:
@@ -51,17 +61,28 @@ class Examples:
         first, length = self.first[chosen], self.length[chosen]
         return float((before[first + length] - before[first]).sum() / max(length.sum(), 1))
 
-    def batch(self, chosen: Ints, environment: Environment) -> Batch:
+    def by_length(self, size: int) -> Iterator[Ints]:
+        """Cut all the instructions into groups of like length."""
+        order = np.argsort(self.length, kind="stable")
+        return (order[start : start + size] for start in range(0, len(order), size))
+
+    def batch(self, chosen: Ints, width: int | None = None) -> Batch:
+        """Return some instructions, on the host.
+
+        With a ``width`` W, which must hold them, the batch's shapes depend on its size alone.
+        """
         length, route = self.length[chosen][:, None], self.route[chosen]
-        place = np.arange(-1, round_up(length.max() + 1, 4))
-        tokens = np.where(
-            place < length, self.words.take(self.first[chosen][:, None] + place, mode="clip"), PAD
-        )
+        place = np.arange(-1, width or round_up(length.max() + 1, 4))
+        words = self.words.take(self.first[chosen][:, None] + place, mode="clip")
+        tokens = np.where(place < length, words, PAD)
         tokens[:, 0], tokens[place == length] = self.bos, EOS
-        paths = self.paths[route, : self.steps[route].max()].astype(np.int64)
-        arrays = tokens, paths, self.steps[route]
-        words, rows, lengths = (upload(array, environment.device, torch.long) for array in arrays)
-        return Batch(environment.start(paths[:, 0], self.headings[route]), words, rows, lengths)
+        paths = self.paths[route] if width else self.paths[route, : self.steps[route].max()]
+        return Batch(
+            tokens=torch.from_numpy(tokens).long(),
+            paths=torch.from_numpy(paths).long(),
+            lengths=torch.from_numpy(self.steps[route]).long(),
+            view=torch.from_numpy(self.views[route]).long(),
+        )
 
 
 def encode_examples(
@@ -77,14 +98,14 @@ def encode_examples(
             spans[text] = len(words), len(ids)
             words += ids
     first, length = np.array([spans[text] for e in episodes for text in e.instructions]).T
-    route = np.repeat(np.arange(len(episodes)), [len(episode.instructions) for episode in episodes])
-    headings = np.array([episode.heading for episode in episodes])
+    paths, steps = environment.references(episodes)
     return Examples(
-        np.array(words, np.int32),
-        first,
-        length,
-        route,
-        *environment.references(episodes),
-        headings,
-        vocabulary.bos,
+        words=np.array(words, np.int32),
+        first=first,
+        length=length,
+        route=np.repeat(np.arange(len(episodes)), [len(e.instructions) for e in episodes]),
+        paths=paths,
+        steps=steps,
+        views=snap(np.array([episode.heading for episode in episodes])),
+        bos=vocabulary.bos,
     )

@@ -6,12 +6,12 @@ from pathlib import Path
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.training.engine.runs import Run
-from wayword.training.policy.settings import PolicySettings
+from wayword.training.policy.settings import BasePolicySettings
 
 
 def policy_run(
     snapshot: Snapshot,
-    settings: PolicySettings,
+    settings: BasePolicySettings,
     augmented: Sequence[Partition],
     runs: Path,
 ) -> Run:
@@ -20,7 +20,7 @@ def policy_run(
         *augmented,
     ]
     scans = {scan for partition in routes for scan in partition.meta["scans"]}
-    seen = [snapshot.partition(table, scan) for table in ("graphs", "views") for scan in scans]
+    seen = snapshot.of_scans(scans, ("graphs", "views"))
 
     def work(folder: Path) -> None:
         from wayword.features.support.devices import choose_hardware

@@ -1,48 +1,38 @@
-"""A trained policy as a judge of instructions: how likely it is to walk the route meant."""
+"""A trained policy as a judge of instructions: whether they lead it along the route meant."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Floats
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.support.devices import choose_hardware
+from wayword.features.support.devices import choose_hardware, to_device
 from wayword.training.data.world import load_world
 from wayword.training.policy.environment import Environment
-from wayword.training.policy.examples import Batch
-from wayword.training.policy.rollout import like_lengths
-from wayword.training.policy.trained import TrainedPolicy
+from wayword.training.policy.navigation import BATCH
+from wayword.training.policy.rollout import along_references
+from wayword.training.policy.trained import Navigator, TrainedPolicy
+
+if TYPE_CHECKING:
+    from wayword.scoring import Result, Scorer
 
 
 class Follower:
+    """Says how likely a policy is to walk a route, given each of some texts."""
+
     def __init__(
         self, checkpoint: Path, snapshot: Snapshot, scans: set[str], device: str = "auto"
     ) -> None:
         self._policy = TrainedPolicy(checkpoint, snapshot)
         self._hardware = hardware = choose_hardware(device, self._policy.settings.precision)
         self._environment = Environment(
-            load_world(snapshot, scans, hardware.device, hardware.dtype)
+            load_world(self._policy.snapshot, scans, hardware.device, hardware.dtype)
         )
-
-    def _along(self, batch: Batch) -> Tensor:
-        policy, environment = self._policy.model, self._environment
-        steps, agents = batch.paths.shape[1], batch.agents
-        text, state = policy.begin(batch.tokens, steps)
-        total = torch.zeros(len(batch.lengths), device=environment.device)
-        for step in range(steps):
-            action = environment.toward(agents.row, batch.paths[:, min(step + 1, steps - 1)])
-            decision = policy.decide(text, state, environment.observe(agents, step < batch.lengths))
-            total += decision.log_probabilities.gather(1, action[:, None])[:, 0]
-            state, agents = (
-                policy.advance(decision.pending, action),
-                environment.move(agents, action),
-            )
-        return total
 
     @torch.no_grad()
     def log_probabilities(
@@ -50,9 +40,25 @@ class Follower:
     ) -> list[Floats]:
         """Return, for each of each route's texts, log p(its moves and its STOP | text)."""
         told = [replace(e, instructions=tuple(t)) for e, t in zip(episodes, texts, strict=True)]
-        examples = self._policy.voter(told, self._environment).examples
+        policy, examples, _ = self._policy.member(told, self._environment)
         logs = np.zeros(len(examples))
         with self._hardware.autocast():
-            for chosen in like_lengths(examples):
-                logs[chosen] = self._along(examples.batch(chosen, self._environment)).cpu().numpy()
+            for chosen in examples.by_length(BATCH):
+                batch = to_device(examples.batch(chosen), self._hardware.device)
+                walk = along_references(policy, self._environment, batch)
+                each = torch.stack([step.log_probability(step.action) for step in walk])
+                logs[chosen] = each.sum(dim=0).cpu().numpy()
         return np.split(logs, np.cumsum([len(group) for group in texts])[:-1])
+
+
+def score_by_following(
+    scorer: "Scorer", checkpoints: Sequence[Path], snapshot: Snapshot, device: str = "auto"
+) -> "Result":
+    """Score the routes that policies walk by the instructions of ``Scorer.following``.
+
+    The result's signature names those policies and what they saw.
+    """
+    navigator = Navigator(checkpoints, snapshot, [*scorer.references.episodes.values()], device)
+    result = scorer(navigator.submission(navigator.walk()))
+    signature = f"{result.signature}|judge:{navigator.identity[:12]}"
+    return replace(result, signature=signature, fields={})

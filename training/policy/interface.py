@@ -1,23 +1,27 @@
-"""What a policy must provide. Training, rollouts and search know policies only by this."""
+"""What a policy must provide. Training, rollouts and backtracking know policies only by this."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
 from wayword.features.text import Vocabulary
+from wayword.training.engine.losses import Losses
 from wayword.training.layers.basic import Dropout
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
-from wayword.training.policy.layers import VisualAttention, WordVectors
-from wayword.training.policy.losses import imitation_losses
+from wayword.training.policy.imitation import imitation_losses
+from wayword.training.policy.layers import ViewEncoder, WordVectors
 from wayword.training.policy.observation import Decision, Observation, State
-from wayword.training.policy.settings import PolicySettings
+from wayword.training.policy.settings import BasePolicySettings, PolicySettings
+
+Text = TypeVar("Text")
+History = TypeVar("History")
 
 
-class Policy(nn.Module):
+class BasePolicy(nn.Module, Generic[Text, History]):
     """A model of p(action | history, instruction): :meth:`begin`, :meth:`decide`, :meth:`advance`.
 
-    It starts with ``words``, which embeds tokens, and ``eyes``, which reads the views.
+    It starts with ``words``, which embeds tokens.
 
     Args:
         settings: An instance of the class's ``Settings``.
@@ -26,42 +30,65 @@ class Policy(nn.Module):
         glove_width: The width of a word's vector.
     """
 
-    Settings: ClassVar[type[PolicySettings]] = PolicySettings
+    Settings: ClassVar[type[BasePolicySettings]] = BasePolicySettings
     scores_tokens: ClassVar[bool] = False
     """Whether its decisions give each token's log-probability, from which TENT is found."""
-    forgets: ClassVar[bool] = True
-    """Whether backtracking restores its earlier state. If not, its state may be anything."""
+    forgets: ClassVar[bool] = False
+    """Whether backtracking restores its earlier state, which must then be a tuple of tensors."""
+    replayable: ClassVar[bool] = False
+    """Whether, under fixed shapes, its losses read no value on the host. CUDA graphs need that."""
 
     def __init__(self, settings: Any, words: int, width: int, glove_width: int) -> None:
         super().__init__()
+        self.settings = settings
         self.words = WordVectors(settings, words, glove_width)
-        self.eyes = VisualAttention(settings, width)
-        self.drop = Dropout(settings.dropout)
-        self.settings, self.hidden_size = settings, settings.hidden_size
 
     def prepare(self, vocabulary: Vocabulary) -> None:
         """Set up what depends on the words themselves, before training. Keep it in the weights."""
 
-    def begin(self, tokens: Tensor, steps: int) -> tuple[State, State]:
+    def begin(self, tokens: Tensor, steps: int) -> tuple[Text, History]:
         """Read instructions (B, W + 1): BOS, words, EOS, PAD. Return them, and the first state."""
         raise NotImplementedError
 
-    def decide(self, text: State, state: State, seen: Observation) -> Decision:
+    def decide(self, text: Text, state: History, seen: Observation) -> Decision:
         """Give each agent's actions their log-probabilities."""
         raise NotImplementedError
 
-    def advance(self, pending: State, action: Tensor) -> State:
+    def advance(self, pending: Any, action: Tensor) -> History:
         """Return the state after each agent's action (B,). By default it is what was pending."""
-        return pending
+        state: History = pending
+        return state
 
-    def pretraining_losses(self, environment: Environment, batch: Batch) -> dict[str, Tensor]:
+    def draw_eta(self) -> float:
+        """Return the next training batch's ``eta``."""
+        return float(self.settings.eta)
+
+    def losses(self, environment: Environment, batch: Batch) -> Losses:
+        """Return a training batch's ``loss``, and other values to log."""
+        return imitation_losses(self, environment, batch, self.settings)
+
+    def pretraining_losses(self, environment: Environment, batch: Batch) -> Losses:
         """Return the losses of a first stage, for settings that ask for one."""
         raise NotImplementedError
 
-    def forward(
-        self, environment: Environment, batch: Batch, pretraining: bool = False
-    ) -> dict[str, Tensor]:
-        """Return a training batch's ``loss``, and other values to log."""
+    def forward(self, environment: Environment, batch: Batch, pretraining: bool = False) -> Losses:
         if pretraining:
             return self.pretraining_losses(environment, batch)
-        return imitation_losses(self, environment, batch, self.settings)
+        return self.losses(environment, batch)
+
+
+class Policy(BasePolicy[State, State]):
+    """A policy with a hidden state. It also has ``eyes``, a view encoder, and ``drop``."""
+
+    Settings: ClassVar[type[BasePolicySettings]] = PolicySettings
+    forgets: ClassVar[bool] = True
+
+    def __init__(self, settings: Any, words: int, width: int, glove_width: int) -> None:
+        super().__init__(settings, words, width, glove_width)
+        self.eyes = ViewEncoder(settings, width)
+        self.drop = Dropout(settings.dropout)
+        self.hidden_size = settings.hidden_size
+
+    def losses(self, environment: Environment, batch: Batch) -> Losses:
+        by_step = self.settings.average_over == "step"
+        return imitation_losses(self, environment, batch, self.settings, by_step)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from wayword.features.text import EOS, UNK
 from wayword.training.layers.panorama import attend_tiled, panorama_angles
 from wayword.training.policy.observation import Observation
-from wayword.training.policy.settings import PolicySettings
+from wayword.training.policy.settings import BasePolicySettings, PolicySettings
 
 
 class WordVectors(nn.Module):
@@ -15,7 +15,7 @@ class WordVectors(nn.Module):
     glove: Tensor
     known: Tensor
 
-    def __init__(self, settings: PolicySettings, words: int, width: int) -> None:
+    def __init__(self, settings: BasePolicySettings, words: int, width: int) -> None:
         super().__init__()
         size, self.dropout = settings.embedding_size, settings.word_dropout
         self.register_buffer("glove", torch.zeros(words, width))
@@ -29,11 +29,11 @@ class WordVectors(nn.Module):
         if self.training and self.dropout:
             lost = torch.rand(tokens.shape, device=tokens.device) < self.dropout
             tokens = tokens.masked_fill(lost & (tokens > EOS), UNK)
-        learned = self.learned if self.learn_all else self.learned * ~self.known
+        learned = self.learned if self.learn_all else self.learned.masked_fill(self.known, 0)
         return nn.functional.embedding(tokens, self.project(self.glove + learned))
 
 
-class VisualAttention(nn.Module):
+class ViewEncoder(nn.Module):
     """Features of candidate actions, and attention over the panorama from a hidden state."""
 
     angles: Tensor
@@ -48,20 +48,17 @@ class VisualAttention(nn.Module):
         self.register_buffer("angles", panorama_angles(), persistent=False)
 
     def actions(self, seen: Observation) -> Tensor:
-        """Return (C, size)."""
+        """Return each candidate's view and angles, as (C, size)."""
         repeats = (self.size - seen.image.shape[1]) // 4
-        image, angles = seen.image.float() * self.scale, seen.angles
-        if seen.gains is not None:
-            gains = seen.gains[seen.agent]
-            image, angles = image * gains[:, :-4], angles * gains[:, -4:]
-        return torch.cat([image, angles.repeat(1, repeats)], dim=1)
+        return torch.cat([seen.image * self.scale, seen.angles.repeat(1, repeats)], dim=1)
 
     def panorama(self, seen: Observation, hidden: Tensor) -> Tensor:
-        """Return (B, size)."""
-        angles = self.angles[seen.column]
+        """Return what each hidden state (B, hidden_size) attends to around it, as (B, size)."""
+        angles = self.angles.index_select(0, seen.column)
         scale: Tensor | float = self.scale
-        if seen.gains is not None:
-            scale, angles = scale * seen.gains[:, :-4], angles * seen.gains[:, None, -4:]
+        if seen.perturbation:
+            scale = scale * seen.perturbation.channels
+            angles[..., 0] *= seen.perturbation.sign[:, None]  # the sine of the heading
         query = self.to_views(self.query(hidden))
         return attend_tiled(
             seen.features, seen.row, angles, query, torch.ones_like(angles[..., 0]), scale

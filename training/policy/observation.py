@@ -1,71 +1,221 @@
-"""What a policy is shown at each step, and what it answers."""
+"""What agents are shown at each step, and what a policy answers."""
 
 import math
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
+
+from wayword.features.geometry import COLUMNS, STEP, VIEWS
+from wayword.training.layers.packing import Packing
+from wayword.training.policy.environment import STOP, Agents, Environment
 
 State = tuple[Tensor, ...]
 """Tensors whose first axis is the agent. Their shapes never change, so a search can keep them."""
+
+
+class Perturbation(NamedTuple):
+    """How training has changed what each agent sees. It holds for a whole episode."""
+
+    channels: Tensor
+    """(B, D): a factor on each channel of the view features."""
+    sign: Tensor
+    """(B,): -1 in a mirrored house, where every turn is negated, and otherwise 1."""
+
+    def of(self, agents: Tensor) -> "Perturbation":
+        return Perturbation(self.channels[agents], self.sign[agents])
 
 
 class Neighbours(NamedTuple):
     """Where each action leads. STOP, and an action that an agent lacks, lead to where it stands."""
 
     row: Tensor
-    """(B, actions): names the viewpoint, so that one that is seen twice can be recognised."""
+    """(B, A): names the viewpoint, so that one that is seen twice can be recognised."""
     view: Tensor
-    """(B, actions): the view that faces it."""
+    """(B, A): the view that faces it."""
     position: Tensor
-    """(B, actions, 3): in the scan's metres."""
+    """(B, A, 3): in the scan's metres."""
 
 
-class Observation(NamedTuple):
-    """B agents, and the C candidate actions that they have between them."""
+class Observation:
+    """What B agents see. Each has up to A actions, of which action 0 is to stop.
 
-    features: Tensor
-    """(N, 36, D): the views of all viewpoints."""
-    row: Tensor
-    """(B,): each agent's viewpoint, as a row of ``features``."""
-    column: Tensor
-    """(B,): which of the 12 headings each agent faces."""
-    valid: Tensor
-    """(B, actions): which actions each agent has. Action 0 is STOP."""
-    real: int
-    """Candidates past this many are repeats, which round C up."""
-    agent: Tensor
-    """(C,): the agent that each candidate belongs to."""
-    action: Tensor
-    """(C,): each candidate's number among its agent's actions."""
-    image: Tensor
-    """(C, D): the view that faces the move. Zeros for STOP."""
-    angles: Tensor
-    """(C, 4): sine and cosine of the move's relative heading, then of its elevation."""
-    gains: Tensor | None = None
-    """(B, D + 4): factors on the features and angles that each agent sees."""
-    position: Tensor | None = None
-    """(B, 3): where each agent stands, in the scan's metres."""
-    neighbours: Neighbours | None = None
-    """What a policy needs to draw a map."""
+    A field is computed when it is first read. Angles are radians, a positive turn is to the right,
+    and distances are metres. Agents have 5 actions on average and 14 at most, so ``agent``,
+    ``action``, ``image`` and ``angles`` list the C candidate actions with no padding.
+    """
+
+    _dtype = torch.float32
+
+    def __init__(
+        self,
+        environment: Environment,
+        agents: Agents,
+        step: int = 0,
+        perturbation: Perturbation | None = None,
+    ) -> None:
+        self._environment, self._agents = environment, agents
+        self.row, self.view, self.done = agents
+        self.step = step
+        """How many actions have been taken."""
+        self.perturbation = perturbation
+        """In training, the changes that ``image`` and ``angles`` have undergone."""
+
+    @property
+    def features(self) -> Tensor:
+        """(N, 36, D): the views of all viewpoints, by row. It is the environment's own."""
+        return self._environment.world.features
+
+    def _here(self, table: Tensor) -> Tensor:
+        return table.index_select(0, self._agents.row)
+
+    @cached_property
+    def viewpoint(self) -> NDArray[np.object_]:
+        """(B,): the id of the viewpoint at which each stands."""
+        names: NDArray[np.object_] = self._environment.names[self._agents.row.cpu().numpy()]
+        return names
+
+    @cached_property
+    def position(self) -> Tensor:
+        """(B, 3): x, y and z in the scan."""
+        return self._here(self._environment.position)
+
+    @cached_property
+    def column(self) -> Tensor:
+        """(B,): which of the 12 headings each faces."""
+        return self._agents.view % COLUMNS
+
+    @cached_property
+    def heading(self) -> Tensor:
+        """(B,): that heading."""
+        return STEP * self.column
+
+    @cached_property
+    def valid(self) -> Tensor:
+        """(B, A): which actions each may take. One that is done may only stop."""
+        valid = self._here(self._environment.valid)
+        valid[:, 1:] &= ~self._agents.done[:, None]
+        return valid
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        """What a policy needs to draw a map."""
+        target = self._here(self._environment.target)
+        return Neighbours(target, self.candidate_view, self._environment.position[target])
+
+    @cached_property
+    def candidate_viewpoint(self) -> NDArray[np.object_]:
+        """(B, A): the id of the viewpoint that each action leads to."""
+        rows = self._here(self._environment.target).cpu().numpy()
+        names: NDArray[np.object_] = self._environment.names[rows]
+        return names
+
+    @cached_property
+    def candidate_turn(self) -> Tensor:
+        """(B, A): its bearing relative to ``heading``, from -pi to pi."""
+        turn = self._here(self._environment.heading) - self.heading[:, None]
+        turn = (turn + math.pi) % math.tau - math.pi
+        turn[:, STOP].zero_()
+        return turn.masked_fill_(~self._here(self._environment.valid), 0)
+
+    @cached_property
+    def candidate_elevation(self) -> Tensor:
+        """(B, A): its angle above the horizon."""
+        return self._here(self._environment.elevation)
+
+    @cached_property
+    def candidate_distance(self) -> Tensor:
+        """(B, A): how far away it is."""
+        return self._here(self._environment.metres)
+
+    @cached_property
+    def candidate_view(self) -> Tensor:
+        """(B, A): the view that faces it. For the stop, the view that the agent faces."""
+        views = self._here(self._environment.view)
+        views[:, STOP] = self._agents.view
+        return views
+
+    @cached_property
+    def panorama(self) -> Tensor | None:
+        """(B, 36, D): the features of every view. None in an environment without features."""
+        return self._here(self.features).to(self._dtype) if self.features.shape[2] else None
+
+    @cached_property
+    def candidate_features(self) -> Tensor | None:
+        """(B, A, D): those of each ``candidate_view``."""
+        if not self.features.shape[2]:
+            return None
+        views = VIEWS * self._agents.row[:, None] + self.candidate_view
+        found = self.features.flatten(0, 1).index_select(0, views.flatten())
+        return found.to(self._dtype).unflatten(0, views.shape)
+
+    @cached_property
+    def _packing(self) -> Packing:
+        return Packing(self.valid & ~self.done[:, None], multiple=16)
+
+    @cached_property
+    def agent(self) -> Tensor:
+        """(C,): the agent that each candidate belongs to."""
+        return self._packing.index // self.valid.shape[1]
+
+    @cached_property
+    def action(self) -> Tensor:
+        """(C,): each candidate's number among its agent's actions."""
+        return self._packing.index % self.valid.shape[1]
+
+    @cached_property
+    def image(self) -> Tensor:
+        """(C, D): the view that faces each candidate. Zeros for STOP."""
+        row = self.row[self.agent]
+        views = VIEWS * row + self._environment.view[row, self.action]
+        image = self.features.flatten(0, 1).index_select(0, views).float()
+        if self.perturbation:
+            image *= self.perturbation.channels.index_select(0, self.agent)
+        return image.masked_fill_((self.action == STOP)[:, None], 0)
+
+    @cached_property
+    def angles(self) -> Tensor:
+        """(C, 4): sine and cosine of each candidate's turn, then of its elevation. 0 for STOP."""
+        row = self.row[self.agent]
+        turn = self._environment.heading[row, self.action] - self.heading[self.agent]
+        if self.perturbation:
+            turn *= self.perturbation.sign[self.agent]
+        elevation = self._environment.elevation[row, self.action]
+        angles = torch.stack([turn.sin(), turn.cos(), elevation.sin(), elevation.cos()], dim=1)
+        return angles.masked_fill_((self.action == STOP)[:, None], 0)
 
     def spread(self, values: Tensor, fill: float = 0) -> Tensor:
-        """Arrange (C, ...) as (B, actions, ...)."""
-        table = values.new_full((*self.valid.shape, *values.shape[1:]), fill)
-        return table.index_put(
-            (self.agent[: self.real], self.action[: self.real]), values[: self.real]
-        )
+        """Arrange the candidates' values (C, ...) as (B, A, ...)."""
+        return self._packing.spread(values, fill)
 
     def log_probabilities(self, scores: Tensor) -> Tensor:
-        """Normalise scores (C,) over each agent's actions. An agent with none stops."""
+        """Normalise the candidates' scores (C,) over each agent's actions, as (B, A)."""
         table = self.spread(scores.float(), -math.inf)
-        table[:, 0] = table[:, 0].masked_fill(~self.valid[:, 0], 0)
+        table[:, STOP].masked_fill_(self.done, 0)
         return table.log_softmax(dim=1)
+
+    def of(self, agents: Tensor) -> "Observation":
+        """Return what some of the agents see."""
+        kept = Agents(*(field[agents] for field in self._agents))
+        perturbation = self.perturbation.of(agents) if self.perturbation else None
+        return Observation(self._environment, kept, self.step, perturbation)
+
+    def only(self, action: Tensor) -> "Observation":
+        """Return an observation whose candidates are one action (B,) of each agent."""
+        seen = Observation(self._environment, self._agents, self.step, self.perturbation)
+        seen.agent, seen.action = torch.arange(len(action), device=action.device), action
+        return seen
 
 
 class Decision(NamedTuple):
+    """A policy's answer to an observation."""
+
     log_probabilities: Tensor
-    """(B, actions): of each action, and minus infinity where there is none."""
-    pending: State
+    """(B, A): of each action, and minus infinity where there is none."""
+    pending: Any
     """What ``advance`` needs, whichever action is taken."""
     tokens: Tensor | None = None
-    """(B, actions, W): the generative policy's log-probability of each token."""
+    """(B, A, W): under each action, each token's log-probability, if the policy scores tokens."""

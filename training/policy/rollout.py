@@ -1,189 +1,121 @@
-"""Following instructions with one policy, or with the two combined."""
+"""The loop that steps agents, for training, validation, navigating and judging instructions."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.support.devices import Hardware, upload
-from wayword.features.support.progress import progress
-from wayword.training.policy.environment import STOP, Agents, Environment
-from wayword.training.policy.examples import Examples
-from wayword.training.policy.interface import Policy
-from wayword.training.policy.observation import Decision, State
-from wayword.training.policy.search import Choice, Search
+from wayword.training.engine.shapes import fixed_shapes
+from wayword.training.policy.environment import Agents, Environment
+from wayword.training.policy.examples import Batch
+from wayword.training.policy.observation import Decision, Observation
 from wayword.training.policy.settings import TeacherName
 from wayword.training.policy.teachers import Teacher
 
-_BATCH = 64
+
+class Actor(Protocol):
+    """What a rollout asks of a policy, or of several as one. See ``BasePolicy``."""
+
+    def begin(self, tokens: Tensor, steps: int) -> tuple[Any, Any]: ...
+
+    def decide(self, text: Any, state: Any, seen: Observation) -> Decision: ...
+
+    def advance(self, pending: Any, action: Tensor) -> Any: ...
 
 
-class Voter(NamedTuple):
-    policy: Policy
-    examples: Examples
-    """In the policy's own vocabulary."""
-    weight: float
+class Bystander:
+    """An actor with no opinion, for a walk that the teacher alone leads."""
+
+    def begin(self, tokens: Tensor, steps: int) -> tuple[None, None]:
+        return None, None
+
+    def decide(self, text: None, state: None, seen: Observation) -> Decision:
+        return Decision(seen.log_probabilities(torch.zeros_like(seen.agent)), None)
+
+    def advance(self, pending: None, action: Tensor) -> None:
+        return None
 
 
-class Plan(NamedTuple):
-    max_steps: int
-    """Decisions for each instruction. An agent that never stops is scored where it stands."""
-    backtrack: bool = False
-    teacher: TeacherName | None = None
-    """Records each decision beside this teacher's."""
-    on_reference: bool = False
-    """Walks the reference path, whatever the policies choose."""
+class Choice(NamedTuple):
+    """What the agents do about a decision."""
+
+    action: Tensor
+    """(B,)"""
+    origin: Agents | None = None
+    """Where they take it, if they first go back to a viewpoint that they have visited."""
+    pending: Any = None
+    """What the policy had pending there, if it goes back too."""
 
 
-@dataclass
-class Walk:
-    """Viewpoints are given as rows, and STOP as the row where the agent stands."""
+class Step(NamedTuple):
+    """The record of one step of a rollout."""
 
-    route: list[int]
-    decisions: list[dict[str, Any]] = field(default_factory=list)
+    seen: Observation
+    decision: Decision
+    label: Tensor | None
+    """(B,): the teacher's action, if there is a teacher."""
+    action: Tensor
+    """(B,): the action that was taken."""
+    moved: Agents
+    """The agents afterwards."""
+
+    def log_probability(self, action: Tensor) -> Tensor:
+        """Return the policy's, of an action (B,) of each agent. A done agent's STOP has 0."""
+        return self.decision.log_probabilities.gather(1, action[:, None])[:, 0]
 
 
-def token_entropy(tokens: Tensor) -> Tensor:
-    """Return TENT (B, W) from log-probabilities (B, actions, W), by Eqs. 4 and 5.
+Chooser = Callable[[Observation, Decision, Tensor | None], Choice]
+"""Maps an observation, the policy's decision and the teacher's action to a choice."""
 
-    It is NaN where there is only one action.
+
+def rollout(
+    policy: Actor,
+    environment: Environment,
+    batch: Batch,
+    choose: Chooser,
+    steps: int,
+    teacher: TeacherName | None = None,
+) -> list[Step]:
+    """Walk a batch until all its agents are done, or have taken ``steps`` actions.
+
+    Under fixed shapes it never asks whether they are done, and takes all the steps.
     """
-    choices = (tokens[..., 0] > -math.inf).sum(dim=1, keepdim=True)
-    entropy: Tensor = torch.special.entr(tokens.softmax(dim=1)).sum(dim=1) / choices.log()
-    return entropy.clamp(max=1)
-
-
-def _restore(history: Sequence[State], expansion: Tensor, earlier: set[int]) -> State:
-    """Give each agent what it had at its own choice (B,) among some ``earlier`` decisions."""
-    restored = history[-1]
-    for number in earlier - {len(history) - 1}:
-        restored = tuple(
-            torch.where((expansion == number).view(-1, *[1] * (part.ndim - 1)), old, part)
-            for part, old in zip(restored, history[number], strict=True)
-        )
-    return restored
-
-
-def _record(
-    walks: Sequence[Walk],
-    active: np.ndarray,
-    places: Mapping[str, Tensor],
-    decisions: Mapping[str, Decision],
-) -> None:
-    columns: dict[str, Any] = {name: rows.tolist() for name, rows in places.items()}
-    for decision in decisions.values():
-        if decision.tokens is not None:
-            columns["tent"] = token_entropy(decision.tokens).cpu().numpy()
-    for i in np.flatnonzero(active).tolist():
-        walks[i].decisions.append({name: values[i] for name, values in columns.items()})
-
-
-def _walk_batch(
-    environment: Environment, voters: Mapping[str, Voter], chosen: np.ndarray, plan: Plan
-) -> list[Walk]:
-    batches = {name: voter.examples.batch(chosen, environment) for name, voter in voters.items()}
-    agents, _, paths, lengths, _ = next(iter(batches.values()))
-    steps = paths.shape[1] if plan.on_reference else plan.max_steps
-    begun = {
-        name: voter.policy.begin(batches[name].tokens, steps) for name, voter in voters.items()
-    }
-    states = {name: state for name, (_, state) in begun.items()}
-    teacher = plan.teacher and Teacher(
-        "supervised" if plan.on_reference else plan.teacher, environment, paths, lengths
-    )
-    examples = next(iter(voters.values())).examples
-    starts = examples.paths[examples.route[chosen], 0]
-    searches = [Search(start, plan.backtrack) for start in starts.tolist()]
-    walks = [Walk(search.route) for search in searches]
-    forgetful = (name for name, voter in voters.items() if voter.policy.forgets)
-    history: dict[str, list[State]] = {name: [] for name in ("agents", *forgetful)}
-    for step in range(steps):
-        active = np.array([not search.done for search in searches])
-        if not active.any():
+    advise = Teacher(teacher, environment, batch.paths, batch.lengths) if teacher else None
+    text, state = policy.begin(batch.tokens, steps)
+    agents, walk = batch.agents, []
+    for number in range(steps):
+        seen = Observation(environment, agents, number, batch.perturbation)
+        decision = policy.decide(text, state, seen)
+        label = advise(agents) if advise else None
+        action, origin, pending = choose(seen, decision, label)
+        state = policy.advance(decision.pending if pending is None else pending, action)
+        agents = environment.move(origin or agents, action)
+        walk.append(Step(seen, decision, label, action, agents))
+        if not fixed_shapes(environment.device) and agents.done.all():
             break
-        rows = np.array([search.route[-1] for search in searches])
-        seen = environment.observe_known(agents, rows, active)
-        decisions = {
-            name: v.policy.decide(begun[name][0], states[name], seen) for name, v in voters.items()
-        }
-        logs = {name: decision.log_probabilities for name, decision in decisions.items()}
-        scores = torch.stack([v.weight * logs[name] for name, v in voters.items() if v.weight]).sum(
-            dim=0
-        )
-        if teacher:
-            label, targets = teacher(agents.row), environment.target[agents.row]
-            picks = {
-                name: values.argmax(dim=1) for name, values in (logs | {"chosen": scores}).items()
-            }
-            places = {
-                n: targets.gather(1, a[:, None])[:, 0]
-                for n, a in (picks | {"teacher": label}).items()
-            }
-            _record(walks, active, places | {"viewpoint": agents.row}, decisions)
-            if plan.on_reference:
-                scores = torch.zeros_like(scores).scatter_(1, label[:, None], 1)
-        choices = [
-            Choice(step, STOP) if search.done else search.choose(values, ends, step == steps - 1)
-            for search, values, ends in zip(
-                searches, scores.tolist(), environment.host_target[rows].tolist(), strict=True
-            )
-        ]
-        expansion, action = upload(choices, environment.device).unbind(dim=1)
-        latest = {"agents": tuple(agents), **{name: d.pending for name, d in decisions.items()}}
-        if plan.backtrack:
-            for name, kept in history.items():
-                kept.append(latest[name])
-                latest[name] = _restore(kept, expansion, {c.expansion for c in choices})
-        agents = environment.move(Agents(*latest["agents"]), action)
-        states = {
-            name: voter.policy.advance(latest[name], action) for name, voter in voters.items()
-        }
-    return walks
+    return walk
 
 
-def like_lengths(examples: Examples) -> Iterator[np.ndarray]:
-    order = np.argsort(examples.length, kind="stable")
-    return (order[start : start + _BATCH] for start in range(0, len(order), _BATCH))
+def greedy(seen: Observation, decision: Decision, label: Tensor | None) -> Choice:
+    """Take the likeliest action."""
+    return Choice(decision.log_probabilities.argmax(dim=1))
 
 
-@torch.no_grad()
-def navigate(
-    environment: Environment, voters: Mapping[str, Voter], plan: Plan, hardware: Hardware
-) -> list[Walk]:
-    """Walk each instruction, choosing by the weighted sum of the policies' log-probabilities."""
-    examples = next(iter(voters.values())).examples
-    walks: dict[int, Walk] = {}
-    with hardware.autocast(), progress("navigating", len(examples), "instruction") as bar:
-        for chosen in like_lengths(examples):
-            walks.update(
-                zip(chosen.tolist(), _walk_batch(environment, voters, chosen, plan), strict=True)
-            )
-            bar.update(len(chosen))
-    return [walks[i] for i in range(len(examples))]
+def obedient(seen: Observation, decision: Decision, label: Tensor | None) -> Choice:
+    """Take the teacher's action."""
+    assert label is not None
+    return Choice(label)
 
 
-def walk_metrics(
-    environment: Environment, examples: Examples, walks: Sequence[Walk]
-) -> dict[str, float]:
-    """Return the scorer's route metrics, as means."""
-    from wayword.scoring.metrics.routes import route_metrics
+def sample_or_obey(scores: Tensor, label: Tensor, eta: float) -> Tensor:
+    """Return (B,): with chance ``eta`` a sample of softmax(scores), or else the label (Eq. 6)."""
+    # The Gumbel trick samples without raising on a diverged policy, which the loop reports.
+    noise = torch.empty_like(scores).exponential_().log()
+    sampled = (scores.detach() - noise).argmax(dim=1)
+    return torch.where(torch.rand(len(label), device=label.device) < eta, sampled, label)
 
-    by_scan: dict[str, list[tuple[list[int], list[int]]]] = {}
-    for walk, route in zip(walks, examples.route, strict=True):
-        reference = examples.paths[route, : examples.steps[route]]
-        pair = environment.places[walk.route].tolist(), environment.places[reference].tolist()
-        by_scan.setdefault(environment.scans[walk.route[0]], []).append(pair)
-    found = [
-        route_metrics(
-            environment.world.graphs[scan].distances, [a for a, _ in pairs], [b for _, b in pairs]
-        )
-        for scan, pairs in by_scan.items()
-    ]
-    return {
-        name: float(np.concatenate([f[name] for f in found]).mean())
-        for name in ("sr", "spl", "cls", "sdtw")
-    }
+
+def along_references(policy: Actor, environment: Environment, batch: Batch) -> list[Step]:
+    """Walk each reference to its STOP, whatever the policy would choose."""
+    return rollout(policy, environment, batch, obedient, batch.paths.shape[1], "supervised")

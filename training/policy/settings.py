@@ -20,6 +20,9 @@ from wayword.training.engine.settings import (
 
 TeacherName = Literal["shortest", "supervised", "fidelity"]
 
+MAX_STEPS = 20
+"""The decisions that an episode is allowed, unless its data has longer routes."""
+
 
 class BasePolicySettings(ModelSettings):
     """What all policies share."""

@@ -1,26 +1,19 @@
-"""A built store, read by the field's own ids."""
+"""Opening a built store from Python."""
 
-from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
-import numpy as np
-import pyarrow as pa
-
-from wayword.features.episodes import Episode
-from wayword.features.navgraph import NavGraph
 from wayword.features.store.inventory import require_store
 from wayword.features.store.partitions import Store
+from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import (
-    Snapshot,
     current_id,
     current_ids,
     current_snapshot,
     open_snapshot,
 )
-from wayword.features.store.tables import load_graph, load_split, read_table
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.job_log import read_records
 from wayword.features.support.locations import Place, reach
@@ -29,121 +22,19 @@ from wayword.workflows.extras import require
 from wayword.workflows.recipe_files import load_recipe
 
 if TYPE_CHECKING:
-    from wayword.features.store.views import Halves
-    from wayword.workflows.api.dataset import RouteDataset
-    from wayword.workflows.api.environment import NavigationEnvironment
+    import torch
 
-_KEPT_SCANS = 8
-"""How many scans' features are kept in memory. One of R2R's is about 17 MB."""
+    from wayword.training.data.dataset import RouteDataset
+    from wayword.training.policy.split_environment import NavigationEnvironment
 
 
-class Detection(NamedTuple):
-    """An object that was seen in one view."""
-
-    view: int
-    label: str
-    score: float
-    box: list[float] | None
-    """As its source gave it, if it gave one."""
-
-
-class Fact(NamedTuple):
-    """An edge of ConceptNet that starts at a detected label."""
-
-    relation: str
-    entity: str
-    weight: float
-
-
-class FeatureStore:
-    """One snapshot of a store. Later builds and `wayword gc` leave it as it is while it is open."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self._graphs: dict[str, NavGraph] = {}
-        self._views: OrderedDict[str, dict[str, Halves]] = OrderedDict()
-        self._rows: dict[tuple[str, str], dict[str, list[dict[str, Any]]]] = {}
-
-    @property
-    def splits(self) -> list[str]:
-        return list(self.snapshot.table("episodes"))
-
-    @property
-    def scans(self) -> list[str]:
-        return list(self.snapshot.table("graphs"))
-
-    @property
-    def tables(self) -> list[str]:
-        return list(self.snapshot.tables)
-
-    @property
-    def feature_width(self) -> int:
-        """The number of features of one view."""
-        return int(self.snapshot.feature_kind()["width"])
-
-    def episodes(self, split: str) -> list[Episode]:
-        """Return a split's routes, each with its instructions."""
-        return load_split(self.snapshot, split)
-
-    def graph(self, scan: str) -> NavGraph:
-        """Return a scan's viewpoints, with their positions, edges and shortest paths."""
-        if scan not in self._graphs:
-            self._graphs[scan] = load_graph(self.snapshot.open("graphs", scan), scan)
-        return self._graphs[scan]
-
-    def views(self, scan: str, viewpoint: str) -> "Halves":
-        """Return a viewpoint's features as float16 (36, width)."""
-        from wayword.features.store.views import load_views
-
-        if scan not in self._views:
-            names, values = load_views(self.snapshot.open("views", scan))
-            self._views[scan] = dict(zip(names, values, strict=True))
-        self._views.move_to_end(scan)
-        if len(self._views) > _KEPT_SCANS:
-            self._views.popitem(last=False)
-        if viewpoint not in self._views[scan]:
-            raise WaywordError(f"The store has no features of {scan}/{viewpoint}. Check the id.")
-        return self._views[scan][viewpoint].copy()
-
-    def table(self, name: str, key: str = "all") -> pa.Table:
-        """Return one partition of a Parquet table, such as one that a stage of your own made."""
-        file = {"graphs": "viewpoints", "words": "vectors"}.get(name, name)
-        if name == "views":
-            raise WaywordError("The views are arrays, and not a table. Use views().")
-        return read_table(self.snapshot.open(name, key), file)
-
-    def _grouped(self, table: str, key: str, by: str) -> dict[str, list[dict[str, Any]]]:
-        if (table, key) not in self._rows:
-            groups: dict[str, list[dict[str, Any]]] = {}
-            for row in self.table(table, key).to_pylist():
-                groups.setdefault(row[by], []).append(row)
-            self._rows[table, key] = groups
-        return self._rows[table, key]
-
-    def _at(self, table: str, scan: str, viewpoint: str) -> list[dict[str, Any]]:
-        self.graph(scan).walk([viewpoint], f"The {table}")
-        return self._grouped(table, scan, "viewpoint").get(viewpoint, [])
-
-    def captions(self, scan: str, viewpoint: str) -> list[str]:
-        """Return the captions of a viewpoint's 36 views."""
-        return [row["caption"] for row in self._at("captions", scan, viewpoint)]
-
-    def detections(self, scan: str, viewpoint: str, min_score: float = 0) -> list[Detection]:
-        """Return the objects in a viewpoint's views that score at least ``min_score``."""
-        rows = self._at("detections", scan, viewpoint)
-        found = (Detection(*(row[name] for name in Detection._fields)) for row in rows)
-        return [detection for detection in found if detection.score >= np.float32(min_score)]
-
-    def facts(self, label: str) -> list[Fact]:
-        """Return what is stored about a detected label, weightiest first."""
-        rows = self._grouped("facts", "all", "label").get(label, [])
-        ranked = sorted(rows, key=lambda row: row["rank"])
-        return [Fact(*(row[name] for name in Fact._fields)) for row in ranked]
+class FeatureStore(StoreReader):
+    """One snapshot of a store: its tables by the field's own ids, and its splits for torch."""
 
     def dataset(self, split: str) -> "RouteDataset":
         """Return a torch ``Dataset`` of a split's routes with their features."""
         require("training")
-        from wayword.workflows.api.dataset import RouteDataset
+        from wayword.training.data.dataset import RouteDataset
 
         return RouteDataset(self.snapshot, split)
 
@@ -153,22 +44,27 @@ class FeatureStore:
         device: str = "cpu",
         *,
         features: bool = True,
-        max_steps: int = 20,
-        teacher: TeacherName = "shortest",
+        max_steps: int | None = None,
+        teacher: TeacherName = "fidelity",
+        dtype: "str | torch.dtype" = "float32",
     ) -> "NavigationEnvironment":
         """Return a batched environment for a split's instructions.
 
         Args:
             device: Where its tensors are kept, such as ``cuda``.
             features: Whether observations hold view features. Without them it needs no views.
-            max_steps: After this many actions, an agent is stopped where it stands.
-            teacher: ``shortest`` heads for the goal; ``supervised`` and ``fidelity`` keep to the
-                reference path.
+            max_steps: After this many actions, an agent is stopped where it stands. By default 20,
+                or as many as the split's longest route needs.
+            teacher: ``fidelity`` and ``supervised`` keep to the reference path, and ``shortest``
+                heads for the goal.
+            dtype: Of the features in observations. They are stored as ``float16``.
         """
         require("training")
-        from wayword.workflows.api.environment import NavigationEnvironment
+        from wayword.training.policy.split_environment import NavigationEnvironment
 
-        return NavigationEnvironment(self, split, device, features, max_steps, teacher)
+        return NavigationEnvironment(
+            self.snapshot, split, device, features, max_steps, teacher, dtype
+        )
 
 
 def _choices(work: Path, snapshots: Collection[str]) -> list[str]:
@@ -177,7 +73,7 @@ def _choices(work: Path, snapshots: Collection[str]) -> list[str]:
     for record in read_records(work / "scores"):
         with suppress(WaywordError):
             key = load_recipe(record["recipe"], record["sets"]).store_key
-            sets = f", sets={record['sets']}" * bool(record["sets"])
+            sets = f", sets={record['sets']}" if record["sets"] else ""
             named[current_id(store, key)] = f"recipe={record['recipe']!r}{sets}"
     return [named.get(name, f"snapshot={name!r}") for name in snapshots]
 

@@ -62,7 +62,7 @@ def navigate(
         if trace:
             traced.enter_context(writing(trace, "navigate --trace", [*read, out], replace))
         count = policy_steps.navigate(
-            checkpoints, snapshot, split, out, trace, beta, backtrack, device
+            checkpoints, snapshot, split, out, trace, beta, backtrack, device, by_rank=True
         )
     print(to_json({"predictions": out, "items": count}) if as_json else out)
 

@@ -23,18 +23,22 @@ def navigate(
     beta: float,
     backtrack: bool,
     device: str,
+    by_rank: bool = False,
 ) -> int:
-    """Write a route for each instruction of a split, and return how many there are."""
+    """Write a route for each instruction of a split, and return how many there are.
+
+    Of two policies, ``beta`` weighs the second, or with ``by_rank`` the one that is listed last.
+    """
     from wayword.scoring.storage.traces import write_traces
     from wayword.training.policy.trained import Navigator
 
-    episodes = load_split(snapshot, split)
-    navigator = Navigator(checkpoints, snapshot, episodes, device)
+    navigator = Navigator(checkpoints, snapshot, load_split(snapshot, split), device)
+    ranks = [policy.settings.rank for policy in navigator.policies]
+    if by_rank and ranks[0] > ranks[-1]:
+        beta = 1 - beta
     walks = navigator.walk(beta, backtrack, traced=trace is not None)
     if trace:
-        has_goals = any(len(episode.path) > 1 for episode in episodes)
-        reference = navigator.walk(beta, traced=True, on_reference=True) if has_goals else None
-        write_traces(trace, navigator.traces(walks, reference))
+        write_traces(trace, navigator.traces(walks, beta))
     publish_json(out, navigator.submission(walks), indent=None)
     return len(walks)
 

@@ -12,6 +12,8 @@ from wayword.training.policy.settings import PolicySettings
 
 
 class DiscriminativePolicy(Policy):
+    replayable = True
+
     def __init__(self, settings: PolicySettings, words: int, width: int, glove_width: int) -> None:
         super().__init__(settings, words, width, glove_width)
         hidden, projected = settings.hidden_size, settings.projection_size
@@ -37,11 +39,10 @@ class DiscriminativePolicy(Policy):
         outputs, _ = self.reader(words)
         final = outputs.gather(1, last[..., None].expand(-1, 1, outputs.shape[2]))[:, 0]
         memory = self.drop(outputs)
-        state = self.to_hidden(final).float().tanh(), self._last_cell(words, outputs, last[:, 0])
-        return (memory, mask, self.attention.key(memory)), (
-            *state,
-            state[0].new_zeros(len(tokens), self.eyes.size),
-        )
+        hidden = self.to_hidden(final).float().tanh()
+        cell = self._last_cell(words, outputs, last[:, 0])
+        no_action = hidden.new_zeros(len(tokens), self.eyes.size)
+        return (memory, mask, self.attention.key(memory)), (hidden, cell, no_action)
 
     def _last_cell(self, words: Tensor, outputs: Tensor, last: Tensor) -> Tensor:
         """Return the cell state at each text's EOS, which a padded ``nn.LSTM`` call does not give.
@@ -56,9 +57,10 @@ class DiscriminativePolicy(Policy):
             before, weight_back
         )
         enter, forget, value = gates.float().chunk(3, dim=2)
-        real = (torch.arange(words.shape[1], device=words.device) <= last[:, None])[..., None]
-        decay = (nn.functional.logsigmoid(forget) * real).cumsum(dim=1)
-        return (enter.sigmoid() * value.tanh() * real * (decay[:, -1:] - decay).exp()).sum(dim=1)
+        padding = (torch.arange(words.shape[1], device=words.device) > last[:, None])[..., None]
+        decay = nn.functional.logsigmoid(forget).masked_fill(padding, 0).cumsum(dim=1)
+        updates = enter.sigmoid() * value.tanh() * (decay[:, -1:] - decay).exp()
+        return updates.masked_fill(padding, 0).sum(dim=1)
 
     def decide(self, text: State, state: State, seen: Observation) -> Decision:
         memory, mask, keys = text

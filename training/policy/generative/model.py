@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from wayword.features.text import PAD
-from wayword.training.engine import distributed
 from wayword.training.engine.batches import round_up
-from wayword.training.layers.basic import Lstm, lstm_cell
+from wayword.training.engine.losses import Losses, Mean
+from wayword.training.layers.basic import Lstm, lstm_cell, without_autocast
 from wayword.training.layers.shared_lstm import shared_lstm, word_gates
 from wayword.training.layers.word_scores import word_scores
 from wayword.training.policy.environment import Environment
@@ -21,6 +21,7 @@ from wayword.training.policy.examples import Batch
 from wayword.training.policy.generative import GenerativeSettings
 from wayword.training.policy.interface import Policy
 from wayword.training.policy.observation import Decision, Observation, State
+from wayword.training.policy.rollout import Bystander, along_references
 from wayword.training.policy.settings import PolicySettings
 
 _WIDE = 256
@@ -34,7 +35,9 @@ class GenerativePolicy(Policy):
     neither is computed for each word.
     """
 
-    Settings, scores_tokens = GenerativeSettings, True
+    Settings = GenerativeSettings
+    scores_tokens = True
+    replayable = True
 
     def __init__(self, settings: PolicySettings, words: int, width: int, glove_width: int) -> None:
         super().__init__(settings, words, width, glove_width)
@@ -98,36 +101,30 @@ class GenerativePolicy(Policy):
         # In bf16 a CPU compiles each of these many shapes, which only a wide model repays.
         dtype = states.dtype if self.hidden_size > _WIDE else torch.float32
         keys, values = memory.to(dtype).chunk(2, dim=2)
-        with torch.autocast(states.device.type, enabled=False):
+        with without_autocast(states.device):
             scores = torch.bmm(states.to(dtype), keys.mT).float()
             weights = scores.masked_fill(~mask[:, None], -math.inf).softmax(dim=2)
             context = torch.bmm(weights.to(dtype), values)
         mixed = (self.mix(states) + context.to(states.dtype)).tanh()
-        return word_scores(mixed.flatten(0, 1), self.output, targets.flatten()).view_as(targets) * (
-            targets != PAD
-        )
+        scores = word_scores(mixed.flatten(0, 1), self.output, targets.flatten())
+        return scores.view_as(targets).masked_fill(targets == PAD, 0)
 
     def decide(self, text: State, state: State, seen: Observation) -> Decision:
         _, _, memory, depth = state
         hidden, cell, entry = self.extend(state, seen)
         depths = depth[seen.agent]
-        # Padding costs a CPU time, and a GPU less than waiting to learn the true depth would.
-        deepest = round_up(int(depths.max()) + 1, 4) if depth.is_cpu else memory.shape[1]
-        slots = torch.arange(deepest - 1, device=depth.device)
+        slots = torch.arange(round_up(seen.step + 1, 4) - 1, device=depth.device)
         own = torch.cat(
             [entry[:, None], memory[:, : len(slots)].index_select(0, seen.agent)], dim=1
         )
         mask = nn.functional.pad(slots < depths[:, None], (1, 0), value=True)
         tokens = self.token_scores(text, seen.agent, hidden, cell, own, mask)
-        pending = self.pending(state, seen, (hidden, cell, entry))
+        pending = seen.spread(torch.cat([hidden, cell, entry], dim=1)), memory, depth
         return Decision(
             seen.log_probabilities(tokens.sum(dim=1)),
             pending,
             seen.spread(tokens.detach(), -math.inf),
         )
-
-    def pending(self, state: State, seen: Observation, extended: State) -> State:
-        return seen.spread(torch.cat(extended, dim=1)), *state[2:]
 
     def advance(self, pending: State, action: Tensor) -> State:
         candidates, memory, depth = pending
@@ -138,22 +135,20 @@ class GenerativePolicy(Policy):
         memory = memory.scatter(1, depth[:, None, None].expand_as(entry), entry)
         return hidden[:, 0], cell[:, 0], memory, depth + 1
 
-    def pretraining_losses(self, environment: Environment, batch: Batch) -> dict[str, Tensor]:
-        """Cross-entropy of each instruction, given its whole reference route and its STOP."""
-        steps = batch.paths.shape[1]
-        text, state = self.begin(batch.tokens, steps)
-        agents, everyone = batch.agents, torch.ones_like(batch.lengths, dtype=torch.bool)
-        hidden, cell = state[:2]
-        for step in range(steps):
-            action = environment.toward(agents.row, batch.paths[:, min(step + 1, steps - 1)])
-            seen = environment.observe(agents, everyone, only=action)._replace(gains=batch.gains)
-            state = self.advance(self.pending(state, seen, self.extend(state, seen)), action)
-            agents = environment.move(agents, action)
-            real = (step < batch.lengths)[:, None]
-            hidden, cell = torch.where(real, state[0], hidden), torch.where(real, state[1], cell)
-        mask = torch.arange(state[2].shape[1], device=hidden.device) < batch.lengths[:, None]
+    def pretraining_losses(self, environment: Environment, batch: Batch) -> Losses:
+        """Return the cross-entropy of each instruction, given its whole reference and its STOP."""
+        text, (hidden, cell, *_) = self.begin(batch.tokens, 0)
+        walk, entries = along_references(Bystander(), environment, batch), []
+        for step in walk:
+            new_hidden, new_cell, entry = self.extend((hidden, cell), step.seen.only(step.action))
+            hidden = torch.where(step.seen.done[:, None], hidden, new_hidden)
+            cell = torch.where(step.seen.done[:, None], cell, new_cell)
+            entries.append(entry)
+        memory = torch.stack(entries, dim=1)
+        mask = ~torch.stack([step.seen.done for step in walk], dim=1)
         agent = torch.arange(len(hidden), device=hidden.device)
-        total = -self.token_scores(text, agent, hidden, cell, state[2], mask).sum()
-        # Validation runs on rank 0 alone.
-        size = distributed.mean_count(everyone.sum()) if self.training else len(hidden)
-        return {"loss": total / size, "cross_entropy": total / (text[1] != PAD).sum()}
+        total = -self.token_scores(text, agent, hidden, cell, memory, mask).sum()
+        return {
+            "loss": Mean(total, mask[:, 0].sum()),
+            "cross_entropy": Mean(total, (text[1] != PAD).sum()),
+        }

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from wayword.features.support.settings import Settings, Was
 from wayword.features.support.weights import encoder_files, hub_model
 from wayword.training.engine.settings import Rate, RunName
-from wayword.training.policy.settings import PolicySettings
+from wayword.training.policy.settings import BasePolicySettings
 
 
 class TextEncoderSettings(Settings):
@@ -37,7 +37,7 @@ class TextEncoderSettings(Settings):
         return hub_model(self.model, download, encoder_files)
 
 
-class MapSettings(PolicySettings):
+class MapSettings(BasePolicySettings):
     kind: ClassVar[str] = "map"
     network: ClassVar[Any] = "wayword.training.policy.map.model:MapPolicy"
     rank: ClassVar[int] = 3
@@ -57,15 +57,16 @@ class MapSettings(PolicySettings):
     """The width to which each of a panorama's 12 directions is reduced."""
     angle_size: Annotated[int, Was(128)] = Field(64, gt=0, multiple_of=4)
     """The width of the layer that reads a move's geometry."""
+    feature_scale: NonNegativeFloat = 1
+    """Multiplies the view features, once they are normalised. 0 blanks the views."""
     dropout: Annotated[Rate, Was(0.5)] = 0.1
+    """The share of the states that is dropped."""
     teacher: Annotated[Literal["shortest", "fidelity"], Was("shortest")] = "fidelity"
     """``fidelity`` points at the reference's next viewpoint, and ``shortest`` towards the goal."""
     own_walks: float = Field(0.5, ge=0, le=1)
-    """The share of the batches that the policy walks itself. The demonstrator walks the others."""
+    """The share of the batches that the policy walks itself. The teacher walks the others."""
     eta: Annotated[float, Was(1 / 3)] = Field(1, ge=0, le=1)
     """In those batches, the chance that a choice is the policy's sample."""
-    average_over: Annotated[Literal["batch"], Was("step")] = "batch"
-    """An episode's losses are always summed, so this is ``batch``."""
     max_visits: int = Field(15, ge=2, le=100)
     """The most different viewpoints that are visited. It then goes to the best of them."""
     max_steps: Annotated[int, Was(20)] = Field(80, ge=1, le=1000)
@@ -81,6 +82,18 @@ class MapSettings(PolicySettings):
         if self.text_encoder is None:
             return []
         return encoder_files(folder) if (folder := self.text_encoder.folder(download)) else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_average(cls, values: Any) -> Any:
+        """Version 0.2 recorded this key, with the only value that it could have."""
+        if isinstance(values, dict) and values.get("average_over") == "batch":
+            return {key: value for key, value in values.items() if key != "average_over"}
+        return values
+
+    def departures(self, without: Collection[str] = ()) -> dict[str, Any]:
+        """That key is part of the names of that version's runs."""
+        return super().departures(without) | {"average_over": "batch"}
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:

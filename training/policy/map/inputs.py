@@ -1,13 +1,16 @@
-"""How the map policy turns instructions and options into vectors."""
+"""How the map policy turns instructions and candidates into vectors."""
 
 import torch
 from torch import Tensor, nn
 
+from wayword.features.geometry import VIEWS
 from wayword.training.layers.basic import Lstm
+from wayword.training.layers.packing import Packing
 from wayword.training.layers.sight import Sight, normalised
 from wayword.training.layers.transformer import sinusoids
 from wayword.training.policy.map import MapSettings
-from wayword.training.policy.map.chart import GEOMETRY, Options, mirrored
+from wayword.training.policy.map.topological_map import GEOMETRY, Candidates, mirrored
+from wayword.training.policy.observation import Perturbation
 
 _FREQUENCIES = 6
 _HOPS = 24
@@ -34,8 +37,8 @@ class Reader(nn.Module):
         return states
 
 
-class OptionVectors(nn.Module):
-    """An option is its geometry, the view that faces it, and the panorama as turned towards it."""
+class CandidateVectors(nn.Module):
+    """A candidate is its geometry, the view that faces it, and the panorama turned towards it."""
 
     def __init__(self, settings: MapSettings, width: int) -> None:
         super().__init__()
@@ -51,21 +54,33 @@ class OptionVectors(nn.Module):
         self.sight = Sight(width, settings.projection_size, size, settings.feature_scale)
 
     def forward(
-        self, options: Options, features: Tensor, rows: Tensor, of: Tensor, gains: Tensor | None
+        self,
+        candidates: Candidates,
+        packing: Packing,
+        rows: Tensor,
+        features: Tensor,
+        perturbation: Perturbation | None,
     ) -> Tensor:
-        """Return (C, size) for C options. ``of`` (C,) says at which of ``rows`` each was seen.
+        """Return (C, size), for N agents' candidates (N, Q) as they are packed.
 
-        ``features`` and ``gains`` (R, D + 4) are as in an observation.
+        ``rows`` (N, T) are the viewpoints of the visits that added them, in order, or else -1.
         """
-        sign, channels = torch.ones_like(options.length), None
-        if gains is not None:
-            sign, channels = gains[of, -4], gains[:, :-4]
-        panoramas = self.sight.panoramas(features, rows, channels)
-        ahead = normalised(
-            features[rows[of], options.view], None if channels is None else channels[of]
+        visits = Packing(rows >= 0, multiple=32)
+        agent = packing.index // candidates.real.shape[1]
+        visit = packing.take(candidates.visit - candidates.visit[:, :1]).clamp(0, rows.shape[1] - 1)
+        of, view = agent * rows.shape[1] + visit, packing.take(candidates.view)
+        sign, of_visits, of_candidates = torch.ones_like(agent), None, None
+        if perturbation:
+            sign = perturbation.sign[agent]
+            of_visits = perturbation.channels.index_select(0, visits.index // rows.shape[1])
+            of_candidates = perturbation.channels.index_select(0, agent)
+        rows = rows.clamp(min=0)
+        panoramas = visits.spread(self.sight.panoramas(features, visits.take(rows), of_visits))
+        ahead = features.flatten(0, 1).index_select(0, VIEWS * rows.take(of) + view)
+        sight = self.sight(
+            normalised(ahead, of_candidates), panoramas.flatten(0, 1), of, view, sign
         )
-        geometry = mirrored(options.geometry, sign)
-        kind = self.hops(2 * options.hops.clamp(max=_HOPS - 1) + options.stop)
-        sight = self.sight(ahead, panoramas, of, options.view, sign)
+        geometry = mirrored(packing.take(candidates.geometry), sign)
+        kind = self.hops(packing.take(2 * candidates.hops.clamp(max=_HOPS - 1) + candidates.stop))
         vectors: Tensor = kind + self.geometry(geometry) + self.direct(geometry) + sight
         return vectors

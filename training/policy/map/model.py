@@ -1,29 +1,36 @@
 """The map policy: a transformer over the visited and the seen viewpoints.
 
-It keeps the map, the frontier and the demonstrator of DUET (Chen et al., 2022). Unlike DUET, it
-encodes an option once, when it is first seen, from the instruction and the options before it. So a
+It keeps the map, the frontier and the teacher of DUET (Chen et al., 2022). Unlike DUET, it encodes
+a candidate once, when it is first seen, from the instruction and the candidates before it. So a
 walk needs one cached step for each visit, and all its decisions are then trained in one pass.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
+from wayword.features.support.devices import uncached_autocast
 from wayword.features.text import PAD, Vocabulary
 from wayword.training.engine.batches import round_up
+from wayword.training.engine.losses import Losses
+from wayword.training.engine.shapes import fixed_shapes
+from wayword.training.layers.basic import Dropout, without_autocast
+from wayword.training.layers.packing import Packing, largest
 from wayword.training.layers.transformer import MASKED, Block, attention_mask
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
-from wayword.training.policy.interface import Policy
+from wayword.training.policy.imitation import summed_losses
+from wayword.training.policy.interface import BasePolicy
 from wayword.training.policy.map import MapSettings
-from wayword.training.policy.map.chart import Chart, Options
-from wayword.training.policy.map.inputs import OptionVectors, Reader
-from wayword.training.policy.map.losses import demonstrator_losses
+from wayword.training.policy.map.inputs import CandidateVectors, Reader
 from wayword.training.policy.map.pretrained import PretrainedText
-from wayword.training.policy.observation import Decision, Observation, State
+from wayword.training.policy.map.topological_map import Candidates, TopologicalMap
+from wayword.training.policy.map.walks import Walks, walk
+from wayword.training.policy.observation import Decision, Observation, Perturbation
 
 _POINTER = 32
 _CUES = 4
@@ -32,33 +39,47 @@ _SPENT, _FLOOR = 30, -40
 
 Both are finite for the sake of those who ask how likely a given route is.
 """
+_GROUP = 22
+"""Walks are trained in groups of about this many that are of like size, and need little padding."""
 
 
-@dataclass
-class Memory:
-    """A batch's chart, and what the network made of each option. Steps change it in place."""
+class Text(NamedTuple):
+    """Instructions, as the layers attend to them."""
 
-    chart: Chart
-    keys_values: Tensor
-    """(layers, B, W + L, 2 size): keys and values, the words' first."""
-    heads: Tensor
-    """(B, L, ...): the last layer's outputs."""
+    mask: Tensor
+    """(B, W): a term for attention's scores that hides the padding."""
+    keys_values: Sequence[Tensor]
+    """For each layer, (B, W, 2 size)."""
 
 
-class MapPolicy(Policy):
-    Settings, forgets = MapSettings, False
+class Memory(NamedTuple):
+    """What the network made of the words, and of each slot of the map. Steps fill it in place."""
+
+    mask: Tensor
+    """(B, W): the words' attention mask."""
+    cache: Tensor
+    """(layers, B, W + slots, 2 size): the key-value cache. Slots that are not filled hold junk."""
+    outputs: Tensor
+    """(B, slots, ...): the last layer's."""
+    agents: Tensor
+    """(N,): the agents whose maps are still kept."""
+
+
+class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
+    Settings = MapSettings
+    replayable = True
     slopes: Tensor
 
     def __init__(self, settings: MapSettings, words: int, width: int, glove_width: int) -> None:
         super().__init__(settings, words, width, glove_width)
-        del self.eyes  # Its options carry their own views.
         size, layers = settings.hidden_size, range(settings.layers)
+        self.drop = Dropout(settings.dropout)
         self.pretrained = None
         if encoder := settings.text_encoder:
             longest = round_up(settings.max_length, 4) + 1
             self.pretrained = PretrainedText(encoder, words, longest, self.words.size)
         self.reader = Reader(self.words.size, size)
-        self.options = OptionVectors(settings, width)
+        self.options = CandidateVectors(settings, width)
         self.blocks = nn.ModuleList(Block(size, settings.heads, settings.dropout) for _ in layers)
         self.text_pairs = nn.Linear(size, 2 * size * settings.layers, bias=False)
         self.norm = nn.LayerNorm(size)
@@ -72,137 +93,205 @@ class MapPolicy(Policy):
         if self.pretrained is not None:
             self.pretrained.load(vocabulary.words)
 
-    def begin(self, tokens: Tensor, steps: int) -> tuple[State, State]:
-        """The text is a term that hides its padding, and each layer's keys and values."""
+    def begin(self, tokens: Tensor, steps: int) -> tuple[Text, None]:
+        """There is no map until the first observation."""
         mask, words = tokens != PAD, self.words(tokens)
         if self.pretrained is not None:
             words = words + self.pretrained(tokens)
-        words = self.drop(self.reader(words, mask))
-        keys_values = self.text_pairs(words)
-        return (attention_mask(mask), *keys_values.chunk(len(self.blocks), dim=2)), ()
+        keys_values = self.text_pairs(self.drop(self.reader(words, mask)))
+        # On a CPU, attention in bf16 takes twice as long as in float32 once it has gradients.
+        keys_values = keys_values.float() if self.training else keys_values
+        return Text(attention_mask(mask), keys_values.chunk(len(self.blocks), dim=2)), None
 
-    def _bias(self, text: State, chart: Chart, visit: Tensor) -> Tensor:
-        """Return (B, heads, T, W + L): what the visits (B, T) may read, and how readily."""
-        known, agents = chart.options, torch.arange(len(visit), device=visit.device)[:, None]
-        with torch.autocast(visit.device.type, enabled=False):
-            costs = -(chart.behind[agents, visit] @ self.slopes).permute(0, 3, 1, 2)
-        options = costs.gather(3, known.visit[:, None, None].expand(*costs.shape[:3], -1))
-        earlier = known.real[:, None] & (known.visit[:, None] <= visit[..., None])
-        words = text[0][:, None, None].expand(*costs.shape[:3], -1)
-        return torch.cat([words, options + attention_mask(earlier)[:, None]], dim=3)
+    def _bias(self, known: TopologicalMap, agents: Tensor, visit: Tensor, words: Tensor) -> Tensor:
+        """Return (N, T, heads, W + L): what some agents' visits (N, T) may read, and how readily.
 
-    def _layers(
+        ``words`` (N, W) is their instructions' attention mask.
+        """
+        added, real = known.candidates.visit[agents], known.candidates.real[agents]
+        with without_autocast(visit.device):
+            costs = -(known.behind[agents[:, None], visit] @ self.slopes).mT
+        costs = costs.gather(3, added[:, None, None].expand(*costs.shape[:3], -1))
+        costs += attention_mask(real[:, None] & (added[:, None] <= visit[..., None]))[:, :, None]
+        return torch.cat([words[:, None, None].expand(*costs.shape[:3], -1), costs], dim=3)
+
+    def _encode(
         self,
         states: Tensor,
-        place: Tensor,
+        packing: Packing,
         bias: Tensor,
-        count: int,
-        keys_values: Callable[[int, Tensor], Tensor],
+        readable: Callable[[int, Tensor], Tensor],
     ) -> Tensor:
-        """Run packed options (C, size), which are padded only for attention, to ``count`` each.
+        """Map packed candidates (C, size) to outputs (N, Q, ...). Only attention pads them.
 
-        ``keys_values`` maps a layer's number and new keys and values to all that it reads.
+        ``readable`` is given a layer's number and the candidates' keys and values (N, Q, 2 size),
+        and returns all that they attend to.
         """
-        block: Any
-        for number, block in enumerate(self.blocks):
+        for number, block in enumerate(cast(Sequence[Block], self.blocks)):
             queries, own = block.project(states)
-            padded = _padded(queries, place, len(bias), count)
-            found = block.attend(padded, keys_values(number, own), bias)
-            states = block.finish(states, found.flatten(0, 1).index_select(0, place))
-        heads: Tensor = self.head(self.norm(states))
-        return heads.float()
+            if self.training:
+                queries, own = queries.float(), own.float()
+            with without_autocast(states.device):
+                keys_values = readable(number, packing.spread(own))
+                found = block.attend(packing.spread(queries), keys_values, bias.transpose(1, 2))
+            states = block.finish(states, packing.take(found))
+        return packing.spread(self.head(self.norm(states)).float())
 
-    def encode(self, text: State, chart: Chart, features: Tensor, gains: Tensor | None) -> Tensor:
-        """Return the outputs (B, L, ...) of all the options of finished walks, in one pass."""
-        count, width = chart.options.real.shape
-        agent, slot = chart.options.real.nonzero().unbind(dim=1)
-        options, place = Options(*(f[agent, slot] for f in chart.options)), agent * width + slot
-        # A visit's options lie together, with its stop first.
-        stops, of = options.stop.nonzero()[:, 0], options.stop.cumsum(dim=0) - 1
-        gains = None if gains is None else gains[agent[stops]]
-        states = self.options(options, features, options.target[stops], of, gains)
+    def encode_walks(
+        self, text: Text, known: TopologicalMap, features: Tensor, perturbation: Perturbation | None
+    ) -> Tensor:
+        """Return the outputs (B, L, ...) of all the candidates of finished walks, in one pass."""
+        candidates, rows = known.candidates, known.rows[:, :-1]
+        packing = Packing(candidates.real, multiple=64)
+        states = self.options(candidates, packing, rows, features, perturbation)
+        agents, visits = (torch.arange(count, device=rows.device) for count in rows.shape)
+        bias = self._bias(known, agents, visits.expand_as(rows), text.mask)
+        by_visit = (agents[:, None] * len(visits) + candidates.visit).flatten()
+        bias = bias.flatten(0, 1).index_select(0, by_visit).unflatten(0, candidates.visit.shape)
 
-        def keys_values(number: int, own: Tensor) -> Tensor:
-            return torch.cat([text[number + 1], _padded(own, place, count, width)], dim=1)
+        def readable(number: int, own: Tensor) -> Tensor:
+            return torch.cat([text.keys_values[number], own], dim=1)
 
-        visits = torch.arange(chart.rows.shape[1], device=agent.device).expand(count, -1)
-        bias = self._bias(text, chart, visits).transpose(1, 2)
-        bias = bias[torch.arange(count, device=agent.device)[:, None], chart.options.visit]
-        bias = bias.transpose(1, 2)
-        return _padded(self._layers(states, place, bias, width, keys_values), place, count, width)
+        return self._encode(states, packing, bias, readable)
 
-    def remember(self, text: State, memory: Memory | None, seen: Observation) -> Memory:
-        """Enter the agents' viewpoints on the chart, and encode the options that are new."""
-        if memory is None:
-            chart = Chart(seen, self.settings.max_visits)
-            keys_values = nn.functional.pad(torch.stack(text[1:]), (0, 0, 0, chart.capacity + 1))
-            heads = text[0].new_zeros((len(seen.row), chart.capacity + 1, self.head.out_features))
-            memory = Memory(chart, keys_values, heads)
-        chart, agent = memory.chart, seen.agent
-        slot = chart.enter(seen)[agent, seen.action]
-        width = chart.options.real.shape[1]
-        options = Options(*(field[agent, slot.clamp(max=width - 1)] for field in chart.options))
-        states = self.options(options, seen.features, seen.row, agent, seen.gains)
+    def _new_memory(self, text: Text, slots: int) -> Memory:
+        count, words, size = text.keys_values[0].shape
+        cache = text.keys_values[0].new_empty((len(self.blocks), count, words + slots, size))
+        for layer, keys_values in zip(cache, text.keys_values, strict=True):
+            layer[:, :words] = keys_values
+        outputs = text.mask.new_zeros((count, slots, self.head.out_features))
+        return Memory(text.mask, cache, outputs, torch.arange(count, device=cache.device))
 
-        def cached(number: int, own: Tensor) -> Tensor:
-            words = text[0].shape[1]
-            memory.keys_values[number, agent, words + slot] = own
-            return memory.keys_values[number, :, : words + width]
+    def _remember(
+        self, memory: Memory, known: TopologicalMap, seen: Observation, fresh: Tensor
+    ) -> None:
+        """Encode the candidates that the ``fresh`` agents' latest visits added."""
+        agents = Packing(fresh).index
+        if not len(agents):
+            return
+        visit, size = known.visits[agents, None] - 1, known.size[agents, None]
+        added = known.candidates.real[agents] & (known.candidates.visit[agents] == visit)
+        count = added.sum(dim=1, keepdim=True).masked_fill(~fresh[agents, None], 0)
+        place = torch.arange(largest(count, seen.valid.shape[1]), device=agents.device)
+        slots = torch.where(place < count, size - count + place, known.capacity)
+        candidates = known.at(agents, slots)
+        packing = Packing(candidates.real, multiple=32)
+        perturbation = seen.perturbation.of(agents) if seen.perturbation else None
+        rows = seen.row[agents, None]
+        states = self.options(candidates, packing, rows, seen.features, perturbation)
 
-        count = int(seen.action.max()) + 1 if agent.is_cpu else seen.valid.shape[1]
-        bias = self._bias(text, chart, chart.here[:, None])
-        place = agent * count + seen.action
-        memory.heads[agent, slot] = self._layers(states, place, bias, count, cached)
-        return memory
+        agents_in_batch, words = memory.agents[agents], memory.mask.shape[1]
+        first = agents_in_batch[:, None] * memory.cache.shape[2]
+        # In place of junk, which may be NaN, a masked slot reads the agent's last key and value.
+        read = torch.arange(words + known.width, device=agents.device).minimum(words + size - 1)
+        written, read = (first + words + slots).flatten(), first + read
 
-    def scores(self, heads: Tensor, known: Options, latest: Tensor, reach: Tensor) -> Tensor:
-        """Return each option's score (B, T, L), as judged at the visits ``latest`` (B, T).
+        def readable(number: int, own: Tensor) -> Tensor:
+            cache = memory.cache[number].flatten(0, 1).index_copy_(0, written, own.flatten(0, 1))
+            return cache.index_select(0, read.flatten()).unflatten(0, read.shape)
 
-        It is the option's own worth, plus what that visit makes of it and of ``reach`` (B, T, L).
+        bias = self._bias(known, agents, visit, memory.mask[agents_in_batch])
+        outputs = self._encode(states, packing, bias, readable)
+        memory.outputs[agents_in_batch[:, None], slots] = outputs
+
+    def scores(self, outputs: Tensor, known: Candidates, latest: Tensor, reach: Tensor) -> Tensor:
+        """Return each candidate's score (B, T, L), as judged at the visits ``latest`` (B, T).
+
+        It is its own worth, plus what that visit makes of it and of ``reach`` (B, T, L).
         """
-        worth, keys, queries, weights = heads.split([1, _POINTER, _POINTER, _CUES], dim=2)
-        offered = known.visit[:, None] == latest[..., None]
-        judge = (offered & (known.stop & known.real)[:, None]).float()
-        stop, far = known.stop[:, None], reach.nan_to_num(posinf=0).log1p()
-        cues = torch.stack([far, offered, offered & stop, stop.expand_as(offered)], dim=3)
-        with torch.autocast(heads.device.type, enabled=False):
+        worth, keys, queries, weights = outputs.split([1, _POINTER, _POINTER, _CUES], dim=2)
+        added, stop = known.visit[:, None] == latest[..., None], known.stop[:, None]
+        judge = (added & stop & known.real[:, None]).float()
+        far = reach.nan_to_num(posinf=0).log1p()
+        cues = torch.stack([far, added, added & stop, stop.expand_as(added)], dim=2)
+        with without_autocast(outputs.device):
             fit = (judge @ queries) @ keys.mT / _POINTER
-            total: Tensor = worth.mT + fit + (cues * (judge @ weights)[:, :, None]).sum(dim=3)
-        return total.masked_fill(reach.isinf(), MASKED)
+            total: Tensor = worth.mT + fit + (cues * (judge @ weights)[..., None]).sum(dim=2)
+        return total.masked_fill(reach == math.inf, MASKED)
 
-    def current_scores(self, memory: Memory, reach: Tensor) -> Tensor:
-        """Return (B, L), as judged at each agent's latest visit."""
-        chart, latest = memory.chart, memory.chart.visits[:, None] - 1
-        heads = memory.heads[:, : reach.shape[1]]
-        return self.scores(heads, chart.options, latest, reach[:, None])[:, 0]
+    def current_scores(
+        self, memory: Memory, known: TopologicalMap, seen: Observation, fresh: Tensor, reach: Tensor
+    ) -> Tensor:
+        """Remember what is new. Return the scores (B, L), as judged at the latest visits."""
+        self._remember(memory, known, seen, fresh)
+        outputs = memory.outputs[:, : known.width].index_select(0, memory.agents)
+        latest = known.visits[:, None] - 1
+        return self.scores(outputs, known.candidates, latest, reach[:, None])[:, 0]
 
-    def decide(self, text: State, state: Any, seen: Observation) -> Decision:
-        """An action is worth the best viewpoint that it leads towards.
+    def _action_scores(self, memory: Memory, known: TopologicalMap, seen: Observation) -> Tensor:
+        """Return (B, A): an action is worth the best viewpoint that it leads towards.
 
         The scores change only at a new viewpoint, so a greedy agent keeps to its choice until then.
         """
-        memory = self.remember(text, state[0] if state else None, seen)
-        chart, known = memory.chart, memory.chart.options
-        at_latest = chart.reach(chart.visits.clamp(min=1) - 1)
-        scores = self.current_scores(memory, at_latest)
-        same = known.target[..., None] == known.target[:, None]
-        scores = (scores[:, None] + attention_mask(same)).logsumexp(dim=2)
-        spent = (chart.visits == self.settings.max_visits)[:, None] & ~known.stop
-        scores = scores - _SPENT * spent
-        scores = scores.masked_fill(chart.reach(chart.here).isinf(), MASKED)
-        best = scores.amax(dim=1, keepdim=True)
+        fresh = known.enter(seen)
+        candidates, reach = known.candidates, known.reach(known.visits.clamp(min=1) - 1)
+        scores = _pooled(self.current_scores(memory, known, seen, fresh, reach), candidates.group)
+        spent = (known.visits == self.settings.max_visits)[:, None] & ~candidates.stop
+        scores = torch.where(spent, scores - _SPENT, scores)
+        scores = scores.masked_fill(known.reach(known.here) == math.inf, MASKED)
+        scores = scores - scores.amax(dim=1, keepdim=True)
         table = scores.new_full(seen.valid.shape, _FLOOR)
-        table.scatter_reduce_(1, chart.first_moves(seen), scores - best, "amax")
-        pending: Any = (memory,)
-        return Decision(seen.log_probabilities(table[seen.agent, seen.action]), pending)
+        return table.scatter_reduce_(1, known.first_moves(seen), scores, "amax")
 
-    def forward(
-        self, environment: Environment, batch: Batch, pretraining: bool = False
-    ) -> dict[str, Tensor]:
-        return demonstrator_losses(self, environment, batch, self.settings)
+    def decide(
+        self, text: Text, state: tuple[TopologicalMap, Memory] | None, seen: Observation
+    ) -> Decision:
+        if state is None:
+            known = TopologicalMap(seen, self.settings.max_visits)
+            state = known, self._new_memory(text, known.capacity + 1)
+        known, memory = state
+        # A few agents walk for several times as long as most, so the others' maps are dropped.
+        walking = Packing(~seen.done[memory.agents]).index
+        if 0 < len(walking) < 0.7 * len(memory.agents):
+            known, memory = known.of(walking), memory._replace(agents=memory.agents[walking])
+        table = text.mask.new_zeros(seen.valid.shape)
+        table[memory.agents] = self._action_scores(memory, known, seen.of(memory.agents))
+        logs = table.masked_fill(~seen.valid, -math.inf).log_softmax(dim=1)
+        return Decision(logs, (known, memory))
+
+    def draw_eta(self) -> float:
+        return super().draw_eta() if torch.rand(()) < self.settings.own_walks else 0
+
+    def walks(self, text: Text, environment: Environment, batch: Batch) -> Walks:
+        """Walk a training batch, without gradients."""
+        if not batch.eta:
+            return walk(environment, batch, self.settings, None)
+        with torch.no_grad(), uncached_autocast(environment.device):
+            slots = self.settings.max_visits * environment.valid.shape[1] + 1
+            score = partial(self.current_scores, self._new_memory(text, slots))
+            return walk(environment, batch, self.settings, score)
+
+    def losses(self, environment: Environment, batch: Batch) -> Losses:
+        """Return the cross-entropy of the teacher's viewpoints, summed along each walk."""
+        text, _ = self.begin(batch.tokens, 0)
+        walks = self.walks(text, environment, batch)
+        right = walks.map.candidates.target[:, None] == walks.label[..., None]
+        right &= walks.reach < math.inf
+        # Past a one-way edge, the teacher's choice may be out of reach.
+        decided = walks.decided & right.any(dim=2)
+        visits = torch.arange(decided.shape[1], device=decided.device)[None]
+        order = walks.map.size.argsort(stable=True)
+        groups = 1 if fixed_shapes(order.device) else math.ceil(len(order) / _GROUP)
+        texts = [part.index_select(0, order).tensor_split(groups) for part in text.keys_values]
+        totals = []
+        for agents, *keys_values in zip(order.tensor_split(groups), *texts, strict=True):
+            known = walks.map.of(agents)
+            perturbation = batch.perturbation.of(agents) if batch.perturbation else None
+            outputs = self.encode_walks(
+                Text(text.mask[agents], keys_values),
+                known,
+                environment.world.features,
+                perturbation,
+            )
+            reach, wanted = (t[agents, :, : known.width] for t in (walks.reach, right))
+            scores = self.scores(outputs, known.candidates, visits, reach)
+            losses = scores.logsumexp(dim=2) - scores.masked_fill(~wanted, MASKED).logsumexp(dim=2)
+            totals.append(losses.masked_fill(~decided[agents], 0).sum())
+        return summed_losses(torch.stack(totals).sum(), decided)
 
 
-def _padded(values: Tensor, place: Tensor, count: int, width: int) -> Tensor:
-    """Arrange (C, size) as (count, width, size), with zeros elsewhere."""
-    table = values.new_zeros((count * width, values.shape[1]))
-    return table.index_copy_(0, place, values).view(count, width, -1)
+def _pooled(scores: Tensor, group: Tensor) -> Tensor:
+    """Replace each score (B, L) by the log-sum-exp of its group's."""
+    peak = scores.scatter_reduce(1, group, scores, "amax").gather(1, group)
+    total = torch.zeros_like(scores).scatter_add_(1, group, (scores - peak).exp())
+    return peak + total.gather(1, group).log()

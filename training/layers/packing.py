@@ -1,0 +1,50 @@
+"""Working on the real entries of a padded table, and on those alone."""
+
+import torch
+from torch import Tensor
+
+from wayword.training.engine.batches import round_up
+from wayword.training.engine.shapes import fixed_shapes
+from wayword.training.layers.basic import autocasts
+
+
+class Packing:
+    """Lays the entries where a mask is true end to end, as C rows.
+
+    Further rows may follow or lie among them, and :meth:`spread` ignores those. Under fixed shapes
+    there is a row for every entry of the mask, which is the one capacity that can never overflow.
+
+    Args:
+        multiple: Under autocast, C is rounded up to this, so that compiled kernels are met again.
+    """
+
+    def __init__(self, mask: Tensor, multiple: int = 1) -> None:
+        self.mask, self._fixed = mask, fixed_shapes(mask.device)
+        if self._fixed:
+            self.index = torch.arange(mask.numel(), device=mask.device)
+            return
+        self.index = self._real = mask.flatten().nonzero()[:, 0]
+        extra = round_up(len(self._real), multiple) - len(self._real)
+        if extra and autocasts(mask.device):
+            self.index = torch.cat([self._real, self._real[:1].expand(extra)])
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, table: Tensor) -> Tensor:
+        """Map a table (*mask.shape, ...) to rows (C, ...)."""
+        return table.flatten(0, self.mask.ndim - 1).index_select(0, self.index)
+
+    def spread(self, rows: Tensor, fill: float = 0) -> Tensor:
+        """Map rows (C, ...) to a table (*mask.shape, ...) that has ``fill`` outside the mask."""
+        if self._fixed:
+            table = rows.masked_fill(~self.mask.reshape(-1, *[1] * (rows.ndim - 1)), fill)
+        else:
+            table = rows.new_full((self.mask.numel(), *rows.shape[1:]), fill)
+            table.index_copy_(0, self._real, rows[: len(self._real)])
+        return table.unflatten(0, self.mask.shape)
+
+
+def largest(counts: Tensor, bound: int) -> int:
+    """Return a width that holds all the counts: their greatest, or under fixed shapes ``bound``."""
+    return bound if fixed_shapes(counts.device) else max(int(counts.max()), 1)

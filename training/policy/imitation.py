@@ -1,0 +1,52 @@
+"""The objective by which a policy imitates a teacher's actions."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wayword.training.engine.losses import Mean
+from wayword.training.policy.environment import Environment
+from wayword.training.policy.examples import Batch
+from wayword.training.policy.observation import Decision, Observation
+from wayword.training.policy.rollout import Actor, Choice, rollout, sample_or_obey
+from wayword.training.policy.settings import BasePolicySettings
+
+
+def summed_losses(total: Tensor, decided: Tensor) -> dict[str, Mean | Tensor]:
+    """Return a cross-entropy's mean over episodes as the ``loss``, and over decisions to log.
+
+    ``decided`` (B, T) says at which steps each agent made a decision.
+    """
+    episodes, decisions = decided[:, 0].sum(), decided.sum()
+    return {
+        "loss": Mean(total, episodes),
+        "cross_entropy": Mean(total, decisions),
+        "steps": Mean(decisions, episodes),
+    }
+
+
+def imitation_losses(
+    policy: Actor,
+    environment: Environment,
+    batch: Batch,
+    settings: BasePolicySettings,
+    by_step: bool = False,
+) -> dict[str, Mean | Tensor]:
+    """Return the cross-entropy to the teacher (Eq. 3), on routes that mix in samples (Eq. 6).
+
+    With ``by_step``, each step's loss is averaged over the agents that are still walking.
+    """
+
+    def choose(seen: Observation, decision: Decision, label: Tensor | None) -> Choice:
+        assert label is not None
+        return Choice(sample_or_obey(decision.log_probabilities, label, batch.eta))
+
+    walk = rollout(policy, environment, batch, choose, settings.max_steps, settings.teacher)
+    totals = -torch.stack([s.log_probability(s.label).sum() for s in walk if s.label is not None])
+    decided = ~torch.stack([step.seen.done for step in walk], dim=1)
+    losses = summed_losses(totals.sum(), decided)
+    if by_step:
+        # Another process's episodes may have gone on for longer.
+        rest = 0, settings.max_steps - len(walk)
+        losses["loss"] = Mean(F.pad(totals, rest), F.pad(decided.sum(dim=0), rest))
+    return losses

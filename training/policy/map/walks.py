@@ -1,0 +1,85 @@
+"""The map policy's training walks, which go straight to whichever viewpoint is chosen."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wayword.training.policy.environment import Agents, Environment
+from wayword.training.policy.examples import Batch
+from wayword.training.policy.map import MapSettings
+from wayword.training.policy.map.teachers import along_reference, towards_goal
+from wayword.training.policy.map.topological_map import TopologicalMap, own
+from wayword.training.policy.observation import Decision, Observation
+from wayword.training.policy.rollout import Choice, rollout, sample_or_obey
+
+Scorer = Callable[[TopologicalMap, Observation, Tensor, Tensor], Tensor]
+"""Scores a map's candidates (B, L), given the observation, the new visits and the reach."""
+
+
+class Walks(NamedTuple):
+    """B finished walks, of T visits and L candidates at most."""
+
+    map: TopologicalMap
+    reach: Tensor
+    """(B, T, L): metres to each candidate at each visit, or infinity where it was not on offer."""
+    label: Tensor
+    """(B, T): the row that the teacher chose."""
+    decided: Tensor
+    """(B, T): whether the agent made that visit."""
+
+
+class _Explorer:
+    """An actor that chooses among the map's candidates, and not among its neighbours.
+
+    The way to a candidate's visit shows nothing new, so the agent is simply put there.
+    """
+
+    def __init__(
+        self, environment: Environment, batch: Batch, settings: MapSettings, score: Scorer | None
+    ) -> None:
+        self._environment, self._batch, self._score = environment, batch, score
+        self._teacher = settings.teacher
+        self.map = TopologicalMap(Observation(environment, batch.agents), settings.max_visits)
+        self.reach: list[Tensor] = []
+        self.labels: list[Tensor] = []
+
+    def begin(self, tokens: Tensor, steps: int) -> tuple[None, None]:
+        return None, None
+
+    def decide(self, text: None, state: None, seen: Observation) -> Decision:
+        fresh = self.map.enter(seen)
+        self.reach.append(reach := self.map.reach(self.map.here))
+        return Decision(self._score(self.map, seen, fresh, reach) if self._score else -reach, None)
+
+    def advance(self, pending: None, action: Tensor) -> None:
+        return None
+
+    def choose(self, seen: Observation, decision: Decision, _: Tensor | None) -> Choice:
+        candidates, paths = self.map.candidates, self._batch.paths
+        if self._teacher == "fidelity":
+            label = along_reference(self.map, paths)
+        else:
+            label = towards_goal(self.map, self.reach[-1], paths[:, -1], self._environment)
+        self.labels.append(label)
+        _, slot = (candidates.offered & (candidates.target == label[:, None])).max(dim=1)
+        if self._score:
+            slot = sample_or_obey(decision.log_probabilities, slot, self._batch.eta)
+        row = torch.where(seen.done, seen.row, own(self.map.rows, own(candidates.visit, slot)))
+        return Choice(own(candidates.action, slot), Agents(row, seen.view, seen.done))
+
+
+@torch.no_grad()
+def walk(
+    environment: Environment, batch: Batch, settings: MapSettings, score: Scorer | None
+) -> Walks:
+    """Walk a batch as the teacher does, or given ``score`` with the batch's share of samples."""
+    explorer = _Explorer(environment, batch, settings, score)
+    steps = rollout(explorer, environment, batch, explorer.choose, settings.max_visits)
+    width = explorer.map.width
+    reach = [F.pad(each, (0, width - each.shape[1]), value=math.inf) for each in explorer.reach]
+    decided = ~torch.stack([step.seen.done for step in steps], dim=1)
+    return Walks(explorer.map, torch.stack(reach, 1), torch.stack(explorer.labels, 1), decided)
