@@ -82,6 +82,8 @@ def make_app() -> Typer:
         report.report,
         figures.table,
         figures.plot,
+        figures.plot_curves,
+        figures.plot_sweep,
         gpu.gpu,
     ):
         app.command()(command)
