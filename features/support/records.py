@@ -1,10 +1,13 @@
 """JSON, JSON Lines and Parquet files as Python values, and the ids inside them."""
 
+import io
 import json
 import re
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,8 +25,8 @@ from wayword.features.support.files import (
 PARQUET_MAGIC = b"PAR1"
 MAX_RECORD_BYTES = 16 << 20
 
-_MAX_DEPTH = 100
-_SPACE = re.compile(r"\s*")
+_BLOCK = 1 << 16
+_MARK = re.compile(r"\S")
 _WHOLE_FLOAT = re.compile(r"\d+\.0+")
 
 
@@ -47,29 +50,42 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
 
 
-def parse_json_values(text: str, where: object) -> list[Any]:
-    """Parse the values of a text: one for JSON, and one a line for JSON Lines."""
-    values = []
-    position = 0
+@contextmanager
+def _json_errors(where: object, placed: bool) -> Iterator[None]:
+    """Turn the decoder's errors into a user's. Its places are true only of a whole text."""
     try:
-        while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-            value, position = _DECODER.raw_decode(text, position)
-            values.append(value)
+        yield
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, " * ("\n" in text) + f"column {error.colno}"
+        if not placed:
+            place = f"before {excerpt(error.doc[error.pos :][:30])}" if error.doc else "in the list"
+        elif "\n" in error.doc:
+            place = f"at line {error.lineno}, column {error.colno}"
+        else:
+            place = f"at column {error.colno}"
         raise WaywordError(
-            f"{where} is not valid JSON: {error.msg.removesuffix(' at')} at {place}. "
+            f"{where} is not valid JSON: {error.msg.removesuffix(' at')} {place}. "
             "Check that the file is whole, and was written as JSON in UTF-8."
         ) from None
+    except UnicodeDecodeError:
+        raise WaywordError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
     except _RepeatedKeysError as error:
         raise RepeatedIdsError(
             f"{where} repeats these ids or keys: {error}. Keep one of each."
         ) from None
     except (RecursionError, ValueError):
         raise WaywordError(
-            f"{where} holds a value that is nested too deeply or has too many digits. "
+            f"{where} is nested more than Python can follow, or has a number with too many digits. "
             "Check that this is the right file."
         ) from None
+
+
+def parse_json_values(text: str, where: object) -> list[Any]:
+    """Parse the values of a text: one for JSON, and one a line for JSON Lines."""
+    values, end = [], 0
+    with _json_errors(where, placed=True):
+        while found := _MARK.search(text, end):
+            value, end = _DECODER.raw_decode(text, found.start())
+            values.append(value)
     if not values:
         raise WaywordError(f"{where} is empty. Check that it was written to the end.")
     return values
@@ -85,53 +101,72 @@ def read_json(path: Path) -> Any:
     return parse_json(read_text(path), path)
 
 
-class _Rationed:
-    """A stream that refuses to give more than one record's worth until it is renewed."""
+class _Window:
+    """The part of a JSON text that is being read, which never holds much more than one item."""
 
     def __init__(self, stream: IO[bytes], path: Path) -> None:
-        self._stream, self._path = stream, path
-        self.left = MAX_RECORD_BYTES
+        self._stream = io.TextIOWrapper(stream, encoding="utf-8-sig")
+        self._path, self._text, self._at = path, "", 0
 
-    def read(self, size: int) -> bytes:
-        self.left -= len(data := self._stream.read(size))
-        if self.left < 0:
+    def _extend(self) -> bool:
+        """Read on, and say whether there was more. Doubling keeps a long item's time linear."""
+        held = len(self._text) - self._at
+        if held > MAX_RECORD_BYTES:
             raise WaywordError(
                 f"{self._path} has an item past the limit of {MAX_RECORD_BYTES >> 20} MiB. Check "
                 "that this is the right file."
             )
-        return data
+        more = self._stream.read(max(held, _BLOCK))
+        self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+    def peek(self) -> str:
+        """Return the next character that is not white space, or nothing at the end."""
+        while not (found := _MARK.search(self._text, self._at)):
+            if not self._extend():
+                return ""
+        self._at = found.start()
+        return found[0]
+
+    def skip(self, mark: str) -> bool:
+        """Pass over a mark if it comes next, and say whether it did."""
+        if found := self.peek() == mark:
+            self._at += 1
+        return found
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                near_end = len(self._text) - error.pos < len("-Infinity")
+                if not ((near_end or error.msg.startswith("Unterminated")) and self._extend()):
+                    raise
+                continue
+            # A number may go on in what has not been read.
+            if len(self._text) - end > len("e+") or not isinstance(value, int | float):
+                self._at = end
+                return value
+            length = end - self._at
+            if not self._extend():
+                self._at = length
+                return value
 
 
 def stream_json_items(path: Path) -> Iterator[Any]:
     """Stream the items of a JSON list, of any length, or the values of a JSON Lines file."""
-    import ijson
-
-    with open_source(path) as stream:
-        stream.read(len(BOM_UTF8) * stream.peek().startswith(BOM_UTF8))
-        is_list = stream.peek().lstrip().startswith(b"[")
-        rationed = _Rationed(stream, path)
-        # Events carry no path, whose length would grow with the square of the nesting.
-        events = ijson.basic_parse(rationed, multiple_values=True, use_float=True)
-        builder, depth = ijson.ObjectBuilder(), 0
-        try:
-            for event, value in events:
-                opens, closes = event.startswith("start"), event.startswith("end")
-                depth += opens - closes
-                if depth > _MAX_DEPTH:
-                    raise WaywordError(
-                        f"{path} is nested more than {_MAX_DEPTH} deep. Check that this is the "
-                        "right file."
-                    )
-                if depth - opens >= is_list:
-                    builder.event(event, value)
-                    if depth == is_list:
-                        yield builder.value
-                        builder, rationed.left = ijson.ObjectBuilder(), MAX_RECORD_BYTES
-        except (ijson.JSONError, UnicodeDecodeError) as error:
-            raise WaywordError(
-                f"{path} is not valid JSON ({str(error).strip().splitlines()[0][:80]}). Check that "
-                "the file is whole, and was written as JSON in UTF-8."
-            ) from None
+    with open_source(path) as stream, _json_errors(path, placed=False):
+        window = _Window(stream, path)
+        while window.peek():
+            if not window.skip("["):
+                yield window.value()
+            elif not window.skip("]"):
+                yield window.value()
+                while window.skip(","):
+                    yield window.value()
+                if not window.skip("]"):
+                    raise json.JSONDecodeError("Expecting ',' or ']' after an item", "", 0)
 
 
 def read_parquet(path: Path, columns: Sequence[str] | None = None) -> Any:
@@ -189,6 +224,7 @@ def stream_records(path: Path) -> Iterator[tuple[str, Any]]:
             yield where, record
 
 
+@lru_cache(maxsize=1024)
 def field_name(name: str) -> str:
     """Spell a key or column name one way: ``Path ID`` and ``path-id`` give ``path_id``."""
     return "_".join(name.lower().replace("-", " ").split())
@@ -209,6 +245,22 @@ def as_id(value: Any, where: object) -> str:
         raise WaywordError(f"{where}: an id is a whole number or a string, not {excerpt(value)}.")
     text = str(value).strip()
     return text.partition(".")[0] if _WHOLE_FLOAT.fullmatch(text) else text
+
+
+def is_null(value: Any) -> bool:
+    """Say whether a value is nothing, as JSON, Python or a data frame writes that."""
+    return str(value).strip().lower() in ("none", "null", "nan", "")
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Yield in order what a value holds inside its lists and objects, however deep."""
+    waiting = [value]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, dict | list):
+            waiting += reversed(part.values() if isinstance(part, dict) else part)
+        else:
+            yield part
 
 
 def id_as_given(name: str) -> int | str:

@@ -83,7 +83,7 @@ def test_bad_episode(tmp_path, change, message):
     [
         (b"", "is empty"),
         (b'[{"path_id": 1', "not valid JSON"),
-        (b"[" * 100_000, "nested too deeply"),
+        (b"[" * 100_000, "nested more than"),
         ("[]".encode("utf-16"), "not UTF-8"),
         (b"\x1f\x8b\x08\x00\x00", "damaged or incomplete"),
     ],
