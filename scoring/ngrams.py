@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +76,19 @@ def _blocks(sizes: Ints) -> list[Ints]:
     return np.split(np.arange(len(sizes)), ends)
 
 
+class NgramWeights(NamedTuple):
+    """CIDEr's document frequencies, which are all that it needs of the other paths' references."""
+
+    paths: int
+    spreads: list[tuple[Keys, Ints]]
+    """For each order, the sorted n-grams that several paths' references have, and how many do."""
+
+    def idf(self, keys: Keys, order: int) -> Floats:
+        """Return the weight of each n-gram."""
+        paths = _look_up(*self.spreads[order - 1], keys)
+        return np.asarray(np.log(self.paths) - np.log(np.maximum(paths, 1)))
+
+
 class NgramIndex:
     """Each path's references, ready to score any number of candidates against.
 
@@ -95,7 +108,9 @@ class NgramIndex:
         self._sizes = np.array([len(group) for group in references])
         self._first = np.cumsum(self._sizes) - self._sizes
         self._tokens = np.diff(self._texts.first[np.append(self._first, self._sizes.sum())])
-        self._spreads = [self._spread(order) for order in range(1, ORDERS + 1)]
+        spreads = [self._spread(order) for order in range(1, ORDERS + 1)]
+        self.weights = NgramWeights(len(self._sizes), spreads)
+        self.idf = self.weights.idf
 
     def _spread(self, order: int) -> tuple[Keys, Ints]:
         """Return the sorted n-grams that more than one path's references have, and how many do."""
@@ -112,11 +127,6 @@ class NgramIndex:
         # One path gives the same weight as none, so only repeats need keeping.
         repeated, repeats = np.unique(found[1:][found[1:] == found[:-1]], return_counts=True)
         return repeated, repeats + 1
-
-    def idf(self, keys: Keys, order: int) -> Floats:
-        """Return CIDEr's weight of each n-gram."""
-        paths = _look_up(*self._spreads[order - 1], keys)
-        return np.asarray(np.log(len(self._sizes)) - np.log(np.maximum(paths, 1)))
 
     def _block(self, said: _Texts, chosen: Ints, paths: Ints) -> tuple[Floats, Floats]:
         """Return BLEU's statistics and CIDEr-D of some candidates, each for its own path."""
@@ -156,10 +166,9 @@ class NgramIndex:
             statistics[:, 1 + ORDERS + order] = np.bincount(text[:own], best, ours)
 
             products = np.bincount(pair, clipped * theirs * weight[row] ** 2, len(candidate))
-            both = norms[candidate] * norms[reference]
-            similarity += products / np.where(both > 0, both, 1)
-        total = similarity * length_penalty(lengths[candidate], lengths[reference])
-        return statistics, 10 * np.bincount(candidate, total, ours) / ORDERS / sizes
+            similarity += cosine(products, norms[candidate], norms[reference])
+        pairs = cider_d(similarity, lengths[candidate], lengths[reference])
+        return statistics, np.bincount(candidate, pairs, ours) / sizes
 
     def score(self, candidates: Sequence[str], paths: Sequence[int]) -> NgramScores:
         """Score candidate i against the references of ``paths[i]``, a block at a time."""
@@ -173,6 +182,17 @@ def length_penalty(ours: Ints, theirs: Ints) -> Floats:
     """Return CIDEr-D's factor for texts of two lengths. COCO counts a length in bigrams."""
     gaps = np.maximum(ours - 1, 0) - np.maximum(theirs - 1, 0)
     return np.asarray(np.exp(-(gaps**2) / 2 / _CIDER_SIGMA**2))
+
+
+def cosine(products: NDArray[Any], our_norms: Floats, their_norms: Floats) -> Floats:
+    """Return CIDEr's similarity in one order of n-grams, which is 0 for a text that has none."""
+    both = our_norms * their_norms
+    return np.asarray(products / np.where(both > 0, both, 1))
+
+
+def cider_d(cosines: Floats, our_lengths: Ints, their_lengths: Ints) -> Floats:
+    """Return CIDEr-D of pairs of texts, from their cosines summed over the orders."""
+    return np.asarray(10 / ORDERS * cosines * length_penalty(our_lengths, their_lengths))
 
 
 def ngram_scores(
