@@ -63,6 +63,13 @@ def wording(text: str) -> str:
     return " ".join(run for run in pattern.findall(text.lower()) if run[0].isalnum())
 
 
+def script_of(text: str) -> str | None:
+    """Return the script that most of a text's words begin in, such as LATIN or DEVANAGARI."""
+    initials = (word[0] for word in wording(text).split() if word[0].isalpha())
+    counts = Counter(unicodedata.name(letter, "").partition(" ")[0] for letter in initials)
+    return counts.most_common(1)[0][0] if counts else None
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     """PAD, UNK and EOS, then the training words from most to least frequent, then BOS."""

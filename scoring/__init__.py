@@ -1,5 +1,6 @@
 """Metrics of instructions and routes, and the tables that keep them."""
 
+from wayword.scoring.benchmarks.interface import Benchmark
 from wayword.scoring.inputs.predictions import ReadOptions
 from wayword.scoring.metrics.interface import CorpusMetric, MeanMetric
 from wayword.scoring.result import Result
@@ -11,6 +12,7 @@ from wayword.scoring.storage.tables import publish
 
 __all__ = [
     "Batch",
+    "Benchmark",
     "CorpusMetric",
     "Difference",
     "MeanMetric",

@@ -1,7 +1,7 @@
 """What scoring one set of predictions gives."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,57 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from wayword.features.support.files import fingerprint
+from wayword.scoring.columns import SCHEMA, TRACE_COLUMNS
 from wayword.scoring.metrics.interface import additive, families
+from wayword.scoring.provenance import Provenance
 
-_TEXT = pa.string()
-_TUPLES = pa.list_(pa.struct({"words": pa.list_(_TEXT), "matched": pa.bool_()}))
-_PHRASES = pa.list_(
-    pa.struct(
-        {
-            "position": pa.int32(),
-            "phrase": _TEXT,
-            "direction": _TEXT,
-            "matched": pa.bool_(),
-            "on_route": pa.bool_(),
-        }
-    )
-)
-
-_CHOICES = dict.fromkeys(("viewpoint", "teacher", "chosen", "generative", "discriminative"), _TEXT)
-
-TRACE_COLUMNS = {
-    "decisions": pa.list_(pa.struct({"followed": _TEXT, "step": pa.int32(), **_CHOICES})),
-    "tent": pa.list_(pa.list_(pa.float32())),
-    "tent_tokens": pa.list_(_TEXT),
-}
-
-SCHEMA = pa.schema(
-    {
-        "item": _TEXT,
-        "path_id": _TEXT,
-        "scan": _TEXT,
-        "weight": pa.float64(),
-        "path": pa.list_(_TEXT),
-        "path_length": pa.float64(),
-        "text": _TEXT,
-        "tokens": _TEXT,
-        "reference_texts": pa.list_(_TEXT),
-        "route": pa.list_(_TEXT),
-        "answer": _TEXT,
-        "instruction": _TEXT,
-        "heading": pa.float64(),
-        "language": _TEXT,
-        "candidate_tuples": _TUPLES,
-        "reference_tuples": _TUPLES,
-        "candidate_phrases": _PHRASES,
-        "reference_phrases": _PHRASES,
-        "turns": pa.list_(
-            pa.struct({"step": pa.int32(), "degrees": pa.float64(), "directions": pa.list_(_TEXT)})
-        ),
-        **TRACE_COLUMNS,
-    }
-)
-"""What a table holds besides its metrics' values and their statistics."""
+__all__ = ["SCHEMA", "TRACE_COLUMNS", "Result", "fields_read", "id_order", "item_table"]
 
 
 def item_table(columns: Mapping[str, Any]) -> pa.Table:
@@ -83,6 +37,9 @@ def item_table(columns: Mapping[str, Any]) -> pa.Table:
             arrays.append(pa.ListArray.from_arrays(offsets, values.ravel()))
         else:
             arrays.append(pa.array(values, column.type, from_pandas=True))
+    # A trace's decisions keep their own type, which has a field for each policy.
+    place = schema.get_field_index("decisions")
+    schema = schema.set(place, pa.field("decisions", arrays[place].type))
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
@@ -91,10 +48,13 @@ def id_order(name: str) -> tuple[int, str]:
     return len(name), name
 
 
-def predictions_digest(paths: Mapping[str, str], content: Sequence[Any]) -> str:
-    """Hash each item's id and its text or route, whatever their order."""
-    items = list(paths)
-    order = sorted(range(len(items)), key=lambda i: (id_order(paths[items[i]]), id_order(items[i])))
+def predictions_digest(columns: Mapping[str, Sequence[Any]]) -> str:
+    """Hash each item's id, and its text or its route and any answer, whatever their order."""
+    items, paths = columns["item"], columns["path_id"]
+    content = columns["route"] if "route" in columns else columns["text"]
+    if "answer" in columns:
+        content = list(zip(content, columns["answer"], strict=True))
+    order = sorted(range(len(items)), key=lambda i: (id_order(paths[i]), id_order(items[i])))
     return fingerprint([items[i] for i in order], [content[i] for i in order])
 
 
@@ -125,6 +85,12 @@ class Result:
     """What a reader of the scores should know, such as that candidates copy references."""
     recorded: dict[str, float] = field(default_factory=dict)
     """A score file's corpus values of the plug-in metrics that are not loaded here."""
+    references: Provenance | None = None
+    """What was scored against. A score from before this was recorded has None."""
+
+    @property
+    def of_texts(self) -> bool:
+        return not self.items["text"].null_count
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -160,7 +126,7 @@ class Result:
     @property
     def combination(self) -> str:
         """How items were combined, in words."""
-        if self.items["text"].null_count:
+        if not self.of_texts:
             return f"Means over {len(self.items):,} routes."
         if len(self.items) == self.paths:
             return f"One candidate for each of {self.paths:,} paths."
@@ -183,4 +149,5 @@ class Result:
             "skipped": self.skipped,
             "fields": self.fields,
             "remarks": self.remarks,
+            "references": self.references and asdict(self.references),
         }

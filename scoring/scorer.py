@@ -2,108 +2,80 @@
 
 import copy
 import logging
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
 
 from wayword.features.datasets.interface import Entry
-from wayword.features.episodes import check_text
+from wayword.features.episodes import Episode, check_text
 from wayword.features.geometry import Floats
-from wayword.features.navgraph import GraphFolder
-from wayword.features.support.errors import UnavailableError, WaywordError, listing
+from wayword.features.navgraph import GraphFolder, NavGraph
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
+from wayword.features.support.java.runtime import find_java
 from wayword.features.support.locations import Place, locate
 from wayword.features.support.records import as_id
-from wayword.scoring.benchmarks.interface import RouteOptions
-from wayword.scoring.inputs.pairing import (
-    by_instruction_id,
-    by_language,
-    languages_of,
-    pair_routes,
-    pair_texts,
-    paths_of,
-)
-from wayword.scoring.inputs.predictions import (
-    Predictions,
-    ReadOptions,
-    parse_predictions,
-    read_content,
-)
-from wayword.scoring.inputs.references import read_references
-from wayword.scoring.inputs.values import plain, spoken_text
-from wayword.scoring.metrics.interface import Columns, Kind, Metric, families, metric_names
+from wayword.scoring.benchmarks.interface import RouteOptions, benchmark_named
+from wayword.scoring.benchmarks.recognition import benchmark_of, result_names
+from wayword.scoring.inputs.ids import Ids
+from wayword.scoring.inputs.pairing import Pairing, by_language, language_of, missing_ids, pair
+from wayword.scoring.inputs.predictions import ReadOptions, parse_predictions, read_content
+from wayword.scoring.inputs.references import References, read_references, references_of
+from wayword.scoring.inputs.values import is_file, plain
+from wayword.scoring.judging import Computed, Judge
+from wayword.scoring.metrics.interface import Kind, additive, families, metric_names
 from wayword.scoring.protocols import Protocol
+from wayword.scoring.provenance import Provenance
 from wayword.scoring.result import Result, fields_read, id_order, item_table, predictions_digest
 from wayword.scoring.signatures import merged
 from wayword.scoring.split import Batch, Split
+from wayword.scoring.subsets import as_subset, read_subset, wanted_ids
 
 log = logging.getLogger(__name__)
 
 Scorable = Place | Mapping[Any, Any] | Sequence[Mapping[str, Any]]
-"""A file, a mapping from id to text or route, or a list of records."""
+"""A file or a folder of files, a mapping from id to text or route, or a list of records."""
+
+_IN_MEMORY = "The input"
 
 
-def _route_batch(
-    split: Split, source: str, items: list[str], paths: list[str], steps: list[Any], records: Any
-) -> Batch:
-    batch = Batch(split, items, paths, steps=steps, records=[records.get(i, {}) for i in items])
-    return replace(batch, routes=split.benchmark.checked(batch, source))
-
-
-def _batch(split: Split, given: Predictions, paths: Mapping[str, str]) -> Batch:
-    lists = list(paths), list(paths.values())
-    if not given.routes:
-        return Batch(split, *lists, texts=[given.texts[item] for item in paths])
-    steps = [given.routes[item] for item in paths]
-    return _route_batch(split, given.source, *lists, steps, given.records)
-
-
-def _inapplicable(wanted: Mapping[str, Metric], batch: Batch) -> dict[str, str]:
-    reasons = (metric.inapplicable(batch) for metric in dict.fromkeys(wanted.values()))
-    return {name: reason for found in reasons for name, reason in found.items() if name in wanted}
-
-
-def _compute(wanted: Mapping[str, Metric], batch: Batch) -> tuple[Columns, dict[str, str]]:
-    """Return the wanted metrics' columns, and the reason for each metric whose tool is missing."""
-    columns: Columns = {}
-    unavailable: dict[str, str] = {}
-
-    def attempt(metric: Metric) -> None:
-        names = [name for name in metric.given() if name in wanted]
-        try:
-            found = metric.compute(batch)
-        except UnavailableError as error:
-            unavailable.update(dict.fromkeys(names, str(error)))
-            return
-        if wrong := [name for name in names if len(found.get(name, ())) != len(batch.items)]:
-            raise WaywordError(f"{type(metric).__name__} must give each item a {listing(wrong)}.")
-        columns.update((n, v) for n, v in found.items() if n in names or n not in metric.given())
-
-    metrics = dict.fromkeys(wanted.values())
-    with ThreadPoolExecutor() as pool:
-        waiting = [pool.submit(attempt, metric) for metric in metrics if metric.waits]
-        for metric in (metric for metric in metrics if not metric.waits):
-            attempt(metric)
-        for future in waiting:
-            future.result()
-    return columns, unavailable
+def _listed(ids: Iterable[Any], predictions: Iterable[Any]) -> tuple[list[str], list[Any]]:
+    """Return ids and a prediction for each, from two sequences or from a mapping by those ids."""
+    for given in (ids, predictions):
+        if isinstance(given, str | bytes) or (
+            isinstance(given, Set) and not hasattr(given, "mapping")
+        ):
+            raise WaywordError("Give the ids and the predictions as two lists, in the same order.")
+    items = [as_id(plain(item), "An id of the rewards") for item in ids]
+    if isinstance(predictions, Mapping):
+        by_id = {
+            as_id(plain(key), "A prediction's key"): value for key, value in predictions.items()
+        }
+        if lost := [item for item in items if item not in by_id]:
+            raise WaywordError(f"Give a prediction for each id. There is none for {listing(lost)}.")
+        predictions = [by_id[item] for item in items]
+    values = [value if isinstance(value, str) else plain(value) for value in predictions]
+    if len(items) != len(values) or not items:
+        raise WaywordError(f"Give a prediction for each id, not {len(values)} for {len(items)}.")
+    return items, values
 
 
 class Scorer:
     """Scores instructions or routes against the references in ``dataset``.
 
     Args:
-        dataset: The split's file, such as ``R2R_val_unseen.json``.
-        graphs: The folder of connectivity files. Routes and ``turn_accuracy`` need it.
+        dataset: The split's file, such as ``R2R_val_unseen.json``, or a sequence of episodes.
+        graphs: The folder of connectivity files, or graphs by scan. Routes and ``turn_accuracy``
+            need them.
         metrics: Names, as a list or joined by commas. By default, all that apply.
             ``module:Class`` names a metric of your own.
         protocol: How texts are tokenised: ``r2r`` or ``coco``.
         lexicon: The direction phrases: ``r2r``, ``urbanwalk`` or a TOML file.
         split: The split's name, if the file's name does not give it.
+        benchmark: Whose rules judge routes, if the file leaves a doubt: a name or ``module:Class``.
+        subset: The part of the split that counts: a data set's file, or ids in a file or a list.
         rule: Another definition of the benchmark's metrics than the default, such as ``duet``.
         objects: REVERIE's ``BBox`` folder, an archive of it, or ``BBoxes.json``.
         object_positions: ``objpos.json``, for REVERIE's 2022 release.
@@ -112,13 +84,15 @@ class Scorer:
 
     def __init__(
         self,
-        dataset: Place,
+        dataset: Place | Sequence[Episode],
         *,
-        graphs: Place | None = None,
+        graphs: Place | Mapping[str, NavGraph] | None = None,
         metrics: str | Iterable[str] | None = None,
         protocol: Protocol = "r2r",
         lexicon: Place = "r2r",
         split: str | None = None,
+        benchmark: str | None = None,
+        subset: Place | Iterable[Any] | None = None,
         rule: str | None = None,
         objects: Place | None = None,
         object_positions: Place | None = None,
@@ -126,67 +100,120 @@ class Scorer:
     ) -> None:
         if protocol not in ("r2r", "coco"):
             raise WaywordError(f"The protocol is r2r or coco, not {protocol!r}.")
+        chosen = benchmark_named(benchmark) if benchmark else None
         self._names = None if metrics is None else metric_names(metrics)
-        references = read_references(locate(dataset))
-        self.references = replace(references, split=split or references.split)
-        self._setup = (
-            protocol,
-            str(locate(lexicon)),
-            GraphFolder(locate(graphs)) if graphs else None,
-            RouteOptions(
-                rule, *(locate(f) if f else None for f in (objects, object_positions, ground_truth))
-            ),
-        )
-        self._splits: dict[tuple[str, ...], Split] = {}
-        self._metrics: dict[tuple[int, type[Metric]], Metric] = {}
+        layout = chosen.layout if chosen else None
+        if is_file(dataset):
+            references = read_references(locate(cast(Place, dataset)), layout)
+        elif layout:
+            raise WaywordError(f"Episodes do not hold {layout}'s goals. Give the split's file.")
+        else:
+            references = references_of(cast(Sequence[Episode], dataset))
+        self._rules, self._chosen = chosen or benchmark_of(references), chosen is not None
+        self._protocol, self._lexicon, self._split_name = protocol, str(locate(lexicon)), split
+        self._graphs: GraphFolder | Mapping[str, NavGraph] | None = None
+        if graphs:
+            self._graphs = graphs if isinstance(graphs, Mapping) else GraphFolder(locate(graphs))
+        files = (locate(f) if f else None for f in (objects, object_positions, ground_truth))
+        self._options = RouteOptions(rule, *files)
+        self._subset = None if subset is None else read_subset(subset)
+        self._followed: Provenance | None = None
+        self._use(references)
+
+    def _use(self, references: References) -> None:
+        self.references, self._ids = references, Ids(references)
+        self._judges: dict[tuple[str, ...], Judge] = {}
+
+    def _judge(self, languages: Iterable[str] = ()) -> Judge:
+        """Return the judge of the references in some languages, or by default in all."""
+        whole = self.references
+        key = tuple(languages) or tuple(whole.languages)
+        if key not in self._judges:
+            references = whole if list(key) == whole.languages else whole.in_languages(key)
+            split = Split(references, self._protocol, self._lexicon, self._graphs)
+            self._judges[key] = Judge(self._rules(split, self._options), self._names, self._chosen)
+        return self._judges[key]
+
+    @property
+    def benchmark(self) -> str:
+        """The name of the benchmark whose rules judge routes."""
+        return self._rules.kind
+
+    @property
+    def main_metric(self) -> str:
+        """The benchmark's main metric, among those of routes that come with no other answer."""
+        judge = self._judge()
+        lacking = judge.benchmark.lacking(Batch(judge.split, [], []))
+        names = self._rules.main_metrics or self._rules.names[:1]
+        for name in names:
+            if name not in lacking:
+                return name
+        raise WaywordError(f"There is no {names[-1]}. {lacking[names[-1]]}")
+
+    def check(self, kind: Kind) -> None:
+        """Raise now what would keep predictions of this kind from being scored by every metric."""
+        judge = self._judge()
+        if kind == "routes":
+            judge.settle_task()
+            judge.benchmark.signature()
+        if self._subset:
+            wanted_ids(self._subset, self.references, kind == "routes")
+        wanted = judge.wanted(kind, "The run")
+        inapplicable = judge.inapplicable(wanted, Batch(judge.split, [], []))
+        for name, reason in inapplicable.items() if self._names else ():
+            raise WaywordError(f"There is no {name}. {reason}")
+        for metric in {metric for name, metric in wanted.items() if name not in inapplicable}:
+            metric.check_tools()
+        if kind == "instructions" and self._protocol == "coco":
+            find_java()
+
+    def _read(self, given: Scorable, options: ReadOptions | None, kind: Kind | None) -> Pairing:
+        """Read predictions, and keep those that count, with their texts cleaned."""
+        options, content, source = options or ReadOptions(), given, _IN_MEMORY
+        if is_file(given):
+            source = str(path := locate(cast(Place, given)))
+            content = read_content(path, options, self.references)
+        judge = self._judge()
+        found = parse_predictions(content, source, options, self._ids, judge.benchmark, kind)
+        if found.texts and not options.verbatim:
+            clean = judge.markup.cleaned
+            texts = {
+                item: clean(text, f"{source}, id {item}") for item, text in found.texts.items()
+            }
+            found = replace(found, texts=texts, remarks=tuple(judge.markup.checked(texts, source)))
+        pairing = pair(found, self._ids)
+        if self._subset is None:
+            return pairing
+        wanted, _ = wanted_ids(self._subset, self.references, bool(found.routes))
+        targets = pairing.targets.items()
+        kept = [item for item, t in targets if (item if found.routes else t.path) in wanted]
+        if not kept:
+            raise WaywordError(f"{source} has no prediction for any item of {self._subset.source}.")
+        return pairing.only(kept)
 
     @property
     def _kind(self) -> Kind | None:
         return families()[self._names[0]].scores if self._names else None
 
-    @property
-    def _whole(self) -> Split:
-        if (key := tuple(self.references.languages)) not in self._splits:
-            self._splits[key] = Split(self.references, *self._setup)
-        return self._splits[key]
+    def _judge_of(self, pairing: Pairing) -> Judge:
+        """Return the judge of the predictions' languages. A text has references in only one."""
+        if len(self.references.languages) == 1:
+            return self._judge()
+        languages = by_language(pairing, self.references)
+        if pairing.predictions.texts and len(languages) > 1:
+            raise WaywordError(
+                f"{pairing.predictions.source} is in {' and '.join(languages)}, and a text is "
+                "scored against one language. Use `wayword score` or Scorer.by_language."
+            )
+        return self._judge(languages)
 
-    def _split(self, given: Predictions) -> Split:
-        """Return the references in the predictions' languages."""
-        whole = self.references
-        key = tuple(languages_of(given, whole) if len(whole.languages) > 1 else whole.languages)
-        if key not in self._splits:
-            references = whole if list(key) == whole.languages else whole.in_languages(key)
-            self._splits[key] = Split(references, *self._setup)
-        return self._splits[key]
-
-    def _read(self, given: Scorable, options: ReadOptions | None, kind: Kind | None) -> Predictions:
-        options, content, source = options or ReadOptions(), given, "The input"
-        if isinstance(given, str | os.PathLike) or hasattr(given, "read_bytes"):
-            source = str(path := locate(cast(Place, given)))
-            content = read_content(path, options, self.references)
-        found = self._whole.benchmark.own_layout(content, source) or parse_predictions(
-            content, source, options, self.references, kind
-        )
-        return by_instruction_id(found, self.references) if self.references.instructions else found
-
-    def _wanted(self, split: Split, kind: Kind, source: str) -> dict[str, Metric]:
-        """Return what computes each metric that was asked for, or by default each that can be."""
-        known, found = families(kind), {}
-        if wrong := [name for name in self._names or () if name not in known]:
-            raise WaywordError(f"{source} holds {kind}, which have no {listing(wrong)}.")
-        for name in self._names or known:
-            if (key := (id(split), known[name])) not in self._metrics:
-                self._metrics[key] = known[name](split)
-            if name not in (offered := self._metrics[key].offered()):
-                if self._names:
-                    raise WaywordError(
-                        f"{split.benchmark.kind} has no {name}, but {listing(offered)}."
-                    )
-            elif not (lack := self._metrics[key].needs()):
-                found[name] = self._metrics[key]
-            elif self._names:
-                raise WaywordError(f"{name} needs {lack}.")
-        return found
+    def _batch(self, pairing: Pairing, judge: Judge) -> Batch:
+        given, items = pairing.predictions, list(pairing.targets)
+        paths = [target.path for target in pairing.targets.values()]
+        if given.texts:
+            return Batch(judge.split, items, paths, texts=[given.texts[item] for item in items])
+        steps, records = [given.routes[i] for i in items], [given.records[i] for i in items]
+        return judge.route_batch(given.source, items, paths, steps, records)
 
     def __call__(
         self, predictions: Scorable, *, partial: bool = False, options: ReadOptions | None = None
@@ -202,132 +229,176 @@ class Scorer:
         self, predictions: Scorable, *, partial: bool = False, options: ReadOptions | None = None
     ) -> list[Result]:
         """Score as a call does, but give a result for each language if texts are in several."""
-        given = self._read(predictions, options, self._kind)
-        return [self._score(part, partial) for part in by_language(given, self.references)]
+        pairing = self._read(predictions, options, self._kind)
+        if pairing.predictions.routes or len(self.references.languages) == 1:
+            return [self._score(pairing, partial)]
+        if pairing.unknown:
+            missing_ids(pairing, self.references, None, partial)
+        parts = by_language(pairing, self.references).values()
+        return [self._score(pairing.only(items), partial) for items in parts]
 
-    def _score(self, given: Predictions, partial: bool) -> Result:
-        split = self._split(given)
-        wanted = self._wanted(split, "routes" if given.routes else "instructions", given.source)
-        pair = pair_routes if given.routes else pair_texts
-        items, missing = pair(given, references := split.references, partial)
-        batch = _batch(split, given, items)
-        skipped = _inapplicable(wanted, batch)
-        columns = batch.columns()
-        computed, unavailable = _compute(
-            {n: m for n, m in wanted.items() if n not in skipped}, batch
-        )
-        skipped |= unavailable
+    def _labels(self, judge: Judge, of_texts: bool) -> tuple[str, str, Provenance]:
+        """Return a result's data set and split, and what its references are."""
+        references, provenance = judge.split.references, self._followed or judge.provenance
+        dataset, split = result_names(references, provenance)
+        split = self._split_name or split
+        if references.languages != self.references.languages:
+            provenance = replace(provenance, part="+".join(references.languages))
+        # Each language's texts have their own place on the leaderboard.
+        if of_texts and references.languages != ["en"]:
+            split += f"-{references.languages[0]}"
+        return dataset, split, provenance
+
+    def _score(self, pairing: Pairing, partial: bool) -> Result:
+        given, judge = pairing.predictions, self._judge_of(pairing)
+        references, remarks = judge.split.references, list(given.remarks)
+        wanted = judge.wanted("routes" if given.routes else "instructions", given.source)
+        counted, narrowed = None, False
+        if self._subset:
+            counted, unmatched = wanted_ids(self._subset, self.references, bool(given.routes))
+            narrowed = not counted.issuperset(
+                references.instruction_paths if given.routes else references.texts
+            )
+            if unmatched:
+                remarks.append(
+                    f"{unmatched:,} items of {self._subset.source} are not in this split."
+                )
+        missing = missing_ids(pairing, references, counted, partial)
+        batch = self._batch(pairing, judge)
+        columns = batch.columns() | (judge.benchmark.columns(batch) if given.routes else {})
+        computed = judge.compute(wanted, batch)
+        skipped = computed.inapplicable | computed.unavailable
         for reason in dict.fromkeys(skipped.values()):
             names = [name for name in wanted if skipped.get(name) == reason]
             log.warning("Not computed: %s. %s", ", ".join(names), reason)
-
-        parts = split.benchmark.signature() if given.routes else [split.text_signature]
-        parts += [f"partial:{fingerprint(sorted(missing))[:8]}"] * bool(missing)
-        used = dict.fromkeys(metric for name, metric in wanted.items() if name not in skipped)
-        parts += (part for metric in used for part in metric.signature())
-        remarks = batch.remarks()
+        remarks += batch.remarks()
         if references.languages != self.references.languages:
-            languages = listing(references.languages)
-            remarks.append(f"Only the dataset's instructions in {languages} count.")
+            remarks.append(
+                f"Only the dataset's instructions in {listing(references.languages)} count."
+            )
         for remark in remarks:
             log.warning("%s: %s", given.source, remark)
-        content = columns["route" if given.routes else "text"]
-        if "answer" in columns:
-            content = list(zip(content, columns["answer"], strict=True))
-        # Each language's texts have their own place on the leaderboard.
-        foreign = bool(given.texts) and references.languages != ["en"]
-        return Result(
-            references.dataset,
-            references.split + f"-{references.languages[0]}" * foreign,
+
+        dataset, split, provenance = self._labels(judge, bool(given.texts))
+        parts = [judge.split.text_signature] if given.texts else judge.route_signature(provenance)
+        if missing:
+            parts.append(f"partial:{fingerprint(sorted(missing))[:8]}")
+        for metric in dict.fromkeys(computed.metrics.values()):
+            parts += metric.signature()
+        result = Result(
+            dataset,
+            split,
             merged("|".join(parts)),
-            predictions_digest(items, content),
-            item_table(columns | computed),
+            predictions_digest(columns),
+            item_table(columns | computed.columns),
             len(missing),
             skipped,
-            unavailable=tuple(unavailable),
+            unavailable=tuple(computed.unavailable),
             fields=given.fields,
             remarks=tuple(remarks),
+            references=provenance,
         )
+        return as_subset(result) if narrowed else result
+
+    def _computed(self, ids: Iterable[Any], predictions: Iterable[Any], clean: bool) -> Computed:
+        """Compute the metrics of predictions in memory, whose ids may repeat."""
+        items, values = _listed(ids, predictions)
+        if isinstance(values[0], str):
+            targets = list(map(self._ids.of_text, items))
+            texts = [check_text(v, f"The text for {i}") for i, v in zip(items, values, strict=True)]
+            languages = {*map(language_of, targets, texts, [self.references] * len(items))}
+            if len(languages) > 1:
+                raise WaywordError(
+                    f"Give texts in one language, not in {listing(sorted(languages))}."
+                )
+            judge = self._judge(languages)
+            if clean:
+                texts = list(map(judge.markup.cleaned, texts, (f"The text for {i}" for i in items)))
+            batch = Batch(judge.split, items, [target.path for target in targets], texts)
+        else:
+            targets, judge = list(map(self._ids.of_route, items)), self._judge()
+            names = [t.instruction or item for t, item in zip(targets, items, strict=True)]
+            steps = list(map(judge.benchmark.parse, values, (f"The route for {i}" for i in items)))
+            paths = [target.path for target in targets]
+            batch = judge.route_batch(_IN_MEMORY, names, paths, steps, [{} for _ in items])
+        wanted = judge.wanted("routes" if batch.routes else "instructions", _IN_MEMORY)
+        computed = judge.compute(wanted, batch)
+        lacking = (computed.inapplicable if self._names else {}) | computed.unavailable
+        for name, reason in lacking.items():
+            raise WaywordError(f"There is no reward by {name}. {reason}")
+        return computed
 
     def rewards(self, ids: Iterable[Any], predictions: Iterable[Any]) -> dict[str, Floats]:
         """Return each prediction's value of each metric, in the order given. Ids may repeat.
 
         Predictions are texts, with the ids of their paths, or routes, with those of their
-        instructions or paths. A metric that cannot be computed is an error, and an item without a
-        value is NaN. Nothing is recorded.
+        instructions or paths. They are listed as the ids are, or mapped from them. A metric that
+        cannot be computed is an error, and an item without a value is NaN. Nothing is recorded.
         """
-        items = [as_id(plain(item), "An id of the rewards") for item in ids]
-        values = [value if isinstance(value, str) else plain(value) for value in predictions]
-        if len(items) != len(values) or not items:
-            raise WaywordError(
-                f"Give a prediction for each id, not {len(values)} for {len(items)}."
-            )
-        kind: Kind = "instructions" if isinstance(values[0], str) else "routes"
-        named = dict.fromkeys(items, "")
-        shaped = ({}, named) if kind == "routes" else (named, {})
-        split = self._split(Predictions("The input", *shaped, "instruction_id", None, {}))
-        paths = paths_of(items, split.references)
-        if kind == "routes":
-            steps = [*map(split.benchmark.parse, values, (f"The route for {i}" for i in items))]
-            batch = _route_batch(split, "The input", items, paths, steps, {})
-        else:
-            places = (f"The text for {item}" for item in items)
-            said = [spoken_text(check_text(v, p), p) for v, p in zip(values, places, strict=True)]
-            batch = Batch(split, items, paths, said)
-        wanted = self._wanted(split, kind, "The input")
-        skipped = _inapplicable(wanted, batch)
-        columns, unavailable = _compute(
-            {n: m for n, m in wanted.items() if n not in skipped}, batch
-        )
-        for name, reason in ((skipped if self._names else {}) | unavailable).items():
-            raise WaywordError(f"There is no reward by {name}. {reason}")
-        return {name: np.asarray(columns[name], np.float64) for name in wanted if name in columns}
+        columns, metrics, *_ = self._computed(ids, predictions, clean=True)
+        return {name: np.asarray(columns[name], np.float64) for name in metrics}
+
+    def corpus(self, ids: Iterable[Any], predictions: Iterable[Any]) -> dict[str, float]:
+        """Return each metric over what :meth:`rewards` takes, as for validation during training.
+
+        Each prediction has the same weight, and texts are taken as they are.
+        """
+        columns, metrics, *_ = self._computed(ids, predictions, clean=False)
+        if not metrics:
+            return {}
+        count = len(columns[next(iter(metrics))])
+        items = item_table({"item": [""] * count, "weight": np.ones(count), **columns})
+        return {name: additive(items, name).corpus() for name in metrics}
 
     def following(self, instructions: Scorable, *, options: ReadOptions | None = None) -> "Scorer":
         """Return a scorer of routes, for the same paths with these instructions as their own."""
-        given = self._read(instructions, options, "instructions")
-        references = self._split(given).references
+        pairing = self._read(instructions, options, "instructions")
+        given, judge = pairing.predictions, self._judge_of(pairing)
+        references = judge.split.references
         if given.routes or not references.episodes:
             raise WaywordError(
                 f"To be followed, {given.source} must hold instructions, and {references.file} "
                 "their routes."
             )
+        missing_ids(pairing, references, None, partial=False)
         texts: dict[str, tuple[str, ...]] = dict.fromkeys(references.texts, ())
-        paths = pair_texts(given, references, partial=False).paths
-        for item in sorted(paths, key=id_order):
-            texts[paths[item]] += (given.texts[item],)
-        extras = {entry.episode.path_id: entry.extra for entry in references.entries}
+        for item in sorted(pairing.targets, key=id_order):
+            texts[pairing.targets[item].path] += (given.texts[item],)
         entries = (
-            Entry(replace(episode, instructions=texts[path]), extra=extras[path])
+            Entry(
+                replace(episode, instructions=texts[path]), extra=references.groups[path][0].extra
+            )
             for path, episode in references.episodes.items()
         )
         log.info("%s", fields_read(given.fields))
         other = copy.copy(self)
-        other.references = replace(references, entries=tuple(entries))
-        other._splits, other._metrics = {}, {}
+        other._use(replace(references, entries=tuple(entries)))
+        # The texts are what is being scored, so speakers of one split stay comparable.
+        other._followed = judge.provenance
         return other
 
     def submission(self, routes: Scorable, *, options: ReadOptions | None = None) -> Any:
         """Check routes as the benchmark's leaderboard does, and return them in its layout."""
-        given = self._read(routes, options, "routes")
+        pairing = self._read(routes, options, "routes")
+        given = pairing.predictions
         if not given.routes:
             raise WaywordError(
                 f"{given.source} holds instructions, and the leaderboard takes routes."
             )
-        split = self._split(given)
-        batch = _batch(split, given, pair_routes(given, split.references, partial=False).paths)
+        judge = self._judge_of(pairing)
+        missing_ids(pairing, judge.split.references, None, partial=False)
         log.info("%s", fields_read(given.fields))
-        return split.benchmark.submission(batch)
+        return judge.benchmark.submission(self._batch(pairing, judge))
 
     @property
     def submits_lines(self) -> bool:
         """Whether the leaderboard wants a submission's entries as JSON Lines."""
-        return self._whole.benchmark.in_lines
+        return self._judge().benchmark.in_lines
 
     def close(self) -> None:
         """Stop SPICE's JVM, which otherwise waits for the next call."""
-        for metric in self._metrics.values():
-            metric.close()
+        for judge in self._judges.values():
+            judge.close()
 
     def __enter__(self) -> Self:
         return self

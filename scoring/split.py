@@ -12,7 +12,6 @@ import numpy as np
 from wayword.features.navgraph import GraphFolder, NavGraph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
-from wayword.scoring.benchmarks.interface import BENCHMARKS, Benchmark, RouteOptions
 from wayword.scoring.directions import (
     Directions,
     Lexicon,
@@ -33,14 +32,12 @@ class Split:
     references: References
     protocol: Protocol
     lexicon_source: str
-    graphs: GraphFolder | None
-    options: RouteOptions = field(default_factory=RouteOptions)
+    graphs: GraphFolder | Mapping[str, NavGraph] | None
 
     @cached_property
-    def benchmark(self) -> Benchmark:
-        """The rules for its routes. A layout that has none of its own takes R2R's."""
-        kind = self.references.layout.kind
-        return BENCHMARKS.get(kind if kind in BENCHMARKS.names else "R2R")(self)
+    def described(self) -> bool:
+        """Whether it has reference instructions, and not just routes."""
+        return any(self.references.texts.values())
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -50,7 +47,7 @@ class Split:
     def tokenised(self) -> dict[str, list[str]]:
         """Each path's instructions, as tokens joined by spaces."""
         texts = self.references.texts
-        if bare := [path for path, group in texts.items() if not group]:
+        if self.described and (bare := [path for path, group in texts.items() if not group]):
             raise WaywordError(
                 f"{self.references.file} has no reference for paths {listing(bare)}."
             )
@@ -71,7 +68,10 @@ class Split:
             raise WaywordError(
                 "Routes need the navigation graphs. Name their folder with --graphs."
             )
-        return self.graphs[self.references.episodes[path].scan]
+        scan = self.references.episodes[path].scan
+        if isinstance(self.graphs, Mapping) and scan not in self.graphs:
+            raise WaywordError(f"The graphs lack scan {scan}, in which path {path} lies.")
+        return self.graphs[scan]
 
     @cached_property
     def nodes(self) -> dict[str, list[int]]:
@@ -89,6 +89,15 @@ class Split:
         return {path: self.graph(path).length(n) for path, n in nodes.items() if len(n) > 1}
 
     @cached_property
+    def climbs(self) -> dict[str, float]:
+        """How many metres above its start each of those paths ends."""
+        found = {}
+        for path in self.metres:
+            poses, nodes = self.graph(path).poses, self.nodes[path]
+            found[path] = float(poses[nodes[-1], 2, 3] - poses[nodes[0], 2, 3])
+        return found
+
+    @cached_property
     def text_signature(self) -> str:
         refs = fingerprint(self.tokenised)[:12]
         return f"protocol:{self.protocol}|parser:{PARSER}|lexicon:{self.lexicon.name}|refs:{refs}"
@@ -103,7 +112,7 @@ class Split:
             for graph in map(graphs.__getitem__, sorted(graphs))
         ]
         signature = f"routes|graphs:{fingerprint(layout)[:12]}|refs:{fingerprint(routes)[:12]}"
-        return signature + f"|languages:{'+'.join(languages)}" * (languages != ["en"])
+        return signature if languages == ["en"] else f"{signature}|languages:{'+'.join(languages)}"
 
 
 @dataclass(frozen=True)
@@ -144,7 +153,7 @@ class Batch:
         find = self.split.lexicon.find
         theirs = {path: list(map(find, self.split.tokenised[path])) for path in set(self.paths)}
         return [
-            match_directions(find(text), theirs[path])
+            match_directions(find(text), theirs[path] or [[]])
             for text, path in zip(self.candidates, self.paths, strict=True)
         ]
 
@@ -157,10 +166,11 @@ class Batch:
             found |= {"scan": [e.scan for e in episodes], "path": [e.path for e in episodes]}
             found["heading"] = [episode.heading for episode in episodes]
             found["path_length"] = [self.split.metres.get(path) for path in paths]
+            found["climb"] = [self.split.climbs.get(path) for path in paths]
         if self.routes:
             found["language"] = [references.instruction_languages.get(i, "en") for i in self.items]
             found["instruction"] = [references.instruction_texts.get(i) for i in self.items]
-            return found | {"weight": np.ones(len(paths))} | self.split.benchmark.columns(self)
+            return found | {"weight": np.ones(len(paths))}
         share = Counter(paths)
         return found | {
             "weight": [1 / share[path] for path in paths],
@@ -176,7 +186,9 @@ class Batch:
         """Say if predictions equal their references, which is seldom what was meant."""
         if self.routes:
             exact = self.split.metres and self.routes == [self.split.nodes[p] for p in self.paths]
-            return ["Every route equals its reference path."] * bool(exact)
+            return ["Every route equals its reference path."] if exact else []
         copies = sum(map(list.__contains__, self.references, self.candidates))
-        said = f"{copies:,} of {len(self.texts):,} candidates equal{'s' * (copies == 1)}"
-        return [f"{said} a reference."] * bool(copies)
+        verb = "equals" if copies == 1 else "equal"
+        return (
+            [f"{copies:,} of {len(self.texts):,} candidates {verb} a reference."] if copies else []
+        )

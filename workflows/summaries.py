@@ -32,12 +32,21 @@ def result_summary(result: Result, run: str) -> str:
     return "\n".join(
         [
             f"{run} on {result.dataset} {result.split}. {result.combination}{partial}",
+            *([result.references.note] if result.references else []),
             *([fields_read(result.fields)] if result.fields else []),
             render(["metric", "value", "items"], rows, Format.text),
             scale_note(list(result.metrics)),
             f"Signature: {result.signature}",
         ]
     )
+
+
+def _cell(result: Result, metric: str) -> str:
+    """Show a value, with its count where that says how many texts could be judged at all."""
+    if metric not in result.metrics:
+        return ""
+    value = shown(metric, result.metrics[metric])
+    return f"{value} (n={result.counts[metric]:,})" if metric == "turn_accuracy" else value
 
 
 def results_tables(results: Sequence[tuple[str, Result]]) -> str:
@@ -50,7 +59,7 @@ def results_tables(results: Sequence[tuple[str, Result]]) -> str:
         rows = [
             [
                 f"{run} {r.split}",
-                *(shown(name, r.metrics[name]) if name in r.metrics else "" for name in names),
+                *(_cell(r, name) for name in names),
             ]
             for run, r in results
             if r.metrics.keys() & set(names)

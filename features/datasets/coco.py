@@ -14,7 +14,8 @@ class Coco(DatasetLayout):
     joins = True
 
     def matches(self, record: dict[str, Any]) -> bool:
-        return "image_id" in record
+        routed = record.keys() >= {"scan", "path"} and record.keys().isdisjoint(("caption", "refs"))
+        return "image_id" in record and not routed
 
     def read(self, record: dict[str, Any], where: str) -> Entry:
         if "image_id" not in record or not record.keys() & {"caption", "refs"}:

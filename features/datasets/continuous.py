@@ -4,6 +4,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from wayword.features.datasets.interface import DatasetLayout, Entry
+from wayword.features.datasets.rows import language_of
 from wayword.features.episodes import Episode, check_text
 from wayword.features.support.errors import WaywordError, excerpt
 from wayword.features.support.records import as_id
@@ -23,6 +24,7 @@ class Continuous(DatasetLayout):
     kind = "VLN-CE"
     rank = 12
     joins = True
+    goals = ("start",)
 
     def matches(self, record: dict[str, Any]) -> bool:
         return record.keys() >= {"episode_id", "scene_id"}
@@ -40,5 +42,6 @@ class Continuous(DatasetLayout):
             PurePosixPath(record["scene_id"]),
         )
         texts = (check_text(said["instruction_text"], where),)
-        language = str(said.get("language", "en")).lower()[:2]
-        return Entry(Episode(path, scan.stem, (), 0, texts), name, language, extra)
+        return Entry(
+            Episode(path, scan.stem, (), 0, texts), name, language_of(said), extra, episode
+        )

@@ -12,6 +12,7 @@ class Cvdn(DatasetLayout):
 
     kind = "CVDN"
     rank = 15
+    goals = ("planner_path", "player_path", "end_panos")
 
     def matches(self, record: dict[str, Any]) -> bool:
         return "start_pano" in record
@@ -23,8 +24,9 @@ class Cvdn(DatasetLayout):
         )
         if not isinstance(start, dict):
             start = {"pano": start, "heading": record.get("start_heading")}
-        lists = "planner_path", "player_path", "end_panos"
-        extra = {key: [as_id(v, where) for v in record[key]] for key in lists if record.get(key)}
+        extra = {
+            key: [as_id(v, where) for v in record[key]] for key in self.goals if record.get(key)
+        }
         path = extra.get("planner_path", [start["pano"]])
         # The player is trusted if they found the place that the planner led to.
         if path[-1] in extra.get("player_path", [])[1:]:

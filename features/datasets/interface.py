@@ -13,10 +13,14 @@ class Entry(NamedTuple):
     episode: Episode
     """Its ``path`` is empty if the data set has texts and no routes."""
     instruction_id: str | None = None
-    """Given where a record is one instruction, with an id that does not show its path."""
+    """Given where a record is one instruction. Entries of one path are then joined."""
     language: str = "en"
     extra: Mapping[str, Any] = {}
     """Whatever else its benchmark judges a route by, such as a target object."""
+    alias: str | None = None
+    """Another id by which the field's code names the instruction."""
+    optional: bool = False
+    """Whether a run is whole without a route for the instruction."""
 
 
 class DatasetLayout:
@@ -30,8 +34,12 @@ class DatasetLayout:
     """Whether a path may have several records, whose instructions are then joined."""
     fourth_optional: ClassVar[bool] = False
     """Whether a path's fourth instruction needs no route, as on R2R's leaderboard."""
-    id_field: ClassVar[str | None] = None
-    """The field that names an item in predictions too, if ``path_id`` there does not."""
+    goals: ClassVar[tuple[str, ...]] = ()
+    """The keys of an entry's ``extra`` that say what its task is."""
+    fields: ClassVar[frozenset[str]] = frozenset()
+    """The fields that it knows. If it lists any, the scorer looks at the others for a goal."""
+    to_score: bool = False
+    """Set by the scorer, which can do without a heading or instructions."""
 
     def matches(self, record: dict[str, Any]) -> bool:
         """Say whether a file that begins with this record has this layout."""

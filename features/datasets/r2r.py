@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from wayword.features.datasets.interface import DatasetLayout, Entry
-from wayword.features.episodes import parse_episode
-from wayword.features.support.errors import WaywordError
+from wayword.features.datasets.interface import Entry
+from wayword.features.datasets.rows import ROUTE_FIELDS, RouteLayout, numbered_path, row_id
 
 
-class R2R(DatasetLayout):
+class R2R(RouteLayout):
     kind = "R2R"
-    # It comes last and takes any file, so that its message says what a record lacks.
+    # The other layouts add to these fields, so they are asked first.
     rank = 1000
     fourth_optional = True
+    fields = ROUTE_FIELDS | {"new_instructions", "chunk_view", "shortest_path"}
 
     def matches(self, record: dict[str, Any]) -> bool:
-        return True
+        return "scan" in record or "path" in record
 
     def read(self, record: dict[str, Any], where: str) -> Entry:
-        if "instr_encoding" in record and "instructions" not in record:
-            raise WaywordError(
-                f"{where} holds token ids and no text. Use the split's R2R or _enc.json file."
-            )
-        return Entry(parse_episode(record, where))
+        path_id = record.get("path_id")
+        if path_id is None:
+            name = row_id(record, where)
+            path_id = numbered_path(name) or name or record.get("id")
+        return self.entry(record, path_id, where, {})

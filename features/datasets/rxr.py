@@ -2,23 +2,27 @@
 
 from typing import Any
 
-from wayword.features.datasets.interface import DatasetLayout, Entry
-from wayword.features.episodes import parse_episode
+from wayword.features.datasets.interface import Entry
+from wayword.features.datasets.rows import ROUTE_FIELDS, RouteLayout, is_row, numbered_path
 from wayword.features.support.records import as_id
 
+_OWN_FIELDS = ("timed_instruction", "edit_distance", "annotator_id")
 
-class RxR(DatasetLayout):
+
+class RxR(RouteLayout):
     kind = "RxR"
     rank = 20
     joins = True
+    fields = ROUTE_FIELDS | {*_OWN_FIELDS}
 
     def matches(self, record: dict[str, Any]) -> bool:
-        return "instruction" in record and "instructions" not in record
+        """Its instructions have ids of their own, which do not show their paths."""
+        name = record.get("instruction_id")
+        if not is_row(record) or name is None or numbered_path(str(name)):
+            return False
+        return "instr_id" not in record or not record.keys().isdisjoint(("language", *_OWN_FIELDS))
 
     def read(self, record: dict[str, Any], where: str) -> Entry:
         name = as_id(record.get("instruction_id", record.get("instr_id")), where)
         # The test splits hide which instructions share a path.
-        item = {"path_id": name, **record, "instructions": [record.get("instruction")]}
-        return Entry(
-            parse_episode(item, where), name, str(record.get("language", "en")).lower()[:2]
-        )
+        return self.entry(record | {"instr_id": name}, record.get("path_id", name), where, {})

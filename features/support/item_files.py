@@ -82,10 +82,13 @@ def _table_records(
     return records
 
 
-def read_items(path: Path, id_names: Collection[str], fix: str, unnamed: Sequence[str] = ()) -> Any:
+def read_items(
+    path: Path, id_names: Collection[str], fix: str | None, unnamed: Sequence[str] = ()
+) -> Any:
     """Return a JSON value, or a list of records. A text table's header has one of ``id_names``.
 
-    With ``unnamed``, a table that begins with an id and no header has those columns.
+    With ``unnamed``, a table that begins with an id and no header has those columns. Other text is
+    refused with the advice ``fix``, or returned as it is if there is none.
     """
     data = read_bytes(path)
     if data.startswith(PARQUET_MAGIC):
@@ -96,6 +99,8 @@ def read_items(path: Path, id_names: Collection[str], fix: str, unnamed: Sequenc
     if re.match(r"\s*([\[{]|$)", text):
         return parse_json(text, path)
     if (header := _find_header(text, id_names, unnamed)) is None:
+        if fix is None:
+            return text
         raise WaywordError(
             f"{path} does not begin as JSON or Parquet does, and no line near its top names an id "
             f"column ({listing(sorted(id_names))}) beside another. {fix}"

@@ -1,7 +1,6 @@
 """R2R-CE and RxR-CE: the two metrics that need no mesh."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -12,12 +11,11 @@ from wayword.features.datasets.interface import Entry
 from wayword.features.episodes import MAX_STEPS
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
-from wayword.features.support.records import as_id, fields, id_as_given, read_json
-from wayword.scoring.benchmarks.interface import SUCCESS_METRES, Benchmark
+from wayword.features.support.records import id_as_given, read_json
+from wayword.scoring.benchmarks.interface import Benchmark
 from wayword.scoring.benchmarks.warping import exact_dtw, fast_dtw
-from wayword.scoring.inputs.predictions import Predictions
-from wayword.scoring.inputs.values import plain
 from wayword.scoring.metrics.interface import Columns
+from wayword.scoring.metrics.routes import SUCCESS_METRES
 from wayword.scoring.split import Batch
 
 _BY_MESH = ("ne", "sr", "osr", "spl", "sdtw")
@@ -32,8 +30,9 @@ def _place(step: Any, where: str) -> tuple[float, float, float]:
 class ContinuousRules(Benchmark):
     """The official nDTW is FastDTW's. ``exact`` warps over all pairs of points."""
 
-    kind = "VLN-CE"
+    kind = layout = "VLN-CE"
     names = ("pl", "ndtw", *_BY_MESH)
+    main_metrics = ("ndtw",)
     rules = ("official", "exact")
     takes = ("ground_truth",)
 
@@ -63,25 +62,15 @@ class ContinuousRules(Benchmark):
         start = self._entries[item].extra["start"]
         return math.hypot(first[0] - start[0], first[2] - start[2]) > _START_METRES
 
-    def own_layout(self, content: Any, source: str) -> Predictions | None:
-        names: tuple[str | None, str | None]
-        if isinstance(content, Mapping) and "path" not in content:
-            pairs, names = list(content.items()), (None, None)
-        else:
-            records = [
-                fields(r, source) for r in (content if isinstance(content, list) else [content])
-            ]
-            key = next(
-                (k for k in ("instruction_id", "episode_id") if records and k in records[0]), None
-            )
-            pairs, names = [(r.get(key), r.get("path")) for r in records if key], (key, "path")
-        routes = [(as_id(plain(item), source), plain(route)) for item, route in pairs]
-        if not any(isinstance(r, list) and r and isinstance(r[0], dict | list) for _, r in routes):
-            return None
-        if len(found := dict(routes)) < len(routes):
-            repeated = (item for item, n in Counter(item for item, _ in routes).items() if n > 1)
-            raise WaywordError(f"{source} repeats the ids {listing(repeated)}. Keep one of each.")
-        return Predictions(source, {}, found, names[0], names[1], {})
+    def is_route(self, value: Any) -> bool:
+        first = value[0] if isinstance(value, list) and value else None
+        if isinstance(first, dict):
+            return "position" in first
+        return isinstance(first, list) and len(first) == 3 and not isinstance(first[0], str)
+
+    def is_reference(self, value: Any) -> bool:
+        """Logs hold the true path in many forms, so none is taken to be a copy."""
+        return False
 
     def parse(self, value: Any, where: str) -> Any:
         return value
@@ -90,13 +79,8 @@ class ContinuousRules(Benchmark):
         """Need no graph."""
 
     def _route(self, item: str, path: str, steps: Any) -> list[Any]:
-        if (
-            not (isinstance(steps, list) and 0 < len(steps) <= MAX_STEPS)
-            or item not in self._entries
-        ):
-            raise WaywordError(
-                f"Episode {item} must be known, and list 1 to {MAX_STEPS:,} positions."
-            )
+        if not (isinstance(steps, list) and 0 < len(steps) <= MAX_STEPS):
+            raise WaywordError(f"Episode {item} must list 1 to {MAX_STEPS:,} positions.")
         points = [point for point, _ in groupby(_place(step, f"Episode {item}") for step in steps)]
         if self._astray(item, points[0]):
             start = self._entries[item].extra["start"]

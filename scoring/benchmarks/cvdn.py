@@ -6,7 +6,8 @@ from typing import Any
 
 from wayword.features.support.files import fingerprint
 from wayword.features.support.records import id_as_given
-from wayword.scoring.benchmarks.interface import SUCCESS_METRES, Benchmark, efficiency, length
+from wayword.scoring.benchmarks.interface import Benchmark, length
+from wayword.scoring.metrics.routes import SUCCESS_METRES, efficiency
 from wayword.scoring.split import Batch
 
 _BY_PATH = ("ne", "sr", "osr", "spl", "opsr")
@@ -15,8 +16,9 @@ _BY_PATH = ("ne", "sr", "osr", "spl", "opsr")
 class CvdnRules(Benchmark):
     """The rule names the path whose end is the goal. ``hamt`` aims at the goal region itself."""
 
-    kind = "CVDN"
+    kind = layout = "CVDN"
     names = ("gp", "pl", *_BY_PATH)
+    main_metrics = ("gp",)
     rules = ("trusted", "planner", "player", "hamt")
 
     @cached_property
@@ -49,7 +51,7 @@ class CvdnRules(Benchmark):
         found = {"pl": walked, "gp": left[0] - left[-1]}
         if self.rule == "hamt":
             arrived = left[-1] == 0
-            spl = arrived * efficiency(left[0], walked)
+            spl = efficiency(left[0], walked) if arrived else 0
             return found | {"sr": arrived, "osr": left.min() == 0, "spl": spl}
         if not {"planner_path", "player_path"} <= self._given:
             return found
@@ -57,12 +59,12 @@ class CvdnRules(Benchmark):
         away, planned = metres[:, self.nodes(path, (chosen[-1], extra["planner_path"][-1]))].T
         success = away[-1] < SUCCESS_METRES
         # Where the goal is the start, staying scores 1 and moving scores 0.
-        weight = away[0] / max(away[0], walked) if away[0] else walked == 0
+        weight = efficiency(away[0], walked) if away[0] else walked == 0
         return found | {
             "ne": away[-1],
             "sr": success,
             "osr": away.min() < SUCCESS_METRES,
-            "spl": success * weight,
+            "spl": weight if success else 0,
             "opsr": planned.min() < SUCCESS_METRES,
         }
 

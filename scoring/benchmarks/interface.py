@@ -1,23 +1,21 @@
 """What a benchmark must say about routes. The defaults suit one whose routes lie in the graphs."""
 
+import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from wayword.features.navgraph import NavGraph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.registry import Registry
-from wayword.scoring.inputs.values import Step, parse_route
-from wayword.scoring.metrics.interface import Columns
-
-if TYPE_CHECKING:
-    from wayword.scoring.inputs.predictions import Predictions
-    from wayword.scoring.split import Batch, Split
-
-SUCCESS_METRES = 3.0
+from wayword.scoring.inputs.values import Step, Walk, is_route, parse_route, route_or_none
+from wayword.scoring.metrics.interface import METRICS, Columns, check_names, edition_of
+from wayword.scoring.metrics.turns import Turn, path_turns
+from wayword.scoring.split import Batch, Split
 
 
 class RouteOptions(NamedTuple):
@@ -30,11 +28,28 @@ class RouteOptions(NamedTuple):
 
 
 class Benchmark:
-    """The rules of the data set whose layout has the same ``kind``."""
+    """How one benchmark judges routes. A subclass gives ``names`` and :meth:`judge`.
+
+    It judges the data sets whose layout has the same ``kind``, those that have all its ``fields``,
+    and any for which the user names it.
+    """
 
     kind: ClassVar[str]
     names: ClassVar[tuple[str, ...]]
-    """Its metrics."""
+    """Its metrics, each a mean over routes."""
+    main_metrics: ClassVar[tuple[str, ...]] = ()
+    """What it ranks by, and then what stands in where that cannot be had. By default, the first."""
+    metres: ClassVar[tuple[str, ...]] = ("gp", "pl", "ne")
+    """The metrics that are distances."""
+    lower_is_better: ClassVar[tuple[str, ...]] = ("pl", "ne")
+    version: ClassVar[int] = 1
+    """Raise it when values change. Runs are then scored again, and earlier scores stand apart."""
+    layout: ClassVar[str | None] = None
+    """The layout that its data sets must be read in, if it needs one."""
+    fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that its data sets add to their layout's, in lower case. ``extras`` has them."""
+    answers: ClassVar[tuple[str, ...]] = ()
+    """The fields that its predictions have beside the route. ``batch.records`` has them."""
     rules: ClassVar[tuple[str, ...]] = ("official",)
     """The definitions that it knows, of which the first is the default."""
     takes: ClassVar[tuple[str, ...]] = ()
@@ -42,8 +57,8 @@ class Benchmark:
     jumps: ClassVar[bool] = False
     """Whether its evaluator lets a route leave the edges, at the cost of the shortest path."""
 
-    def __init__(self, split: "Split") -> None:
-        self.split, self.options, self.file = split, split.options, split.references.file
+    def __init__(self, split: Split, options: RouteOptions) -> None:
+        self.split, self.options, self.file = split, options, split.references.file
         self.rule = (self.options.rule or self.rules[0]).lower().removesuffix("_path")
         if self.rule not in self.rules:
             raise WaywordError(
@@ -55,20 +70,45 @@ class Benchmark:
                 option = "--" + name.replace("_", "-")
                 raise WaywordError(f"{self.file} is {self.kind}'s, which takes no {option}.")
 
+    @classmethod
+    def edition(cls) -> str:
+        """Name the code of its rules: by its version, and a user's by its source too."""
+        return edition_of(cls, cls.version)
+
     @cached_property
     def extras(self) -> dict[str, Mapping[str, Any]]:
-        """What the layout read besides the episode, by path."""
-        return {entry.episode.path_id: entry.extra for entry in self.split.references.entries}
+        """What the layout read besides the episode, and the benchmark's ``fields``, by path."""
+        references = self.split.references
+        found = {entry.episode.path_id: entry.extra for entry in references.entries}
+        for path in found if self.fields else ():
+            given = references.other_fields.get(path, {})
+            found[path] = {**found[path], **{name: given.get(name) for name in self.fields}}
+        return found
 
-    def own_layout(self, content: Any, source: str) -> "Predictions | None":
-        """Read a submission that has a layout of its own. None leaves it to the usual reader."""
-        return None
+    @cached_property
+    def _turns(self) -> dict[str, list[Turn]]:
+        return path_turns(self.split)
+
+    def is_route(self, value: Any) -> bool:
+        """Say whether a value in a file of predictions is a route."""
+        return is_route(value, self.split.references)
+
+    def is_reference(self, value: Any) -> bool:
+        """Say whether a route is known to be one of the data set's own paths."""
+        return route_or_none(value) in self.split.references.routes
+
+    def walks(self, given: Iterable[Walk], source: str) -> list[Walk]:
+        """Return a file's routes with their steps parsed. Here each value is one route."""
+        return [
+            Walk(item, self.parse(value, f"{source}, id {item}"), record)
+            for item, value, record in given
+        ]
 
     def parse(self, value: Any, where: str) -> Any:
         """Return one route's steps, from the value that a caller gave."""
         return parse_route(value, where)
 
-    def lacking(self, batch: "Batch") -> dict[str, str]:
+    def lacking(self, batch: Batch) -> dict[str, str]:
         """Return the metrics that cannot be had from these files, each with the reason."""
         return {} if self.split.metres else self.only_length(f"{self.file} holds no goals.")
 
@@ -79,12 +119,12 @@ class Benchmark:
         """Name the rule, the graphs, the references and whatever else the metrics read."""
         return [self.split.route_signature, f"benchmark:{self.kind}", f"rule:{self.rule}"]
 
-    def compute(self, batch: "Batch") -> Columns:
+    def compute(self, batch: Batch) -> Columns:
         """Return each route's value of each metric that is not lacking."""
         rows = [self.judge(batch, number) for number in range(len(batch.items))]
         return {name: [float(row[name]) for row in rows] for name in rows[0]}
 
-    def judge(self, batch: "Batch", number: int) -> Mapping[str, Any]:
+    def judge(self, batch: Batch, number: int) -> Mapping[str, Any]:
         """Return one route's values."""
         raise NotImplementedError
 
@@ -96,10 +136,8 @@ class Benchmark:
     def _route(self, item: str, path: str, steps: Sequence[Step]) -> list[int]:
         graph, start = self.split.graph(path), self.split.references.episodes[path].path[0]
         # Turning in place repeats a viewpoint, which would change nDTW.
-        names, where = (
-            [name for name, _ in groupby(step[0] for step in steps)],
-            f"Instruction {item}",
-        )
+        names = [name for name, _ in groupby(step[0] for step in steps)]
+        where = f"Instruction {item}"
         if names[0] != start:
             raise WaywordError(f"{where} begins at {names[0]}, and must begin at {start}.")
         if not self.jumps:
@@ -109,7 +147,7 @@ class Benchmark:
             raise WaywordError(f"{where} jumps to a viewpoint that no path leads to.")
         return route
 
-    def checked(self, batch: "Batch", source: str) -> list[Any]:
+    def checked(self, batch: Batch, source: str) -> list[Any]:
         """Return the routes as viewpoint positions, refusing those that its evaluator would."""
         found, faults = [], []
         for item, path, steps in zip(batch.items, batch.paths, batch.steps, strict=True):
@@ -129,15 +167,24 @@ class Benchmark:
         """Raise the errors that are no route's fault, such as that a graph is missing."""
         self.split.graph(path)
 
-    def columns(self, batch: "Batch") -> Columns:
+    def columns(self, batch: Batch) -> Columns:
         """Return what a score file keeps of the routes: ``route``, and any ``answer``."""
         names = (self.split.graph(path).viewpoints for path in batch.paths)
-        return {"route": [[n[i] for i in r] for n, r in zip(names, batch.routes, strict=True)]}
+        found: Columns = {
+            "route": [[n[i] for i in r] for n, r in zip(names, batch.routes, strict=True)],
+            "turns": [self._turns.get(path) for path in batch.paths],
+        }
+        if self.answers:
+            given = ([record.get(name) for name in self.answers] for record in batch.records)
+            found["answer"] = [json.dumps(values, default=str) for values in given]
+        return found
 
     def trajectory(self, path: str, steps: Iterable[Step]) -> list[list[Any]]:
         """Return a route as [viewpoint, heading, elevation]. A bare step faces the way it moved."""
         episode, graph = self.split.references.episodes[path], self.split.graph(path)
-        last, facing, found = episode.path[0], episode.heading, []
+        # Leaderboards need a number here, and none of them reads it.
+        facing = 0.0 if math.isnan(episode.heading) else episode.heading
+        last, found = episode.path[0], []
         for name, heading, elevation in steps:
             if heading is None and name != last:
                 dx, dy, _ = graph.positions[graph.index[name]] - graph.positions[graph.index[last]]
@@ -146,7 +193,7 @@ class Benchmark:
             found.append([name, facing, elevation or 0.0])
         return found
 
-    def submission(self, batch: "Batch") -> Any:
+    def submission(self, batch: Batch) -> Any:
         """Return the routes in the leaderboard's layout."""
         return [
             {"instr_id": item, "trajectory": self.trajectory(path, steps)}
@@ -164,9 +211,26 @@ def length(graph: NavGraph, route: Sequence[int]) -> float:
     return float(graph.distances[route[:-1], route[1:]].sum())
 
 
-def efficiency(shortest: float, walked: float) -> float:
-    """Return SPL's weight. The evaluators' floor of 1 cm makes it 0 where the goal is the start."""
-    return shortest / max(shortest, walked, 0.01)
+def _checked(given: Any, name: str | None) -> Any:
+    """Check a user's class before it joins the benchmarks, which may share their metrics' names."""
+    if isinstance(given, type) and issubclass(given, Benchmark):
+        if not getattr(given, "names", ()):
+            raise WaywordError(f"{given.__name__} must list its metrics in `names`.")
+        shared = {name for kind in BENCHMARKS.ours for name in BENCHMARKS.get(kind).names}
+        ours = (METRICS.get(kind) for kind in METRICS.ours if kind != "navigation")
+        taken = {*shared, *(name for family in ours for name in family.given())}
+        check_names(given, (name for name in given.names if name not in shared), taken)
+    return given
 
 
-BENCHMARKS = Registry("benchmarks", Benchmark, ["wayword.scoring.benchmarks"])
+BENCHMARKS: Registry[Benchmark] = Registry(
+    "benchmarks", Benchmark, ["wayword.scoring.benchmarks"], adapt=_checked
+)
+
+
+def benchmark_named(name: str, folders: Sequence[Path] = (Path(),)) -> type[Benchmark]:
+    """Return a benchmark by its name in any letter case, or import ``module:Class``."""
+    spelled = {re.sub(r"[\W_]", "", known.lower()): known for known in BENCHMARKS.names}
+    spelled |= dict.fromkeys(("r2rce", "rxrce"), "VLN-CE")
+    known = name if ":" in name else spelled.get(re.sub(r"[\W_]", "", name.lower()), name)
+    return BENCHMARKS.get(known, folders)

@@ -1,7 +1,9 @@
 """REVERIE: a route succeeds where its target can be seen, and must also name that object."""
 
+import logging
 import math
 import operator
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -9,36 +11,33 @@ from typing import Any
 import numpy as np
 
 from wayword.features.datasets.continuous import position
-from wayword.features.formats.object_files import visible_objects
-from wayword.features.support.errors import WaywordError, listing
+from wayword.features.formats.object_files import read_objects
+from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.files import fingerprint
-from wayword.features.support.records import as_id, id_as_given, read_json
-from wayword.scoring.benchmarks.interface import SUCCESS_METRES, Benchmark, efficiency, length
+from wayword.features.support.records import as_id, id_as_given, is_null, read_json
+from wayword.scoring.benchmarks.interface import Benchmark, length
 from wayword.scoring.metrics.interface import Columns
+from wayword.scoring.metrics.routes import SUCCESS_METRES, efficiency
 from wayword.scoring.split import Batch
+
+log = logging.getLogger(__name__)
 
 _FIELDS = ("predobjid", "pred_objid", "pred_obj_id")
 _GROUNDING = ("rgs", "rgspl")
 
 
-def _chosen(batch: Batch) -> list[str | None] | None:
-    """Return the object that each route names, or None if the predictions name no objects."""
-    field = next((name for name in _FIELDS for record in batch.records if name in record), None)
-    if field is None:
+def _object_id(value: Any, item: str, target: str | None) -> str | None:
+    """Check that a value has the form of an object's id. Another object's is just a miss."""
+    if is_null(value):
         return None
-    if lost := [
-        i for i, record in zip(batch.items, batch.records, strict=True) if field not in record
-    ]:
+    name = as_id(value, f"predObjId of {item}")
+    numbered = target is None or target.isdecimal()
+    if not re.fullmatch(r"-?\d+" if numbered else r"[\w-]+", name):
         raise WaywordError(
-            f"{listing(lost)} have no predObjId. Give null where there is no object."
+            f"predObjId of {item} is {excerpt(value)}, which is no object's id. Give the id as the "
+            "objects' files have it, or null for no object."
         )
-    values = (record[field] for record in batch.records)
-    # A data frame writes a missing id as NaN, and then the others as floats.
-    nothing = ("none", "null", "nan", "")
-    return [
-        None if str(value).strip().lower() in nothing else as_id(value, f"predObjId of {item}")
-        for item, value in zip(batch.items, values, strict=True)
-    ]
+    return name
 
 
 class ReverieRules(Benchmark):
@@ -47,8 +46,9 @@ class ReverieRules(Benchmark):
     The 2022 release also wants a goal within 3 m of the object. ``first-release`` waives that.
     """
 
-    kind = "REVERIE"
+    kind = layout = "REVERIE"
     names = ("pl", "sr", "osr", "spl", *_GROUNDING)
+    main_metrics = ("rgspl", "spl")
     rules = ("official", "duet", "hamt", "first-release")
     takes = ("objects", "object_positions")
     jumps = True
@@ -64,7 +64,7 @@ class ReverieRules(Benchmark):
     @cached_property
     def _unjudged(self) -> str | None:
         if any(extra["object"] is None for extra in self.extras.values()):
-            return f"{self.file} holds no goals."
+            return f"{self.file} names no objects, as REVERIE's test split does not."
         if not self.options.objects:
             return "REVERIE's goals are where its objects can be seen: name them with --objects."
         if self._near and not self.options.object_positions:
@@ -79,12 +79,24 @@ class ReverieRules(Benchmark):
     def _goals(self) -> dict[str, set[int]]:
         assert self.options.objects is not None
         episodes, file = self.split.references.episodes, self.options.object_positions
-        visible = visible_objects(self.options.objects, {e.scan for e in episodes.values()})
-        places, goals = read_json(file) if file else None, {}
+        graphs = {episode.scan: self.split.graph(path) for path, episode in episodes.items()}
+        visible, listed = read_objects(self.options.objects, graphs)
+        # A viewpoint with no file would seem to see nothing, and so lower the scores.
+        every = {(scan, name) for scan, graph in graphs.items() for name in graph.index}
+        if listed and (absent := sorted(every - listed)):
+            raise WaywordError(
+                f"{self.options.objects} lacks the files of {len(absent):,} viewpoints: "
+                f"{listing(map('_'.join, absent), 3)}. Give the whole of that release's objects."
+            )
+        places = read_json(file) if file else None
+        goals, lost = {}, []
         for path, episode in episodes.items():
             graph, target = self.split.graph(path), self.extras[path]["object"]
             seen = visible.get((episode.scan, target), set())
             goals[path] = {graph.index[name] for name in seen if name in graph.index}
+            if not goals[path]:
+                lost.append(path)
+            # As officially, a target that is seen only from farther away is never reached.
             if file:
                 scan = places.get(episode.scan) if isinstance(places, dict) else None
                 point = scan.get(target) if isinstance(scan, dict) else None
@@ -92,18 +104,33 @@ class ReverieRules(Benchmark):
                 goals[path] = {
                     n for n in goals[path] if math.dist(graph.positions[n], at) <= SUCCESS_METRES
                 }
-        if lost := [path for path, own in goals.items() if not own]:
+        if lost:
             raise WaywordError(
                 f"By {self.options.objects}, {len(lost):,} targets of {self.file} have no goal: "
                 f"{listing(lost)}. Give the whole of that release's objects."
             )
         return goals
 
+    def _chosen(self, batch: Batch) -> list[str | None] | None:
+        """Return the object that each route names, or None if the predictions name no objects."""
+        found = []
+        for field in (name for name in _FIELDS if any(name in record for record in batch.records)):
+            given = list(zip(batch.items, batch.paths, batch.records, strict=True))
+            if lost := [item for item, _, record in given if field not in record]:
+                raise WaywordError(
+                    f"{listing(lost)} have no predObjId. Give null where there is no object."
+                )
+            found.append([_object_id(r[field], i, self.extras[p]["object"]) for i, p, r in given])
+        named = [objects for objects in found if any(objects)] or found
+        if any(objects != named[0] for objects in named):
+            raise WaywordError("The predictions name different objects in two fields. Keep one.")
+        return named[0] if named else None
+
     def lacking(self, batch: Batch) -> dict[str, str]:
         if self._unjudged:
             return self.only_length(self._unjudged)
         reason = "The predictions have no predObjId."
-        return dict.fromkeys(_GROUNDING, reason) if _chosen(batch) is None else {}
+        return dict.fromkeys(_GROUNDING, reason) if self._chosen(batch) is None else {}
 
     def signature(self) -> list[str]:
         if self._unjudged:
@@ -115,7 +142,7 @@ class ReverieRules(Benchmark):
 
     def compute(self, batch: Batch) -> Columns:
         found = super().compute(batch)
-        if not self._unjudged and (chosen := _chosen(batch)) is not None:
+        if not self._unjudged and (chosen := self._chosen(batch)) is not None:
             # As officially, the right object counts wherever the agent stopped.
             targets = (self.extras[path]["object"] for path in batch.paths)
             found["rgs"] = np.array([*map(operator.eq, chosen, targets)], np.float64)
@@ -138,16 +165,19 @@ class ReverieRules(Benchmark):
             "pl": walked,
             "sr": success,
             "osr": passed,
-            "spl": success * weight,
+            "spl": weight if success else 0,
             "efficiency": weight,
         }
 
     def columns(self, batch: Batch) -> Columns:
-        return super().columns(batch) | ({"answer": c} if (c := _chosen(batch)) is not None else {})
+        return super().columns(batch) | (
+            {"answer": c} if (c := self._chosen(batch)) is not None else {}
+        )
 
     def submission(self, batch: Batch) -> Any:
-        if (chosen := _chosen(batch)) is None:
-            raise WaywordError("REVERIE's leaderboard needs a predObjId, or null, with each route.")
+        if (chosen := self._chosen(batch)) is None:
+            log.warning("The routes name no objects, so each predObjId is null and RGS will be 0.")
+            chosen = [None] * len(batch.items)
         objects = (name and id_as_given(name) for name in chosen)
         routes = zip(super().submission(batch), objects, strict=True)
         return [entry | {"predObjId": name} for entry, name in routes]

@@ -1,22 +1,29 @@
 """SOON: a route succeeds near its goal, and must also point into the object's box."""
 
 import json
+import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, cast
 
 from wayword.features.support.errors import WaywordError, excerpt
 from wayword.features.support.files import fingerprint
-from wayword.features.support.records import as_id, fields, id_as_given
-from wayword.scoring.benchmarks.interface import SUCCESS_METRES, Benchmark, efficiency, length
-from wayword.scoring.inputs.predictions import Predictions
-from wayword.scoring.inputs.values import parse_route, plain
+from wayword.features.support.records import fields, id_as_given
+from wayword.scoring.benchmarks.interface import Benchmark, length
+from wayword.scoring.inputs.values import Walk, parse_route, plain
 from wayword.scoring.metrics.interface import Columns
+from wayword.scoring.metrics.routes import SUCCESS_METRES, efficiency
 from wayword.scoring.split import Batch
+
+log = logging.getLogger(__name__)
 
 Point = tuple[float, float]
 _POINTING = ("det_sr", "det_spl")
+_DUET_ID = re.compile(r"(.+)-(\d+)_(\d+)")
+_NOWHERE = (0.0, 0.0)
+"""The leaderboard has no null. This point's elevation is -pi, which no box can hold."""
 
 
 def strictly_inside(point: Point, corners: Sequence[Point]) -> bool:
@@ -31,48 +38,82 @@ def strictly_inside(point: Point, corners: Sequence[Point]) -> bool:
 
 
 def _point(walk: Mapping[str, Any], where: str) -> Point | None:
-    given = [walk.get(name) for name in ("obj_heading", "obj_elevation")]
+    given = [plain(walk.get(name)) for name in ("obj_heading", "obj_elevation")]
     numbers = [value[0] if isinstance(value, list) and value else value for value in given]
     if numbers in ([None, None], [[], []]):
         return None
-    if not all(type(number) in (int, float) for number in numbers):
+    if not all(type(number) in (int, float) and 0 <= number <= 1 for number in numbers):
         raise WaywordError(
-            f"{where}: obj_heading and obj_elevation are [number], not {excerpt(given)}."
+            f"{where}: obj_heading and obj_elevation are each [a number from 0 to 1], not "
+            f"{excerpt(given)}. Divide the heading, and the elevation plus pi, by 2 pi."
         )
     return cast(Point, tuple(numbers))
+
+
+def _walks_in(value: Any) -> list[dict[str, Any]]:
+    """Return the objects that each hold a walk: the leaderboard's list, or DUET's single one."""
+    parts = value if isinstance(value, list) else [value]
+    if not (parts and isinstance(parts[0], dict) and "path" in fields(parts[0], "")):
+        return []
+    return [fields(part, "A walk of SOON") for part in parts]
+
+
+def _item_of(path: str) -> str:
+    """Return the leaderboard's id of a path. DUET's are <id>-<number>, and ours <id>_<number>."""
+    return re.sub(r"[-_]\d+$", "", path)
+
+
+def _text_number(instruction: str, path: str) -> int:
+    number = instruction.removeprefix(path).lstrip("_")
+    return int(number) if number.isdecimal() else 0
 
 
 class SoonRules(Benchmark):
     """``det_sr`` is the success of localisation, and ``det_spl`` the paper's SFPL."""
 
-    kind = "SOON"
+    kind = layout = "SOON"
     names = ("pl", "ne", "sr", "osr", "spl", *_POINTING)
+    main_metrics = ("det_spl", "spl")
     jumps = True
 
-    def own_layout(self, content: Any, source: str) -> Predictions | None:
-        """An instruction has a walk from each start, and that start says which path it is for."""
-        records = [fields(item, source) for item in content] if isinstance(content, list) else []
-        walks = [t if isinstance(t := r.get("trajectory"), list) else [t] for r in records]
-        if not (walks and walks[0] and isinstance(walks[0][0], dict)):
-            return None
-        references, found = (
-            self.split.references,
-            Predictions(source, {}, {}, "instr_id", "trajectory", {}),
-        )
-        starts: dict[tuple[str, str], list[str]] = {}
-        for name, path in references.instructions.items():
-            starts.setdefault(
-                (name.rpartition("_")[0], references.episodes[path].path[0]), []
-            ).append(name)
-        for record, own in zip(records, walks, strict=True):
-            where = f"{source}, id {(name := as_id(record.get('instr_id'), source))}"
-            for walk in (fields(walk, where) for walk in own):
-                steps = parse_route(plain(walk.get("path")), where)
-                # A start may stand twice among an instruction's paths.
-                choices = starts.get((name, steps[0].viewpoint), [name])
-                if (item := next((c for c in choices if c not in found.routes), None)) is None:
-                    raise WaywordError(f"{where} has too many walks from {steps[0][0]}. Keep one.")
-                found.routes[item], found.records[item] = steps, {"point": _point(walk, where)}
+    @cached_property
+    def _starts(self) -> dict[tuple[str, str], list[str]]:
+        """The instructions of each of the leaderboard's items that begin at each viewpoint."""
+        references = self.split.references
+        found: dict[tuple[str, str], list[str]] = {}
+        ordered = sorted(references.instruction_paths.items(), key=lambda pair: _text_number(*pair))
+        for name, path in ordered:
+            found.setdefault((_item_of(path), references.episodes[path].path[0]), []).append(name)
+        return found
+
+    def is_route(self, value: Any) -> bool:
+        return bool(_walks_in(value)) or super().is_route(value)
+
+    def _instruction(self, item: str, start: str, taken: Container[str], where: str) -> str:
+        """Name a walk's instruction, given the leaderboard's id or DUET's. Others stay as given."""
+        known = self.split.references.instruction_paths
+        if duet := _DUET_ID.fullmatch(item):
+            path = f"{duet[1]}_{duet[2]}"
+            ours = path if duet[3] == "0" else f"{path}_{duet[3]}"
+            if item in known or ours in self._starts.get((duet[1], start), ()):
+                return item if item in known else ours
+            item = duet[1]
+        # A start may stand twice among an item's paths.
+        choices = self._starts.get((item, start), [item])
+        if (name := next((choice for choice in choices if choice not in taken), None)) is None:
+            raise WaywordError(f"{where} has too many walks from {start}. Keep one.")
+        return name
+
+    def walks(self, given: Iterable[Walk], source: str) -> list[Walk]:
+        """An item has a walk from each start, and that start says which path it is for."""
+        found, taken = [], set[str]()
+        for item, value, record in given:
+            where = f"{source}, id {item}"
+            for own in _walks_in(value) or [{**record, "path": value}]:
+                steps = parse_route(plain(own.get("path")), where)
+                name = self._instruction(item, steps[0].viewpoint, taken, where)
+                taken.add(name)
+                found.append(Walk(name, steps, {"point": _point(own, where)}))
         return found
 
     def lacking(self, batch: Batch) -> dict[str, str]:
@@ -91,7 +132,7 @@ class SoonRules(Benchmark):
         goal, walked = route[-1] if box else end, length(graph, route)
         away = graph.distances[:, goal]
         success = away[route[-1]] < SUCCESS_METRES
-        spl = success * efficiency(away[route[0]], walked)
+        spl = efficiency(away[route[0]], walked) if success else 0
         # As officially: the place nearest the reference's end is tested against the goal.
         nearest = route[int(graph.distances[route, end].argmin())]
         point = batch.records[number].get("point") if batch.records else None
@@ -103,7 +144,7 @@ class SoonRules(Benchmark):
             away[nearest] < SUCCESS_METRES,
             spl,
             found,
-            found * spl,
+            spl if found else 0,
         )
         return dict(zip(self.names, values, strict=True))
 
@@ -112,16 +153,14 @@ class SoonRules(Benchmark):
         return super().columns(batch) | {"answer": points}
 
     def submission(self, batch: Batch) -> Any:
+        if not all(record.get("point") for record in batch.records):
+            log.warning("Walks with no obj_heading are written with a point that is in no box.")
         walks: dict[str, list[dict[str, Any]]] = {}
         for entry, path, record in zip(
             super().submission(batch), batch.paths, batch.records, strict=True
         ):
-            if (point := record.get("point")) is None:
-                raise WaywordError(
-                    f"SOON's leaderboard needs an obj_heading for {entry['instr_id']}."
-                )
-            # DUET's paths are <id>-<number>, and ours <id>_<number>.
-            walks.setdefault(re.sub(r"[-_]\d+$", "", path), []).append(
+            point = record.get("point") or _NOWHERE
+            walks.setdefault(_item_of(path), []).append(
                 {
                     "path": entry["trajectory"],
                     "obj_heading": [point[0]],

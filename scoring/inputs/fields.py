@@ -5,22 +5,20 @@ gives a wrong number that looks right. So a field is chosen only when every othe
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from wayword.features.datasets import hear
 from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.records import leaves
 from wayword.features.text import wording
+from wayword.scoring.inputs.ids import ID_FIELDS
 from wayword.scoring.inputs.references import References
-from wayword.scoring.inputs.values import is_route, is_tokens, route_or_none
-from wayword.scoring.metrics.interface import Kind
+from wayword.scoring.inputs.values import Kind, RouteReader, is_tokens
 
-Records = Sequence[Mapping[str, Any]]
-
-ID_FIELDS = ("instr_id", "instruction_id", "inst_idx", "image_id", "path_id", "id", "item")
-"""The first that a record has is its id."""
-
-TWO_WORDS = re.compile(r"\w\W*\s\W*\w")
+TWO_WORDS = re.compile(r"\w[^\w\s]*+\s\W*+\w")
 
 _PREDICTED = re.compile(
     r"trajectory|test|(.*_)?(pred|gen(?!der)|hyp|infer|output|response|candidate|answer|complet).*"
@@ -29,20 +27,29 @@ _PREDICTED = re.compile(
 _OF_DATASET = ("instruction", "instructions", "path")
 _ROUTES = re.compile(r"(.*_)?(traj|trajectory|path|route)")
 _PLAIN = (*_OF_DATASET, "text", "caption", "sentence", "words", "tokens", "word_indices", "route")
-_BESIDE = re.compile(
-    r"(.*_)?(gt|gold|true|truth|groundtruth|refs?|references?|targets?|prompt)(_.*)?|"
-    r"scan|heading|language|split|model|system|run|date|time|notes?|comments?|remarks?|"
-    r"instr_encodings?|new_instructions|instructions_l|timed_instruction|chunk_view|shortest_path|"
-    r"objid|pred_?(obj_?id|landmark)"
+_SPOKEN = re.compile("instr(?!uctions?$)|text|caption|^pred(iction)?$")
+
+_IGNORED = re.compile(
+    r"scan|heading|instr_encodings?|new_instructions|instructions_l|timed_instruction|chunk_view|"
+    r"shortest_path|objid|pred_?(obj|landmark).*"
 )
-"""Names of references and of labels, which are never the prediction."""
+"""The data sets' own fields, and answers that are neither a text nor a route."""
+_GIVEN = re.compile(
+    r"(.*_)?(gt|gold|true|truth|groundtruth|refs?|references?|oracle|teacher|expert|"
+    r"prompts?|inputs?|question|query)(_.*)?"
+)
+"""Names of what a system is given, or is judged by."""
+_LABEL = re.compile(
+    r"(.*_)?targets?(_.*)?|language|split|model|system|run|date|time|notes?|comments?|remarks?"
+)
+"""Names that are mostly a label's or a reference's, and sometimes the prediction's."""
 _ANSWER = re.compile(r"(pred|gen).*_(ref|target|prompt).*")
 """Such as ``pred_target``, which is a prediction whatever its name goes on to say."""
 _NUMERIC = re.compile(r"[-+\d.,e%\s]*|nan|true|false", re.IGNORECASE)
 
-
-def _parts(value: Any) -> Iterable[Any]:
-    return value if isinstance(value, list) else value.values() if type(value) is dict else [value]
+_SENTENCE_WORDS = 4
+_NESTED_SAMPLE = 200
+"""How many records are searched for texts and viewpoints inside lists and objects."""
 
 
 def _is_number(value: Any) -> bool:
@@ -51,92 +58,180 @@ def _is_number(value: Any) -> bool:
     )
 
 
-def _kind(name: str, values: Sequence[Any], references: References) -> Kind | None:
-    """Say what a field could be scored as, by its values and then by its name."""
-    present = [value for value in values if value not in (None, "", [])]
-    if any(is_route(value, references) for value in present):
-        return "routes"
-    texts = [text for value in present for text in _parts(value) if isinstance(text, str)]
-    if any(map(TWO_WORDS.search, texts)) and name not in ("trajectory", "path", "route"):
-        return "instructions"
-    if name not in _PLAIN and not _PREDICTED.fullmatch(name):
-        return "instructions" if any(is_tokens(value, str) for value in present) else None
-    if _ROUTES.fullmatch(name):
-        return "routes"
-    worded = not all(map(_NUMERIC.fullmatch, texts)) or any(is_tokens(v, int) for v in present)
-    return "instructions" if worded or not present else None
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One field of every record, and what its values show about it."""
+
+    name: str
+    values: Sequence[Any]
+    references: References
+    reader: RouteReader
+
+    @cached_property
+    def present(self) -> list[Any]:
+        return [value for value in self.values if value not in (None, "", [])]
+
+    @cached_property
+    def _strings(self) -> list[str]:
+        nested = [value for value in self.present if isinstance(value, list | dict)]
+        strings = [*self.present, *leaves(nested[:_NESTED_SAMPLE])]
+        return [value for value in strings if isinstance(value, str)]
+
+    @cached_property
+    def _routed(self) -> bool:
+        return any(map(self.reader.is_route, self.present))
+
+    @cached_property
+    def nested(self) -> bool:
+        """Whether it holds objects, such as a chat's messages, and not a text or a route itself."""
+        first = self.present[0] if self.present else None
+        inner = first[0] if isinstance(first, list) else first
+        return isinstance(inner, dict) and not self._routed
+
+    @cached_property
+    def kind(self) -> Kind | None:
+        """What it could be scored as, by its values and then by its name."""
+        if self._routed:
+            return "routes"
+        name, strings = self.name, self._strings
+        if any(map(TWO_WORDS.search, strings)) and name not in ("trajectory", "path", "route"):
+            return "instructions"
+        if self.nested and not self.references.viewpoints.isdisjoint(strings):
+            return "routes"
+        if name not in _PLAIN and not _PREDICTED.fullmatch(name):
+            return "instructions" if any(is_tokens(value, str) for value in self.present) else None
+        if _ROUTES.fullmatch(name):
+            return "routes"
+        worded = not all(map(_NUMERIC.fullmatch, strings))
+        if worded or not self.present or any(is_tokens(value, int) for value in self.present):
+            return "instructions"
+        return None
+
+    @cached_property
+    def copy(self) -> bool:
+        """Whether it holds nothing but the data set's own instructions or paths."""
+        if self.kind == "routes":
+            return all(map(self.reader.is_reference, self.values))
+        known = self.references.wordings
+        return all(isinstance(t, str) and hash(wording(t)) in known for t in leaves(self.values))
+
+    @cached_property
+    def constant(self) -> bool:
+        return len(self.values) > 1 and all(value == self.values[0] for value in self.values)
+
+    @cached_property
+    def substantial(self) -> bool:
+        """Whether it holds more than a label would: a sentence, or a route that goes somewhere."""
+        if self.kind == "routes":
+            return any(not isinstance(v, str) or TWO_WORDS.search(v) for v in self.present)
+        texts = (" ".join(v) if is_tokens(v, str) else v for v in (*self.present, *self._strings))
+        return any(isinstance(text, str) and len(text.split()) >= _SENTENCE_WORDS for text in texts)
+
+    @property
+    def set_aside(self) -> bool:
+        """Whether its name says that it is something else, so that only the user can choose it."""
+        named = _GIVEN.fullmatch(self.name) or _LABEL.fullmatch(self.name)
+        return bool(named) and not _ANSWER.fullmatch(self.name)
+
+    @property
+    def predicted(self) -> bool:
+        return bool(_PREDICTED.fullmatch(self.name))
+
+    @property
+    def trusted(self) -> bool:
+        """Whether its name says that it is a prediction, and its values do not say otherwise."""
+        return self.predicted and bool(self.present) and not self.copy
 
 
-def _copies(kind: Kind, values: Sequence[Any], references: References) -> bool:
-    """Say whether a field holds nothing but the dataset's own instructions or paths."""
-    if kind == "routes":
-        routes = map(route_or_none, values)
-        return all(route in references.routes for route in routes)
-    texts = (text for value in values for text in _parts(value))
-    return all(isinstance(t, str) and hash(wording(t)) in references.wordings for t in texts)
-
-
-def _narrowed(found: dict[str, Kind], copies: Callable[[str], bool]) -> list[str]:
-    """Rule out the fields that the others, or the dataset, show not to be the prediction."""
-    names = [name for name in found if not (name == "word_indices" and "words" in found)]
-    said = [name for name in names if _PREDICTED.fullmatch(name)]
-    if len(said) == 1 and not copies(said[0]):
-        names = [n for n in names if n == said[0] or not (n in _OF_DATASET or copies(n))]
-    elif len(said) == 1:
-        names = [n for n in names if n == said[0] or not copies(n)]
+def _gives_way(field: Field, prediction: Field) -> bool:
+    """Say whether a field is ruled out by another that is named as the prediction."""
+    both_routes = field.kind == prediction.kind == "routes"
+    if not field.present:
+        return prediction.kind == "routes" or prediction.trusted
+    if field.copy or (both_routes and not field.substantial):
+        return True
+    if not prediction.trusted:
+        return False
+    if field.name in _OF_DATASET:
+        return not both_routes
     # An agent's log holds its thoughts and observations too, and those are not instructions.
-    if found.get("trajectory") == "routes" and not copies("trajectory"):
-        spoken = re.compile("instr(?!uctions?$)|text|caption|^pred(iction)?$")
-        names = [n for n in names if found[n] == "routes" or spoken.search(n)]
-        names = [n for n in names if n == "trajectory" or not copies(n)]
-    if len(names) > 1 and not said:
-        others = [n for n in names if not (n in _OF_DATASET and copies(n))]
-        if len(others) == 1 and others[0] in _PLAIN:
-            return others
-    return names
+    logged = prediction.name == "trajectory" and not both_routes and not _SPOKEN.search(field.name)
+    return field.nested or logged
+
+
+def _narrowed(found: list[Field]) -> list[Field]:
+    """Rule out the fields that the others, or the data set, show not to be the prediction."""
+    if any(field.name == "words" for field in found):
+        found = [field for field in found if field.name != "word_indices"]
+    if len(found) < 2:
+        return found
+    named = [field for field in found if field.predicted and field.present]
+    walked = [field for field in named if field.name == "trajectory" and field.kind == "routes"]
+    if len(named) == 1 or (walked and walked[0].trusted):
+        prediction = (walked or named)[0]
+        return [
+            field for field in found if field is prediction or not _gives_way(field, prediction)
+        ]
+    others = [field for field in found if not (field.name in _OF_DATASET and field.copy)]
+    if not named and len(others) == 1 and others[0].name in _PLAIN:
+        return others
+    return found
+
+
+def _could_be_instead(field: Field, chosen: Field) -> bool:
+    """Say whether a field that was no candidate casts doubt on the one that is left."""
+    if chosen.trusted or not field.present:
+        return False
+    if field.kind is None:
+        # The prediction may then be in a form that is not known here.
+        doubtful = chosen.copy and (chosen.name in _OF_DATASET or chosen.name not in _PLAIN)
+        other = field.set_aside or chosen.predicted or all(map(_is_number, field.values))
+        return doubtful and not other
+    if field.copy or not field.substantial or (field.constant and not chosen.constant):
+        return False
+    if _LABEL.fullmatch(field.name):
+        return field.kind == chosen.kind or (chosen.copy and not chosen.predicted)
+    return field.kind == chosen.kind and (chosen.constant or chosen.copy) and not field.constant
 
 
 def content_field(
-    records: Records, skipped: str | None, source: str, references: References, wanted: Kind | None
+    records: Sequence[Mapping[str, Any]],
+    id_fields: Collection[str | None],
+    source: str,
+    references: References,
+    reader: RouteReader,
+    wanted: Kind | None,
 ) -> tuple[str, Kind]:
-    """Return the one field, apart from ids and ``skipped``, that can be the prediction."""
+    """Return the one field, apart from the ids, that can be the prediction."""
     names = dict.fromkeys(name for record in records for name in record)
-    values = {
-        name: [record.get(name) for record in records]
+    of_hear = hear.MARKS.issubset(names)
+    skipped = {*ID_FIELDS, *id_fields, *reader.answers, *(hear.ANNOTATIONS if of_hear else ())}
+    fields = [
+        Field(name, [record.get(name) for record in records], references, reader)
         for name in names
-        if name not in (*ID_FIELDS, skipped)
-        and (_ANSWER.fullmatch(name) or not _BESIDE.fullmatch(name))
-    }
-    found = {name: kind for name in values if (kind := _kind(name, values[name], references))}
-    if not found and len(names) == 2 and values:
-        found = dict.fromkeys(values, "instructions")
-
-    @cache
-    def copies(name: str) -> bool:
-        return _copies(found[name], values[name], references)
-
-    left = _narrowed(found, copies)
-    asked = [name for name in left if found[name] == (wanted or "instructions")]
-    # The dataset's own items are scored as instructions. Otherwise what was asked for tells a text
+        if name not in skipped and not _IGNORED.fullmatch(name)
+    ]
+    found = [field for field in fields if not field.set_aside and field.kind]
+    if not found and len(names) == 2 and fields and not fields[0].set_aside:
+        return fields[0].name, "instructions"
+    left = _narrowed([field for field in found if not (of_hear and field.name in _OF_DATASET)])
+    asked = [field for field in left if field.kind == (wanted or "instructions")]
+    # The data set's own items are scored as instructions. Otherwise what was asked for tells a text
     # from a route, but never makes a copy the prediction.
-    if len(asked) == 1 and (all(map(copies, left)) or (wanted and not copies(asked[0]))):
+    choice = len(left) > 1 and len(asked) == 1
+    if choice and (all(field.copy for field in left) or (wanted and not asked[0].copy)):
         left = asked
-    if len(left) == 1 and left[0] in _OF_DATASET and copies(left[0]):
-        # The prediction may then be in a form that is not known here.
-        left += (n for n in values if n not in found and not all(map(_is_number, values[n])))
     if len(left) == 1:
-        return left[0], found[left[0]]
+        left += [f for f in fields if f not in found and _could_be_instead(f, left[0])]
+    if len(left) == 1:
+        return left[0].name, left[0].kind or "instructions"
     if left:
+        rivals = " and ".join(field.name for field in left[:10])
         raise WaywordError(
-            f"{source} has {'both ' * (len(left) == 2)}{' and '.join(left[:10])}, and each could "
-            "be the prediction. Choose with --field."
+            f"{source} has {'both ' if len(left) == 2 else ''}{rivals}, and each could be the "
+            "prediction. Choose with --field."
         )
     raise WaywordError(
         f"{source} has no field for the prediction, such as text or trajectory. It has "
         f"{listing(names)}. Choose one with --field."
     )
-
-
-def kind_of(name: str, values: Sequence[Any], references: References) -> Kind:
-    """Say what the field that the user chose holds."""
-    return _kind(name, values, references) or "instructions"

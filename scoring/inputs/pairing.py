@@ -1,165 +1,140 @@
 """Which reference each prediction belongs to, and whether any is missing."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 from wayword.features.support.errors import WaywordError, listing
+from wayword.features.text import script_of
+from wayword.scoring.inputs.ids import Ids, Reading, Target
 from wayword.scoring.inputs.predictions import Predictions
 from wayword.scoring.inputs.references import References
 
 
-class Pairing(NamedTuple):
-    paths: dict[str, str]
-    """The path of each item, in the order given."""
-    missing: list[str]
+@dataclass(frozen=True)
+class Pairing:
+    """Predictions with what each is for. Routes are named by the data set's own ids."""
+
+    predictions: Predictions
+    targets: Reading
+    """In the order given. An id that the data set lacks has none."""
+
+    @property
+    def unknown(self) -> list[str]:
+        given = self.predictions.routes or self.predictions.texts
+        return [item for item in given if item not in self.targets]
+
+    def only(self, items: Collection[str]) -> "Pairing":
+        given, kept = self.predictions, set(items)
+        texts = {item: text for item, text in given.texts.items() if item in kept}
+        routes = {item: route for item, route in given.routes.items() if item in kept}
+        targets = {item: target for item, target in self.targets.items() if item in kept}
+        return Pairing(replace(given, texts=texts, routes=routes), targets)
 
 
-def _refuse(
-    predictions: Predictions,
-    references: References,
-    unknown: Collection[str],
-    missing: Collection[str],
-    noun: str,
-) -> WaywordError:
-    faults = []
+def _reading(predictions: Predictions, ids: Ids) -> Reading:
+    """Return the way of reading the ids that finds the most, if no other one differs from it."""
+    items = predictions.routes or predictions.texts
+    best, *others = ids.readings(items, predictions.id_field, bool(predictions.routes))
+    differ = (other[item].path != best[item].path for other in others for item in other)
+    if len(best) == len(items) and any(differ):
+        kinds = "episodes" if predictions.routes else "paths"
+        field = "episode_id" if predictions.routes else "path_id"
+        raise WaywordError(
+            f"The ids of {predictions.source} are ambiguous: in {ids.references.file} they could "
+            f"be {kinds} or instructions. Name their field {field} or instruction_id."
+        )
+    for item, named in predictions.paths.items():
+        if item in best and not f"{best[item].path}_".startswith(f"{named}_"):
+            raise WaywordError(
+                f"{predictions.source}: the id {item} belongs to path {best[item].path}, and its "
+                f"path_id is {named}. Say which is right with --id-column."
+            )
+    return best
+
+
+def pair(predictions: Predictions, ids: Ids) -> Pairing:
+    """A route's id is an instruction's. A text's may be a path's, or any ``<path_id>_<k>``."""
+    references = ids.references
+    if predictions.routes and not (references.episodes or references.instructions):
+        raise WaywordError(
+            f"{predictions.source} holds routes, and {references.file} has none to compare."
+        )
+    found = _reading(predictions, ids)
+    if not predictions.routes:
+        return Pairing(predictions, found)
+    names = {item: item for item in predictions.routes}
+    names |= {item: str(target.instruction) for item, target in found.items()}
+    if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+        raise WaywordError(
+            f"{predictions.source} has two routes for instruction {listing(repeated)}. Keep one."
+        )
+    remarks = predictions.remarks
+    if ids.numbered and any(item != name for item, name in names.items()):
+        remarks += ("The ids number each path's rows from 0, and are not the data set's own.",)
+    renamed = replace(
+        predictions,
+        routes={names[item]: route for item, route in predictions.routes.items()},
+        records={names[item]: record for item, record in predictions.records.items()},
+        remarks=remarks,
+    )
+    return Pairing(renamed, {names[item]: target for item, target in found.items()})
+
+
+def language_of(target: Target, text: str | None, references: References) -> str:
+    """Return its instruction's language. A text for a whole path goes by its script."""
+    if len(references.languages) == 1:
+        return references.languages[0]
+    if target.instruction:
+        return references.instruction_languages[target.instruction]
+    script = script_of(text or "")
+    found = [language for language, own in references.scripts.items() if own == script]
+    if len(found) == 1:
+        return found[0]
+    if "en" in references.languages and script in (None, references.scripts["en"]):
+        return "en"
+    raise WaywordError(
+        f"The text for path {target.path} could be in {' or '.join(references.languages)}, and is "
+        f"scored against one language of {references.file}. Put the ids under instruction_id."
+    )
+
+
+def by_language(pairing: Pairing, references: References) -> dict[str, list[str]]:
+    """Return the ids of the predictions in each language."""
+    found: dict[str, list[str]] = {}
+    for item, target in pairing.targets.items():
+        language = language_of(target, pairing.predictions.texts.get(item), references)
+        found.setdefault(language, []).append(item)
+    return dict(sorted(found.items()))
+
+
+def missing_ids(
+    pairing: Pairing, references: References, wanted: Collection[str] | None, partial: bool
+) -> list[str]:
+    """Return what has no prediction, among the ``wanted`` instructions or paths if any are named.
+
+    That is an error unless the score may be ``partial``, and an unknown id always is.
+    """
+    if pairing.predictions.routes:
+        noun, covered = "instruction", pairing.targets.keys() | references.optional
+        known: Collection[str] = references.instruction_paths
+    else:
+        noun, covered = "path", {target.path for target in pairing.targets.values()}
+        known = references.texts
+    missing = [name for name in known if name not in covered and (wanted is None or name in wanted)]
+    unknown, faults = pairing.unknown, []
+    if not unknown and (partial or not missing):
+        return missing
     if unknown:
         faults.append(f"{len(unknown):,} ids name no {noun} there: {listing(unknown)}.")
     if missing:
         faults.append(f"{len(missing):,} {noun}s have no prediction: {listing(missing)}.")
-    fix = (
-        "Check that the split is the right one."
-        if unknown
-        else "Add them, or ask for a partial score with --partial."
+    if not unknown:
+        fix = "Add them, or ask for a partial score with --partial."
+    elif missing:
+        fix = "Check that the split is the right one."
+    else:
+        fix = f"To score a larger run on these {noun}s alone, give that file as --subset too."
+    raise WaywordError(
+        f"{pairing.predictions.source} does not match {references.file}. {' '.join(faults)} {fix}"
     )
-    return WaywordError(
-        f"{predictions.source} does not match {references.file}. {' '.join(faults)} {fix}"
-    )
-
-
-def _by_prefix(items: Iterable[str], owners: dict[str, str]) -> dict[str, str]:
-    found = {}
-    for item in items:
-        key = item
-        # REVERIE's ids have three parts.
-        while key not in owners and "_" in key:
-            key = key.rpartition("_")[0]
-        if key in owners:
-            found[item] = owners[key]
-    return found
-
-
-def _checked(predictions: Predictions, paths: dict[str, str], missing: list[str]) -> Pairing:
-    """Refuse a record whose id belongs to one path, while its path_id names another."""
-    for item, named in predictions.paths.items():
-        if item in paths and not f"{paths[item]}_".startswith(f"{named}_"):
-            raise WaywordError(
-                f"{predictions.source}: the id {item} belongs to path {paths[item]}, and its "
-                f"path_id is {named}. Say which is right with --id-column."
-            )
-    return Pairing(paths, missing)
-
-
-def by_instruction_id(predictions: Predictions, references: References) -> Predictions:
-    """Rename the routes that have HAMT's ids for RxR, ``<path_id>_<instruction_id>``."""
-    joined = {f"{path}_{name}": name for name, path in references.instructions.items()}
-    names = [
-        item if item in references.instructions else joined.get(item, item)
-        for item in predictions.routes
-    ]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise WaywordError(
-            f"{predictions.source} has two routes for instruction {listing(repeated)}. Keep one."
-        )
-    renamed = dict(zip(predictions.routes, names, strict=True))
-    return replace(
-        predictions,
-        routes={renamed[item]: route for item, route in predictions.routes.items()},
-        records={renamed[item]: record for item, record in predictions.records.items()},
-    )
-
-
-def by_language(predictions: Predictions, references: References) -> list[Predictions]:
-    """Divide texts that are named by instruction among their languages. Others stay whole."""
-    parts: dict[str | None, dict[str, str]] = {}
-    if predictions.id_field == "instruction_id":
-        for item, text in predictions.texts.items():
-            parts.setdefault(references.instruction_languages.get(item), {})[item] = text
-    if len(parts) < 2 or None in parts:
-        return [predictions]
-    return [replace(predictions, texts=parts[language]) for language in sorted(map(str, parts))]
-
-
-def languages_of(predictions: Predictions, references: References) -> list[str]:
-    """Return the languages of RxR that predictions are for. A text has references in only one."""
-    given = predictions.routes or predictions.texts
-    found = sorted({e.language for e in references.entries if e.instruction_id in given})
-    if predictions.routes:
-        return found or references.languages
-    if predictions.id_field != "instruction_id" or not found:
-        found = ["en"] if "en" in references.languages else references.languages
-    if len(found) > 1:
-        raise WaywordError(
-            f"{predictions.source} could be in {' or '.join(found)}, and a text is scored against "
-            "one language. Put the ids under instruction_id, and use `wayword score` or "
-            "Scorer.by_language."
-        )
-    return found
-
-
-def pair_texts(predictions: Predictions, references: References, partial: bool) -> Pairing:
-    """An id is a path's, or ``<path_id>_<k>`` for any k, or an RxR instruction's."""
-    items = predictions.texts
-    paths = _by_prefix(items, {path: path for path in references.texts})
-    if references.instructions and predictions.id_field != "path_id":
-        other = _by_prefix(items, references.instructions)
-
-        def fit(reading: dict[str, str]) -> tuple[int, bool]:
-            return len(reading), len(set(reading.values())) == len(references.texts)
-
-        if predictions.id_field == "instruction_id" or fit(other) > fit(paths):
-            paths = other
-        elif fit(other) == fit(paths) and other != paths and len(paths) == len(items):
-            raise WaywordError(
-                f"The ids of {predictions.source} are ambiguous: in {references.file} they could "
-                "be paths or instructions. Name their field path_id or instruction_id."
-            )
-    covered = set(paths.values())
-    unknown = [item for item in items if item not in paths]
-    missing = [path for path in references.texts if path not in covered]
-    if unknown or (missing and not partial):
-        raise _refuse(predictions, references, unknown, missing, "path")
-    return _checked(predictions, paths, missing)
-
-
-def pair_routes(predictions: Predictions, references: References, partial: bool) -> Pairing:
-    """An id is an instruction's. As on the leaderboard, R2R's fourth instructions are optional."""
-    if not (references.episodes or references.instructions):
-        raise WaywordError(
-            f"{predictions.source} holds routes, and {references.file} has none to compare."
-        )
-    known = references.instruction_paths
-    fourths = references.texts.items() if references.layout.fourth_optional else ()
-    optional = {f"{path}_3" for path, texts in fourths if len(texts) == 4}
-    unknown = [item for item in predictions.routes if item not in known]
-    missing = [item for item in known if item not in predictions.routes and item not in optional]
-    if unknown or (missing and not partial):
-        raise _refuse(predictions, references, unknown, missing, "instruction")
-    return _checked(predictions, {item: known[item] for item in predictions.routes}, missing)
-
-
-def paths_of(items: Sequence[str], references: References) -> list[str]:
-    """Return the path of each id, be that a path's or an instruction's."""
-    own, texts, found = references.instructions, references.texts, []
-    for item in items:
-        path = next((p for p in (item, item.rpartition("_")[0]) if p in texts), None)
-        if path and own.get(item, path) != path:
-            raise WaywordError(
-                f"In {references.file}, {item} is a path and another path's instruction. Give "
-                "the ids as <path_id>_0."
-            )
-        if (path := path or own.get(item)) is None:
-            raise WaywordError(f"{references.file} has no path or instruction {item}.")
-        found.append(path)
-    return found

@@ -1,24 +1,26 @@
 """Predicted instructions or routes, in the layouts that the field's code writes."""
 
 import dataclasses
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from wayword.features.episodes import check_text
 from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.files import read_text
 from wayword.features.support.item_files import read_items
 from wayword.features.support.records import RepeatedIdsError, as_id, field_name, fields
-from wayword.scoring.inputs.fields import ID_FIELDS, TWO_WORDS, content_field, kind_of
+from wayword.scoring.inputs.fields import TWO_WORDS, Field, content_field
+from wayword.scoring.inputs.ids import ID_FIELDS, Ids, choose_ids, id_columns
 from wayword.scoring.inputs.references import References
-from wayword.scoring.inputs.values import from_ids, parse_route, plain, spoken_text
-from wayword.scoring.metrics.interface import Kind
+from wayword.scoring.inputs.values import Kind, RouteReader, Walk, from_ids, plain
 
 _WRAPPERS = ("annotations", "predictions", "results")
 _COCO_LISTS = ("images", "licenses", "categories")
+_FILE_NAME = re.compile(r"[^.].*\.(json|jsonl|ndjson|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Predictions:
     """The path that a record names beside its id, for those that do."""
     records: dict[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     """The whole record of each route, since a benchmark may ask for more than the route."""
+    remarks: tuple[str, ...] = ()
 
     @property
     def fields(self) -> dict[str, str | None]:
@@ -49,6 +52,19 @@ class ReadOptions:
     """The field that holds the predictions, be they instructions or routes."""
     vocabulary: Path | None = None
     """One word a line, for predictions that are token ids."""
+    verbatim: bool = False
+    """Whether texts are scored as they are, with any markup, and even if all are empty."""
+
+
+class _Columns(NamedTuple):
+    """What a file gives for each id, and where it was read."""
+
+    items: list[str]
+    values: list[Any]
+    kind: Kind
+    records: Sequence[Mapping[str, Any]]
+    id_field: str | None = None
+    field: str | None = None
 
 
 def _unwrapped(content: Any, source: str, options: ReadOptions) -> Any:
@@ -68,39 +84,13 @@ def _unwrapped(content: Any, source: str, options: ReadOptions) -> Any:
                 "Save one of them alone."
             )
         return top[lists[0]]
-    if not (named := top.keys() & {*ID_FIELDS, field_name(options.id_column or "id")}):
+    names = {name.replace("_", "") for name in (*ID_FIELDS, field_name(options.id_column or "id"))}
+    if not (named := [name for name in top if name.replace("_", "") in names]):
         return content
-    if isinstance(rows := top[named.pop()], dict):  # a data frame, saved column by column
+    if isinstance(rows := top[named[0]], dict):  # a data frame, saved column by column
         columns = {name: cells for name, cells in top.items() if isinstance(cells, dict)}
         return [{name: cells.get(row) for name, cells in columns.items()} for row in rows]
     return [top]
-
-
-def _id_field(
-    records: Sequence[Mapping[str, Any]], source: str, options: ReadOptions, references: References
-) -> str | None:
-    first = records[0]
-    if options.id_column:
-        if (name := field_name(options.id_column)) not in first:
-            raise WaywordError(
-                f"{source} has no id named {options.id_column}. It has {listing(first)}. Choose "
-                "one of those with --id-column."
-            )
-        return name
-    unfit = "path_id" if references.layout.id_field in first else None
-    return next((name for name in ID_FIELDS if name in first and name != unfit), None)
-
-
-def _keyed_ids(keys: list[str], inner: list[str], name: str, source: str) -> tuple[list[str], bool]:
-    """Choose between an object's keys and the ids inside its records. True means the latter."""
-    if all(f"{key}_".startswith(f"{own}_") for key, own in zip(keys, inner, strict=True)):
-        return keys, keys == inner
-    if name in ("id", "item", "image_id"):
-        raise WaywordError(
-            f"{source} has keys such as {keys[0]}, and another {name} inside its records, and "
-            f"either could be the id. Choose the second with --id-column {name}, or remove it."
-        )
-    return inner, True
 
 
 def _records(content: Any, source: str) -> tuple[list[str] | None, list[dict[str, Any]]]:
@@ -152,94 +142,151 @@ def _texts(
             yield from ((f"{item}_{k}", text) for k, text in enumerate(value))
 
 
-def _columns(
-    content: Any, source: str, options: ReadOptions, references: References, wanted: Kind | None
-) -> tuple[list[str], list[Any], Kind, Predictions]:
-    """Return ids, values and what those are, with empty predictions that say whence they came."""
-    if isinstance(content, Mapping) and not any(isinstance(v, Mapping) for v in content.values()):
-        if option := options.id_column or options.text_column:
-            raise WaywordError(
-                f"{source} maps ids straight to predictions, so it has no field {option}. Leave "
-                "out --id-column and --field."
-            )
-        values = [plain(value) for value in content.values()]
-        nested = all(isinstance(v, list) and v and isinstance(v[0], list) for v in values)
-        kind = "routes" if nested else kind_of("", values, references)
-        ids = [as_id(plain(key), source) for key in content]
-        return ids, values, kind, Predictions(source, {}, {}, None, None, {})
-    keys, records = _records(content, source)
-    if key := _id_field(records, source, options, references):
-        ids = [as_id(r.get(key), f"{source}, item {n}") for n, r in enumerate(records, 1)]
-        if keys and not options.id_column:
-            ids, inside = _keyed_ids(keys, ids, key, source)
-            key = key if inside else None
-    elif keys:
-        ids = keys
-    else:
+def _named_field(
+    option: str, records: Sequence[Mapping[str, Any]], source: str, flag: str
+) -> tuple[str, list[Any]]:
+    """Return the name and the values of a field that the user chose."""
+    name = field_name(option)
+    if not any(name in record for record in records):
         raise WaywordError(
-            f"{source}, item 1 has no id, such as path_id or instr_id. It has "
-            f"{listing(records[0])}. Choose one with --id-column."
+            f"{source} has no field named {option}. It has {listing(records[0])}. Choose one of "
+            f"those with {flag}."
         )
-    if options.text_column:
-        name = field_name(options.text_column)
-        if not any(name in record for record in records):
-            raise WaywordError(
-                f"{source} has no field named {options.text_column}. It has "
-                f"{listing(records[0])}. Choose one of those with --field."
-            )
-        kind = kind_of(name, [record.get(name) for record in records], references)
+    return name, [record.get(name) for record in records]
+
+
+def _from_mapping(
+    content: Mapping[Any, Any], source: str, options: ReadOptions, ids: Ids, reader: RouteReader
+) -> _Columns:
+    """Read an object that maps ids straight to predictions."""
+    if option := options.id_column or options.text_column:
+        raise WaywordError(
+            f"{source} maps ids straight to predictions, so it has no field {option}. Leave "
+            "out --id-column and --field."
+        )
+    values = [plain(value) for value in content.values()]
+    nested = all(isinstance(v, list) and v and isinstance(v[0], list) for v in values)
+    kind = "routes" if nested else Field("", values, ids.references, reader).kind or "instructions"
+    items = ids.without_prefix([as_id(plain(key), source) for key in content], kind == "routes")
+    return _Columns(items, values, kind, [{}] * len(items))
+
+
+def _from_records(
+    content: Any,
+    source: str,
+    options: ReadOptions,
+    ids: Ids,
+    reader: RouteReader,
+    wanted: Kind | None,
+) -> _Columns:
+    keys, records = _records(content, source)
+    evidence, columns = records, []
+    if options.id_column:
+        id_field: str | None = _named_field(options.id_column, records, source, "--id-column")[0]
     else:
-        name, kind = content_field(records, key, source, references, wanted)
-    paths = {
-        item: as_id(record["path_id"], source)
-        for item, record in zip(ids, records, strict=True)
-        if record.get("path_id") not in (None, "") and key != "path_id" and not options.id_column
-    }
-    values = [record.get(name) for record in records]
-    whole: dict[str, Any] = dict(zip(ids, records, strict=True)) if kind == "routes" else {}
-    return ids, values, kind, Predictions(source, {}, {}, key, name, paths, whole)
+        columns = id_columns(keys, records, source, ids)
+        likely = max(columns, key=lambda column: column.merit())
+        # Records of other splits, as in a whole run on a subset, would look like no copies.
+        known = zip(records, likely.items, strict=True)
+        evidence = [record for record, item in known if item in likely.readings[0]] or records
+        id_field = likely.name
+    if options.text_column:
+        name, values = _named_field(options.text_column, records, source, "--field")
+        kind = Field(name, values, ids.references, reader).kind or "instructions"
+    else:
+        id_fields = [id_field, *(column.name for column in columns)]
+        name, kind = content_field(evidence, id_fields, source, ids.references, reader, wanted)
+        values = [record.get(name) for record in records]
+    if columns:
+        id_field = choose_ids(columns, source, kind == "routes").name
+    if id_field is None:
+        items = keys or []
+    else:
+        items = [as_id(r.get(id_field), f"{source}, item {n}") for n, r in enumerate(records, 1)]
+    items = ids.without_prefix(items, kind == "routes")
+    return _Columns(items, values, kind, records, id_field, name)
+
+
+def _refuse_repeats(items: Iterable[str], source: str, dataset: Path, advice: str = "") -> None:
+    if repeated := [item for item, count in Counter(items).items() if count > 1]:
+        raise WaywordError(
+            f"{source} repeats these ids of {dataset}: {listing(repeated)}. "
+            f"Keep one of each{advice}."
+        )
 
 
 def parse_predictions(
-    content: Any, source: str, options: ReadOptions, references: References, wanted: Kind | None
+    content: Any,
+    source: str,
+    options: ReadOptions,
+    ids: Ids,
+    reader: RouteReader,
+    wanted: Kind | None,
 ) -> Predictions:
     """Read predictions from a mapping by id, or a list of records.
 
     ``wanted`` is what the caller asked to score, which settles a file that holds both kinds.
     """
-    dataset = references.file
+    dataset = ids.references.file
     if isinstance(content := _unwrapped(content, source, options), Mapping | list) and not content:
         raise WaywordError(f"{source} holds no prediction for {dataset}.")
-    ids, values, kind, found = _columns(content, source, options, references, wanted)
-    pairs = list(zip(ids, values, strict=True))
-    if kind == "instructions":
-        pairs = list(_texts(pairs, found.field, source, options))
-    if repeated := [item for item, n in Counter(item for item, _ in pairs).items() if n > 1]:
-        several = ", or give several candidates the ids <path_id>_0, <path_id>_1 and so on"
-        raise WaywordError(
-            f"{source} repeats these ids of {dataset}: {listing(repeated)}. Keep one of each"
-            f"{several * (kind == 'instructions')}."
-        )
-    if kind == "routes":
-        found.routes.update((i, parse_route(value, f"{source}, id {i}")) for i, value in pairs)
+    if isinstance(content, Mapping) and not any(isinstance(v, Mapping) for v in content.values()):
+        given = _from_mapping(content, source, options, ids, reader)
+    else:
+        given = _from_records(content, source, options, ids, reader, wanted)
+    paths = {
+        item: as_id(record["path_id"], source)
+        for item, record in zip(given.items, given.records, strict=True)
+        if record.get("path_id") not in (None, "") and given.id_field != "path_id"
+    }
+    found = Predictions(
+        source, {}, {}, given.id_field, given.field, {} if options.id_column else paths
+    )
+    if given.kind == "routes":
+        walks = reader.walks(map(Walk, given.items, given.values, given.records), source)
+        _refuse_repeats((walk.item for walk in walks), source, dataset)
+        found.routes.update((walk.item, walk.steps) for walk in walks)
+        found.records.update((walk.item, walk.record) for walk in walks)
         return found
+    pairs = list(zip(given.items, given.values, strict=True))
+    pairs = list(_texts(pairs, given.field, source, options))
+    several = ", or give several candidates the ids <path_id>_0, <path_id>_1 and so on"
+    _refuse_repeats((item for item, _ in pairs), source, dataset, several)
     if wrong := [(item, value) for item, value in pairs if not isinstance(value, str)]:
         raise WaywordError(
             f"{source} gives something other than text, such as {excerpt(wrong[0][1])}, for these "
             f"ids of {dataset}: {listing(item for item, _ in wrong)}. Give a string for each."
         )
-    for item, text in pairs:
-        where = f"{source}, id {item}"
-        found.texts[item] = spoken_text(check_text(text, where), where)
+    found.texts.update((item, check_text(text, f"{source}, id {item}")) for item, text in pairs)
     return found
 
 
-def read_content(path: Path, options: ReadOptions, references: References) -> Any:
-    """Return what a file of predictions holds, as Python's values."""
-    names = {field_name(options.id_column)} if options.id_column else ID_FIELDS
+def _read_file(path: Path, options: ReadOptions, references: References) -> Any:
+    names = {*ID_FIELDS, *(name.replace("_", "") for name in ID_FIELDS)}
+    if options.id_column:
+        names = {field_name(options.id_column)}
+    advice = "Add a header such as id,text, or use --id-column."
     try:
-        return read_items(
-            path, names, "Add a header such as id,text, or use --id-column.", ("id", "text")
-        )
+        return read_items(path, names, advice, ("id", "text"))
     except RepeatedIdsError as error:
         raise WaywordError(f"Cannot score against {references.file}: {error}") from None
+
+
+def read_content(path: Path, options: ReadOptions, references: References) -> Any:
+    """Return what a file of predictions holds, or the files of a folder, as Python's values."""
+    if not path.is_dir():
+        return _read_file(path, options, references)
+    files = sorted(file for file in path.iterdir() if _FILE_NAME.fullmatch(file.name))
+    if not files:
+        raise WaywordError(f"{path} holds no JSON, CSV, TSV or Parquet file. Name the predictions.")
+    parts = [_unwrapped(_read_file(f, options, references), str(f), options) for f in files]
+    if all(isinstance(part, list) for part in parts):
+        return [record for part in parts for record in part]
+    listed = any(isinstance(part, list) for part in parts)
+    for file, part in zip(files, parts, strict=True):
+        if not isinstance(part, list if listed else Mapping):
+            raise WaywordError(
+                f"{file} is not laid out as the other predictions in {path} are. Move it away."
+            )
+    _refuse_repeats((key for part in parts for key in part), str(path), references.file)
+    return {key: value for part in parts for key, value in part.items()}

@@ -1,18 +1,19 @@
 """A split's references, as the scorer needs them."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
-from wayword.features.datasets.interface import DatasetLayout, Entry
-from wayword.features.datasets.reading import join_entries, read_entries
+from wayword.features.datasets.interface import DATASETS, DatasetLayout, Entry
+from wayword.features.datasets.reading import by_path, joined, layout_of, read_entries, read_records
 from wayword.features.episodes import Episode
 from wayword.features.splits import dataset_and_split
 from wayword.features.support.records import read_json
-from wayword.features.text import wording
+from wayword.features.text import script_of, wording
 
 _ENGLISH = re.compile(r"the|and|of|to|with|you|is|go|turn|walk|stop|wait|left|right")
 _LATIN_END = "\u024f"
@@ -25,10 +26,17 @@ class References:
     split: str
     layout: DatasetLayout
     entries: tuple[Entry, ...]
+    other_fields: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By path, the fields of its records that the layout does not know, and that are not null."""
+
+    @cached_property
+    def groups(self) -> dict[str, list[Entry]]:
+        """Each path's entries, in the order of its instructions."""
+        return by_path(self.entries)
 
     @cached_property
     def _joined(self) -> dict[str, Episode]:
-        return join_entries(self.entries, self.file)
+        return {path: joined(group, self.file) for path, group in self.groups.items()}
 
     @cached_property
     def texts(self) -> dict[str, tuple[str, ...]]:
@@ -53,6 +61,14 @@ class References:
         }
 
     @cached_property
+    def optional(self) -> set[str]:
+        """The instructions that need no route, such as the fourth that a few R2R paths have."""
+        found = {str(entry.instruction_id) for entry in self.entries if entry.optional}
+        if self.layout.fourth_optional:
+            found |= {f"{path}_3" for path, texts in self.texts.items() if len(texts) == 4}
+        return found
+
+    @cached_property
     def instruction_texts(self) -> dict[str, str]:
         """The text of each instruction, by the same ids. Of an item's several, it is the first."""
         if self.instructions:
@@ -69,6 +85,15 @@ class References:
     @cached_property
     def instruction_languages(self) -> dict[str, str]:
         return {e.instruction_id: e.language for e in self.entries if e.instruction_id}
+
+    @cached_property
+    def scripts(self) -> dict[str, str | None]:
+        """The script that each language is written in, by its first instructions."""
+        found = {}
+        for language in self.languages:
+            own = (e.episode.instructions for e in self.entries if e.language == language)
+            found[language] = script_of(" ".join(map(" ".join, islice(own, 20))))
+        return found
 
     @cached_property
     def viewpoints(self) -> frozenset[str]:
@@ -97,6 +122,27 @@ class References:
         return replace(self, entries=tuple(e for e in self.entries if e.language in languages))
 
 
-def read_references(path: Path) -> References:
-    layout, entries = read_entries(read_json(path), path)
-    return References(path, *dataset_and_split(path), layout, tuple(entries))
+def parse_references(values: Any, path: Path, layout_name: str | None = None) -> References:
+    """Read a file's content in the layout that it has, or in one that is named."""
+    first, records = read_records(values, path)
+    layout = DATASETS.get(layout_name)() if layout_name else layout_of(first)
+    layout.to_score = True
+    entries: list[Entry] = []
+    others: dict[str, dict[str, Any]] = {}
+    for record, entry in read_entries(layout, records, path):
+        entries.append(entry)
+        if not layout.fields.issuperset(record):
+            unknown = (name for name in record if name not in layout.fields)
+            found = {name: record[name] for name in unknown if record[name] is not None}
+            others.setdefault(entry.episode.path_id, {}).update(found)
+    return References(path, *dataset_and_split(path), layout, tuple(entries), others)
+
+
+def read_references(path: Path, layout_name: str | None = None) -> References:
+    return parse_references(read_json(path), path, layout_name)
+
+
+def references_of(episodes: Sequence[Episode]) -> References:
+    """Return the references of episodes that are held in memory."""
+    entries = tuple(map(Entry, episodes))
+    return References(Path("the episodes"), "episodes", "all", DATASETS.get("R2R")(), entries)

@@ -2,13 +2,15 @@
 
 import ast
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from wayword.features.episodes import MAX_STEPS
 from wayword.features.support.errors import WaywordError, excerpt
+from wayword.features.support.records import field_name
 from wayword.features.text import MAX_TOKENS
 from wayword.scoring.inputs.references import References
 
@@ -16,20 +18,37 @@ _ATOM = re.compile(
     r"""b?'(?:[^'\\]|\\.)*+'|b?"(?:[^"\\]|\\.)*+"|[-+]?\d[\d.]*+(?:e[-+]?\d+)?|[\[\]()]""", re.S
 )
 _WRAPPED = re.compile(r"\b(?:np|numpy)\.\w+\(([^()]*)\)")
-_BROKEN_LIST = re.compile(r"""\[\s*['"][^'"]*['"]\s*[,\]]|['"],\s*['"][^'"]*['"]\s*\]""")
 _LONGEST_CELL = 200 * MAX_TOKENS
 _DEEPEST_CELL = 3
 
-_START = r"<bos>|<sos>|<start>|<s>|\[cls\]|\[bos\]|<\|startoftext\|>"
-_FILLER = re.compile(rf"<pad>|\[pad\]|{_START}", re.IGNORECASE)
-_END = re.compile(r"<eos>|\[eos\]|<end>", re.IGNORECASE)
-_BOUNDARY = re.compile(r"</s>|\[sep\]|<\|(?:endoftext|im_end|eot_id)\|>", re.IGNORECASE)
+Kind = Literal["instructions", "routes"]
 
 
 class Step(NamedTuple):
     viewpoint: str
     heading: float | None = None
     elevation: float | None = None
+
+
+class Walk(NamedTuple):
+    """One predicted route."""
+
+    item: str
+    steps: Any
+    record: Mapping[str, Any]
+    """The other fields that came with it, such as the object that it names."""
+
+
+class RouteReader(Protocol):
+    """What reading predictions needs of a benchmark, whose methods say what each does."""
+
+    answers: ClassVar[tuple[str, ...]]
+
+    def is_route(self, value: Any) -> bool: ...
+
+    def is_reference(self, value: Any) -> bool: ...
+
+    def walks(self, given: Iterable[Walk], source: str) -> list[Walk]: ...
 
 
 def _printed_list(text: str) -> Any:
@@ -68,29 +87,14 @@ def plain(value: Any, depth: int = _DEEPEST_CELL) -> Any:
     return value
 
 
+def is_file(given: object) -> bool:
+    """Tell a file's place, be it local or remote, from values in memory."""
+    return isinstance(given, str | os.PathLike) or hasattr(given, "read_bytes")
+
+
 def is_tokens(value: Any, kind: type) -> bool:
     """Say whether a value lists several strings, or several token ids."""
     return isinstance(value, list) and len(value) > 1 and all(type(v) is kind for v in value)
-
-
-def spoken_text(text: str, where: str) -> str:
-    """Return what a decoder said: no start or padding token, and nothing after the end."""
-    if "<" not in text and "[" not in text:
-        return text
-    if _BROKEN_LIST.search(text):
-        raise WaywordError(
-            f"{where} looks like a printed list that is cut short or damaged: "
-            f"{excerpt(text, 100)}. Write it whole, or as plain text."
-        )
-    said = _FILLER.sub(" ", _END.split(text, 1)[0])
-    # These also begin a text, or stand between a prompt and its answer.
-    parts = [part for part in _BOUNDARY.split(said) if part.strip()]
-    if len(parts) > 1:
-        raise WaywordError(
-            f"{where} has text on both sides of a separator token, and either could be the "
-            f"prediction: {excerpt(text, 100)}. Keep one."
-        )
-    return text if parts == [text] else " ".join("".join(parts).split())
 
 
 def from_ids(ids: Sequence[int], words: Sequence[str] | None, where: str) -> str:
@@ -107,6 +111,12 @@ def from_ids(ids: Sequence[int], words: Sequence[str] | None, where: str) -> str
 def _steps(step: Any) -> list[Step] | None:
     if isinstance(step, str):
         return [Step(step)]
+    if isinstance(step, dict):
+        named = {field_name(str(key)).replace("_", ""): value for key, value in step.items()}
+        name = named.get("viewpoint", named.get("viewpointid"))
+        if "heading" in named:
+            return _steps([name, named["heading"], named.get("elevation", 0.0)])
+        return [Step(name)] if isinstance(name, str) else None
     if isinstance(step, list) and all(isinstance(name, str) for name in step):
         # DUET lists the viewpoints of each hop, and none where the agent stays.
         return [Step(name) for name in step]

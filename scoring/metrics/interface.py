@@ -1,9 +1,9 @@
 """What a metric must provide, and the metrics by name."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +11,18 @@ import pyarrow as pa
 from wayword.features.geometry import Floats
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.registry import Registry, source_digest
+from wayword.scoring.columns import RESERVED
+from wayword.scoring.inputs.values import Kind as Kind
 from wayword.scoring.signatures import OWN_PART
+from wayword.scoring.split import Batch, Split
 
-if TYPE_CHECKING:
-    from wayword.scoring.split import Batch, Split
-
-Kind = Literal["instructions", "routes"]
 Columns = dict[str, Any]
 """A list or an array for each name, with an entry for each item. NaN means no value."""
+
+
+def edition_of(code: type, version: int) -> str:
+    digest = source_digest(code)
+    return f"{version}.{digest[:8]}" if digest else str(version)
 
 
 class Metric:
@@ -44,8 +48,10 @@ class Metric:
     lower_is_better: ClassVar[tuple[str, ...]] = ()
     waits: ClassVar[bool] = False
     """Whether it mostly waits for another process, and so should run beside the others."""
+    reads_references: ClassVar[bool] = True
+    """Whether, as a metric of instructions, it needs the data set's own."""
 
-    def __init__(self, split: "Split") -> None:
+    def __init__(self, split: Split) -> None:
         self.split = split
 
     @classmethod
@@ -55,17 +61,21 @@ class Metric:
     @classmethod
     def edition(cls) -> str:
         """Name the code that computes it: by its version, and a user's by its source too."""
-        return ".".join(filter(None, (str(cls.version), (source_digest(cls) or "")[:8])))
+        return edition_of(cls, cls.version)
 
     def needs(self) -> str | None:
         """Say what the user must supply first. By default the metric is then left out."""
-        return None
+        lacks = self.scores == "instructions" and self.reads_references and not self.split.described
+        return "a dataset with reference instructions" if lacks else None
+
+    def check_tools(self) -> None:
+        """Raise ``UnavailableError`` if a tool is missing that a text not seen before needs."""
 
     def offered(self) -> tuple[str, ...]:
         """Return the names that the split's benchmark has."""
         return self.given()
 
-    def inapplicable(self, batch: "Batch") -> dict[str, str]:
+    def inapplicable(self, batch: Batch) -> dict[str, str]:
         """Return the names that these files cannot give, each with the reason."""
         if not self.english or self.split.references.in_english:
             return {}
@@ -74,9 +84,10 @@ class Metric:
 
     def signature(self) -> list[str]:
         """Return the parts that name what it reads, beyond the split's own signature."""
-        return [f"{OWN_PART}{self.kind}:{self.edition()}"] * (self.edition() != "1")
+        edition = self.edition()
+        return [] if edition == "1" else [f"{OWN_PART}{self.kind}:{edition}"]
 
-    def compute(self, batch: "Batch") -> Columns:
+    def compute(self, batch: Batch) -> Columns:
         """Return each item's values. Raise ``UnavailableError`` if a tool is missing."""
         raise NotImplementedError
 
@@ -119,22 +130,42 @@ class CorpusMetric(Metric):
         return np.asarray(column.values.to_numpy()[first:end].reshape(len(items), -1))
 
 
-METRICS = Registry("metrics", Metric, ["wayword.scoring.metrics"])
+def check_names(owner: type, names: Iterable[str], taken: Collection[str]) -> None:
+    """Refuse a name that would hide another column. SQL does not tell upper case from lower."""
+    for name in names:
+        spelled = name.lower()
+        used = spelled in RESERVED or spelled in taken or spelled.endswith("_statistics")
+        if used or not name.isidentifier():
+            raise WaywordError(
+                f"{owner.__name__} gives {name!r}. Use a name of letters, digits and underscores "
+                "that no other metric or column of the scores has, in upper or lower case."
+            )
+
+
+def _checked(given: Any, name: str | None) -> Any:
+    """Check a user's class before it joins the metrics, so that a refusal leaves them usable."""
+    if isinstance(given, type) and issubclass(given, Metric):
+        if not issubclass(given, MeanMetric | CorpusMetric):
+            raise WaywordError(f"{given.__name__} must derive from MeanMetric or CorpusMetric.")
+        ours = {own.lower() for kind in METRICS.ours for own in METRICS.get(kind).given()}
+        kind = vars(given).get("kind") or name or given.__name__
+        check_names(given, given.names or (kind,), ours)
+    return given
+
+
+METRICS: Registry[Metric] = Registry(
+    "metrics", Metric, ["wayword.scoring.metrics", "wayword.scoring.benchmarks"], adapt=_checked
+)
 
 
 def families(kind: Kind | None = None) -> dict[str, type[Metric]]:
     """Return the family of each metric, or of each that scores one kind of prediction."""
     found: dict[str, type[Metric]] = {}
     for family in METRICS:
-        if not issubclass(family, MeanMetric | CorpusMetric):
-            raise WaywordError(f"{family.__name__} must derive from MeanMetric or CorpusMetric.")
-        for name in family.given() if kind in (None, family.scores) else ():
-            if found.setdefault(name, family) is not family or not name.isidentifier():
-                raise WaywordError(
-                    f"{family.__name__} gives {name!r}. Use a name of letters, digits and "
-                    "underscores that no other metric has."
-                )
-    return found
+        names = family.given()
+        check_names(family, names, {name.lower() for name in found})
+        found |= dict.fromkeys(names, family)
+    return {name: family for name, family in found.items() if kind in (None, family.scores)}
 
 
 def metric_names(

@@ -2,15 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from wayword.features.geometry import Floats, Ints
-from wayword.scoring.benchmarks.interface import SUCCESS_METRES
-from wayword.scoring.metrics.interface import Columns, MeanMetric
-from wayword.scoring.split import Batch
+
+SUCCESS_METRES = 3.0
 
 _CELLS_AT_ONCE = 1 << 22
+
+
+def efficiency(shortest: Any, walked: Any) -> Any:
+    """Return SPL's weight, of metres or arrays of them.
+
+    The evaluators' floor of 1 cm makes it 0 where the goal is the start.
+    """
+    return shortest / np.maximum(np.maximum(shortest, walked), 0.01)
 
 
 def _dtw(cost: Floats) -> Floats:
@@ -40,8 +48,7 @@ def _alike(distances: Floats, walked: Ints, wanted: Ints) -> dict[str, Floats]:
         "ne": error,
         "sr": success,
         "osr": (cost[:, -1].min(axis=1) < SUCCESS_METRES).astype(np.float64),
-        # The leaderboard's floor of 1 cm makes this 0 where the goal is the start.
-        "spl": success * shortest / np.maximum(np.maximum(shortest, length), 0.01),
+        "spl": success * efficiency(shortest, length),
         "cls": coverage * np.divide(expected, spread, out=np.ones_like(spread), where=spread > 0),
         "ndtw": ndtw,
         "sdtw": success * ndtw,
@@ -66,25 +73,3 @@ def route_metrics(
             for name, values in _alike(distances, *arrays).items():
                 metrics[name][part] = values
     return dict(metrics)
-
-
-class Navigation(MeanMetric):
-    """The metrics of routes. Each benchmark gives some of them, by its own definitions."""
-
-    kind = "navigation"
-    names = (
-        *("gp", "pl", "ne", "sr", "osr", "spl", "cls", "ndtw", "sdtw"),
-        *("opsr", "rgs", "rgspl", "det_sr", "det_spl"),
-    )
-    scores = "routes"
-    metres, lower_is_better = ("gp", "pl", "ne"), ("pl", "ne")
-    rank = 70
-
-    def offered(self) -> tuple[str, ...]:
-        return self.split.benchmark.names
-
-    def inapplicable(self, batch: Batch) -> dict[str, str]:
-        return self.split.benchmark.lacking(batch)
-
-    def compute(self, batch: Batch) -> Columns:
-        return self.split.benchmark.compute(batch)

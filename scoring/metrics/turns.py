@@ -1,8 +1,10 @@
 """Turn accuracy: the share of an instruction's direction phrases that its route bears out."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from wayword.features.support.files import fingerprint
 from wayword.scoring.directions import Phrase, in_order, phrase_rows
 from wayword.scoring.metrics.interface import Columns, MeanMetric
 from wayword.scoring.signatures import OWN_PART
-from wayword.scoring.split import Batch
+from wayword.scoring.split import Batch, Split
 
 JUDGED = ("left", "right", "around")
 
@@ -41,11 +43,22 @@ class Turn(NamedTuple):
     """What it may be called."""
 
 
+def _changes(graph: NavGraph, routes: Sequence[list[int]], headings: Sequence[float]) -> list[Any]:
+    """Return each route's change of heading before each move, in degrees. All are in one graph."""
+    sources = np.array([node for route in routes for node in route[:-1]], np.int64)
+    targets = np.array([node for route in routes for node in route[1:]], np.int64)
+    bearings = graph.bearings(sources, targets)[0].astype(np.float64)
+    bounds = np.cumsum([0, *(len(route) - 1 for route in routes)])
+    before, moving = np.roll(bearings, 1), np.diff(bounds) > 0
+    before[bounds[:-1][moving]] = np.array(headings)[moving]
+    changes = np.degrees(wrap(bearings - before)).tolist()
+    return [changes[first:end] for first, end in pairwise(bounds.tolist())]
+
+
 def heading_changes(episode: Episode, graph: NavGraph) -> list[float]:
     """Return the change of heading before each move, in degrees."""
-    nodes = np.array(graph.walk(episode.path, f"Path {episode.path_id}"))
-    headings, _ = graph.bearings(nodes[:-1], nodes[1:])
-    return list(np.degrees(wrap(np.diff(headings, prepend=episode.heading))).tolist())
+    nodes = graph.walk(episode.path, f"Path {episode.path_id}")
+    return list(_changes(graph, [nodes], [episode.heading])[0])
 
 
 def route_turns(changes: Sequence[float]) -> list[Turn]:
@@ -74,6 +87,19 @@ def route_turns(changes: Sequence[float]) -> list[Turn]:
     return turns
 
 
+def path_turns(split: Split) -> dict[str, list[Turn]]:
+    """Return the turns of each path that a split shows."""
+    by_graph: dict[NavGraph, list[str]] = {}
+    for path in split.metres:
+        by_graph.setdefault(split.graph(path), []).append(path)
+    found: dict[str, list[Turn]] = {}
+    for graph, paths in by_graph.items():
+        headings = [split.references.episodes[path].heading for path in paths]
+        changes = _changes(graph, [split.nodes[path] for path in paths], headings)
+        found.update(zip(paths, map(route_turns, changes), strict=True))
+    return found
+
+
 def match_turns(phrases: Sequence[Phrase], turns: Sequence[Turn]) -> list[bool | None]:
     """Say of each phrase whether it matches a turn, in order. None for a direction not judged."""
     slots = in_order([phrase.direction for phrase in phrases], [turn.directions for turn in turns])
@@ -93,15 +119,19 @@ class TurnAccuracy(MeanMetric):
     kind = "turn_accuracy"
     rank = 60
     english = True
+    reads_references = False
 
     @cached_property
     def _turns(self) -> dict[str, list[Turn]]:
-        split, episodes = self.split, self.split.references.episodes
-        return {p: route_turns(heading_changes(episodes[p], split.graph(p))) for p in split.metres}
+        return path_turns(self.split)
 
     def needs(self) -> str | None:
-        has_routes = self.split.graphs is not None and self.split.references.episodes
-        return None if has_routes else "a dataset with routes, and their graphs (--graphs)"
+        episodes = self.split.references.episodes.values()
+        if self.split.graphs is None or not episodes:
+            return "a dataset with routes, and their graphs (--graphs)"
+        if any(math.isnan(episode.heading) for episode in episodes):
+            return "the heading at which each route starts"
+        return None
 
     def inapplicable(self, batch: Batch) -> dict[str, str]:
         return {} if self.split.lexicon.is_own else super().inapplicable(batch)

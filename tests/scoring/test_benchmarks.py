@@ -17,7 +17,7 @@ from wayword.scoring import Scorer
 from wayword.scoring.benchmarks.soon import strictly_inside
 from wayword.scoring.benchmarks.warping import exact_dtw, fast_dtw
 from wayword.workflows.fetch.catalogue import public_files
-from wayword.workflows.fetch.download import _check
+from wayword.workflows.fetch.checks import check_download
 
 REVERIE = "reverie/REVERIE_val_unseen", {"objects": "reverie/BBox.tar.gz"}
 CVDN = "cvdn/val_unseen", {}
@@ -69,7 +69,7 @@ def test_the_2022_release_is_not_judged_by_the_first_ones_rule_unasked(data):
     asked = Scorer(split, objects=root / "BBox.tar.gz", rule="first-release", **where)(routes)
     assert asked.metrics["sr"] > 0.95 and "rule:first-release" in asked.signature
     (pinned,) = (file for file in public_files() if file.objects)
-    _check(pinned, root / "BBox.tar.gz", None)
+    check_download(pinned, root / "BBox.tar.gz", None, ended=True)
 
 
 def test_real_test_splits_are_checked_and_exported(cli, data):

@@ -159,7 +159,7 @@ def test_ids_inside_records_count_and_options_must_match(scorer):
         for options in (ReadOptions("nosuch"), ReadOptions(text_column="nosuch")):
             with pytest.raises(WaywordError, match="nosuch"):
                 scorer(content, options=options)
-    with pytest.raises(WaywordError, match="belongs to path 2, and its path_id is 1"):
+    with pytest.raises(WaywordError, match="image_id and path_id could each be the id"):
         scorer([{"image_id": 3 - p, "path_id": p, "text": text} for p, text in SAID.items()])
     with pytest.raises(WaywordError, match="annotations and generated"):
         scorer({"annotations": records(text=TRUE), "generated": records(text=SAID)})

@@ -93,8 +93,7 @@ def test_tsv_with_bare_quotes(scorer, tmp_path, texts):
 def test_parquet_and_named_columns(scorer, tmp_path):
     pq.write_table(pa.table({"key": [1, 2], "beam": [A, B], "greedy": ["x", "y"]}), tmp_path / "p")
     (tmp_path / "p.gz").write_bytes(gzip.compress((tmp_path / "p").read_bytes()))
-    with pytest.raises(WaywordError, match="--id-column"):
-        scorer(tmp_path / "p")
+    assert scorer(tmp_path / "p").fields == {"id": "key", "prediction": "beam"}
     for name in ("p", "p.gz"):
         assert texts_of(scorer(tmp_path / name, options=ReadOptions("key", "Beam"))) == [
             ("1", A),

@@ -29,6 +29,10 @@ TextColumn = Annotated[
     str | None,
     Option("--field", "--text-column", help="The column or field of the instructions or routes."),
 ]
+BenchmarkName = Annotated[
+    str | None,
+    Option("--benchmark", help="Whose rules apply, if in doubt: a name or module:Class."),
+]
 
 
 class Protocol(StrEnum):
@@ -37,7 +41,7 @@ class Protocol(StrEnum):
 
 
 def score(
-    file: Annotated[Location, place_argument(help="Instructions or routes, from any system.")],
+    file: Annotated[Location, place_argument(help="Instructions or routes: a file or a folder.")],
     dataset: Dataset,
     graphs: Annotated[
         Location | None, place_option(help="Connectivity files, for routes and turn_accuracy.")
@@ -59,6 +63,10 @@ def score(
     trace: Annotated[
         Location | None, place_option(help="From `wayword navigate --trace`, for SQL.")
     ] = None,
+    subset: Annotated[
+        Location | None, place_option(help="Score only these: a data set's file, or a list of ids.")
+    ] = None,
+    benchmark: BenchmarkName = None,
     rule: Rule = None,
     objects: Objects = None,
     object_positions: Annotated[
@@ -70,6 +78,9 @@ def score(
     vocab: Annotated[Location | None, place_option(help="One word a line, for token ids.")] = None,
     id_column: IdColumn = None,
     text_column: TextColumn = None,
+    verbatim: Annotated[
+        bool, Option("--verbatim", help="Score texts as they are, with any markup.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Score a file of predictions against a split."""
@@ -86,18 +97,21 @@ def score(
         protocol=protocol.value,
         lexicon=lexicon,
         split=split,
+        benchmark=benchmark,
+        subset=subset,
         rule=rule,
         objects=objects,
         object_positions=object_positions,
         ground_truth=ground_truth,
     ) as scorer:
-        options = ReadOptions(id_column, text_column, vocab)
+        options = ReadOptions(id_column, text_column, vocab, verbatim)
         results = scorer.by_language(file, partial=partial, options=options)
     results = [attach_traces(result, trace) if trace else result for result in results]
     labels = [name] * len(results)
     try:
         for number, result in enumerate(results):
-            labels[number] = publish(result, name, scores) if save and result.metrics else name
+            if save and result.metrics:
+                labels[number] = publish(result, name, scores, {"file": str(file.absolute())})
     finally:  # a folder that cannot be written must not cost the result
         shown = [
             result.to_json() | {"run": run} for result, run in zip(results, labels, strict=True)
@@ -117,6 +131,7 @@ def export(
     graphs: Annotated[
         Location | None, place_option(help="Connectivity files, unless routes are continuous.")
     ] = None,
+    benchmark: BenchmarkName = None,
     id_column: IdColumn = None,
     text_column: TextColumn = None,
     replace: Replace = False,
@@ -126,7 +141,7 @@ def export(
     from wayword.features.support.files import publishing
     from wayword.scoring import ReadOptions, Scorer
 
-    scorer = Scorer(dataset, graphs=graphs)
+    scorer = Scorer(dataset, graphs=graphs, benchmark=benchmark)
     entries = scorer.submission(file, options=ReadOptions(id_column, text_column))
     with writing(out, "export", [file, dataset, graphs], replace), publishing(out) as temporary:
         lines = entries if scorer.submits_lines else [entries]

@@ -1,0 +1,80 @@
+"""Which benchmark a data set is of, by the fields that it has."""
+
+import re
+from typing import Any
+
+from wayword.features.splits import plain_name
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.records import leaves
+from wayword.scoring.benchmarks.interface import BENCHMARKS, Benchmark
+from wayword.scoring.inputs.references import References
+from wayword.scoring.provenance import Provenance
+
+_OF_A_GOAL = re.compile(
+    r"(target|goal)_?obj|obj(ect)?_?id|radius|success_(dist|thresh)|error_margin"
+)
+"""Names of what says where or when a route succeeds, though its values are no viewpoints."""
+
+
+def benchmark_of(references: References) -> type[Benchmark]:
+    """Return the benchmark whose fields a data set has, or else its layout's.
+
+    A layout with no rules of its own, such as a user's, takes R2R's.
+    """
+    layout = references.layout.kind
+    given = {name for fields in references.other_fields.values() for name in fields}
+    fitting = (benchmark for benchmark in BENCHMARKS if (benchmark.layout or "R2R") == layout)
+    claims = [b for b in fitting if b.fields and given.issuperset(b.fields)]
+    if len(claims) > 1:
+        raise WaywordError(
+            f"{references.file} has the fields of {' and of '.join(b.kind for b in claims)}. "
+            "Choose with --benchmark."
+        )
+    return claims[0] if claims else BENCHMARKS.get(layout if layout in BENCHMARKS.names else "R2R")
+
+
+def _adds_a_place(value: Any, benchmark: Benchmark, path: str) -> bool:
+    """Say whether a value names viewpoints, other than its path, or that path's start or end."""
+    names = [leaf for leaf in leaves(value) if isinstance(leaf, str)]
+    if not names:
+        return False
+    own, known = benchmark.split.references.episodes[path].path, benchmark.split.graph(path).index
+    places = tuple(name for name in names if name in known)
+    return places not in ((), own, own[:1], own[-1:])
+
+
+def refuse_unread_goals(benchmark: Benchmark) -> None:
+    """Refuse to judge routes if a field that the benchmark does not read could change the task."""
+    references = benchmark.split.references
+    for path, fields in references.other_fields.items() if references.layout.fields else ():
+        for name, value in fields.items():
+            if name in benchmark.fields:
+                continue
+            if _OF_A_GOAL.search(name) or _adds_a_place(value, benchmark, path):
+                raise WaywordError(
+                    f"{references.file}, path {path} has the field {name}, which could change the "
+                    f"task, and which {benchmark.kind}'s rules do not read. To judge by them all "
+                    f"the same, give --benchmark {benchmark.kind}. That option also takes "
+                    f"{listing(sorted({*BENCHMARKS.names} - {benchmark.kind}))}, or module:Class."
+                )
+
+
+def result_names(references: References, provenance: Provenance) -> tuple[str, str]:
+    """Return the data set's name and the split's. They are the file's, unless that would mislead.
+
+    Scores with other names do not displace each other.
+    """
+    dataset, split, benchmark = references.dataset, references.split, provenance.benchmark
+    official_splits = provenance.official.split()
+    if dataset == plain_name(references.file) and split != "all":
+        dataset = benchmark
+    elif split == "all" and provenance.status == "official":
+        return benchmark, official_splits[-1]
+    # R2R's rules judge many data sets, and so say little about which one this is.
+    own_rules = benchmark != "R2R" and benchmark in BENCHMARKS.names
+    if own_rules and benchmark.lower() not in dataset.lower():
+        return f"{dataset} ({benchmark})", split
+    passes_for_official = dataset.lower() == benchmark.lower() and split in official_splits
+    if passes_for_official and provenance.status != "official":
+        return f"{dataset} ({provenance.status})", split
+    return dataset, split
