@@ -1,0 +1,73 @@
+"""What a checker says of an instruction."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from wayword.features.episodes import Episode
+
+DOUBT = 0.5
+"""A span whose chance of being wrong is above this is doubtful."""
+
+
+class Span(NamedTuple):
+    """One claim of an instruction: a motion, such as "turn left", or a landmark."""
+
+    start: int
+    """Its first token."""
+    end: int
+    """One past its last token."""
+    text: str
+    wrong: float
+    """The chance that the route does not bear it out."""
+    suggestion: str | None
+    """What should stand there. It is empty for words to remove, and None if there is no doubt."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tokens: list[str]
+    claims: list[Span]
+    """Every span that was judged, in order."""
+    short: float
+    """The chance that the instruction leaves out much of the route."""
+
+    @property
+    def wrong(self) -> list[float]:
+        """The chance that each token is wrong: its span's, or 0 for words such as "the"."""
+        chances = [0.0] * len(self.tokens)
+        for span in self.claims:
+            chances[span.start : span.end] = [span.wrong] * (span.end - span.start)
+        return chances
+
+    @property
+    def spans(self) -> list[Span]:
+        """The doubtful claims."""
+        return [span for span in self.claims if span.wrong > DOUBT]
+
+    @property
+    def stops_short(self) -> bool:
+        return self.short > DOUBT
+
+    @property
+    def faithfulness(self) -> float:
+        """The expected share of claims that are right, from 0 to 1. With no claim it is 0.
+
+        It is scaled down to 0 as the chance of stopping short rises from a half to 1.
+        """
+        if not self.claims:
+            return 0.0
+        right = 1 - sum(span.wrong for span in self.claims) / len(self.claims)
+        return right * min(1, (1 - self.short) / (1 - DOUBT))
+
+
+class Checking(Protocol):
+    """A checker with the store that it reads. It is given to the scorer, which loads no torch."""
+
+    def identity(self, scans: Collection[str]) -> str:
+        """Return a digest of its weights, and of all that it reads of some scans."""
+
+    def __call__(
+        self, routes: Sequence[Episode], texts: Sequence[Sequence[str]]
+    ) -> list[list[Verdict]]:
+        """Judge each route's texts. The routes' own instructions are not read."""
