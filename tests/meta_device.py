@@ -1,7 +1,7 @@
 """What a CUDA graph would hold, found on meta tensors.
 
 A meta tensor has a shape and no values, so torch itself refuses a host read, and any shape that
-depends on data. :class:`Capture` refuses the rest of what a graph cannot hold, and lists the rest.
+depends on data. :class:`Capture` refuses what else a graph cannot hold, and lists the launches.
 """
 
 import numpy as np
@@ -14,6 +14,9 @@ from torch.utils._pytree import tree_leaves
 from wayword.features.support.devices import Hardware
 
 META = Hardware(torch.device("meta"), torch.float32)
+
+# This updates its arguments in place and returns nothing, and torch has no meta kernel for it.
+torch.library.impl("aten::_fused_adam_.tensor_lr", "meta", lambda *arguments, **options: None)
 
 
 class NotCapturable(RuntimeError):

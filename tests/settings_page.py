@@ -6,6 +6,7 @@ import json
 from itertools import pairwise
 from pathlib import Path
 
+from wayword.features.holdout import HoldoutSettings
 from wayword.features.support.settings import Settings
 from wayword.pipelines import settings as store
 from wayword.training.engine.settings import LoopSettings
@@ -23,6 +24,7 @@ from wayword.training.speaker.settings import (
 from wayword.training.speaker.transformer import TransformerSettings
 from wayword.workflows.recipe import EvaluationSettings
 from wayword.workflows.run.ablation_settings import AblationSettings
+from wayword.workflows.run.guard_settings import GuardSettings
 
 PAGE = Path(__file__).parents[1] / "docs/settings.md"
 INTRODUCTION = """\
@@ -37,6 +39,7 @@ SECTIONS = {
     "`[graphs]`": store.GraphSettings,
     "`[building]`": store.BuildingSettings,
     "`[urbanwalk]`": store.UrbanWalkSettings,
+    "`[holdout]`": HoldoutSettings,
     "`[images]`": store.ImageSettings,
     "`[captions]`": store.CaptionSettings,
     "`[extraction]`": store.ExtractionSettings,
@@ -62,6 +65,7 @@ SECTIONS = {
     "`[combined]`": CombinedSettings,
     "`[augmentation]`": AugmentationSettings,
     "`[evaluate]`": EvaluationSettings,
+    "`[guard]`": GuardSettings,
 }
 
 

@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from wayword.features.navgraph import NavGraph
     from wayword.features.simulator import use_simulator
     from wayword.pipelines.stages.interface import Stage
-    from wayword.training.policy.interface import Policy
+    from wayword.training.data.dataset import RouteDataset, RouteItem, RouteItems
+    from wayword.training.policy.interface import BasePolicy, Policy
     from wayword.training.policy.observation import Decision, Observation
-    from wayword.training.policy.settings import PolicySettings
+    from wayword.training.policy.settings import BasePolicySettings, PolicySettings
+    from wayword.training.policy.split_environment import AgentObservation, NavigationEnvironment
     from wayword.training.speaker.interface import Speaker
     from wayword.training.speaker.routes import RouteBatch
     from wayword.training.speaker.settings import SpeakerSettings
     from wayword.training.speaker.texts import TextBatch
-    from wayword.workflows.api.dataset import RouteDataset, RouteItem, RouteItems
-    from wayword.workflows.api.environment import AgentObservation, NavigationEnvironment
-    from wayword.workflows.api.store import FeatureStore, open_store
+    from wayword.workflows.api import FeatureStore, open_store
     from wayword.workflows.figures.route_plot import plot_routes
 
 _HOMES = {
@@ -32,25 +32,46 @@ _HOMES = {
     "features.navgraph": ("NavGraph",),
     "features.simulator": ("use_simulator",),
     "pipelines.stages.interface": ("Stage",),
-    "training.policy.interface": ("Policy",),
+    "training.policy.interface": ("BasePolicy", "Policy"),
     "training.policy.observation": ("Decision", "Observation"),
-    "training.policy.settings": ("PolicySettings",),
+    "training.policy.settings": ("BasePolicySettings", "PolicySettings"),
     "training.speaker.interface": ("Speaker",),
     "training.speaker.routes": ("RouteBatch",),
     "training.speaker.settings": ("SpeakerSettings",),
     "training.speaker.texts": ("TextBatch",),
-    "workflows.api.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
-    "workflows.api.environment": ("AgentObservation", "NavigationEnvironment"),
-    "workflows.api.store": ("FeatureStore", "open_store"),
+    "training.data.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
+    "training.policy.split_environment": ("AgentObservation", "NavigationEnvironment"),
+    "workflows.api": ("FeatureStore", "open_store"),
     "workflows.figures.route_plot": ("plot_routes",),
 }
 
 __all__ = [
-    "AgentObservation", "DatasetLayout", "Decision", "Entry", "Episode", "FeatureStore", "NavGraph",
-    "NavigationEnvironment", "Observation", "Policy", "PolicySettings", "RouteBatch",
-    "RouteDataset", "RouteItem", "RouteItems", "Speaker", "SpeakerSettings", "Stage", "TextBatch",
-    "WaywordError", "open_store", "plot_routes", "use_simulator",
-]  # fmt: skip
+    "AgentObservation",
+    "BasePolicy",
+    "BasePolicySettings",
+    "DatasetLayout",
+    "Decision",
+    "Entry",
+    "Episode",
+    "FeatureStore",
+    "NavGraph",
+    "NavigationEnvironment",
+    "Observation",
+    "Policy",
+    "PolicySettings",
+    "RouteBatch",
+    "RouteDataset",
+    "RouteItem",
+    "RouteItems",
+    "Speaker",
+    "SpeakerSettings",
+    "Stage",
+    "TextBatch",
+    "WaywordError",
+    "open_store",
+    "plot_routes",
+    "use_simulator",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -79,14 +79,3 @@ def all_reduce(own: "Tensor") -> "Tensor":
     total = own.detach().float().clone()
     _group().all_reduce(total)
     return total
-
-
-def mean_count(own: "Tensor") -> "Tensor":
-    """Return a count's mean over the processes.
-
-    Sums that are divided by this, and then averaged, give the mean over the whole batch.
-    """
-    if world_size() == 1:
-        return own
-    _group().all_reduce(total := own.float().clone())
-    return total / world_size()
