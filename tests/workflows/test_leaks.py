@@ -1,6 +1,7 @@
 """What judges a model stays out of its training, whatever the splits are called."""
 
 import pytest
+from five_models import RECIPE, unpack_five
 from hypothesis import given
 from hypothesis import strategies as st
 from toy import episode
@@ -14,6 +15,8 @@ TRAIN = [episode(1, "AB", "Go on."), episode(2, "BCD", "Walk to the end.")]
 SEEN = [episode(3, "DC", "Go back.")]
 NEW = [episode(4, "AB", scan="t"), episode(5, "AB", scan="u")]
 POLICY = "words.glove=glove.txt", "discriminative.augmented_iterations=1"
+NO_SPEAKERS = [f"--set={name}=null" for name in ("speaker", "transformer", "augmentation")]
+NO_SPEAKERS += ["--set=discriminative.augmented_iterations=0"]
 
 
 @pytest.fixture
@@ -80,6 +83,14 @@ def test_extra_routes_are_checked_too(check):
     check(*sets, extra=NEW[:1], val=NEW).refused("extra would leak val,")
     labelled = *POLICY, "augmentation.routes=val_seen"
     check(*labelled).refused("val_seen would leak val_seen")
+
+
+def test_a_model_does_not_start_from_one_that_saw_the_houses_kept_aside(cli, tmp_path):
+    start = unpack_five(tmp_path)["map"]["checkpoint"]
+    sets = "--set=holdout.aside=1", "--set=evaluate.splits=aside", f"--set=map.init={start}"
+    cli("run", RECIPE, "--set=subinstructions=null", *NO_SPEAKERS, *sets).refused(
+        "Starting from", "leak aside"
+    )
 
 
 @given(st.integers(1, 7), st.integers(0, 99), st.randoms())

@@ -2,13 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from functools import cache, partial
+from pathlib import Path
 
 from wayword.features.episodes import Episode
 from wayword.features.holdout import ASIDE, HoldoutSettings, held_out_splits
 from wayword.features.splits import is_held_out
-from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.snapshots import Snapshot, read_snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import read_record
+from wayword.features.support.locations import locate
+from wayword.training.engine.archives import checkpoint_file, trained_on
 from wayword.training.engine.settings import LoopSettings
 
 
@@ -33,7 +37,7 @@ class Leaks:
         scored: Collection[str],
         used: Collection[str],
     ) -> None:
-        self._holdout, self._scored = holdout, scored
+        self._store, self._holdout, self._scored = snapshot.store, holdout, scored
         self._houses = houses_of(snapshot)
         self._episodes = cache(partial(load_split, snapshot))
         # A split of new houses that is only learnt from, or only chosen on, judges nothing.
@@ -51,6 +55,8 @@ class Leaks:
         protected = sorted(held_out - self._exempt)
         for split in (model.train_split, *extra):
             self._refuse_houses(f"Training on {split}", split, protected)
+        if model.init:
+            self._refuse_start(checkpoint_file(locate(model.init)), protected)
         self._refuse_choice(model, protected)
         for judge in self._scored:
             if judge not in (model.train_split, *holdout.trained):
@@ -67,6 +73,20 @@ class Leaks:
                     f"{what} would leak {other}, which is held out: paths {listing(paths)} are in "
                     f"its scans {listing(sorted(shared))}. Remove them. If models may see the "
                     f"houses of {other}, add it to holdout.seen."
+                )
+
+    def _refuse_start(self, checkpoint: Path, protected: Sequence[str]) -> None:
+        """Refuse weights that were trained in held-out houses, as far as this store can tell."""
+        settings = read_record(checkpoint.with_name("settings.json"))
+        snapshot = read_snapshot(self._store, trained_on(checkpoint))
+        if settings is None or snapshot is None:
+            return
+        known = houses_of(snapshot).get(settings["train_split"], set())
+        for other in protected:
+            if shared := known & self._houses[other]:
+                raise WaywordError(
+                    f"Starting from {checkpoint} would leak {other}, which is held out: it was "
+                    f"trained in the scans {listing(sorted(shared))}. Train it without them."
                 )
 
     def _refuse_choice(self, model: LoopSettings, protected: Sequence[str]) -> None:

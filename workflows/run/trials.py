@@ -63,7 +63,7 @@ def plan_recipe(recipe: Recipe) -> list[Trial]:
         values = {k: v for k, v in speaker.presets[preset].items() if k not in speaker.tuned}
         values["preset"] = preset
         sets = [f"{recipe.key_of(section)}.{k}={json.dumps(v)}" for k, v in values.items()]
-        name = preset if speaker.name == "speaker" else f"{speaker.name}-{preset}"
+        name = preset if speaker.name == speaker.role else f"{speaker.name}-{preset}"
         variants.append(Variant(sets, {section: name}))
     rows = _trials(partial(revised, recipe), variants, recipe.ablation.seeds)
     others = sections_of(recipe).keys() - {section}
