@@ -163,6 +163,13 @@ def test_a_raised_version_makes_again_all_that_follows_from_it(cli, work, monkey
     assert not built(cli)
 
 
+def test_beta_weighs_the_second_policy_that_is_named(cli, work):
+    sets = "--set=combined.policies=generative,discriminative", "--set=combined.betas=1"
+    scores = cli(*RUN, *sets, "--json").json["scores"]
+    routes = {score["run"]: Path(score["predictions"]).read_text() for score in scores}
+    assert routes["combined"] == routes["discriminative"] != routes["generative"]
+
+
 def test_fit_refuses_a_store_whose_sources_have_changed(cli, work):
     built(cli)
     fit = "fit", RUN[1], "speaker", *RUN[2:]
