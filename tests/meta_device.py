@@ -68,6 +68,7 @@ class Capture(TorchDispatchMode):
         is_random = torch.Tag.nondeterministic_seeded in operator.tags
         if any(tensor.ndim or is_random for tensor in on_host):
             raise NotCapturable(f"{operator} works on the host")
-        given = tree_leaves((arguments, options))
-        self.launches.append((operator, [a.shape if isinstance(a, Tensor) else a for a in given]))
+        if operator.namespace != "profiler":
+            given = [getattr(a, "shape", a) for a in tree_leaves((arguments, options))]
+            self.launches.append((operator, given))
         return result
