@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import NonNegativeInt
 
+from wayword.features.datasets import official
 from wayword.features.episodes import Episode
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
@@ -33,6 +34,11 @@ class HoldoutSettings(Settings):
     """Seeds the choice of those houses."""
 
 
+def unseen_houses() -> frozenset[str]:
+    """Return the houses of Matterport3D that the field keeps for validation and testing."""
+    return official.houses()["val_unseen"] | official.houses()["test"]
+
+
 def training_houses(houses: Houses, settings: HoldoutSettings) -> set[str]:
     """Return the houses of ``holdout.train``, or without that split those of the widest one."""
     if settings.train in houses:
@@ -45,6 +51,10 @@ def held_out_splits(houses: Houses, settings: HoldoutSettings) -> set[str]:
     """Return the splits that stand for houses which training must not see."""
     known = training_houses(houses, settings)
     found = {split for split, scans in houses.items() if not known.issuperset(scans)}
+    # Such a split shows no new house if the training split has taken in all of its houses.
+    found |= {
+        split for split, scans in houses.items() if scans and unseen_houses().issuperset(scans)
+    } - {settings.train}
     declared = houses.keys() & set(settings.splits)
     return (found | declared) - set(settings.seen)
 

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-from pydantic import Field, InstanceOf, field_validator, model_validator
+from pydantic import (
+    Field,
+    InstanceOf,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from wayword.features.support.errors import listing
 from wayword.features.support.settings import Settings
@@ -29,6 +36,14 @@ class EvaluationSettings(Settings):
     """How texts are tokenised: ``r2r`` or ``coco``."""
     lexicon: str = "r2r"
     """The direction phrases: ``r2r``, ``urbanwalk`` or a TOML file."""
+    sample: PositiveInt | None = None
+    """Score only this many paths of each split, drawn evenly from its houses."""
+    seed: NonNegativeInt = 0
+    """Seeds that sample."""
+    subset: str | None = None
+    """Score only the items of this file, which is a data set's or a list of ids."""
+    benchmark: str | None = None
+    """Whose rules judge routes, if the files leave a doubt: a name, or ``module:Class``."""
     rule: str | None = None
     """Another definition of the benchmark's metrics than its default."""
     objects: str | None = None
@@ -55,6 +70,12 @@ class EvaluationSettings(Settings):
 
             metric_names(names)
         return names
+
+    @model_validator(mode="after")
+    def _check_part(self) -> Self:
+        if self.sample and self.subset:
+            raise ValueError("give sample or subset, not both")
+        return self
 
 
 class Recipe(StoreSettings):

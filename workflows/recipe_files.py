@@ -100,10 +100,10 @@ def _section(table: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _import_classes(table: dict[str, Any], folders: Sequence[Path]) -> None:
-    """Import the stages and metrics that a recipe names, while its folder is known."""
+    """Import the stages, metrics and benchmark that a recipe names, while its folder is known."""
     stages = _section(table, "stages")
     named = [_section(stages, name).get("class") for name in stages]
-    named += [_section(table, "evaluate").get("metrics")]
+    named += [_section(table, "evaluate").get(key) for key in ("metrics", "benchmark")]
     for reference in re.findall(r"[\w.]+:\w+", str(named)):
         load_class(reference, folders)
 

@@ -5,7 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from wayword.features.episodes import Episode
-from wayword.features.holdout import ASIDE, HoldoutSettings, held_out_splits
+from wayword.features.holdout import ASIDE, HoldoutSettings, held_out_splits, unseen_houses
 from wayword.features.splits import is_held_out
 from wayword.features.store.snapshots import Snapshot, read_snapshot
 from wayword.features.store.tables import load_split
@@ -100,7 +100,7 @@ class Leaks:
             return
         new = self._houses[split] - self._houses[model.train_split]
         judges_alone = split in protected and not set(others) & set(self._scored)
-        if judges_alone:
+        if judges_alone or new & unseen_houses():
             raise WaywordError(
                 f"{model.name}.select_split must not be held out, and {split} lies in scans that "
                 f"are: {listing(sorted(new))}. Choosing on it would inflate its scores. Choose on "

@@ -1,22 +1,31 @@
 """Scoring a recipe's predictions, unless a receipt shows that they have been scored."""
 
+import logging
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from wayword.features.holdout import ASIDE
 from wayword.features.navgraph import graph_files
 from wayword.features.support.errors import UnavailableError, WaywordError, listing
-from wayword.features.support.files import file_digest, fingerprint, publish_json_list
+from wayword.features.support.files import file_digest, fingerprint, publish_json, publish_json_list
 from wayword.features.support.java.runtime import find_java
 from wayword.features.support.locations import files_under, locate
 from wayword.scoring import Result, Scorer
+from wayword.scoring.benchmarks.interface import benchmark_named
 from wayword.scoring.directions import load_lexicon
+from wayword.scoring.inputs.predictions import ReadOptions
 from wayword.scoring.metrics.interface import Kind, families, metric_names
 from wayword.scoring.storage.receipts import Receipt
 from wayword.scoring.storage.traces import attach_traces
+from wayword.scoring.subsets import read_subset, wanted_ids
 from wayword.workflows.run import steps
 from wayword.workflows.run.families.interface import Job, Predicted, Predictor
 from wayword.workflows.run.guard import breaches
+from wayword.workflows.run.parts import chosen_paths
+
+log = logging.getLogger(__name__)
 
 _WAY_ON = "Or name only other metrics in evaluate.metrics."
 
@@ -40,7 +49,10 @@ class Evaluation:
         self._settings = settings = job.recipe.evaluate
         self._scorers: dict[tuple[str, Kind], Scorer] = {}
         self._files: dict[str, Any] = {key: locate(f, data) for key, f in settings.files.items()}
-        if lost := [file for file in self._files.values() if not file.exists()]:
+        self._subset = locate(settings.subset, data) if settings.subset else None
+        self._paths = cache(partial(chosen_paths, job.recipe, job.snapshot))
+        named = filter(None, (*self._files.values(), self._subset))
+        if lost := [file for file in named if not file.exists()]:
             raise WaywordError(
                 f"[evaluate] names {listing(lost)}, which `wayword fetch` may supply."
             )
@@ -50,6 +62,8 @@ class Evaluation:
 
     def _references(self, split: str) -> Path:
         """Return a split's dataset file. UrbanWalk's routes are sampled, so it is written here."""
+        if split == ASIDE and self._recipe.holdout.aside:
+            split = self._recipe.holdout.train
         if not self._recipe.urbanwalk:
             return locate(self._recipe.episodes[split], self._data)
         partition = self._job.snapshot.partition("episodes", split)
@@ -63,24 +77,44 @@ class Evaluation:
         named = metric_names(self._settings.metrics) if self._settings.metrics else ()
         return [name for name in named if name in families(gives)] or None
 
+    def _graphs(self, gives: Kind) -> Path | None:
+        folder = locate(self._recipe.graphs.folder, self._data)
+        if self._recipe.urbanwalk or self._recipe.building:
+            if gives == "instructions":
+                return None
+            graph_files(folder)  # routes are scored on connectivity files, which these may lack
+        return folder
+
+    def _new_scorer(self, split: str, gives: Kind) -> Scorer:
+        paths = self._paths(split)
+        scorer = Scorer(
+            self._references(split),
+            graphs=self._graphs(gives),
+            metrics=self._metrics(gives),
+            protocol=self._settings.protocol,
+            lexicon=self._lexicon,
+            split=split,
+            benchmark=self._settings.benchmark,
+            subset=self._subset or paths,
+            rule=self._settings.rule,
+            **self._files,
+        )
+        if self._settings.sample:
+            file = self._job.work / "references" / fingerprint(paths)[:12] / f"{split}-sample.json"
+            publish_json(file, paths)
+            log.info("The sample of %s is listed in %s.", split, file)
+        elif self._subset and paths:
+            wanted, _ = wanted_ids(read_subset(self._subset), scorer.references, of_routes=False)
+            if lost := sorted(wanted.difference(paths)):
+                raise WaywordError(
+                    f"{self._subset} has the paths {listing(lost)}, which graphs.scans or "
+                    f"holdout.aside leaves out of {split}. Remove them."
+                )
+        return scorer
+
     def _scorer(self, split: str, gives: Kind) -> Scorer:
         if (split, gives) not in self._scorers:
-            graphs: Path | None = locate(self._recipe.graphs.folder, self._data)
-            if self._recipe.urbanwalk or self._recipe.building:
-                if gives == "routes":  # which are scored on connectivity files alone
-                    graph_files(locate(self._recipe.graphs.folder, self._data))
-                else:
-                    graphs = None
-            self._scorers[split, gives] = Scorer(
-                self._references(split),
-                graphs=graphs,
-                metrics=self._metrics(gives),
-                protocol=self._settings.protocol,
-                lexicon=self._lexicon,
-                split=split,
-                rule=self._settings.rule,
-                **self._files,
-            )
+            self._scorers[split, gives] = self._new_scorer(split, gives)
         for key, scorer in self._scorers.items():
             if key != (split, gives):
                 scorer.close()
@@ -90,7 +124,7 @@ class Evaluation:
         """Refuse now what scoring such predictions would refuse."""
         for split in self._settings.splits:
             try:
-                scorer = self._scorer(split, gives)
+                (scorer := self._scorer(split, gives)).check(gives)
                 names = self._metrics(gives) or families(gives)
                 if scorer.references.in_english and {"spice", "spice_d", "meteor"} & set(names):
                     find_java()
@@ -112,7 +146,13 @@ class Evaluation:
             files = [sorted(files_under(f).items()) or file_digest(f) for f in self._files.values()]
             judged_by = [self._settings.rule, file_digest(self._references(split)), *files]
             protocol = ""
-        source = self._recipe.episodes.get(split), self._lexicon_name, judged_by
+        source = [self._recipe.episodes.get(split), self._lexicon_name, judged_by]
+        if self._subset or self._paths(split):
+            part = file_digest(self._subset) if self._subset else self._paths(split)
+            # The items that are left out still weigh CIDEr's n-grams.
+            source += [part, file_digest(self._references(split))]
+        if name := self._settings.benchmark:
+            source += [name, benchmark_named(name).edition()]
         untraced = predicted.trace is None
         return fingerprint(
             file_digest(predicted.file), untraced, read, (editions, protocol), source
@@ -140,7 +180,8 @@ class Evaluation:
 
         def work() -> None:
             nonlocal result
-            result = self._scorer(split, predictor.gives)(predicted.file)
+            scorer = self._scorer(split, predictor.gives)
+            result = scorer(predicted.file, options=ReadOptions(verbatim=True))
             if predicted.trace:
                 result = attach_traces(result, predicted.trace)
             receipt.publish(result)
