@@ -7,6 +7,7 @@ from wayword.features.support.errors import UnavailableError
 _MODULES = {
     "pipelines": ("apache_beam", "gensim", "h5py", "zarr"),
     "vision": ("PIL", "timm", "torch", "transformers"),
+    "agents": ("openai",),
     "training": ("torch", "tensorboardX", "zarr"),
 }
 

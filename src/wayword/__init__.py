@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from wayword.training.speaker.texts import TextBatch
     from wayword.workflows.api import FeatureStore, open_store
     from wayword.workflows.figures.route_plot import plot_routes
+    from wayword.workflows.loading import load
 
 _HOMES = {
     "features.datasets.interface": ("DatasetLayout", "Entry"),
@@ -43,6 +44,7 @@ _HOMES = {
     "training.policy.split_environment": ("AgentObservation", "NavigationEnvironment"),
     "workflows.api": ("FeatureStore", "open_store"),
     "workflows.figures.route_plot": ("plot_routes",),
+    "workflows.loading": ("load",),
 }
 
 __all__ = [
@@ -68,6 +70,7 @@ __all__ = [
     "Stage",
     "TextBatch",
     "WaywordError",
+    "load",
     "open_store",
     "plot_routes",
     "use_simulator",

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from wayword.features.support.errors import DamageError, WaywordError
 from wayword.features.support.files import check_format
+from wayword.training.engine.packs import config_file, is_pack, read_config
 
 FORMAT = 1
 _FACTS = "/wayword.json"
@@ -17,7 +18,12 @@ _PICKLED = re.compile(rb"format.{0,5}?K(.).*?snapshot.{0,10}?([0-9a-f]{24})", re
 
 
 def checkpoint_file(path: Path) -> Path:
-    """Return a checkpoint's file. A run's folder stands for its best."""
+    """Return a checkpoint's file. A run's folder stands for its best.
+
+    For a packed model it is the file that holds the hashes of all the others.
+    """
+    if is_pack(path):
+        return config_file(path)
     path = path / "best.pt" if path.is_dir() else path
     if not path.is_file():
         raise WaywordError(f"{path} does not exist. Give the path that training printed.")
@@ -68,7 +74,9 @@ def _migrated_facts(pickled: bytes) -> dict[str, Any]:
 
 
 def trained_on(path: Path) -> str:
-    """Return the id of a checkpoint's snapshot."""
+    """Return the id of a checkpoint's or a packed model's snapshot."""
+    if is_pack(path):
+        return str(read_config(path)["card"]["snapshot"])
     with (path := checkpoint_file(path)).open("rb") as stream, _archive(stream, path) as archive:
         folder = archive.namelist()[0].partition("/")[0]
         if folder + _FACTS in archive.namelist():

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from wayword.features.store.snapshots import Snapshot, read_snapshot
+from wayword.features.store.partitions import Store
+from wayword.features.store.snapshots import Snapshot, open_snapshot, read_snapshot
 from wayword.features.store.view_source import as_trained, view_source
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import check_format, publishing
@@ -21,6 +22,7 @@ from wayword.training.engine.archives import (
     checkpoint_file,
     not_a_checkpoint,
 )
+from wayword.training.engine.packs import is_pack, read_pack
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,13 @@ def save_checkpoint(path: Path, card: ModelCard, state: dict[str, Any]) -> None:
 
 
 def load_checkpoint(path: Path) -> tuple[ModelCard, dict[str, Any]]:
-    """Load a checkpoint file, or the best one of a run's folder."""
+    """Load a checkpoint file, the best one of a run's folder, or a packed model.
+
+    The weights are under ``model``. A packed model also has its inputs, under ``carried``.
+    """
+    if is_pack(path):
+        card, weights, carried = read_pack(path)
+        return ModelCard(**card), {"model": weights, "carried": carried}
     with (path := checkpoint_file(path)).open("rb") as stream:
         check_intact(stream, path)
         stream.seek(0)
@@ -66,20 +74,31 @@ def _describe(features: dict[str, Any]) -> str:
     return f"{features['width']:,} wide ({origin})"
 
 
-def own_views(card: ModelCard, snapshot: Snapshot) -> dict[str, Any]:
+def home_of(path: Path, card: ModelCard) -> Snapshot | None:
+    """Open the snapshot that a checkpoint was trained on, if it lies in that work folder."""
+    for folder in () if is_pack(path) else path.absolute().parents:
+        if (folder / "store/store.json").exists():
+            store = Store(folder / "store")
+            return (
+                open_snapshot(store, card.snapshot) if read_snapshot(store, card.snapshot) else None
+            )
+    return None
+
+
+def own_views(path: Path, card: ModelCard, snapshot: Snapshot) -> dict[str, Any]:
     """Return what defines a model's views.
 
     Version 0.2 left the words of a bag, and the digests of a file, to the snapshot that it named.
     """
     if card.features.keys() & {"words", "scans"}:
         return card.features
-    trained = read_snapshot(snapshot.store, card.snapshot)
+    trained = read_snapshot(snapshot.store, card.snapshot) or home_of(path, card)
     return view_source(trained) if trained else card.features
 
 
 def read_by(path: Path, card: ModelCard, snapshot: Snapshot) -> Snapshot:
     """Return a snapshot with the views that a model was trained on, or refuse the store."""
-    return as_trained(snapshot, own_views(card, snapshot), path)
+    return as_trained(snapshot, own_views(path, card, snapshot), path)
 
 
 def starting_from(init: str | None, snapshot: Snapshot) -> Snapshot:

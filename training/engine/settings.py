@@ -94,6 +94,8 @@ class ModelSettings(LoopSettings):
     network: ClassVar[Any]
     """Its torch module's class, or ``module:Class`` so that torch is loaded only when needed."""
     role: ClassVar[str]
+    loaded: ClassVar[str]
+    """``module:Class`` of its family's ``LoadedModel``, which ``wayword.load`` returns."""
     version: ClassVar[int] = 1
     """Raised when the same settings and data would train another model. Old runs then go stale."""
     rank: ClassVar[int] = 100

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from wayword.features.support.locations import reach
+from wayword.training.engine.packs import find_model
 from wayword.workflows.tabular import Format
 
 DATA, WORK, SCORES = Path("data"), Path("work"), Path("work/scores")
@@ -20,8 +21,14 @@ else:
 place_option = partial(Option, parser=reach, metavar="PATH")
 place_argument = partial(Argument, parser=reach)
 
+model_option = partial(Option, parser=find_model, metavar="MODEL")
+model_argument = partial(Argument, parser=find_model)
+
+Model = Annotated[
+    Location, model_argument(help="A checkpoint, a packed model's folder, or hf://owner/name.")
+]
 Policies = Annotated[
-    list[Location], place_argument(help="A policy's checkpoint, or one of each kind.")
+    list[Location], model_argument(help="A policy's checkpoint or packed model, or two kinds.")
 ]
 RecipeName = Annotated[
     str, Argument(metavar="RECIPE", help="A TOML file, or a packaged recipe's name.")
