@@ -14,6 +14,7 @@ from typer import Exit, Option, Typer
 
 from wayword.features.support.errors import StorageError, Terminated, WaywordError
 from wayword.workflows.commands import (
+    agents,
     fetch,
     figures,
     gpu,
@@ -87,6 +88,7 @@ def make_app() -> Typer:
         figures.plot_curves,
         figures.plot_sweep,
         gpu.gpu,
+        agents.template,
     ):
         app.command()(command)
     app.command("recipe")(recipes.show_recipe)

@@ -31,6 +31,18 @@ class StorageError(WaywordError):
     exit_code = 5
 
 
+class ServerError(WaywordError):
+    """A language model's server failed, even when it was asked again."""
+
+    exit_code = 7
+
+
+class BudgetError(WaywordError):
+    """A language-model agent has spent what it may."""
+
+    exit_code = 8
+
+
 class Terminated(KeyboardInterrupt):
     """SIGTERM, raised where Ctrl-C would be, so that both clear up in the same way."""
 

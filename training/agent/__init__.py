@@ -1,0 +1,1 @@
+"""Language-model agents: models with nothing to train, which follow or describe routes."""

@@ -1,0 +1,13 @@
+"""The command that prints a language-model agent's template."""
+
+from typing import Annotated
+
+from typer import Argument
+
+
+def template(name: Annotated[str, Argument(help="steps, map or describe.")]) -> None:
+    """Print one of an agent's prompt templates, to save and change."""
+    from wayword.features.support.files import read_text
+    from wayword.training.agent.prompts import template_file
+
+    print(read_text(template_file(name)), end="")
