@@ -20,12 +20,13 @@ from wayword.features.language.caption_words import (
 from wayword.features.language.captions import caption_file, read_captions
 from wayword.features.store import tables
 from wayword.features.store.partitions import Meta
+from wayword.features.store.snapshots import BAG
 from wayword.features.store.views import Halves, write_views
 from wayword.features.support import weights
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.pipelines.context import Context
-from wayword.pipelines.jobs import FailedJob, Job
+from wayword.pipelines.jobs import FailedJob, Job, PartitionJob
 from wayword.pipelines.settings import StoreSettings
 from wayword.pipelines.stages.interface import Stage, once_per_worker
 from wayword.pipelines.stages.vision import CaptionBoxes
@@ -138,15 +139,24 @@ def _write_features(
 
 def _view_jobs(
     stage: Stage, build: Context, encode: Callable[[Sequence[str]], Halves], meta: Meta
-) -> Iterator[Job]:
+) -> Iterator[PartitionJob]:
     for scan, captions in build.tables["captions"].items():
         origin = {"the captions": captions.digest, "the encoder or its words": meta}
         writer = partial(_write_features, encode, meta, build.folder("captions", scan))
         yield stage.job(scan, origin, writer)
 
 
+def _write_words(captions: Path, folder: Path) -> Meta:
+    rows = tables.read_table(captions, "captions", ["viewpoint", "view", "caption"])
+    tables.write_table(folder, "view_words", words_by_view(rows))
+    return {"viewpoints": len(rows) // VIEWS, "views": VIEWS, "captions": BAG}
+
+
 class BagViews(Stage):
-    """Describes each view by which of the common words its caption has."""
+    """Keeps each view's content words. A reader makes bags of them, under the words that it wants.
+
+    So a scan's partition depends on no other scan.
+    """
 
     kind, table, rank, needs = "bag_views", "views", 4, ("terms",)
 
@@ -155,8 +165,16 @@ class BagViews(Stage):
         return bool(settings.views and settings.views.captions and not settings.views.encoder)
 
     def jobs(self, build: Context) -> Iterator[Job]:
-        meta = {"captions": "bag of words", "terms": build.tables["terms"]["all"].digest}
-        return _view_jobs(self, build, partial(_bags, build.folder("terms", "all")), meta)
+        # Release 0.2 stored the bags themselves, and its models are named by those partitions. So
+        # where a store has them for the same terms, they stay, and are mended to the same bytes.
+        meta = {"captions": BAG, "terms": build.tables["terms"]["all"].digest}
+        for bags in _view_jobs(self, build, partial(_bags, build.folder("terms", "all")), meta):
+            if build.store.was_built(bags.table, bags.key, bags.inputs):
+                yield bags
+            else:
+                origin = {"the captions": build.tables["captions"][bags.key].digest}
+                writer = partial(_write_words, build.folder("captions", bags.key))
+                yield self.job(bags.key, origin, writer)
 
 
 class SentenceViews(Stage):

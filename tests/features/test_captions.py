@@ -10,13 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toy import assertion, episode, write_json, write_lines
 
+from wayword import WaywordError
 from wayword.features.language.caption_words import (
     bag_of_words,
     commonest_words,
     nouns,
     words_by_view,
 )
+from wayword.features.store.scan_views import read_views
 from wayword.features.store.tables import read_table
+from wayword.features.store.view_source import as_trained, view_source
 from wayword.features.store.views import load_views
 from wayword.features.support import weights
 
@@ -52,7 +55,7 @@ def test_captions_become_text_features_and_detections(cli, house):
     # The held-out house's word shapes no feature.
     words = read_table(snapshot.open("terms", "all"), "terms")["word"].to_pylist()
     assert words == ["door", "kitchen", "couch", "stairs"]
-    names, features = load_views(snapshot.open("views", "t"))
+    names, features = read_views(snapshot, "t")
     assert names == list("ABCD")
     assert features[2, [14, 15]].tolist() == [[1, 0, 0, 0], [0, 0, 1, 1]]
     found = read_table(snapshot.open("detections", "s"), "detections").to_pylist()
@@ -77,9 +80,54 @@ def test_nouns_reach_the_speaker_as_facts(cli, house):
 def test_one_changed_scan_builds_only_itself(cli, house):
     cli(*house.command("build"))
     write_json(house.folder / "captions/t.json", captions("cellar"))
+    assert built_tables(cli, house) == {"captions": 1, "views": 1, "detections": 1}
+
+
+def built_tables(cli, house):
     tables = cli(*house.command("build")).json["tables"]
-    built = {table: counts["built"] for table, counts in tables.items() if counts["built"]}
-    assert built == {"captions": 1, "views": 1, "detections": 1}
+    return {table: counts["built"] for table, counts in tables.items() if counts["built"]}
+
+
+def add_training_house(house):
+    house.write_graph("u", {"A": (0, 0, 0), "B": (2, 0, 0)}, ["AB"])
+    write_json(house.folder / "captions/u.json", captions("attic"))
+    house.write_split(episode(1, "ABCD"), episode(3, "AB", scan="u"))
+
+
+def test_a_new_house_builds_alone_and_a_model_keeps_its_own_words(cli, house):
+    cli(*house.command("build"))
+    before = house.snapshot()
+    source, (_, bags) = view_source(before), read_views(before, "t")
+    add_training_house(house)
+    whole = {"episodes": 1, "terms": 1}
+    assert built_tables(cli, house) == whole | dict.fromkeys(
+        ("graphs", "captions", "views", "detections"), 1
+    )
+    after = house.snapshot()
+    assert after.feature_kind()["width"] == 5
+    # What a model that is trained now sees of an old house has changed, and so must its name.
+    assert before.of_scans("s", ["views"]) != after.of_scans("s", ["views"])
+    own = as_trained(after, source, "m")
+    assert view_source(own) == source and np.array_equal(read_views(own, "t")[1], bags)
+    assert read_views(own, "u")[1][0, 0].tolist() == [1, 0, 0, 0]
+    sets = "captions=null", "detections=null", "views=null"
+    cli(*house.command("build", *sets))
+    with pytest.raises(WaywordError, match="has no captions"):
+        as_trained(house.snapshot(*sets), source, "m")
+
+
+def test_bags_that_release_0_2_stored_stay_current_and_read_the_same(cli, house, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("wayword.features.store.partitions.Store.was_built", lambda *_: True)
+        cli(*house.command("build"))
+    old = house.snapshot()
+    folder = old.open("views", "t")
+    assert np.array_equal(read_views(old, "t")[1], load_views(folder)[1])
+    assert [p.table for p in old.of_scans("t", ["views"])] == ["views"]
+    assert built_tables(cli, house) == {}
+    (folder / "views.zarr/zarr.json").unlink()
+    assert built_tables(cli, house) == {"views": 1}
+    assert house.snapshot().partition("views", "t").digest == old.partition("views", "t").digest
 
 
 @pytest.mark.parametrize(
