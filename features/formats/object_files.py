@@ -90,7 +90,3 @@ def read_objects(
     except (AttributeError, LookupError, TypeError):
         raise WaywordError(f"{path} does not list objects with visible_pos. {_LAYOUT}") from None
     return visible, listed if path.is_dir() or _ARCHIVE.search(path.name) else None
-
-
-def visible_objects(path: Path, scans: Collection[str]) -> dict[tuple[str, str], set[str]]:
-    return read_objects(path, scans)[0]

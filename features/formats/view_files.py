@@ -51,6 +51,8 @@ def _tsv_rows(path: Path) -> Iterator[Panorama]:
         if len(cells) > 1:
             where += f" (viewpoint {decode(cells[1][:80], where)})"
         fix = "If it is the last row, the file was cut short: download or write it again."
+        if number == 1:
+            fix = "If it is a title, remove it. Otherwise download or write the file again."
         if len(cells) < 6:
             raise WaywordError(
                 f"{where}: found {len(cells)} of the 6 tab-separated columns scanId, viewpointId, "

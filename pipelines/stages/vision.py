@@ -180,5 +180,5 @@ class CaptionBoxes(DetectorDetections):
     def jobs(self, build: Context) -> Iterator[Job]:
         assert build.settings.captions is not None
         # LangNav's files keep boxes from this confidence up.
-        settings = DetectionSettings(model=build.settings.captions.detector, min_score=0.3)
-        return self._jobs(build, settings)
+        settings = {"model": build.settings.captions.detector, "min_score": 0.3}
+        return self._jobs(build, DetectionSettings.model_validate(settings))
