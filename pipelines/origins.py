@@ -25,7 +25,8 @@ class Origins:
     def why(self, job: str, origin: Origin) -> str:
         if (before := self._saved.get(job)) is None:
             return "not built yet"
-        changed = [part for part, digest in _digests(origin).items() if before.get(part) != digest]
+        now = _digests(origin)
+        changed = [part for part in now | before if before.get(part) != now.get(part)]
         return f"{' and '.join(changed)} changed" if changed else "damaged or removed"
 
     def remember(self, job: str, origin: Origin) -> None:
