@@ -54,13 +54,14 @@ def tokenize(text: str) -> list[str]:
 
 def is_word(token: str) -> bool:
     """Say whether a token holds a letter or digit."""
-    return any(character.isalnum() for character in token)
+    return token.isalnum() or any(character.isalnum() for character in token)
 
 
 def wording(text: str) -> str:
     """Return a text's words alone, which are the same however it was spaced or punctuated."""
-    pattern = _WORD if text.isascii() else _marked_run()
-    return " ".join(run for run in pattern.findall(text.lower()) if run[0].isalnum())
+    if text.isascii() and "_" not in text:
+        return " ".join(_WORD.findall(text.lower()))
+    return " ".join(run for run in _marked_run().findall(text.lower()) if run[0].isalnum())
 
 
 def script_of(text: str) -> str | None:

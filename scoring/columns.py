@@ -25,6 +25,28 @@ TRACE_COLUMNS = {
     "tent_tokens": pa.list_(_TEXT),
 }
 
+_SPAN = pa.struct(
+    {
+        "start": pa.int32(),
+        "end": pa.int32(),
+        "text": _TEXT,
+        "wrong": pa.float64(),
+        "suggestion": _TEXT,
+    }
+)
+"""A claim that a checker judged. Its positions are in R2R's tokens, whatever the protocol."""
+
+_EXCHANGE = pa.struct(
+    {
+        "step": pa.int32(),
+        **dict.fromkeys(("viewpoint", "prompt", "reply", "action"), _TEXT),
+        **dict.fromkeys(("readable", "cut"), pa.bool_()),
+        **dict.fromkeys(("prompt_tokens", "reply_tokens"), pa.int64()),
+        "cost": pa.float64(),
+    }
+)
+"""What a language-model agent was told at one step, and what it answered."""
+
 SCHEMA = pa.schema(
     {
         "item": _TEXT,
@@ -49,13 +71,28 @@ SCHEMA = pa.schema(
         "turns": pa.list_(
             pa.struct({"step": pa.int32(), "degrees": pa.float64(), "directions": pa.list_(_TEXT)})
         ),
+        "spans": pa.list_(_SPAN),
+        "stops_short": pa.float64(),
         **TRACE_COLUMNS,
+        "transcript": pa.list_(_EXCHANGE),
     }
 )
 """What a table holds besides its metrics' values and their statistics."""
 
 
 RESERVED = frozenset(
-    (*SCHEMA.names, "run", "dataset", "split", "signature", "metric", "value", "path_steps")
+    (
+        *SCHEMA.names,
+        "run",
+        "dataset",
+        "split",
+        "signature",
+        "metric",
+        "value",
+        "path_steps",
+        "first_error",
+        "reference",
+        "step",
+    )
 )
 """No metric may have one of these names, which the tables and their views use."""

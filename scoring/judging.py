@@ -13,7 +13,7 @@ from wayword.scoring.benchmarks.recognition import refuse_unread_goals
 from wayword.scoring.columns import RESERVED
 from wayword.scoring.inputs.markup import Markup
 from wayword.scoring.metrics.interface import Columns, Kind, Metric, families
-from wayword.scoring.provenance import Provenance, provenance_of
+from wayword.scoring.provenance import Provenance
 from wayword.scoring.split import Batch
 
 
@@ -60,7 +60,7 @@ class Judge:
         # R2R's rules stand in for those of a layout that has none, and do not rename it.
         stands_in = benchmark.kind == "R2R" and not self._chosen
         name = references.layout.kind if stands_in else benchmark.kind
-        return provenance_of(references, name, benchmark.fields)
+        return replace(benchmark.provenance, benchmark=name)
 
     @cached_property
     def markup(self) -> Markup:
@@ -98,7 +98,7 @@ class Judge:
 
     def wanted(self, kind: Kind, source: str) -> dict[str, Metric]:
         """Return what computes each metric that was asked for, or by default each that can be."""
-        known, found, lacks = families(kind), {}, []
+        known, found, lacks = families(kind), {}, dict[str, str]()
         if wrong := [name for name in self._names or () if name not in known]:
             raise WaywordError(f"{source} holds {kind}, which have no {listing(wrong)}.")
         for name in self._names or known:
@@ -109,11 +109,11 @@ class Judge:
                         f"{self.benchmark.kind} has no {name}, but {listing(offered)}."
                     )
             elif lack := metric.needs():
-                lacks.append(f"{name} needs {lack}.")
+                lacks.setdefault(lack, f"{name} needs {lack}.")
             else:
                 found[name] = metric
         if lacks and (self._names or not found):
-            raise WaywordError(lacks[0] if self._names else " ".join((lacks[0], lacks[-1])))
+            raise WaywordError(" ".join(lacks.values()))
         return found
 
     def inapplicable(self, wanted: Mapping[str, Metric], batch: Batch) -> dict[str, str]:

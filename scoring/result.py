@@ -1,14 +1,16 @@
 """What scoring one set of predictions gives."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from wayword.features.support.files import fingerprint
+from wayword.features.text import is_word
 from wayword.scoring.columns import SCHEMA, TRACE_COLUMNS
 from wayword.scoring.metrics.interface import additive, families
 from wayword.scoring.provenance import Provenance
@@ -61,6 +63,15 @@ def predictions_digest(columns: Mapping[str, Sequence[Any]]) -> str:
 def fields_read(fields: Mapping[str, str | None]) -> str:
     ids, predictions = fields["id"] or "the keys", fields["prediction"] or "the values"
     return f"The ids were read from {ids}, and the predictions from {predictions}."
+
+
+class Variety(NamedTuple):
+    """Punctuation counts in none of these."""
+
+    different_words: int
+    commonest_4gram: str
+    commonest_4gram_share: float
+    """The share of the texts that hold it."""
 
 
 @dataclass(frozen=True)
@@ -116,8 +127,8 @@ class Result:
 
     @property
     def traced(self) -> bool:
-        """Whether a policy's decisions come with the routes."""
-        return bool(self.items["decisions"].null_count < len(self.items))
+        """Whether a policy's decisions, or an agent's transcript, come with the routes."""
+        return any(self.items[n].null_count < len(self.items) for n in ("decisions", "transcript"))
 
     @cached_property
     def paths(self) -> int:
@@ -135,6 +146,20 @@ class Result:
             "candidates share its weight equally, in the means and in BLEU's and METEOR's counts."
         )
 
+    @cached_property
+    def variety(self) -> Variety | None:
+        """How much its texts repeat each other. Routes have None."""
+        if not self.of_texts:
+            return None
+        words: set[str] = set()
+        grams: Counter[tuple[str, ...]] = Counter()
+        for tokens in self.items["tokens"].to_pylist():
+            said = list(filter(is_word, (tokens or "").split()))
+            words.update(said)
+            grams.update(set(zip(said, said[1:], said[2:], said[3:], strict=False)))
+        gram = min(grams, key=lambda gram: (-grams[gram], gram), default=())
+        return Variety(len(words), " ".join(gram), grams[gram] / len(self.items))
+
     def to_json(self) -> dict[str, Any]:
         return {
             "metrics": self.metrics,
@@ -149,5 +174,6 @@ class Result:
             "skipped": self.skipped,
             "fields": self.fields,
             "remarks": self.remarks,
+            "variety": self.variety and self.variety._asdict(),
             "references": self.references and asdict(self.references),
         }

@@ -32,6 +32,7 @@ from wayword.scoring.result import Result, fields_read, id_order, item_table, pr
 from wayword.scoring.signatures import merged
 from wayword.scoring.split import Batch, Split
 from wayword.scoring.subsets import as_subset, read_subset, wanted_ids
+from wayword.scoring.verdicts import Checking
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ class Scorer:
         objects: REVERIE's ``BBox`` folder, an archive of it, or ``BBoxes.json``.
         object_positions: ``objpos.json``, for REVERIE's 2022 release.
         ground_truth: The ``_gt`` file of a split of R2R-CE or RxR-CE.
+        checker: What judges instructions against their routes, for ``faithfulness``.
     """
 
     def __init__(
@@ -97,6 +99,7 @@ class Scorer:
         objects: Place | None = None,
         object_positions: Place | None = None,
         ground_truth: Place | None = None,
+        checker: Checking | None = None,
     ) -> None:
         if protocol not in ("r2r", "coco"):
             raise WaywordError(f"The protocol is r2r or coco, not {protocol!r}.")
@@ -116,6 +119,7 @@ class Scorer:
             self._graphs = graphs if isinstance(graphs, Mapping) else GraphFolder(locate(graphs))
         files = (locate(f) if f else None for f in (objects, object_positions, ground_truth))
         self._options = RouteOptions(rule, *files)
+        self._checker = checker
         self._subset = None if subset is None else read_subset(subset)
         self._followed: Provenance | None = None
         self._use(references)
@@ -130,7 +134,7 @@ class Scorer:
         key = tuple(languages) or tuple(whole.languages)
         if key not in self._judges:
             references = whole if list(key) == whole.languages else whole.in_languages(key)
-            split = Split(references, self._protocol, self._lexicon, self._graphs)
+            split = Split(references, self._protocol, self._lexicon, self._graphs, self._checker)
             self._judges[key] = Judge(self._rules(split, self._options), self._names, self._chosen)
         return self._judges[key]
 
@@ -156,8 +160,7 @@ class Scorer:
         if kind == "routes":
             judge.settle_task()
             judge.benchmark.signature()
-        if self._subset:
-            wanted_ids(self._subset, self.references, kind == "routes")
+        self._counted(kind == "routes")
         wanted = judge.wanted(kind, "The run")
         inapplicable = judge.inapplicable(wanted, Batch(judge.split, [], []))
         for name, reason in inapplicable.items() if self._names else ():
@@ -166,6 +169,10 @@ class Scorer:
             metric.check_tools()
         if kind == "instructions" and self._protocol == "coco":
             find_java()
+
+    def _counted(self, of_routes: bool) -> set[str] | None:
+        """Return the subset's instructions, or for texts its paths. None stands for all."""
+        return wanted_ids(self._subset, self.references, of_routes)[0] if self._subset else None
 
     def _read(self, given: Scorable, options: ReadOptions | None, kind: Kind | None) -> Pairing:
         """Read predictions, and keep those that count, with their texts cleaned."""
@@ -176,15 +183,18 @@ class Scorer:
         judge = self._judge()
         found = parse_predictions(content, source, options, self._ids, judge.benchmark, kind)
         if found.texts and not options.verbatim:
-            clean = judge.markup.cleaned
-            texts = {
-                item: clean(text, f"{source}, id {item}") for item, text in found.texts.items()
-            }
+            places = (f"{source}, id {item}" for item in found.texts)
+            cleaned = judge.markup.cleaned(list(found.texts.values()), places)
+            texts = dict(zip(found.texts, cleaned, strict=True))
             found = replace(found, texts=texts, remarks=tuple(judge.markup.checked(texts, source)))
         pairing = pair(found, self._ids)
         if self._subset is None:
             return pairing
-        wanted, _ = wanted_ids(self._subset, self.references, bool(found.routes))
+        wanted, unmatched = wanted_ids(self._subset, self.references, bool(found.routes))
+        if unmatched:
+            remark = f"{unmatched:,} items of {self._subset.source} are not in this split."
+            remarks = (*pairing.predictions.remarks, remark)
+            pairing = replace(pairing, predictions=replace(pairing.predictions, remarks=remarks))
         targets = pairing.targets.items()
         kept = [item for item, t in targets if (item if found.routes else t.path) in wanted]
         if not kept:
@@ -253,16 +263,8 @@ class Scorer:
         given, judge = pairing.predictions, self._judge_of(pairing)
         references, remarks = judge.split.references, list(given.remarks)
         wanted = judge.wanted("routes" if given.routes else "instructions", given.source)
-        counted, narrowed = None, False
-        if self._subset:
-            counted, unmatched = wanted_ids(self._subset, self.references, bool(given.routes))
-            narrowed = not counted.issuperset(
-                references.instruction_paths if given.routes else references.texts
-            )
-            if unmatched:
-                remarks.append(
-                    f"{unmatched:,} items of {self._subset.source} are not in this split."
-                )
+        counted = self._counted(bool(given.routes))
+        every = references.instruction_paths if given.routes else references.texts
         missing = missing_ids(pairing, references, counted, partial)
         batch = self._batch(pairing, judge)
         columns = batch.columns() | (judge.benchmark.columns(batch) if given.routes else {})
@@ -298,7 +300,7 @@ class Scorer:
             remarks=tuple(remarks),
             references=provenance,
         )
-        return as_subset(result) if narrowed else result
+        return result if counted is None or counted.issuperset(every) else as_subset(result)
 
     def _computed(self, ids: Iterable[Any], predictions: Iterable[Any], clean: bool) -> Computed:
         """Compute the metrics of predictions in memory, whose ids may repeat."""
@@ -313,7 +315,7 @@ class Scorer:
                 )
             judge = self._judge(languages)
             if clean:
-                texts = list(map(judge.markup.cleaned, texts, (f"The text for {i}" for i in items)))
+                texts = judge.markup.cleaned(texts, (f"The text for {item}" for item in items))
             batch = Batch(judge.split, items, [target.path for target in targets], texts)
         else:
             targets, judge = list(map(self._ids.of_route, items)), self._judge()
@@ -360,7 +362,7 @@ class Scorer:
                 f"To be followed, {given.source} must hold instructions, and {references.file} "
                 "their routes."
             )
-        missing_ids(pairing, references, None, partial=False)
+        missing_ids(pairing, references, self._counted(of_routes=False), partial=False)
         texts: dict[str, tuple[str, ...]] = dict.fromkeys(references.texts, ())
         for item in sorted(pairing.targets, key=id_order):
             texts[pairing.targets[item].path] += (given.texts[item],)
@@ -369,9 +371,11 @@ class Scorer:
                 replace(episode, instructions=texts[path]), extra=references.groups[path][0].extra
             )
             for path, episode in references.episodes.items()
+            if texts[path]
         )
         log.info("%s", fields_read(given.fields))
         other = copy.copy(self)
+        other._subset = None
         other._use(replace(references, entries=tuple(entries)))
         # The texts are what is being scored, so speakers of one split stay comparable.
         other._followed = judge.provenance
@@ -386,7 +390,7 @@ class Scorer:
                 f"{given.source} holds instructions, and the leaderboard takes routes."
             )
         judge = self._judge_of(pairing)
-        missing_ids(pairing, judge.split.references, None, partial=False)
+        missing_ids(pairing, judge.split.references, self._counted(of_routes=True), partial=False)
         log.info("%s", fields_read(given.fields))
         return judge.benchmark.submission(self._batch(pairing, judge))
 

@@ -23,6 +23,7 @@ from wayword.scoring.inputs.references import References
 from wayword.scoring.jars import PARSER
 from wayword.scoring.ngrams import NgramIndex, NgramScores
 from wayword.scoring.protocols import Protocol, prepare
+from wayword.scoring.verdicts import Checking
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Split:
     protocol: Protocol
     lexicon_source: str
     graphs: GraphFolder | Mapping[str, NavGraph] | None
+    checker: Checking | None = None
+    """Judges whether routes bear instructions out, for ``faithfulness``."""
 
     @cached_property
     def described(self) -> bool:
@@ -63,7 +66,13 @@ class Split:
         """Each path's place in the file."""
         return {path: i for i, path in enumerate(self.references.texts)}
 
+    @cached_property
+    def _graph_of(self) -> dict[str, NavGraph]:
+        return {}
+
     def graph(self, path: str) -> NavGraph:
+        if path in self._graph_of:
+            return self._graph_of[path]
         if self.graphs is None:
             raise WaywordError(
                 "Routes need the navigation graphs. Name their folder with --graphs."
@@ -71,7 +80,7 @@ class Split:
         scan = self.references.episodes[path].scan
         if isinstance(self.graphs, Mapping) and scan not in self.graphs:
             raise WaywordError(f"The graphs lack scan {scan}, in which path {path} lies.")
-        return self.graphs[scan]
+        return self._graph_of.setdefault(path, self.graphs[scan])
 
     @cached_property
     def nodes(self) -> dict[str, list[int]]:

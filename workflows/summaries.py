@@ -6,7 +6,7 @@ from typing import Any, get_args
 from wayword.features.support.errors import listing
 from wayword.scoring import Result
 from wayword.scoring.metrics.interface import Kind, families
-from wayword.scoring.result import fields_read
+from wayword.scoring.result import Variety, fields_read
 from wayword.workflows.tabular import Format, render
 
 _TEXT_NOTE = "Text metrics are shown times 100."
@@ -24,6 +24,12 @@ def scale_note(metrics: Sequence[str]) -> str:
     return " ".join(note for note, names in notes if any(metric in names for metric in metrics))
 
 
+def _variety_note(variety: Variety) -> str:
+    words, gram, share = variety
+    repeated = f', and {share:.0%} of them hold "{gram}"' if gram else ""
+    return f"The texts use {words:,} different words{repeated}."
+
+
 def result_summary(result: Result, run: str) -> str:
     rows = [
         (name, shown(name, value), result.counts[name]) for name, value in result.metrics.items()
@@ -36,6 +42,7 @@ def result_summary(result: Result, run: str) -> str:
             *([fields_read(result.fields)] if result.fields else []),
             render(["metric", "value", "items"], rows, Format.text),
             scale_note(list(result.metrics)),
+            *([_variety_note(result.variety)] if result.variety else []),
             f"Signature: {result.signature}",
         ]
     )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from wayword.features.datasets.interface import DatasetLayout, Entry
+from wayword.features.datasets.rows import ROUTE_FIELDS
 from wayword.features.episodes import parse_episode
 from wayword.features.support.records import as_id
 
@@ -13,6 +14,11 @@ class Cvdn(DatasetLayout):
     kind = "CVDN"
     rank = 15
     goals = ("planner_path", "player_path", "end_panos")
+    fields = ROUTE_FIELDS | {
+        *goals,
+        *("inst_idx", "game_idx", "target", "start_pano", "start_heading", "dialog_history"),
+        *("nav_history", "nav_camera", "nav_steps", "nav_idx"),
+    }
 
     def matches(self, record: dict[str, Any]) -> bool:
         return "start_pano" in record

@@ -61,7 +61,9 @@ def _rounded(value: Any) -> Any:
         return round(value, 3) + 0.0
     if isinstance(value, dict):
         return _rounded(sorted(value.items()))
-    return [_rounded(part) for part in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [part if isinstance(part, str) else _rounded(part) for part in value]
+    return value
 
 
 def instruction_keys(entries: Iterable[Entry], goals: Sequence[str]) -> Iterator[str]:

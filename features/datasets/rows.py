@@ -68,10 +68,11 @@ class RouteLayout(DatasetLayout):
         if row and "instruction" in record:
             item["instructions"] = record["instruction"]
         if self.to_score:
-            item = {"heading": 0, "instructions": []} | item
-        episode = parse_episode(item, where)
-        if "heading" not in record:
-            episode = replace(episode, heading=math.nan)
+            item.setdefault("instructions", [])
+        if self.to_score and record.get("heading") is None:
+            episode = replace(parse_episode(item | {"heading": 0}, where), heading=math.nan)
+        else:
+            episode = parse_episode(item, where)
         if not row or len(episode.instructions) != 1:
             return Entry(episode, extra=extra)
         name = row_id(record, where) or f"{episode.path_id}_{self._rows[episode.path_id]}"

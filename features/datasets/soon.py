@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from wayword.features.datasets.interface import Entry
-from wayword.features.datasets.rows import RouteLayout, numbered_path, row_id
+from wayword.features.datasets.rows import ROUTE_FIELDS, RouteLayout, numbered_path, row_id
 from wayword.features.episodes import parse_episode
 
 _FULL_TEXT = 4
@@ -46,6 +46,7 @@ class Soon(RouteLayout):
     kind = "SOON"
     rank = 14
     goals = ("boxes",)
+    fields = ROUTE_FIELDS | {"bboxes"}
 
     def __init__(self) -> None:
         super().__init__()

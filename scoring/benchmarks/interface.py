@@ -15,6 +15,7 @@ from wayword.features.support.registry import Registry
 from wayword.scoring.inputs.values import Step, Walk, is_route, parse_route, route_or_none
 from wayword.scoring.metrics.interface import METRICS, Columns, check_names, edition_of
 from wayword.scoring.metrics.turns import Turn, path_turns
+from wayword.scoring.provenance import Provenance, provenance_of
 from wayword.scoring.split import Batch, Split
 
 
@@ -86,6 +87,10 @@ class Benchmark:
         return found
 
     @cached_property
+    def provenance(self) -> Provenance:
+        return provenance_of(self.split.references, self.kind, self.fields)
+
+    @cached_property
     def _turns(self) -> dict[str, list[Turn]]:
         return path_turns(self.split)
 
@@ -95,7 +100,9 @@ class Benchmark:
 
     def is_reference(self, value: Any) -> bool:
         """Say whether a route is known to be one of the data set's own paths."""
-        return route_or_none(value) in self.split.references.routes
+        flat = isinstance(value, list) and all(isinstance(step, str) for step in value)
+        known = self.split.references.routes
+        return (flat and tuple(value) in known) or route_or_none(value) in known
 
     def walks(self, given: Iterable[Walk], source: str) -> list[Walk]:
         """Return a file's routes with their steps parsed. Here each value is one route."""
@@ -165,6 +172,10 @@ class Benchmark:
 
     def prepare(self, path: str) -> None:
         """Raise the errors that are no route's fault, such as that a graph is missing."""
+        if path not in self.split.references.episodes:
+            raise WaywordError(
+                f"{self.file} has no routes in the graphs, which {self.kind} judges."
+            )
         self.split.graph(path)
 
     def columns(self, batch: Batch) -> Columns:

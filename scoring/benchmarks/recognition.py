@@ -1,6 +1,7 @@
 """Which benchmark a data set is of, by the fields that it has."""
 
 import re
+from functools import cache
 from typing import Any
 
 from wayword.features.splits import plain_name
@@ -35,22 +36,28 @@ def benchmark_of(references: References) -> type[Benchmark]:
 
 def _adds_a_place(value: Any, benchmark: Benchmark, path: str) -> bool:
     """Say whether a value names viewpoints, other than its path, or that path's start or end."""
-    names = [leaf for leaf in leaves(value) if isinstance(leaf, str)]
-    if not names:
+    if isinstance(value, int | float):
+        return False
+    if not (names := [leaf for leaf in leaves(value) if isinstance(leaf, str)]):
         return False
     own, known = benchmark.split.references.episodes[path].path, benchmark.split.graph(path).index
     places = tuple(name for name in names if name in known)
-    return places not in ((), own, own[:1], own[-1:])
+    # A list of goals may stand for another rule of success, even if it holds only the path's end.
+    ends = () if isinstance(value, list) else (own[:1], own[-1:])
+    return places not in ((), own, *ends)
 
 
 def refuse_unread_goals(benchmark: Benchmark) -> None:
     """Refuse to judge routes if a field that the benchmark does not read could change the task."""
     references = benchmark.split.references
-    for path, fields in references.other_fields.items() if references.layout.fields else ():
+    if not (references.episodes and references.layout.fields):
+        return
+    of_a_goal = cache(_OF_A_GOAL.search)
+    for path, fields in references.other_fields.items():
         for name, value in fields.items():
-            if name in benchmark.fields:
-                continue
-            if _OF_A_GOAL.search(name) or _adds_a_place(value, benchmark, path):
+            if name not in benchmark.fields and (
+                of_a_goal(name) or _adds_a_place(value, benchmark, path)
+            ):
                 raise WaywordError(
                     f"{references.file}, path {path} has the field {name}, which could change the "
                     f"task, and which {benchmark.kind}'s rules do not read. To judge by them all "

@@ -55,8 +55,10 @@ class ReverieRules(Benchmark):
 
     @cached_property
     def _near(self) -> bool:
-        """Whether a goal must be near its object. Only the first release gives distances."""
+        """Whether a goal must be near its object. Where digests cannot tell, fields do."""
         later = not any(extra["first_release"] for extra in self.extras.values())
+        if self.provenance.status == "official":
+            later = "2022" in self.provenance.official
         if self.options.object_positions and (not later or self.rule == "first-release"):
             raise WaywordError(f"The first release's rule for {self.file} reads no positions.")
         return later and self.rule != "first-release"

@@ -112,8 +112,12 @@ class Field:
         """Whether it holds nothing but the data set's own instructions or paths."""
         if self.kind == "routes":
             return all(map(self.reader.is_reference, self.values))
-        known = self.references.wordings
-        return all(isinstance(t, str) and hash(wording(t)) in known for t in leaves(self.values))
+        known, seen = self.references.wordings, set()
+        for text in leaves(self.values):
+            if text not in seen and not (isinstance(text, str) and hash(wording(text)) in known):
+                return False
+            seen.add(text)
+        return True
 
     @cached_property
     def constant(self) -> bool:

@@ -7,8 +7,9 @@ one text that can be meant. Otherwise the predictions are refused.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from wayword.features.support.errors import WaywordError, excerpt, listing
 
@@ -23,23 +24,20 @@ _UNKNOWN_WORD = re.compile(r".(unk|unknown|oov).", re.IGNORECASE)
 _FILLER = re.compile(r".(pad|bos|sos|start|s|cls|\|startoftext\|).", re.IGNORECASE)
 _END = re.compile(r".(eos|end).", re.IGNORECASE)
 """A decoder that fills a whole array goes on writing after these."""
-_SPECIAL = re.compile(r"</s>|\[.*|<\W[^/].*\W>|.*[_▁].*")
-"""Tags that only a tokeniser has, where others might be the text's own."""
+_SPECIAL = re.compile(r"</s>|\[(sep|/?inst)\]|<\W[^/].*\W>|.*[_▁].*", re.IGNORECASE)
+"""Tags that only a tokeniser has. Others, such as <sofa> or [EXIT], might be the text's own."""
 _THOUGHT = re.compile(r"[<\[](/?)(think(ing)?|thoughts?|reasoning|analysis|scratchpad).", re.I)
-_ROLE = re.compile(r"\s*(assistant|model)[ \t]*(\n|$)")
+_ROLE = re.compile(r"\A\s*(?:assistant|model)[ \t]*+(?:[\n:]|\Z)", re.IGNORECASE)
 
-_PIECES: tuple[tuple[str, re.Pattern[str], dict[str, str]], ...] = (
-    ("▁", re.compile(r"\s"), {"▁": " "}),
-    ("Ġ", re.compile(r"\s"), {"Ġ": " ", "Ċ": " "}),
-    ("</w>", re.compile(r"\s"), {"</w>": " "}),
-    (" ##", re.compile(r"(?<=\S) ##(?=\w)"), {}),
-    ("@@ ", re.compile(r"(?<=\w)@@ "), {}),
-)
-"""For each tokeniser of word pieces: its mark, what stands between pieces, and between words."""
+_WORD_ENDS = ("▁", "Ġ", "</w>")
+"""Tokenisers that mark the spaces between words, and put bare ones between pieces."""
+_WORD_JOINS = {" ##": re.compile(r"(?<=\S) ##(?=\w)"), "@@ ": re.compile(r"(?<=\w)@@ ")}
+"""Those that mark the spaces inside words."""
 
 _PRINTED = re.compile(
     r"""\[\s*['"][^'"]*['"]\s*[,\]]|['"],\s*['"][^'"]*['"]\s*\]|\{\s*['"]\w+['"]\s*:"""
 )
+_BYTES = re.compile(r"""b(['"]).*\1""", re.DOTALL)
 _SIGN = re.compile(r"&#?\w{1,10};|\[[a-z ]{1,30}\]|[^\w\s.,;:!?'\"()/%&°-]|_")
 
 
@@ -57,6 +55,37 @@ def _signs(text: str) -> set[str]:
     return {sign for sign in _SIGN.findall(text) if _is_markup(sign) and sign not in joiners}
 
 
+class _Cut(NamedTuple):
+    parts: list[str]
+    """The stretches of text between the tags, without thoughts."""
+    tags: list[str]
+    thinking: bool
+    """Whether the text ends inside a thought."""
+
+
+def _cut(text: str, kept: Collection[str]) -> _Cut:
+    """Cut a text at its tags, apart from those ``kept``. Start and padding tokens just go."""
+    parts, tags, thinking, at = [""], [], False, 0
+    for found in _TAG.finditer(text):
+        tag = found[0]
+        if _UNKNOWN_WORD.fullmatch(tag) or tag.lower() in kept:
+            continue
+        parts[-1] += f"{text[at : found.start()]} "
+        at = found.end()
+        if _END.fullmatch(tag):
+            return _Cut(parts, tags, thinking)
+        if thought := _THOUGHT.fullmatch(tag):
+            # A template may have opened the thought in the prompt, so only its end counts.
+            thinking = not thought[1]
+            if not thinking:
+                parts.pop()
+        if not _FILLER.fullmatch(tag):
+            tags.append(tag)
+            parts.append("")
+    parts[-1] += text[at:]
+    return _Cut(parts, tags, thinking)
+
+
 class Markup:
     """Cleans predictions of the markup that some references do not have."""
 
@@ -65,72 +94,60 @@ class Markup:
         self._has = cache(lambda mark: any(mark in text for text in self._references))
 
     @cached_property
-    def _own_tags(self) -> set[str]:
-        """Such as CVDN's tags for who is speaking."""
-        return {tag.lower() for text in self._references for tag in _TAG.findall(text)}
+    def _kept(self) -> set[str]:
+        """The references' own tags, such as CVDN's for who is speaking, and the ends of words."""
+        own = {tag.lower() for text in self._references for tag in _TAG.findall(text)}
+        return own | set(_WORD_ENDS)
 
     def _joined(self, text: str) -> str:
-        for mark, between, spaces in _PIECES:
-            if mark in text and not self._has(mark) and between.search(text):
-                if spaces and mark not in text.partition(" ")[2] + text[:1]:
-                    continue
-                text = between.sub("", text)
-                for sign, space in spaces.items():
-                    text = text.replace(sign, space)
-                text = " ".join(text.split())
+        """Join word pieces."""
+        for mark in _WORD_ENDS:
+            if mark in text and not self._has(mark):
+                pieces = text.split()
+                if 3 * sum(mark in piece for piece in pieces) >= len(pieces):
+                    text = " ".join("".join(pieces).replace(mark, " ").replace("Ċ", " ").split())
+        for mark, join in _WORD_JOINS.items():
+            if mark in text and not self._has(mark):
+                text = join.sub("", text)
         return text
 
-    def _untagged(self, text: str, where: str) -> str:
+    def _untagged(self, text: str, where: str, common: Collection[str]) -> str:
         """Return the one stretch of text that stands between tags, and is no thought."""
-        parts, tags, thinking, at = [""], [], False, 0
-        for found in _TAG.finditer(text):
-            tag = found[0]
-            if _UNKNOWN_WORD.fullmatch(tag) or tag.lower() in self._own_tags:
-                continue
-            parts[-1] += text[at : found.start()]
-            at = found.end()
-            if _END.fullmatch(tag):
-                at = len(text)
-                break
-            if _FILLER.fullmatch(tag):
-                parts[-1] += " "
-                continue
-            if thought := _THOUGHT.fullmatch(tag):
-                # A template may have opened the thought in the prompt.
-                if thought[1]:
-                    parts.pop()
-                thinking = not thought[1]
-            tags.append(tag)
-            parts.append("")
-        if not at:
-            return text
-        parts[-1] += text[at:]
+        parts, tags, thinking = _cut(text, self._kept)
         if thinking:
             raise WaywordError(
                 f"{where} opens a thought and never closes it: {excerpt(text, 100)}. {_WAY_ON}"
             )
-        after_tags = (
-            part[role.end() :] if (role := _ROLE.match(part)) else part for part in parts[1:]
-        )
-        said = [part for part in (parts[0], *after_tags) if part.strip()]
-        if len(said) < 2:
-            return " ".join("".join(said).split())
-        if not any(map(_SPECIAL.fullmatch, tags)) and not any(map(_THOUGHT.fullmatch, tags)):
-            return text
-        raise WaywordError(
-            f"{where} has text on both sides of a separator ({listing(dict.fromkeys(tags), 3)}), "
-            f"and either could be the prediction: {excerpt(text, 100)}. {_WAY_ON}"
-        )
-
-    def cleaned(self, text: str, where: str) -> str:
-        """Return what a decoder said, with no special token or thought, and in whole words."""
-        if ("[" in text or "{" in text) and _PRINTED.search(text):
+        said = [own for part in parts if (own := _ROLE.sub("", part)).strip()]
+        special = [tag for tag in tags if _SPECIAL.fullmatch(tag) or _THOUGHT.fullmatch(tag)]
+        if len(said) > 1 and special:
             raise WaywordError(
-                f"{where} looks like a printed list or object that is nested, cut short or "
-                f"damaged: {excerpt(text, 100)}. Write it as plain text."
+                f"{where} has text on both sides of a separator ({listing(dict.fromkeys(tags), 3)})"
+                f", and either could be the prediction: {excerpt(text, 100)}. {_WAY_ON}"
             )
-        text = self._joined(text)
-        return self._untagged(text, where) if "<" in text or "[" in text else text
+        plain = {tag for tag in tags if tag not in special and tag not in common}
+        if parts == [text] or len(said) > 1 or (plain and not special):
+            return text
+        return " ".join("".join(said).split())
+
+    def cleaned(self, texts: Sequence[str], places: Iterable[str]) -> list[str]:
+        """Return what a decoder said, with no special token or thought, and in whole words.
+
+        A tag of no known form is the decoder's if most of the texts have it.
+        """
+        tags = [set(_TAG.findall(text)) if "<" in text or "[" in text else set() for text in texts]
+        counts = Counter(tag for own in tags for tag in own)
+        common = {tag for tag, count in counts.items() if 2 * count > len(texts)}
+        found = []
+        for text, where, own in zip(texts, places, tags, strict=True):
+            if _BYTES.fullmatch(text) or (("[" in text or "{" in text) and _PRINTED.search(text)):
+                raise WaywordError(
+                    f"{where} looks like a printed list, object or string of bytes: "
+                    f"{excerpt(text, 100)}. Write it as plain text, or as a whole list of tokens."
+                )
+            said = self._untagged(text, where, common) if own else _ROLE.sub("", text) or text
+            found.append(self._joined(said))
+        return found
 
     def checked(self, texts: Mapping[str, str], source: str) -> list[str]:
         """Refuse cleaned texts that are mostly markup or all empty. Return remarks on a few."""

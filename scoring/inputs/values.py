@@ -20,6 +20,7 @@ _ATOM = re.compile(
 _WRAPPED = re.compile(r"\b(?:np|numpy)\.\w+\(([^()]*)\)")
 _LONGEST_CELL = 200 * MAX_TOKENS
 _DEEPEST_CELL = 3
+_NUMBER = (int, float)
 
 Kind = Literal["instructions", "routes"]
 
@@ -109,6 +110,10 @@ def from_ids(ids: Sequence[int], words: Sequence[str] | None, where: str) -> str
 
 
 def _steps(step: Any) -> list[Step] | None:
+    if isinstance(step, list) and len(step) == 3 and isinstance(step[1], _NUMBER):
+        name, heading, elevation = step
+        valid = isinstance(name, str) and isinstance(elevation, _NUMBER)
+        return [Step._make(step)] if valid and abs(heading) + abs(elevation) < math.inf else None
     if isinstance(step, str):
         return [Step(step)]
     if isinstance(step, dict):
@@ -120,9 +125,6 @@ def _steps(step: Any) -> list[Step] | None:
     if isinstance(step, list) and all(isinstance(name, str) for name in step):
         # DUET lists the viewpoints of each hop, and none where the agent stays.
         return [Step(name) for name in step]
-    if isinstance(step, list) and len(step) == 3 and isinstance(step[0], str):
-        numbers = isinstance(step[1], int | float) and isinstance(step[2], int | float)
-        return [Step(*step)] if numbers and abs(step[1]) + abs(step[2]) < math.inf else None
     return None
 
 

@@ -61,7 +61,8 @@ def score(
     ] = None,
     partial: Annotated[bool, Option("--partial", help="Allow missing predictions.")] = False,
     trace: Annotated[
-        Location | None, place_option(help="From `wayword navigate --trace`, for SQL.")
+        Location | None,
+        place_option(help="A policy's decisions or an agent's transcript, for SQL."),
     ] = None,
     subset: Annotated[
         Location | None, place_option(help="Score only these: a data set's file, or a list of ids.")
