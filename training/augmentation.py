@@ -71,9 +71,10 @@ class Labelling:
             or key in ("all", *self._reserved)
             or key.startswith("val")
         ]
-        self._inputs = fingerprint(
-            1, file_digest(speaker), departures(settings), source.digest, seen
-        )
+        read = [file_digest(speaker), departures(settings), source.digest, seen]
+        if decoder := departures(DecodingSettings()):  # its version, once that is past the first
+            read.append(decoder)
+        self._inputs = fingerprint(1, *read)
 
     def _shard(self, number: int) -> Partition | None:
         return self._snapshot.store.find("labelled", str(number), self._inputs)
@@ -94,8 +95,10 @@ class Labelling:
         model = TrainedSpeaker(self._speaker, snapshot, {route.scan for route in routes}, device)
         decoding = DecodingSettings()
         if settings.temperature:
-            heat = max(settings.temperature, 0.01)
-            decoding = DecodingSettings(beams=0, samples=1, temperature=heat, seed=settings.seed)
+            temperature = max(settings.temperature, 0.01)
+            decoding = DecodingSettings(
+                beams=0, samples=1, temperature=temperature, seed=settings.seed
+            )
         starts = range(0, len(routes), _SHARD)
         log.info("Labelling %d routes with the speaker.", len(routes))
 

@@ -23,9 +23,10 @@ from wayword.scoring.significance import mean_interval
 from wayword.training.policy.follower import Follower
 from wayword.training.policy.losses import imitation_losses
 from wayword.training.speaker.alignment_check import range_overlaps
-from wayword.training.speaker.decoding.consensus import Consensus, pad_texts
+from wayword.training.speaker.decoding import search
+from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.expected_spice import expected_spice
-from wayword.training.speaker.decoding.search import beam_search, write
+from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.decoding.trained import TrainedSpeaker
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import DecodingSettings
@@ -74,11 +75,26 @@ def test_a_wide_beam_ranks_every_text(device, power):
         assert [spoken(row) for row in beams] == ranked + ranked[:1] * (40 - len(ranked))
 
 
+def test_a_gpu_that_seldom_asks_which_texts_have_ended_finds_the_same(monkeypatch):
+    speaker, _, mask = tiny_speaker("cpu")
+    context, draws = (2 * torch.randn(80, 3, 8), mask.repeat(40, 1)), torch.rand(80, 20)
+
+    def texts():
+        beams = beam_search(speaker, context, 20, 2, 0).flatten(0, 1)
+        return until_eos(beams, EOS), until_eos(decode(speaker, context, 20, draws), EOS)
+
+    at_each_word = texts()
+    assert all(len({len(text) for text in found}) > 2 for found in at_each_word)
+    assert not search._may_look(torch.device("cuda"), 0)
+    monkeypatch.setattr(search, "_may_look", lambda _, step: step % 8 == 7)
+    assert texts() == at_each_word
+
+
 def test_one_beam_is_greedy():
     speaker, memory, mask = tiny_speaker("cpu")
     beams, greedy = (
         beam_search(speaker, (memory, mask), 9, 1, 1)[:, 0],
-        write(speaker, (memory, mask), 9),
+        decode(speaker, (memory, mask), 9),
     )
     assert list(map(spoken, beams.tolist())) == list(map(spoken, greedy.tolist()))
 
@@ -88,12 +104,12 @@ def test_samples_follow_the_model_and_not_the_batch(device):
     speaker, memory, mask = tiny_speaker(device)
     memory, mask = memory[:1].expand(20_000, -1, -1), mask[:1].expand(20_000, -1)
     draws = torch.rand(20_000, 3, device=device)
-    texts = list(map(spoken, write(speaker, (memory, mask), 3, draws).tolist()))
+    texts = list(map(spoken, decode(speaker, (memory, mask), 3, draws).tolist()))
     counts, logs = Counter(texts), every_text(speaker, memory[:1], mask[:1], 3)
     assert counts.keys() <= logs.keys() and len(counts) > 5
     for text, log in logs.items():
         assert counts[text] / 20_000 == pytest.approx(math.exp(log), abs=0.012)
-    alone = write(speaker, (memory[:50], mask[:50]), 3, draws[-50:])
+    alone = decode(speaker, (memory[:50], mask[:50]), 3, draws[-50:])
     assert list(map(spoken, alone.tolist())) == texts[-50:]
 
 
@@ -101,29 +117,36 @@ _TEXTS = st.lists(st.sampled_from(["the", "sofa", "lamp", "go", "left"]), max_si
 
 
 @given(
-    st.lists(st.lists(_TEXTS, min_size=1, max_size=4), min_size=2, max_size=4),
-    st.lists(_TEXTS, min_size=1, max_size=4),
+    st.lists(st.lists(_TEXTS, min_size=1, max_size=7), min_size=2, max_size=4),
+    st.lists(_TEXTS, min_size=12, max_size=12),
 )
-def test_consensus_is_the_scorers_cider(references, candidates):
+def test_consensus_is_the_scorers_cider_and_is_the_same_for_a_route_alone(references, texts):
     vocabulary = Vocabulary.count(["the sofa lamp go left"], 1)
     base = parse_episode(episode(1, "A"), "")
-    consensus = Consensus([replace(base, instructions=tuple(r)) for r in references], vocabulary)
-    ids = [
-        pad_texts([vocabulary.encode(t.split()) for t in ts]) for ts in (candidates, references[0])
-    ]
-    expected = ngram_scores(candidates, [0] * len(candidates), references).cider
-    np.testing.assert_allclose(consensus(*ids).cider, expected, atol=1e-4)
+    episodes = [replace(base, instructions=tuple(group)) for group in references]
+    consensus = Consensus.count(episodes, vocabulary)
+    paths = np.arange(len(references)).repeat(3)
+    candidates = [texts[3 * i : 3 * i + 3] for i in range(len(references))]
+    ours, theirs = (
+        [[vocabulary.encode(text.split()) for text in group] for group in groups]
+        for groups in (candidates, references)
+    )
+    found = consensus(ours, theirs)
+    expected = ngram_scores(texts[: len(paths)], paths, references).cider
+    np.testing.assert_allclose(found.cider.ravel(), expected, atol=1e-4)
+    alone = [consensus([own], [group]) for own, group in zip(ours, theirs, strict=True)]
+    np.testing.assert_allclose(found, np.concatenate(alone, axis=1), atol=1e-4)
 
 
 def test_consensus_bleu_and_things():
     texts = ["go to the red sofa", "go to the lamp", "go left to the sofa"]
     vocabulary = Vocabulary.count(texts, 1)
-    consensus = Consensus([parse_episode(episode(1, "A", *texts), "")], vocabulary)
+    consensus = Consensus.count([parse_episode(episode(1, "A", *texts), "")], vocabulary)
     assert set(np.array(vocabulary.words)[consensus.things]) == {"red", "sofa", "lamp"}
-    candidates = pad_texts([vocabulary.encode(t.split()) for t in (*texts, "go to the red")])
-    found = consensus(candidates, candidates[:1])
-    assert found.things == pytest.approx([1, 0, 2 / 3, 2 / 3])
-    assert found.bleu[[0, 3]] == pytest.approx([1, math.exp(1 - 5 / 4)]) and found.bleu[1] < 0.4
+    candidates = [vocabulary.encode(t.split()) for t in (*texts, "go to the red")]
+    (_,), (bleu,), (things,) = consensus([candidates], [candidates[:1]])
+    assert things == pytest.approx([1, 0, 2 / 3, 2 / 3])
+    assert bleu[[0, 3]] == pytest.approx([1, math.exp(1 - 5 / 4)]) and bleu[1] < 0.4
 
 
 @pytest.fixture
@@ -178,11 +201,10 @@ def test_a_wrong_turn_costs_a_candidate_its_place(trained):
     snapshot = steps.snapshot_for(trained["speaker"], None, None, ())
     speaker = TrainedSpeaker(trained["speaker"], snapshot, {"s"})
     texts = ["turn left and stop", "turn right and stop"]
-    candidates = pad_texts([speaker.vocabulary.encode(text.split()) for text in texts])
-    for route, right in zip(load_split(snapshot, "train"), texts[::-1], strict=True):
-        assert speaker._shortlist(route, candidates, None, DecodingSettings(beams=2, turns=1))[
-            0
-        ] == [right]
+    candidates = [speaker.vocabulary.encode(text.split()) for text in texts]
+    routes, decoding = load_split(snapshot, "train"), DecodingSettings(beams=2, turns=1)
+    found = speaker._shortlists(routes, [candidates] * 2, [[], []], decoding)
+    assert [shortlist.texts for shortlist in found] == [texts[1:], texts[:1]]
 
 
 def test_generate_takes_decoding_options(cli, trained):

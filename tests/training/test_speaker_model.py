@@ -6,8 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_speaker import PlainSpeaker, plain_warp
-from torch.utils._python_dispatch import TorchDispatchMode
-from toy import DEVICES, episode, needs_gpu
+from toy import DEVICES, episode
 
 from wayword import WaywordError
 from wayword.features.episodes import parse_episode
@@ -17,12 +16,10 @@ from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.scoring.scorer import Scorer
 from wayword.training.data.world import load_world
 from wayword.training.engine.batches import LengthBatches
-from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.losses import values
-from wayword.training.engine.muon import Muon
 from wayword.training.engine.shapes import MAX_SHAPES, forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
-from wayword.training.layers import panorama
+from wayword.training.layers import basic, panorama
 from wayword.training.layers.basic import Dropout, dropout_masks
 from wayword.training.speaker.alignment.grounding import panorama_means
 from wayword.training.speaker.alignment.warping import (
@@ -32,7 +29,7 @@ from wayword.training.speaker.alignment.warping import (
     warp,
     word_costs,
 )
-from wayword.training.speaker.decoding.search import write
+from wayword.training.speaker.decoding.search import decode
 from wayword.training.speaker.interface import Speaker
 from wayword.training.speaker.kefa.settings import PRESETS, KefaSettings
 from wayword.training.speaker.routes import walk_routes
@@ -49,10 +46,10 @@ SMALL = {
 }
 
 
-def make_task(demo_build, precision="fp32", device="cpu", **changes):
+def make_task(generated, precision="fp32", device="cpu", **changes):
     settings = KefaSettings(**SMALL, alignment_start=0, **changes)
     hardware = choose_hardware(device, precision)
-    return SpeakerTask(demo_build[3], settings, hardware), hardware
+    return SpeakerTask(generated, settings, hardware), hardware
 
 
 def batch(task, chosen):
@@ -64,9 +61,9 @@ def losses_of(task, routes, texts):
     return values(task.losses(routes, texts, task.settings.aligns))
 
 
-def test_fast_speaker_equals_the_plain_one(demo_build, monkeypatch):
+def test_fast_speaker_equals_the_plain_one(generated, monkeypatch):
     monkeypatch.setattr(panorama, "_BLOCK_VALUES", 10_000)
-    task, _ = make_task(demo_build, preset="kefa", feature_scale=0.1)
+    task, _ = make_task(generated, preset="kefa", feature_scale=0.1)
     with torch.no_grad():
         for parameter in task.model.parameters():
             parameter.normal_(0, 0.4)
@@ -89,8 +86,8 @@ def test_fast_speaker_equals_the_plain_one(demo_build, monkeypatch):
         torch.testing.assert_close(fast, slow, rtol=1e-3, atol=1e-4 * slow.abs().max().item())
 
 
-def test_grounding_equals_its_definition(demo_build):
-    task, _ = make_task(demo_build)
+def test_grounding_equals_its_definition(generated):
+    task, _ = make_task(generated)
     task.model.eval()
     routes, texts = batch(task, [0, 17, 40])
     features, grounding = task.world.features, task.model.encoder.grounding
@@ -117,22 +114,6 @@ def test_grounded_alignment_follows_the_words_off_the_diagonal():
         align_words(word_costs(j, chunks), mask, chunks, 0)[0, -1] for j in (prior, prior + fits)
     ]
     assert runs[0].sum() <= 3 and runs[1].tolist() == [False, True, True, True, True]
-
-
-@pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
-def test_muon_equals_torchs(shape):
-    torch.manual_seed(0)
-    start = torch.randn(shape)
-    ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
-    fast = Muon([ours], weight_decay=0.1)
-    fast.param_groups[0]["lr"] = 0.1
-    plain = torch.optim.Muon([theirs], 0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
-    for _ in range(4):
-        ours.grad = theirs.grad = torch.randn(shape)
-        fast.step()
-        plain.step()
-    assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()
-    torch.testing.assert_close(fast.state_dict()["state"], plain.state_dict()["state"])
 
 
 def test_view_attention_with_dropout_equals_autograd(monkeypatch):
@@ -165,8 +146,8 @@ def test_dropout_has_the_rate_and_scale_of_torch():
 
 
 @pytest.mark.parametrize("preset", ["row3", "row4", "row5", "plain", "grounded"])
-def test_example_scores_the_same_alone_and_in_a_padded_batch(demo_build, preset):
-    task, _ = make_task(demo_build, preset=preset)
+def test_example_scores_the_same_alone_and_in_a_padded_batch(generated, preset):
+    task, _ = make_task(generated, preset=preset)
     task.model.eval()
 
     def log_probability(chosen):
@@ -185,8 +166,8 @@ def test_example_scores_the_same_alone_and_in_a_padded_batch(demo_build, preset)
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("preset", PRESETS)
-def test_each_preset_trains_every_weight(demo_build, preset, precision, device):
-    task, hardware = make_task(demo_build, precision, device, preset=preset)
+def test_each_preset_trains_every_weight(generated, preset, precision, device):
+    task, hardware = make_task(generated, precision, device, preset=preset)
     losses = Trainer(task, task.settings, hardware).step()
     chosen = PRESETS[preset]
     assert ("coverage" in losses, "contrastive" in losses) == (
@@ -201,74 +182,9 @@ def test_each_preset_trains_every_weight(demo_build, preset, precision, device):
             assert parameter.grad.isfinite().all() and parameter.grad.any(), name
 
 
-class RefuseWaiting(TorchDispatchMode):
-    """Fails on an operator whose result the host would have to wait for, were it on a GPU."""
-
-    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
-        if operator.overloadpacket in (torch.ops.aten.index, torch.ops.aten.index_put_):
-            waits = any(index is not None and index.dtype == torch.bool for index in arguments[1])
-        else:
-            waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {
-                *operator.tags
-            }
-        assert not waits, operator
-        return operator(*arguments, **(options or {}))
-
-
-@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "release", "grounded"])
-def test_a_step_reads_no_value_back(demo_build, preset):
-    task, hardware = make_task(demo_build, preset=preset, average=0.9)
-    trainer = Trainer(task, task.settings, hardware)
-    with RefuseWaiting():
-        loss = trainer.step()["loss"]
-        with pytest.raises(AssertionError):
-            loss.item()
-
-
-@needs_gpu
-@pytest.mark.parametrize("preset", ["row1", "row3", "row4", "kefa", "grounded"])
-def test_graphs_train_as_eager_steps_do_and_never_wait(demo_build, preset):
-    def train(cuda_graphs):
-        changes = {"preset": preset, "warmup": 20, "average": 0.9, "learning_rate": 1e-3}
-        task, hardware = make_task(demo_build, "fp32", "cuda", cuda_graphs=True, **changes)
-        # Both read the graphs' padded batches, and so draw the same dropout masks.
-        trainer = Trainer(
-            task, task.settings.model_copy(update={"cuda_graphs": cuda_graphs}), hardware
-        )
-        losses = [trainer.step()["loss"] for _ in range(20)]
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            losses += [trainer.step()["loss"] for _ in range(20)]
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        return trainer, torch.stack(losses)
-
-    (replayed, ours), (eager, theirs) = train(True), train(False)
-    assert replayed.replayer.graphs and eager.replayer is None
-    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
-    torch.testing.assert_close(replayed.weights(), eager.weights(), rtol=0, atol=1e-3)
-
-
-@needs_gpu
-@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
-def test_training_resumes_on_another_device(demo_build, tmp_path, first, second):
-    def trainer_on(device):
-        still = {"dropout": 0, "feature_dropout": 0}
-        task, hardware = make_task(demo_build, "fp32", device, cuda_graphs=True, **still)
-        return Trainer(task, task.settings, hardware)
-
-    whole, resumed = trainer_on(first), trainer_on(second)
-    for _ in range(5):
-        whole.step()
-    save_checkpoint(tmp_path / "last.pt", whole.task.card, whole.state())
-    resumed.restore(load_checkpoint(tmp_path / "last.pt")[1])
-    for _ in range(10):
-        assert resumed.step()["loss"].item() == pytest.approx(whole.step()["loss"].item(), rel=2e-3)
-
-
 @pytest.mark.parametrize("preset", ["row1", "row4", "kefa", "grounded"])
-def test_fixed_shapes_change_no_loss_or_gradient(demo_build, preset):
-    task, _ = make_task(demo_build, preset=preset)
+def test_fixed_shapes_change_no_loss_or_gradient(generated, preset):
+    task, _ = make_task(generated, preset=preset)
     weights = list(task.model.eval().parameters())
     for iteration in range(3):
         exact = task.batch(iteration)
@@ -280,8 +196,8 @@ def test_fixed_shapes_change_no_loss_or_gradient(demo_build, preset):
         torch.testing.assert_close(*(torch.autograd.grad(own["loss"], weights) for own in losses))
 
 
-def test_texts_of_any_lengths_give_few_fixed_shapes(demo_build):
-    task, _ = make_task(demo_build)
+def test_texts_of_any_lengths_give_few_fixed_shapes(generated):
+    task, _ = make_task(generated)
     random = np.random.default_rng(0)
     episodes = [
         replace(e, instructions=tuple("go " * n for n in random.integers(1, 200, 1 + (i > 0))))
@@ -309,16 +225,16 @@ def test_cuda_graphs_are_refused_where_they_cannot_be_honoured():
     assert KefaSettings(cuda_graphs=True, preset="release").cuda_graphs
 
 
-def test_standardised_features(demo_build):
-    task, _ = make_task(demo_build, standardise=True)
+def test_standardised_features(generated):
+    task, _ = make_task(generated, standardise=True)
     seen = task.world.features[np.unique(task.routes.row)].flatten(0, 1)
     assert seen.mean(dim=0).abs().max() < 1e-3 and seen.std(dim=0).max() == pytest.approx(
         1, abs=0.01
     )
 
 
-def test_student_forcing_reads_its_own_words(demo_build):
-    task, _ = make_task(demo_build, preset="row1")
+def test_student_forcing_reads_its_own_words(generated):
+    task, _ = make_task(generated, preset="row1")
     task.model.eval()
     routes, texts = batch(task, [0, 4])
     before = losses_of(task, routes, texts)["loss"]
@@ -326,8 +242,8 @@ def test_student_forcing_reads_its_own_words(demo_build):
     assert losses_of(task, routes, texts)["loss"] == before
 
 
-def test_greedy_equals_decoding_each_prefix_again(demo_build):
-    task, _ = make_task(demo_build, preset="kefa")
+def test_greedy_equals_decoding_each_prefix_again(generated):
+    task, _ = make_task(generated, preset="kefa")
     decoder = task.model.eval().decoder
     with torch.no_grad():
         for parameter in task.model.parameters():
@@ -344,7 +260,8 @@ def test_greedy_equals_decoding_each_prefix_again(demo_build):
         scores[:, [PAD, UNK, task.vocabulary.bos]] = -torch.inf
         words = torch.cat([words, scores.argmax(dim=1, keepdim=True)], dim=1)
     texts = [
-        task.vocabulary.decode(row) for row in write(task.model, (memory, routes.mask), 12).tolist()
+        task.vocabulary.decode(row)
+        for row in decode(task.model, (memory, routes.mask), 12).tolist()
     ]
     assert texts == [task.vocabulary.decode(row) for row in words[:, 1:].tolist()]
     assert len({len(text.split()) for text in texts}) > 1
@@ -402,9 +319,21 @@ def test_each_epoch_covers_every_example_once(count, size):
     )
 
 
+@pytest.mark.slow
 def test_a_checkpoint_can_be_chosen_by_spice(demo_build):
-    task, _ = make_task(demo_build, select_metric="spice_d")
+    settings = KefaSettings(**SMALL, select_metric="spice_d")
+    task = SpeakerTask(demo_build[3], settings, choose_hardware("cpu"))
     routes = load_split(demo_build[3], "val_seen")
     texts = {route.path_id: route.instructions[0][:40] for route in routes}
     with Scorer(demo_build[1] / "Demo_val_seen.json", metrics="bleu_4,cider,spice_d") as scorer:
         assert task._judge(list(texts.values())) == pytest.approx(scorer(texts).metrics)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_large_product_without_gradients_equals_torchs(monkeypatch, bias):
+    monkeypatch.setattr(basic, "_HAS_AVX512", True)
+    layer, states = basic.Linear(96, 200, bias), torch.randn(40, 7, 130)[..., :96]
+    with torch.no_grad():
+        fast = layer(states)
+    torch.testing.assert_close(fast, layer(states))

@@ -3,14 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from toy import DEVICES
+from toy import DEVICES, episode
 
 from wayword.features.support.devices import choose_hardware, to_device
-from wayword.features.text import tokenize
+from wayword.features.text import EOS
 from wayword.training.engine.trainer import Trainer
-from wayword.training.speaker.decoding.consensus import pad_texts
-from wayword.training.speaker.decoding.search import beam_search, write
-from wayword.training.speaker.interface import Speaker
+from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
+from wayword.training.speaker.interface import Speaker, selected
 from wayword.training.speaker.reward import RewardTask
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.transformer import TransformerSettings
@@ -19,10 +18,10 @@ SMALL = {"hidden_size": 16, "projection_size": 3, "knowledge_size": 6, "groundin
 
 
 @pytest.fixture
-def make_task(demo_build):
+def make_task(generated):
     def make(precision="fp32", device="cpu", **changes):
         settings = TransformerSettings(**SMALL | changes, alignment_start=0, batch_size=9)
-        task = SpeakerTask(demo_build[3], settings, choose_hardware(device, precision))
+        task = SpeakerTask(generated, settings, choose_hardware(device, precision))
         task.model.eval()
         return task
 
@@ -60,7 +59,7 @@ def test_a_text_scores_the_same_alone_and_in_a_padded_batch(make_task):
 def test_beams_keep_their_own_caches_and_may_outgrow_the_training_texts(make_task, monkeypatch):
     task = make_task(max_length=6)
     model, (context, _) = task.model, read(task, [0, 7, 20])
-    assert beam_search(model, context, 9, 1, 1)[:, 0].equal(write(model, context, 9))
+    assert beam_search(model, context, 9, 1, 1)[:, 0].equal(decode(model, context, 9))
     cached = beam_search(model, context, 9, 4, 1)
 
     def from_the_start(context, state, word):
@@ -69,7 +68,25 @@ def test_beams_keep_their_own_caches_and_may_outgrow_the_training_texts(make_tas
 
     monkeypatch.setattr(model, "begin", lambda context: (context, ()))
     monkeypatch.setattr(model, "step", from_the_start)
+    monkeypatch.setattr(model, "select", selected)
     assert cached.shape[2] == 9 and beam_search(model, context, 9, 4, 1).equal(cached)
+
+
+def test_texts_that_end_early_leave_the_others_their_caches(make_task):
+    task = make_task()
+    model, (context, _) = task.model, read(task, [0, 7, 20] * 50)
+    model.decoder.output.bias.data[EOS] += 4
+    draws = torch.rand(150, 30, generator=torch.Generator().manual_seed(0))
+    texts = until_eos(decode(model, context, 30, draws), EOS)
+    assert texts == until_eos(decode(model, context, 30, draws, stop_early=False), EOS)
+    assert min(map(len, texts)) + 10 < max(map(len, texts))
+
+
+def test_a_viewpoint_read_once_gives_each_route_the_same_context(make_task):
+    task = make_task(dropout=0, feature_dropout=0)
+    shared, _ = read(task, range(30))
+    task.model.train()
+    torch.testing.assert_close(shared, read(task, range(30))[0])
 
 
 def test_a_mirrored_route_equals_a_mirrored_house_with_its_words_swapped(make_task, monkeypatch):
@@ -108,16 +125,18 @@ def test_training_reaches_every_weight_with_kefas_knowledge_and_losses(
     routes = to_device(task.batch(0)[0], hardware.device)
     memory, mask = task.model.eval().encode(routes, task.world.features, task.facts)
     with hardware.autocast():
-        assert len(write(task.model, (memory.to(hardware.dtype), mask), 4)) == 9
+        assert len(decode(task.model, (memory.to(hardware.dtype), mask), 4)) == 9
 
 
-def test_an_invented_turn_lowers_the_reward(demo_build):
+def test_an_invented_turn_lowers_the_reward(cli, line):
+    line.write_split(episode(1, "ABC", "Turn right, and do not turn left."))
+    cli(*line.command("build"))
+
     def rewards(turns):
-        settings = TransformerSettings(**SMALL, reward={"turns": turns})
-        task = RewardTask(demo_build[3], settings, choose_hardware("cpu"))
-        said = [" ".join(tokenize(episode.instructions[0])) for episode in task.episodes]
-        number = next(i for i, t in enumerate(said) if t.count("turn") == t.count("turn left") == 1)
-        texts = said[number], said[number].replace("left", "right")
-        return task._rewards(pad_texts([task.vocabulary.encode(t.split()) for t in texts]), number)
+        plain = {"knowledge": "none", "attention_loss": False, "select_split": "train"}
+        settings = TransformerSettings(**SMALL, **plain, min_count=1, reward={"turns": turns})
+        task = RewardTask(line.snapshot(), settings, choose_hardware("cpu"))
+        texts = [task.vocabulary.encode(["turn", side]) for side in ("right", "left")]
+        return task.rewards([texts], [0])[0]
 
     np.testing.assert_allclose(rewards(0) - rewards(0.5), [0, 0.5])

@@ -5,14 +5,16 @@ import math
 import torch
 from torch import Tensor, nn
 
+from wayword.training.layers.basic import Linear
+
 
 class Attention(nn.Module):
     """Unscaled bilinear attention, and the layer that mixes its result with the query."""
 
     def __init__(self, size: int, extra: int = 0) -> None:
         super().__init__()
-        self.key = nn.Linear(size + extra, size, bias=False)
-        self.mix = nn.Linear(2 * size + extra, size, bias=False)
+        self.key = Linear(size + extra, size, bias=False)
+        self.mix = Linear(2 * size + extra, size, bias=False)
 
     def forward(
         self, states: Tensor, memory: Tensor, mask: Tensor, keys: Tensor

@@ -6,10 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 
 from wayword.features.support.devices import has_bf16
 
 _MASK_OFFSETS = 1 << 15
+_HAS_AVX512 = torch.backends.mkldnn.is_available() and get_cpu_capability() == "AVX512"
+_LARGE_PRODUCT = 1 << 22
+"""Multiplications, below which changing a tensor's layout costs more than it saves."""
 
 
 def autocasts(device: torch.device) -> bool:
@@ -45,9 +49,21 @@ class Dropout(nn.Dropout):
         return input * table.index_select(0, chosen).view(input.shape)
 
 
-def leaves_autocast(device: torch.device) -> bool:
-    """Say whether an LSTM must compute in float32, though autocast is on. See :class:`Lstm`."""
-    return autocasts(device) and not (device.type == "cpu" and has_bf16(device))
+class Linear(nn.Linear):
+    """A linear layer that leaves large float32 products to oneDNN when no gradient is wanted.
+
+    torch would call MKL, which is half as fast on AMD's processors with AVX-512.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if (
+            torch.is_grad_enabled()
+            or not (input.is_cpu and _HAS_AVX512 and input.dtype == torch.float32)
+            or input.numel() * self.out_features < _LARGE_PRODUCT
+            or autocasts(input.device)
+        ):
+            return super().forward(input)
+        return nn.functional.linear(input.to_mkldnn(), self.weight, self.bias).to_dense()
 
 
 class Lstm(nn.LSTM):
@@ -58,7 +74,7 @@ class Lstm(nn.LSTM):
     """
 
     def forward(self, input: Any, hx: Any = None) -> Any:
-        if not leaves_autocast(input.device):
+        if not autocasts(input.device) or (input.is_cpu and has_bf16(input.device)):
             return super().forward(input, hx)
         with without_autocast(input.device):
             outputs, last = super().forward(input.float(), hx and (hx[0].float(), hx[1].float()))
@@ -83,7 +99,7 @@ class RouteLstm(nn.Module):
     def __init__(self, input_size: int, output_size: int) -> None:
         super().__init__()
         size = output_size // 2
-        self.project = nn.Linear(input_size, 8 * size)
+        self.project = Linear(input_size, 8 * size)
         self.recurrent = nn.Parameter(torch.empty(2, size, 4 * size))
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -1 / math.sqrt(size), 1 / math.sqrt(size))

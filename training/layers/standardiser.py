@@ -22,14 +22,14 @@ class Standardiser(nn.Module):
     def measure(self, features: Tensor, rows: Sequence[int]) -> None:
         """Take each channel's statistics over some rows of features (N, views, width)."""
         sums = features.new_zeros((2, features.shape[2]), dtype=torch.float64)
-        for part in torch.tensor(rows).split(_ROWS):
+        for part in torch.tensor(rows, device=features.device).split(_ROWS):
             values = features[part].flatten(0, 1).double()
             sums += torch.stack([values.sum(dim=0), values.square().sum(dim=0)])
         mean, square = sums / (len(rows) * features.shape[1])
         deviation = (square - mean.square()).clamp(min=0).sqrt()
         self.mean.copy_(mean)
         # The floor keeps a channel that hardly varies from being blown up.
-        self.spread.copy_(deviation.clamp(min=max(deviation.mean().item(), 1e-3)))
+        self.spread.copy_(deviation.clamp(min=deviation.mean().clamp(min=1e-3)))
 
     def apply_to(self, features: Tensor) -> None:
         """Standardise features in place, once, where a layer would do it at every iteration."""

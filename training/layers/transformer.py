@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wayword.training.layers.basic import Dropout
+from wayword.training.layers.basic import Dropout, Linear, without_autocast
 
 MASKED = -1e9
 """Added to a hidden key's score. It is finite, so that a padded query has a finite result."""
@@ -21,6 +21,40 @@ def sinusoids(values: Tensor, count: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
+class KeyValueCache:
+    """The keys and values that one layer has read so far, for all its heads, allocated once.
+
+    It holds float32, in which a CPU multiplies such small matrices fastest and without a copy.
+    """
+
+    def __init__(self, first: Tensor, capacity: int) -> None:
+        """Begin with keys beside values (B, K, 2 x head size), and leave room for more."""
+        count, self.length, width = first.shape
+        self._buffer = first.new_empty((count, self.length + capacity, width), dtype=torch.float32)
+        self._buffer[:, : self.length] = first
+
+    def select(self, texts: Tensor) -> "KeyValueCache":
+        """Keep the texts of these numbers, in place."""
+        kept = self._buffer[:, : self.length].index_select(0, texts)
+        self._buffer = self._buffer[: len(texts)]
+        self._buffer[:, : self.length] = kept
+        return self
+
+    def attend(self, query: Tensor, key_value: Tensor, bias: Tensor) -> Tensor:
+        """Add one position (B, 2 x head size), and return what its query (B, size) finds.
+
+        ``bias`` is (B, heads, K). A text's heads are the rows of one small product.
+        """
+        self._buffer[:, self.length] = key_value
+        self.length += 1
+        keys, values = self._buffer[:, : self.length].chunk(2, dim=2)
+        heads = query.unflatten(1, (-1, keys.shape[2]))
+        with without_autocast(query.device):
+            scores = torch.bmm(heads.float(), keys.mT).to(query.dtype) * keys.shape[2] ** -0.5
+            weights = (scores + bias).softmax(dim=2).to(query.dtype)
+            return torch.bmm(weights.float(), values).flatten(1).to(query.dtype)
+
+
 class Block(nn.Module):
     """A pre-norm layer with a gated feed-forward part (Shazeer, 2020).
 
@@ -33,11 +67,11 @@ class Block(nn.Module):
         self.heads, self.head_size = heads, size // heads
         self.key_value_size = 2 * (self.head_size if shared else size)
         self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(2))
-        self.query = nn.Linear(size, size, bias=False)
-        self.pair = nn.Linear(size, self.key_value_size, bias=False)
-        self.mix = nn.Linear(size, size, bias=False)
-        self.widen = nn.Linear(size, 4 * size)
-        self.narrow = nn.Linear(2 * size, size, bias=False)
+        self.query = Linear(size, size, bias=False)
+        self.pair = Linear(size, self.key_value_size, bias=False)
+        self.mix = Linear(size, size, bias=False)
+        self.widen = Linear(size, 4 * size)
+        self.narrow = Linear(2 * size, size, bias=False)
         self.drop = Dropout(dropout)
 
     def project(self, states: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,11 +86,6 @@ class Block(nn.Module):
         """
         keys, values = keys_values.unflatten(2, (2, -1, self.head_size)).permute(2, 0, 3, 1, 4)
         heads = queries.unflatten(2, (self.heads, -1)).transpose(1, 2)
-        if keys.shape[1] == 1 == queries.shape[1]:
-            # One word's heads are then rows of one small product, and not a product each.
-            scores = heads[:, :, 0] @ keys[:, 0].mT * self.head_size**-0.5 + bias[:, :, 0]
-            mixed: Tensor = scores.softmax(dim=2).to(values) @ values[:, 0]
-            return mixed.flatten(1)[:, None]
         keys, values = (part.expand(-1, self.heads, -1, -1) for part in (keys, values))
         found = F.scaled_dot_product_attention(heads, keys, values, bias.to(heads))
         return found.transpose(1, 2).flatten(2)

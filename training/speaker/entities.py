@@ -7,13 +7,14 @@ import pyarrow.compute as pc
 import torch
 
 from wayword.features.geometry import VIEWS
+from wayword.features.store.detections import labels_by_view
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
 from wayword.knowledge.labels import entity_word, relation_words
 from wayword.training.data.world import World
 from wayword.training.layers.knowledge import FactTable
-from wayword.training.speaker.settings import SpeakerSettings
+from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Entities:
     """(N x 36,): whether a detector looked at the view."""
 
 
-def _fact_table(snapshot: Snapshot, most: int) -> tuple[list[str], FactTable]:
+def load_facts(snapshot: Snapshot, most: int) -> tuple[list[str], FactTable]:
+    """Return the labels that have facts, and the vectors of the first ``most`` facts of each."""
     if most > (keep := snapshot.partition("facts", "all").meta["keep"]):
         raise WaywordError(
             f"speaker.facts is {most}, and the store keeps {keep} for each label. Raise "
@@ -66,40 +68,47 @@ def _fact_table(snapshot: Snapshot, most: int) -> tuple[list[str], FactTable]:
     return list(labels), FactTable(*map(torch.from_numpy, (objects, pairs, real)))
 
 
-def load_entities(snapshot: Snapshot, world: World, settings: SpeakerSettings) -> Entities | None:
-    """Read the distinct labels above the score threshold in each view, best first."""
+def _examined_views(snapshot: Snapshot, world: World) -> np.ndarray:
+    examined = np.zeros((len(world.features), VIEWS), bool)
+    for scan in world.graphs:
+        if snapshot.partition("detections", scan).meta["examined"] == "all":
+            examined[[row for (own, _), row in world.rows.items() if own == scan]] = True
+            continue
+        table = read_table(snapshot.open("detections", scan), "examined")
+        for name, view in zip(*table.to_pydict().values(), strict=True):
+            if (scan, name) in world.rows:
+                examined[world.rows[scan, name], view] = True
+    return examined.ravel()
+
+
+def load_entities(
+    snapshot: Snapshot,
+    world: World,
+    settings: KnowledgeSettings,
+    labels: list[str],
+    facts: FactTable,
+) -> Entities:
+    """Find some labels in each view. Of the store, this reads only the detections."""
+    index = {label: i for i, label in enumerate(labels)}
+    in_view = {}
+    for scan in world.graphs:
+        for (name, view), seen in labels_by_view(snapshot, scan, settings.min_score).items():
+            if (scan, name) in world.rows:
+                best = list(seen)[: settings.max_entities]
+                in_view[VIEWS * world.rows[scan, name] + view] = [
+                    index[label] for label in best if label in index
+                ]
+    examined = _examined_views(snapshot, world)
+    return Entities(facts.to(world.features.device), labels, in_view, examined)
+
+
+def stored_entities(snapshot: Snapshot, world: World, settings: SpeakerSettings) -> Entities | None:
+    """Return the entities with the store's own facts, or None for a speaker that reads none."""
     if not settings.reads_facts:
         return None
-    labels, facts = _fact_table(snapshot, settings.facts)
-    found: dict[int, dict[str, None]] = {}
-    examined = np.zeros((len(world.features), VIEWS), bool)
-    for scan, graph in world.graphs.items():
-        folder = snapshot.open("detections", scan)
-        rows = {
-            name: world.rows[scan, name] for name in graph.viewpoints if (scan, name) in world.rows
-        }
-        meta = snapshot.partition("detections", scan).meta
-        if settings.min_score < meta.get("min_score", 0):
-            raise WaywordError(
-                f"speaker.min_score is {settings.min_score}, and the store keeps detections only "
-                f"down to {meta['min_score']}. Lower detections.min_score and run `wayword build`."
-            )
-        if meta["examined"] == "all":
-            examined[list(rows.values())] = True
-        else:
-            for name, view in zip(
-                *read_table(folder, "examined").to_pydict().values(), strict=True
-            ):
-                if name in rows:
-                    examined[rows[name], view] = True
-        table = read_table(folder, "detections", ["viewpoint", "view", "label", "score"])
-        table = table.filter(table["score"].to_numpy() > np.float32(settings.min_score))
-        for name, view, label, _ in zip(*table.to_pydict().values(), strict=True):
-            if name in rows:
-                found.setdefault(VIEWS * rows[name] + view, {})[label] = None
-    index = {label: i for i, label in enumerate(labels)}
-    in_view = {
-        place: [index[label] for label in list(names)[: settings.max_entities] if label in index]
-        for place, names in found.items()
-    }
-    return Entities(facts.to(world.features.device), labels, in_view, examined.ravel())
+    if not isinstance(settings, KnowledgeSettings):
+        raise WaywordError(
+            f"{settings.name} reads facts, so its Settings must derive from "
+            "wayword.KnowledgeSettings."
+        )
+    return load_entities(snapshot, world, settings, *load_facts(snapshot, settings.facts))

@@ -10,8 +10,7 @@ from wayword.features.episodes import Episode
 from wayword.features.geometry import Floats
 from wayword.features.support.devices import to_device
 from wayword.features.text import MAX_TOKENS, Span
-from wayword.training.speaker.decoding.trained import TrainedSpeaker, contexts
-from wayword.training.speaker.routes import walk_routes
+from wayword.training.speaker.decoding.describer import Describer
 from wayword.training.speaker.texts import encode_texts
 
 _BATCH = 256
@@ -31,7 +30,7 @@ class Explanation:
 
 @torch.no_grad()
 def explain(
-    speaker: TrainedSpeaker,
+    speaker: Describer,
     episodes: Sequence[Episode],
     texts: Sequence[str],
     spans: Sequence[Sequence[Span]],
@@ -47,11 +46,11 @@ def explain(
     ]
     numbered = {(str(i), 0): cuts for i, cuts in enumerate(spans)}
     encoded = encode_texts(told, speaker.vocabulary, MAX_TOKENS + 2, numbered)
-    routes = walk_routes(speaker.world, episodes, speaker.entities)
+    routes = speaker.walk(episodes)
     views = np.split(routes.action_view, routes.first[1:])
-    for chosen, context in contexts(speaker.model, speaker.world, routes, _BATCH):
+    for chosen in np.split(np.arange(len(told)), range(_BATCH, len(told), _BATCH)):
         text = to_device(encoded.batch(chosen), speaker.world.features.device)
-        weights, aligned = speaker.model.explain(context, text)
+        weights, aligned = speaker.model.explain(speaker.encode(routes, chosen), text)
         means = text.chunks @ weights / text.chunks.sum(dim=2, keepdim=True).clamp(min=1)
         for i, attention, words in zip(
             chosen, means.cpu().numpy(), aligned.cpu().numpy(), strict=True

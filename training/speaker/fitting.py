@@ -1,14 +1,17 @@
 """Fitting the speaker, as far as can be done without loading torch."""
 
+from contextlib import closing
 from pathlib import Path
 
 from wayword.features.store.snapshots import Snapshot
 from wayword.training.engine.runs import Run
+from wayword.training.speaker.fitted import fitted
 from wayword.training.speaker.settings import SpeakerSettings
 
 
 def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Run:
     """Return one stage of training: on the reward if ``settings`` has one."""
+    settings = fitted(settings, snapshot)
     inputs = snapshot.seen_by((settings.train_split, settings.select_split), settings.tables)
     if settings.aligns:
         inputs.append(snapshot.partition("subinstructions", settings.train_split))
@@ -21,6 +24,7 @@ def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Ru
 
         hardware = choose_hardware(settings.device, settings.precision)
         task = (RewardTask if settings.reward else SpeakerTask)(snapshot, settings, hardware)
-        train(task, settings, hardware, folder, settings.select_metric)
+        with closing(task):
+            train(task, settings, hardware, folder, settings.select_metric)
 
     return Run(runs, settings, inputs, work)

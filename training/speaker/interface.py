@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wayword.features.support.errors import WaywordError
-from wayword.features.text import PAD, UNK, Vocabulary
+from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.engine.losses import Losses, Mean
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.layers.standardiser import Standardiser
@@ -16,8 +16,11 @@ from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.texts import TextBatch
 
-State = tuple[Tensor, ...]
-"""Tensors whose first axis is the text, so that a search can repeat, reorder and drop texts."""
+State = tuple[Any, ...]
+"""Tensors whose first axis is the text, so that a search can repeat, reorder and drop texts.
+
+The state between two words may hold other things too, if :meth:`Speaker.select` knows them.
+"""
 
 
 class Speaker(nn.Module):
@@ -36,7 +39,8 @@ class Speaker(nn.Module):
 
     def __init__(self, settings: Any, words: int, width: int, glove_width: int) -> None:
         super().__init__()
-        self.settings, self.bos = settings, words - 1
+        self.settings = settings
+        self.bos, self.eos = words - 1, EOS
         self.standardiser = Standardiser(width) if settings.standardise else None
 
     @property
@@ -59,9 +63,16 @@ class Speaker(nn.Module):
         """Read each text's last word (B,), and return the next one's scores (B, words)."""
         raise NotImplementedError
 
+    def select(self, state: State, texts: Tensor) -> State:
+        """Return the state of the texts of these numbers, which may repeat, and are no more than
+        it had. The old state is not used again.
+        """
+        return selected(state, texts)
+
     def word_scores(self, context: State, inputs: Tensor) -> Tensor:
         """Return the scores (B, W, words) that follow each of the words ``inputs`` (B, W)."""
-        (context, state), found = self.begin(context), []
+        context, state = self.begin(context)
+        found = []
         for word in inputs.unbind(dim=1):
             scores, state = self.step(context, state, word)
             found.append(scores)
@@ -104,6 +115,6 @@ def repeated(parts: State, count: int) -> State:
     return tuple(part.repeat_interleave(count, dim=0) for part in parts)
 
 
-def chosen(parts: State, texts: Tensor) -> State:
+def selected(parts: State, texts: Tensor) -> State:
     """Keep the texts of these numbers, in this order."""
-    return tuple(part[texts] for part in parts)
+    return tuple(part.index_select(0, texts) for part in parts)

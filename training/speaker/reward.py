@@ -1,19 +1,17 @@
 """Fine-tuning the speaker on a metric, by self-critical training (Rennie et al. 2017)."""
 
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import nn
 
-from wayword.features.geometry import Floats, Ints
+from wayword.features.geometry import Floats
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.support.devices import Hardware
-from wayword.features.text import EOS
+from wayword.features.support.devices import Hardware, upload
 from wayword.training.engine.losses import Losses
-from wayword.training.engine.replay import Batch
-from wayword.training.speaker.decoding.consensus import Consensus
-from wayword.training.speaker.decoding.search import own_words
+from wayword.training.engine.task import Arguments
+from wayword.training.speaker.decoding.consensus import Groups
+from wayword.training.speaker.decoding.search import own_words, until_eos
 from wayword.training.speaker.interface import repeated
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.settings import SpeakerSettings
@@ -34,46 +32,45 @@ class RewardTask(SpeakerTask):
     def __init__(self, snapshot: Snapshot, settings: SpeakerSettings, hardware: Hardware) -> None:
         super().__init__(snapshot, settings, hardware)
         assert settings.reward is not None
-        self.reward, self.replayable = settings.reward, False
-        self._consensus = Consensus(self.episodes, self.vocabulary)
-        self._references = np.split(
-            self.texts.tokens[:, 1:], np.flatnonzero(np.diff(self.texts.route)) + 1
-        )
+        self.reward = settings.reward
+        self.replayable = False
 
-    def batch(self, iteration: int) -> Batch:
+    def batch(self, iteration: int) -> Arguments:
         chosen = self.batches[iteration]
         numbers = self.texts.route[chosen]
         return self.routes.batch(numbers), self.texts.batch(chosen), tuple(numbers.tolist())
 
-    def _rewards(self, texts: Ints, number: int) -> Floats:
-        """Return what each of a route's sampled texts (samples, W) is worth."""
-        worth = self._consensus(texts, self._references[number]).weighted(self.reward.weights)
-        if not self.reward.turns:
-            return worth
-        episode, said = self.episodes[number], [self.vocabulary.decode(t) for t in texts.tolist()]
-        wrong = wrong_turns(said, episode, self.world.graphs[episode.scan])
-        return worth - self.reward.turns * wrong
+    def rewards(self, samples: Groups, numbers: Sequence[int]) -> Floats:
+        """Return (B, samples): what the texts that were drawn for some training routes earn."""
+        references = [self.texts.of_route(number) for number in numbers]
+        rewards = self.consensus()(samples, references).weighted(self.reward.weights)
+        if self.reward.turns:
+            for earned, texts, number in zip(rewards, samples, numbers, strict=True):
+                episode, said = self.episodes[number], map(self.vocabulary.decode, texts)
+                wrong = wrong_turns(list(said), episode, self.world.graphs[episode.scan])
+                earned -= self.reward.turns * wrong
+        return rewards
 
-    def losses(self, routes: RouteBatch, texts: TextBatch, numbers: Any) -> Losses:
-        model, count = self.model, self.reward.samples
-        taught = model(routes, texts, self.world.features, self.facts)
+    def losses(self, routes: RouteBatch, texts: TextBatch, numbers: Sequence[int]) -> Losses:  # type: ignore[override]
+        model, count, temperature = self.model, self.reward.samples, self.reward.temperature
+        usual = model(routes, texts, self.world.features, self.facts)["loss"]
         # With dropout, the texts would be drawn from one model and credited to another.
         _without_dropout(model)
         context = repeated(model.encode(routes, self.world.features, self.facts), count)
-        steps, heat = self.settings.max_length - 1, self.reward.temperature
+        steps = model.settings.max_length - 1
         draws = torch.rand((len(numbers) * count, steps), device=self.device)
-        words = own_words(model, context, steps, draws, heat)
-        groups = words.view(len(numbers), count, -1).cpu().numpy()
-        rewards = np.stack([self._rewards(*pair) for pair in zip(groups, numbers, strict=True)])
-        gains = (rewards - rewards.mean(axis=1, keepdims=True)) * count / (count - 1)
+        words = own_words(model, context, steps, draws, temperature)
+        said = until_eos(words, model.eos)
+        rewards = self.rewards([said[i : i + count] for i in range(0, len(said), count)], numbers)
+        advantages = (rewards - rewards.mean(axis=1, keepdims=True)) * count / (count - 1)
 
-        inputs = torch.nn.functional.pad(words[:, :-1], (1, 0), value=model.bos)
-        logs = model.speakable(model.word_scores(context, inputs).float() / heat).log_softmax(dim=2)
-        said = (inputs == EOS).cumsum(dim=1) == 0
-        totals = (logs.gather(2, words[..., None])[..., 0] * said).sum(dim=1)
-        loss = -(totals * totals.new_tensor(gains.ravel())).mean()
+        inputs = nn.functional.pad(words[:, :-1], (1, 0), value=model.bos)
+        scores = model.word_scores(context, inputs).float() / temperature
+        logs = model.speakable(scores).log_softmax(dim=2).gather(2, words[..., None])[..., 0]
+        totals = logs.where((inputs == model.eos).cumsum(dim=1) == 0, 0).sum(dim=1)
+        loss = -(totals * upload(advantages.ravel(), self.device, totals.dtype)).mean()
         return {
-            "loss": loss + self.reward.likelihood * taught["loss"],
-            "reward": loss.new_tensor(rewards.mean()),
-            "usual_loss": taught["loss"],
+            "loss": usual * self.reward.likelihood + loss,
+            "reward": upload(rewards.mean(), self.device, totals.dtype),
+            "usual_loss": usual,
         }

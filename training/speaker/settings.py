@@ -1,7 +1,7 @@
 """The sections of a recipe that all speakers share: training, decoding and labelling."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     Field,
@@ -122,24 +122,17 @@ class SpeakerSettings(ModelSettings):
     name: RunName = "speaker"
     preset: str | None = None
     """A named group of settings. A key that the recipe sets itself wins over it."""
-    select_metric: Literal["cider", "bleu_4", "spice", "spice_d"] = "cider"
-    """What chooses the checkpoint: ``cider``, ``bleu_4``, or with Java ``spice`` or ``spice_d``."""
-    standardise: bool = False
-    """Centre and scale each channel of the view features, as seen along the training routes."""
-
-    facts: PositiveInt = 3
-    """How many facts about each object are read: K of KEFA Eq. 3."""
-    min_score: float = Field(0.5, ge=0, le=1)
-    """A detection counts when its score is above this."""
-    max_entities: PositiveInt | None = None
-    """The most objects that are read in a view, best first. By default, all."""
+    select_metric: str = "cider"
+    """What chooses the checkpoint: any metric of instructions, or ``module:Class`` for your own."""
+    standardise: Annotated[bool | None, Was(False)] = None
+    """Centre and scale each channel of the view features. By default, those of images are."""
 
     min_count: PositiveInt = 5
     """A training word that is seen less often reads as UNK."""
-    max_length: int = Field(80, ge=3, le=MAX_TOKENS)
-    """Positions of a training target, BOS and EOS included. A longer one is cut."""
-    max_generated: int = Field(120, ge=1, le=MAX_TOKENS)
-    """The most tokens of a generated instruction. A longer one is cut."""
+    max_length: Annotated[int | None, Was(80)] = Field(None, ge=3, le=MAX_TOKENS + 2)
+    """Cut training texts to this many positions, BOS and EOS included. By default, all fit."""
+    max_generated: Annotated[int | None, Was(120)] = Field(None, ge=1, le=MAX_TOKENS)
+    """The most tokens that are generated. By default 120, or the longest training text's."""
 
     reward: RewardSettings | None = None
     """A second stage of training, on its own samples' scores."""
@@ -155,6 +148,15 @@ class SpeakerSettings(ModelSettings):
         # An ablation keeps what the recipe said itself, and must be able to tell that.
         settings.model_fields_set.intersection_update(values)
         return settings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unread(cls, values: Any, info: ValidationInfo) -> Any:
+        """Version 0.2 recorded the keys of knowledge for every speaker, whether it had any."""
+        if not is_stored(info):
+            return values
+        unread = {"facts", "min_score", "max_entities"} - cls.model_fields.keys()
+        return {key: value for key, value in values.items() if key not in unread}
 
     @model_validator(mode="after")
     def _check_graphs(self, info: ValidationInfo) -> Self:
@@ -190,7 +192,9 @@ class SpeakerSettings(ModelSettings):
     @property
     def tables(self) -> tuple[str, ...]:
         """The tables that describing a route reads."""
-        return "graphs", "views", *(("detections", "facts", "vectors") * self.reads_facts)
+        if self.reads_facts:
+            return "graphs", "views", "detections", "facts", "vectors"
+        return "graphs", "views"
 
     def rewarded(self, start: str) -> Self:
         """Return the settings of the reward stage, which goes on from the checkpoint ``start``."""
@@ -199,8 +203,26 @@ class SpeakerSettings(ModelSettings):
         return self.model_copy(update=stage | {"init": start})
 
 
+class KnowledgeSettings(SpeakerSettings):
+    """The settings of a speaker that is given the detected objects and their facts."""
+
+    facts: PositiveInt = 3
+    """How many facts about each object are read: K of KEFA Eq. 3."""
+    min_score: float = Field(0.5, ge=0, le=1)
+    """A detection counts when its score is above this."""
+    max_entities: PositiveInt | None = None
+    """The most objects that are read in a view, best first. By default, all."""
+
+    @property
+    def reads_facts(self) -> bool:
+        return True
+
+
 class AugmentationSettings(Settings):
     """Routes for the speaker to label. The defaults are those of Fried et al. (2018)."""
+
+    version: ClassVar[int] = 1
+    """Raised when the same settings would give other routes."""
 
     count: PositiveInt = 178_000
     """How many different shortest routes are sampled in the training scans."""

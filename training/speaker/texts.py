@@ -13,6 +13,7 @@ from wayword.features.geometry import Ints
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.text import EOS, PAD, Vocabulary, tokenize
+from wayword.training.data.lengths import report_cut
 from wayword.training.engine.batches import round_up
 
 Spans = Mapping[tuple[str, int], Sequence[Sequence[int]]]
@@ -53,6 +54,11 @@ class Texts:
         lengths = np.quantile(self.length, _WIDTH_QUANTILES, method="higher")
         return [min(round_up(length, 4), self.chunk.shape[1]) for length in lengths]
 
+    def of_route(self, route: int) -> list[list[int]]:
+        """Return the ids of the words of a route's instructions."""
+        first, end = np.searchsorted(self.route, [route, route + 1])
+        return [self.tokens[i, 1 : self.length[i]].tolist() for i in range(first, end)]
+
     def batch(self, chosen: Ints, fixed_width: int | None = None) -> TextBatch:
         """Gather some texts. With ``fixed_width``, the shapes depend only on it and their count."""
         width = fixed_width or min(round_up(self.length[chosen].max(), 4), self.chunk.shape[1])
@@ -76,10 +82,12 @@ def encode_texts(
 ) -> Texts:
     """Encode every instruction. One past ``max_length`` positions is cut, and ends in EOS."""
     items = [
-        (route, (episode.path_id, number), vocabulary.encode(tokenize(text))[: max_length - 2])
+        (route, (episode.path_id, number), vocabulary.encode(tokenize(text)))
         for route, episode in enumerate(episodes)
         for number, text in enumerate(episode.instructions)
     ]
+    report_cut("max_length", max_length, [len(words) + 2 for _, _, words in items])
+    items = [(route, key, words[: max_length - 2]) for route, key, words in items]
     length = np.array([len(words) + 1 for _, _, words in items])
     tokens = np.full((len(items), length.max() + 1), PAD)
     chunk = np.full((len(items), length.max()), -1)

@@ -8,7 +8,7 @@ vocabulary instead: a step gives a distribution over words, from inputs that do 
 import torch
 from torch import Tensor, nn
 
-from wayword.training.layers.basic import Dropout
+from wayword.training.layers.basic import Dropout, Linear
 
 
 def panorama_means(features: Tensor, rows: Tensor) -> Tensor:
@@ -22,8 +22,8 @@ class Grounding(nn.Module):
     def __init__(self, step_size: int, size: int, words: int, dropout: float) -> None:
         super().__init__()
         self.size = size
-        self.describe = nn.Linear(step_size, size)
-        self.output = nn.Linear(size, words)
+        self.describe = Linear(step_size, size)
+        self.output = Linear(size, words)
         self.drop = Dropout(dropout)
 
     def forward(self, steps: Tensor) -> Tensor:

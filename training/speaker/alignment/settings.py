@@ -9,10 +9,10 @@ from pydantic import (
 )
 
 from wayword.features.support.settings import Was
-from wayword.training.speaker.settings import SpeakerSettings
+from wayword.training.speaker.settings import KnowledgeSettings
 
 
-class AlignedSettings(SpeakerSettings):
+class AlignedSettings(KnowledgeSettings):
     """KEFA's knowledge and alignment, which do not depend on the network that uses them."""
 
     knowledge: Literal["none", "conv", "gru", "attention"] = "conv"

@@ -1,19 +1,25 @@
-"""How well texts agree with others for the same route, for many pairs at once.
+"""How well texts agree with others for the same route, for many routes at once.
 
 Against the speaker's own samples, that is a text's expected score, which minimum Bayes risk
 decoding maximises. Against people's instructions, it is a reward.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Floats, Ints
-from wayword.features.text import EOS, UNK, Vocabulary, is_word, tokenize
-from wayword.scoring.ngrams import ORDERS, NgramIndex, gram_keys, length_penalty
+from wayword.features.text import UNK, Vocabulary, is_word, tokenize
+from wayword.scoring.ngrams import ORDERS, NgramIndex, NgramWeights, cider_d, cosine, gram_keys
 from wayword.training.speaker.settings import MetricWeights
+
+Groups = Sequence[Sequence[Sequence[int]]]
+"""For each route, some texts as the ids of their words."""
 
 _REFERENCES = 3
 """How many instructions a route is expected to be scored against."""
@@ -22,7 +28,7 @@ _LEAST_AFTER_DETERMINER = 0.2
 
 
 class Agreement(NamedTuple):
-    """Each is (C,), a value for each candidate."""
+    """Each is (N, C): a value for each of each route's candidates."""
 
     cider: Floats
     """CIDEr-D."""
@@ -35,91 +41,133 @@ class Agreement(NamedTuple):
         return weights.cider * self.cider + weights.bleu * self.bleu + weights.things * self.things
 
 
-def pad_texts(texts: Sequence[Sequence[int]]) -> Ints:
-    """Return (N, longest + 1) token ids, filled with EOS."""
-    padded = np.full((len(texts), max(map(len, texts)) + 1), EOS)
-    for row, text in zip(padded, texts, strict=True):
-        row[: len(text)] = text
-    return padded
+class _Texts:
+    """N routes' texts, end to end. Each has C candidates, then R references or empty texts."""
+
+    def __init__(self, candidates: Groups, references: Groups) -> None:
+        self.candidates = len(candidates[0])
+        self.references = np.array([len(group) for group in references])
+        most = self.references.max()
+        texts = [
+            text
+            for own, theirs in zip(candidates, references, strict=True)
+            for text in (*own, *theirs, *[()] * (most - len(theirs)))
+        ]
+        lengths = np.array([len(text) for text in texts])
+        self.words = np.fromiter(chain.from_iterable(texts), np.int64)
+        self.owner = np.repeat(np.arange(len(texts)), lengths)
+        self.remaining = np.cumsum(lengths)[self.owner] - np.arange(len(self.words))
+        self.lengths = lengths.reshape(len(references), -1)
+
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        """Cut values (N, C + R, ...) into the candidates' and the references'."""
+        return np.split(values, [self.candidates], axis=1)
+
+    def expected_matches(self, has: np.ndarray) -> tuple[Floats, Floats]:
+        """Return how many features each candidate shares with three drawn references (N, C), and
+        how many those have (N, 1), as expected values. ``has`` (N, C + R, F) is 1 for a feature.
+        """
+        own, theirs = self.split(has)
+        chance = 1 - (1 - theirs.sum(axis=1) / self.references[:, None]) ** _REFERENCES
+        return np.einsum("ncf,nf->nc", own, chance), chance.sum(axis=1, keepdims=True)
+
+    def closest_lengths(self) -> Floats:
+        """Return (N, C): the closest length in a group of three references, on average."""
+        own, theirs = self.split(self.lengths)
+        counts = -(-self.references[:, None] // _REFERENCES)
+        drawn = np.arange(_REFERENCES * counts.max()) % self.references[:, None]
+        groups = np.take_along_axis(theirs, drawn, axis=1).reshape(len(own), 1, -1, _REFERENCES)
+        nearest = abs(groups - own[..., None, None]).argmin(axis=3, keepdims=True)
+        closest = np.take_along_axis(groups, nearest, axis=3)[..., 0]
+        return np.asarray(closest.mean(axis=2, where=np.arange(counts.max()) < counts[..., None]))
 
 
-def _lengths(texts: Ints) -> Ints:
-    return np.asarray(np.logical_and.accumulate(texts != EOS, axis=1).sum(axis=1))
-
-
-def _grams(texts: Ints, lengths: Ints, order: int) -> tuple[Ints, np.ndarray]:
-    """Return the text and a 64-bit hash of every n-gram."""
-    text, start = np.nonzero(np.arange(texts.shape[1]) + order <= lengths[:, None])
-    return text, gram_keys(texts.ravel(), text * texts.shape[1] + start, order)
-
-
+@dataclass(frozen=True)
 class Consensus:
-    """Learns from training instructions which n-grams are rare, and which words name things."""
+    """What the training instructions say of which n-grams are rare, and which words are things."""
 
-    def __init__(self, episodes: Sequence[Episode], vocabulary: Vocabulary) -> None:
-        texts = pad_texts(
-            [vocabulary.encode(tokenize(text)) for e in episodes for text in e.instructions]
-        )
-        self._index = NgramIndex(
-            [e.instructions for e in episodes], lambda text: vocabulary.encode(tokenize(text))
-        )
+    ngrams: NgramWeights
+    things: np.ndarray
+    """(words,): true for a word of the vocabulary that names a thing."""
+
+    @classmethod
+    def count(cls, episodes: Sequence[Episode], vocabulary: Vocabulary) -> "Consensus":
+        encode = cache(lambda text: vocabulary.encode(tokenize(text)))
+        index = NgramIndex([episode.instructions for episode in episodes], encode)
+        texts = _Texts([[encode(text) for e in episodes for text in e.instructions]], [[]])
         # Nouns and their adjectives, without a tagger: words that often follow a determiner.
         determiners = [i for i in vocabulary.encode(_DETERMINERS) if i != UNK]
-        after = texts[:, 1:][np.isin(texts[:, :-1], determiners)]
-        counts = [np.bincount(ids, minlength=len(vocabulary)) for ids in (after, texts.ravel())]
-        self.things = counts[0] > _LEAST_AFTER_DETERMINER * counts[1]
-        self.things &= [is_word(word) for word in vocabulary.words]
-        self.things[[UNK, EOS]] = False
+        places = np.flatnonzero(np.isin(texts.words, determiners) & (texts.remaining > 1))
+        after = np.bincount(texts.words[places + 1], minlength=len(vocabulary))
+        anywhere = np.bincount(texts.words, minlength=len(vocabulary))
+        things = after > _LEAST_AFTER_DETERMINER * anywhere
+        things &= [is_word(word) for word in vocabulary.words]
+        things[UNK] = False
+        return cls(index.weights, things)
 
-    def __call__(self, candidates: Ints, references: Ints) -> Agreement:
-        """Compare one route's candidates (C, W) with references (R, W'), as token ids."""
-        own, theirs = _lengths(candidates), _lengths(references)
-        count, lengths = len(own), np.concatenate([own, theirs])
-        width = lengths.max()
-        texts = np.full((len(lengths), width), EOS)
-        texts[:count, : own.max()] = candidates[:, : own.max()]
-        texts[count:, : theirs.max()] = references[:, : theirs.max()]
-        similarity, log_precision = np.zeros((count, len(references))), np.zeros(count)
+    def __call__(self, candidates: Groups, references: Groups) -> Agreement:
+        """Compare each route's candidates, of which all have as many, with its references."""
+        texts = _Texts(candidates, references)
+        own, theirs = texts.split(texts.lengths)
+        cosines = np.zeros((*own.shape, theirs.shape[1]))
+        log_precision = np.zeros(own.shape)
         for order in range(1, ORDERS + 1):
-            products, matches = self._overlap(texts, lengths, count, order)
-            similarity += products
+            similarity, matches = self._overlap(texts, order)
+            cosines += similarity
             log_precision += np.log((matches + 0.1) / (np.maximum(own - order + 1, 0) + 0.1))
-        cider = 10 / ORDERS * (similarity * length_penalty(own[:, None], theirs)).mean(axis=1)
+        pairs = cider_d(cosines, own[..., None], theirs[:, None])
+        brevity = np.minimum(1 - texts.closest_lengths() / np.maximum(own, 1e-9), 0)
+        return Agreement(
+            cider=pairs.sum(axis=2) / texts.references[:, None],
+            bleu=np.exp(log_precision / ORDERS + brevity),
+            things=self._things(texts),
+        )
 
-        groups = np.resize(theirs, (-(-len(theirs) // _REFERENCES), _REFERENCES))
-        nearest = abs(groups - own[:, None, None]).argmin(axis=2)
-        closest = groups[np.arange(len(groups)), nearest].mean(axis=1)
-        brevity = np.minimum(1 - closest / np.maximum(own, 1e-9), 0)
+    def _things(self, texts: _Texts) -> Floats:
+        is_thing = self.things[texts.words]
+        names, column = np.unique(texts.words[is_thing], return_inverse=True)
+        named = np.zeros((texts.lengths.size, len(names)), np.float32)
+        named[texts.owner[is_thing], column] = 1
+        named = named.reshape(*texts.lengths.shape, len(names))
+        shared, expected = texts.expected_matches(named)
+        said, _ = texts.split(named.sum(axis=2))
+        return np.asarray(2 * shared / np.maximum(said + expected, 1e-9))
 
-        named = np.zeros((len(texts), len(self.things)), bool)
-        text, place = np.nonzero(np.arange(width) < lengths[:, None])
-        named[text, texts[text, place]] = True
-        named = named[:, self.things]
-        chance = 1 - (1 - named[count:].mean(axis=0)) ** _REFERENCES
-        sizes = named[:count].sum(axis=1) + chance.sum()
-        things = 2 * (named[:count] @ chance) / np.maximum(sizes, 1e-9)
-        return Agreement(cider, np.exp(log_precision / ORDERS + brevity), things)
-
-    def _overlap(self, texts: Ints, lengths: Ints, count: int, order: int) -> tuple[Floats, Floats]:
-        """Return CIDEr's cosines (C, R), and each candidate's expected clipped matches.
+    def _overlap(self, texts: _Texts, order: int) -> tuple[Floats, Floats]:
+        """Return CIDEr's cosines (N, C, R), and each candidate's expected clipped matches (N, C).
 
         The k-th occurrence of an n-gram in a text is a feature of its own. A clipped count is
-        then a number of shared features, so one matrix product gives all pairs.
+        then a number of shared features, so one matrix product gives all of a route's pairs.
         """
-        text, hashes = _grams(texts, lengths, order)
-        names, gram = np.unique(hashes, return_inverse=True)
-        keys, frequency = np.unique(text * len(names) + gram, return_counts=True)
-        text, gram = np.divmod(np.repeat(keys, frequency), max(len(names), 1))
-        occurrence = np.arange(len(text)) - np.repeat(np.cumsum(frequency) - frequency, frequency)
-        weight = np.repeat(frequency, frequency) * self._index.idf(names, order)[gram] ** 2
-        norms = np.sqrt(np.bincount(text, weight, len(texts)))
-        _, feature = np.unique(occurrence * len(names) + gram, return_inverse=True)
-        ours = text < count
-        shared = np.intersect1d(feature[ours], feature[~ours])
-        kept = np.isin(feature, shared)
-        at = text[kept], np.searchsorted(shared, feature[kept])
-        has, weights = np.zeros((2, len(texts), len(shared)), np.float32)
-        has[at], weights[at] = 1, weight[kept]
-        both = norms[:count, None] * norms[count:]
-        chance = 1 - (1 - has[count:].mean(axis=0)) ** _REFERENCES
-        return has[:count] @ weights[count:].T / np.where(both > 0, both, 1), has[:count] @ chance
+        starts = np.flatnonzero(texts.remaining >= order)
+        names, gram = np.unique(gram_keys(texts.words, starts, order), return_inverse=True)
+        kinds = max(len(names), 1)
+        keys, counts = np.unique(texts.owner[starts] * kinds + gram, return_counts=True)
+        text, gram = np.divmod(np.repeat(keys, counts), kinds)
+        occurrence = np.arange(len(text)) - np.repeat(np.cumsum(counts) - counts, counts)
+        weight = np.repeat(counts, counts) * self.ngrams.idf(names, order)[gram] ** 2
+        norms = np.sqrt(np.bincount(text, weight, texts.lengths.size))
+
+        route, place = np.divmod(text, texts.lengths.shape[1])
+        per_route = kinds * counts.max(initial=1)
+        feature = route * per_route + occurrence * kinds + gram
+        kept, column = _shared_columns(feature, place < texts.candidates, per_route)
+        has, weights = np.zeros((2, *texts.lengths.shape, column.max(initial=0) + 1), np.float32)
+        has[route[kept], place[kept], column] = 1
+        weights[route[kept], place[kept], column] = weight[kept]
+        products = texts.split(has)[0] @ texts.split(weights)[1].swapaxes(1, 2)
+        own, theirs = texts.split(norms.reshape(texts.lengths.shape))
+        return cosine(products, own[..., None], theirs[:, None]), texts.expected_matches(has)[0]
+
+
+def _shared_columns(feature: Ints, ours: np.ndarray, per_route: int) -> tuple[np.ndarray, Ints]:
+    """Return which features both sides have, and those features' numbers within their route."""
+    names, number = np.unique(feature, return_inverse=True)
+    shared = np.ones(len(names), bool)
+    for side in (ours, ~ours):
+        shared &= np.bincount(number[side], minlength=len(names)) > 0
+    route = names[shared] // per_route
+    column = np.zeros(len(names), np.int64)
+    column[shared] = np.arange(len(route)) - np.searchsorted(route, route)
+    kept = shared[number]
+    return kept, column[number[kept]]

@@ -21,12 +21,15 @@ def expected_spice(
     """Return each route's candidates' mean SPICE against groups of that route's samples."""
     sizes = [len(texts) for texts in candidates]
     flat = [[text] for texts in candidates for text in texts]
-    route, no_phrases = np.repeat(np.arange(len(sizes)), sizes), np.zeros((len(flat), 3), np.int64)
+    firsts = range(0, len(samples[0]), _GROUP)
+    groups = [texts[first : first + _GROUP] for first in firsts for texts in samples]
+    route = np.repeat(np.arange(len(sizes)), sizes)
+    # Each candidate stands once for each group of its route.
+    against = np.concatenate([route + number * len(sizes) for number in range(len(firsts))])
+    no_phrases = np.zeros((len(against), 3), np.int64)
     with closing(SpiceParser()) as parser:
-        ours, scores = parser.graphs(flat, ["a candidate"] * len(flat)), []
-        for first in range(0, len(samples[0]), _GROUP):
-            groups = [texts[first : first + _GROUP] for texts in samples]
-            theirs = parser.graphs(groups, ["a sample"] * len(groups))
-            found = spice_scores(ours, route, theirs, parser.synsets, no_phrases)
-            scores.append(found.metrics["spice"])
-    return np.split(np.mean(scores, axis=0), np.cumsum(sizes)[:-1])
+        names = ["a candidate"] * len(flat) + ["a sample"] * len(groups)
+        graphs = parser.graphs([*flat, *groups], names)
+        ours, theirs = graphs[: len(flat)] * len(firsts), graphs[len(flat) :]
+        spice = spice_scores(ours, against, theirs, parser.synsets, no_phrases).metrics["spice"]
+    return np.split(spice.reshape(len(firsts), -1).mean(axis=0), np.cumsum(sizes)[:-1])

@@ -6,13 +6,25 @@ import torch
 from torch import Tensor
 
 from wayword.features.support.devices import uncached_autocast
-from wayword.features.text import EOS
 from wayword.training.engine.batches import round_up
-from wayword.training.speaker.interface import Speaker, State, chosen, repeated
+from wayword.training.speaker.interface import Speaker, State, repeated, selected
+
+_STEPS_BETWEEN_WAITS = 8
+
+
+def _may_look(device: torch.device, step: int) -> bool:
+    """Say whether to ask which texts have ended. Off the CPU, the host waits for the answer."""
+    return device.type == "cpu" or (step + 1) % _STEPS_BETWEEN_WAITS == 0
+
+
+def _sample(scores: Tensor, draws: Tensor, temperature: float) -> Tensor:
+    """Return the word (B,) at which each distribution's sum passes 1 - its uniform draw (B,)."""
+    running = (scores / temperature).softmax(dim=1).cumsum_(dim=1)
+    return torch.searchsorted(running, (1 - draws[:, None]) * running[:, -1:])[:, 0]
 
 
 @torch.no_grad()
-def write(
+def decode(
     speaker: Speaker,
     context: State,
     steps: int,
@@ -27,28 +39,29 @@ def write(
     """
     live = torch.arange(len(context[0]), device=context[0].device)
     context, state = speaker.begin(context)
-    words, word = live.new_full((len(live), steps), EOS), torch.full_like(live, speaker.bos)
-    going = torch.ones_like(live, dtype=torch.bool)
+    words = live.new_full((len(live), steps), speaker.eos)
+    word = torch.full_like(live, speaker.bos)
+    ended = torch.zeros_like(live, dtype=torch.bool)
     for step in range(steps):
         scores, state = speaker.step(context, state, word)
         scores = speaker.speakable(scores.float())
         if draws is None:
-            word = scores.argmax(dim=1)
+            word = scores.max(dim=1).indices
         else:
-            running = (scores / temperature).softmax(dim=1).cumsum(dim=1)
-            drawn = (1 - draws[live, step, None]) * running[:, -1:]
-            word = torch.searchsorted(running, drawn)[:, 0]
+            word = _sample(scores, draws[live, step], temperature)
         words[live, step] = word
-        if not stop_early:
+        ended |= word == speaker.eos
+        if not (stop_early and _may_look(live.device, step)):
             continue
-        going &= word != EOS
-        if not (left := int(going.sum())):
+        left = len(live) - int(ended.sum())
+        if not left:
             return words[:, : step + 1]
         # Dropping rows copies the context, and each new shape compiles a kernel on a CPU.
-        if (size := round_up(left, 64)) <= 0.8 * len(live):
-            kept = (~going).to(torch.uint8).argsort(stable=True)[:size]
-            live, going, word = chosen((live, going, word), kept)
-            context, state = chosen(context, kept), chosen(state, kept)
+        size = round_up(left, 64 if left > 64 else 16)
+        if size <= 0.8 * len(live):
+            kept = ended.to(torch.uint8).argsort(stable=True)[:size]
+            live, ended, word = selected((live, ended, word), kept)
+            context, state = selected(context, kept), speaker.select(state, kept)
     return words
 
 
@@ -57,36 +70,56 @@ def own_words(
 ) -> Tensor:
     """Return samples, or without ``draws`` all ``steps`` likeliest words, during an iteration."""
     with uncached_autocast(context[0].device):
-        return write(speaker, context, steps, draws, temperature, stop_early=draws is not None)
+        return decode(speaker, context, steps, draws, temperature, stop_early=draws is not None)
 
 
 @torch.no_grad()
 def beam_search(speaker: Speaker, context: State, steps: int, width: int, power: float) -> Tensor:
-    """Return (B, width, up to ``steps``) words, best first, for the context of B routes.
+    """Return (B, width, ``steps``) words, best first, for the context of B routes.
 
     Texts compete by log-probability / length ** ``power``, the length counting EOS.
     """
     count, device = len(context[0]), context[0].device
-    context, state = (repeated(parts, width) for parts in speaker.begin(context))
-    first = width * torch.arange(count, device=device)[:, None]
-    words = first.new_full((count * width, 1), speaker.bos)
-    totals = torch.full((count, width), -math.inf, device=device)
-    totals[:, 0] = 0
-    lengths = torch.zeros_like(totals).flatten()
-    for _ in range(steps):
-        if (ended := words[:, -1] == EOS).all():
-            break
-        scores, state = speaker.step(context, state, words[:, -1])
+    context, state = speaker.begin(repeated(context, width))
+    beams = torch.arange(count * width, device=device).view(count, width)
+    words = beams.new_full((count * width, steps), speaker.eos)
+    totals = torch.where(beams % width == 0, 0, -math.inf).flatten()
+    # The rows of ``words`` and ``totals`` whose routes still have a beam that has not ended.
+    live = beams.flatten()
+    word = torch.full_like(live, speaker.bos)
+    lengths = torch.zeros_like(live)
+    for step in range(steps):
+        scores, state = speaker.step(context, state, word)
+        ended = word == speaker.eos
         logs = speaker.speakable(scores.float()).log_softmax(dim=1)
-        logs = logs.masked_fill(ended[:, None], -math.inf)
-        logs[ended, EOS] = 0
-        lengths = lengths + ~ended
-        extended = totals.view(-1, 1) + logs
-        best = (extended / lengths[:, None] ** power).view(count, -1).topk(width, dim=1).indices
-        totals = extended.view(count, -1).gather(1, best)
-        source = (first + best // logs.shape[1]).flatten()
-        words = torch.cat([words[source], (best % logs.shape[1]).view(-1, 1)], dim=1)
-        lengths, state = lengths[source], chosen(state, source)
-    words = words[:, 1:].view(count, width, -1)
+        # A text that has ended goes on in one way only, at no cost.
+        logs.masked_fill_(ended[:, None], -math.inf)
+        logs[:, speaker.eos].masked_fill_(ended, 0)
+        lengths = torch.where(ended, lengths, lengths + 1)
+        extended = totals[live, None] + logs
+        ranked = (extended / lengths[:, None] ** power).view(len(beams), -1)
+        best = ranked.topk(width, dim=1).indices
+        source = (beams[:, :1] + best // logs.shape[1]).flatten()
+        word = (best % logs.shape[1]).flatten()
+        totals[live] = extended[source, word]
+        words[live, :step] = words[live[source], :step]
+        words[live, step] = word
+        if _may_look(device, step):
+            kept = beams[(word != speaker.eos).view(-1, width).any(dim=1)].flatten()
+            if not len(kept):
+                break
+            if len(kept) < len(live):
+                live, source, word = selected((live, source, word), kept)
+                context, beams = selected(context, kept), beams[: len(kept) // width]
+        lengths, state = lengths[source], speaker.select(state, source)
+    words = words.view(count, width, steps)
     # A beam wider than the number of possible texts repeats the best.
-    return torch.where(totals[..., None] > -math.inf, words, words[:, :1])
+    return torch.where(totals.view(count, width, 1) > -math.inf, words, words[:, :1])
+
+
+def until_eos(words: Tensor, eos: int) -> list[list[int]]:
+    """Return each row of words (B, W) as the ids before its first EOS."""
+    words = words.cpu()
+    lengths = ((words == eos).cumsum(dim=1) == 0).sum(dim=1).tolist()
+    rows = words[:, : max(lengths)].tolist()
+    return [row[:length] for row, length in zip(rows, lengths, strict=True)]

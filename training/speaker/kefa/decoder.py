@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from wayword.features.text import PAD
 from wayword.training.layers.attention import Attention
-from wayword.training.layers.basic import Dropout, Lstm, without_autocast
+from wayword.training.layers.basic import Dropout, Linear, Lstm, without_autocast
 
 LstmState = tuple[Tensor, Tensor]
 
@@ -29,7 +29,7 @@ class InstructionDecoder(nn.Module):
         self.lstm = Lstm(embedding, hidden, batch_first=True)
         self.attention = Attention(hidden, grounded)
         self._grounded = slice(hidden, hidden + grounded) if grounded else None
-        self.output = nn.Linear(hidden + grounded, words)
+        self.output = Linear(hidden + grounded, words)
         self.drop = Dropout(dropout)
         self.dropconnect = dropconnect
         self.lstm.weight_hh_l0.requires_grad_(not dropconnect)

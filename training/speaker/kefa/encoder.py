@@ -11,7 +11,7 @@ from wayword.features.geometry import (
     VIEWS,
     adjacent_views,
 )
-from wayword.training.layers.basic import Dropout, RouteLstm
+from wayword.training.layers.basic import Dropout, Linear, RouteLstm
 from wayword.training.layers.knowledge import FactTable, KnowledgeSummary
 from wayword.training.layers.panorama import attend_tiled, panorama_angles
 from wayword.training.speaker.alignment.grounding import Grounding, panorama_means
@@ -30,11 +30,11 @@ class RouteEncoder(nn.Module):
         hidden, view_size = settings.hidden_size, width + settings.angle_size
         self.repeats, self.feature_scale = settings.angle_size // 4, settings.feature_scale
         self.action_lstm = RouteLstm(view_size, hidden)
-        self.to_views = nn.Linear(hidden, view_size, bias=False)
+        self.to_views = Linear(hidden, view_size, bias=False)
         self.query: nn.Module = nn.Identity()
         self.scale = 1.0
         if settings.panorama_attention == "scaled":
-            self.query, self.scale = nn.Linear(hidden, hidden, bias=False), 1 / math.sqrt(hidden)
+            self.query, self.scale = Linear(hidden, hidden, bias=False), 1 / math.sqrt(hidden)
             # This is the transpose of the key layer, so it starts as that layer would.
             nn.init.uniform_(self.to_views.weight, -(view_size**-0.5), view_size**-0.5)
         self.knowledge = None
@@ -43,7 +43,7 @@ class RouteEncoder(nn.Module):
                 settings.knowledge, glove_width, settings.knowledge_size
             )
         known = self.knowledge.size if self.knowledge else 0
-        self.merge = nn.Linear(view_size + hidden + known, hidden, bias=False)
+        self.merge = Linear(view_size + hidden + known, hidden, bias=False)
         self.panorama_lstm = RouteLstm(hidden, hidden)
         self.grounding = None
         if settings.grounding:

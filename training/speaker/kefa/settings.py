@@ -12,7 +12,12 @@ from pydantic import (
 from wayword.training.engine.settings import Rate
 from wayword.training.speaker.alignment.settings import AlignedSettings
 
-_PAPER_WEIGHTS = {"attention_weight": 0.9, "contrastive_weight": 0.1, "alignment_margin": 1}
+_RELEASED = {
+    "attention_weight": 0.9,
+    "contrastive_weight": 0.1,
+    "alignment_margin": 1,
+    "standardise": False,
+}
 """The released code's, and our guess at the second lambda. They do not make a row what it is."""
 
 
@@ -25,7 +30,7 @@ def _row(
         "attention_loss": attention,
         "contrastive_loss": contrastive,
         "grounding": False,
-        **_PAPER_WEIGHTS,
+        **_RELEASED,
     }
 
 
@@ -58,7 +63,7 @@ class KefaSettings(AlignedSettings):
     network: ClassVar[Any] = "wayword.training.speaker.kefa.model:KefaSpeaker"
     rank: ClassVar[int] = 0
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
-    tuned: ClassVar[Collection[str]] = _PAPER_WEIGHTS
+    tuned: ClassVar[Collection[str]] = _RELEASED
     rows: ClassVar[tuple[str, ...]] = tuple(f"row{n}" for n in range(1, 10))
 
     hidden_size: int = Field(512, gt=0, multiple_of=2)

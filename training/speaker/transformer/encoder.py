@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wayword.training.layers.basic import Dropout
+from wayword.training.layers.basic import Dropout, Linear
 from wayword.training.layers.knowledge import FactTable, KnowledgeSummary
 from wayword.training.layers.sight import Sight, normalised
 from wayword.training.layers.transformer import Block, attention_mask, sinusoids
@@ -51,14 +51,14 @@ class StepEncoder(nn.Module):
     ) -> None:
         super().__init__()
         size, self.feature_dropout = settings.hidden_size, settings.feature_dropout
-        self.geometry = nn.Linear(3 * _MOVE + _PLACE + 2 * _FREQUENCIES, size)
+        self.geometry = Linear(3 * _MOVE + _PLACE + 2 * _FREQUENCIES, size)
         self.sight = Sight(width, settings.projection_size, size, settings.feature_scale)
         self.knowledge = None
         if settings.knowledge != "none":
             self.knowledge = KnowledgeSummary(
                 settings.knowledge, glove_width, settings.knowledge_size
             )
-            self.known = nn.Linear(settings.knowledge_size, size, bias=False)
+            self.known = Linear(settings.knowledge_size, size, bias=False)
         self.blocks = nn.ModuleList(
             Block(size, settings.heads, settings.dropout) for _ in range(settings.encoder_layers)
         )
@@ -79,21 +79,23 @@ class StepEncoder(nn.Module):
         """Return the memory (B, T, size), followed by any grounding's channels."""
         count, device = len(routes.mask), features.device
         sign = torch.ones(count, device=device) if sign is None else sign
-        route, gains = routes.slot[0] % count, None
+        route = routes.slot[0] % count
+        gains = None
         if self.training and self.feature_dropout:
             gains = torch.ones((count, features.shape[2]), device=device)
             gains = F.dropout(gains, self.feature_dropout)[route]
         ahead = normalised(features[routes.row, routes.action_view], gains)
-        panoramas = self.sight.panoramas(features, routes.row, gains)
-        steps = torch.arange(len(ahead), device=device)
-        seen = self.sight(ahead, panoramas, steps, routes.action_view, sign[route])
+        if self.training:
+            rows, which = routes.row, torch.arange(len(ahead), device=device)
+        else:  # Without dropout, a viewpoint looks the same to all the routes that pass it.
+            rows, which = routes.row.unique(return_inverse=True)
+        panoramas = self.sight.panoramas(features, rows, gains)
+        seen = self.sight(ahead, panoramas, which, routes.action_view, sign[route])
         if self.knowledge is not None:
             seen = seen + self.known(self.knowledge(facts, routes.labels, routes.present))
         seen, moves = routes.padded(seen), geometry(routes, sign)
-        states, bias = (
-            self.drop(seen + self.geometry(moves)),
-            attention_mask(routes.mask)[:, None, None],
-        )
+        states = self.drop(seen + self.geometry(moves))
+        bias = attention_mask(routes.mask)[:, None, None]
         for block in self.blocks:
             states = block(states, bias)
         memory: Tensor = self.drop(self.norm(states))

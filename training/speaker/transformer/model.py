@@ -39,8 +39,11 @@ class TransformerSpeaker(AlignedSpeaker):
         return (*context, self.decoder.attention.key(context[0])), self.decoder.begin(context[0])
 
     def step(self, context: State, state: State, word: Tensor) -> tuple[Tensor, State]:
-        states, state = self.decoder.read(word[:, None], context[1], state)
-        return self.decoder.logits(self.decoder.attention(states, *context)[0])[:, 0], state
+        attended, _ = self.decoder.attention(self.decoder.step(word, context[1], state), *context)
+        return self.decoder.logits(attended)[:, 0], state
+
+    def select(self, state: State, texts: Tensor) -> State:
+        return tuple(cache.select(texts) for cache in state)
 
     def forward(
         self,

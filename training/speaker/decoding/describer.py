@@ -1,0 +1,201 @@
+"""Instructions from a speaker's network: candidates for each route, and the choice among them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from wayword.features.episodes import Episode
+from wayword.features.geometry import Floats, Ints
+from wayword.features.support.devices import Hardware, to_device, upload
+from wayword.features.support.files import fingerprint
+from wayword.features.support.progress import progress
+from wayword.features.text import Vocabulary
+from wayword.training.data.world import World
+from wayword.training.speaker.decoding.consensus import Consensus
+from wayword.training.speaker.decoding.expected_spice import SAMPLES, expected_spice
+from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
+from wayword.training.speaker.entities import Entities
+from wayword.training.speaker.interface import Speaker, State, repeated
+from wayword.training.speaker.routes import Routes, walk_routes
+from wayword.training.speaker.settings import DecodingSettings
+from wayword.training.speaker.turn_check import wrong_turns
+
+_ROWS = 512
+"""Texts that are decoded together on a CPU, where more would not stay in its cache."""
+_GPU_ROWS = 4096
+_COMPARED = 8192
+"""Texts, of several routes, that consensus compares in one call."""
+_GREEDY = DecodingSettings()
+
+Texts = list[list[int]]
+"""Token ids, without EOS."""
+
+
+class Judge(Protocol):
+    def log_probabilities(
+        self, episodes: Sequence[Episode], texts: Sequence[Sequence[str]]
+    ) -> list[Floats]:
+        """Return, for each of each route's texts, log p(route | text)."""
+
+
+class _Shortlist(NamedTuple):
+    texts: list[str]
+    """A route's best different candidates, best first."""
+    values: Floats
+    samples: list[str]
+    """The first of the texts that they were compared with."""
+
+
+def _grouped(texts: Texts, size: int) -> list[Texts]:
+    return [texts[start : start + size] for start in range(0, len(texts), size)]
+
+
+class Describer:
+    """A network, with the scans whose routes it can describe. It reads no store.
+
+    Args:
+        model: In evaluation mode, on the hardware's device.
+        hardware: Its precision is that of sampling. Greedy texts and beams are found in float32.
+        world: With its features standardised, if the model has a standardiser.
+        entities: None for a model that reads no facts.
+        consensus: Called only if candidates are compared with samples.
+    """
+
+    def __init__(
+        self,
+        model: Speaker,
+        vocabulary: Vocabulary,
+        hardware: Hardware,
+        world: World,
+        entities: Entities | None,
+        consensus: Callable[[], Consensus],
+    ) -> None:
+        self.model, self.vocabulary, self.world, self.entities = model, vocabulary, world, entities
+        self.settings = model.settings
+        self._hardware, self._consensus = hardware, consensus
+        self._rows = _ROWS if hardware.device.type == "cpu" else _GPU_ROWS
+
+    def walk(self, episodes: Sequence[Episode]) -> Routes:
+        return walk_routes(self.world, episodes, self.entities)
+
+    @torch.no_grad()
+    def encode(self, routes: Routes, chosen: Ints) -> State:
+        """Return the context of some of the routes."""
+        batch = to_device(routes.batch(chosen), self._hardware.device)
+        facts = self.entities.facts if self.entities else None
+        return self.model.encode(batch, self.world.features, facts)
+
+    def _sample(
+        self, context: State, seeds: Sequence[int], count: int, temperature: float
+    ) -> list[Texts]:
+        """Draw ``count`` texts for each route."""
+        hardware, steps = self._hardware, self.settings.max_generated
+        context = tuple(t.to(hardware.dtype) if t.is_floating_point() else t for t in context)
+        texts, size = [], max(1, self._rows // count)
+        for start in range(0, len(seeds), size):
+            some = slice(start, start + size)
+            random = map(np.random.default_rng, seeds[some])
+            draws = np.concatenate([r.random((count, steps), np.float32) for r in random])
+            copies = repeated(tuple(part[some] for part in context), count)
+            with hardware.autocast():
+                words = decode(
+                    self.model, copies, steps, upload(draws, hardware.device), temperature
+                )
+            texts += until_eos(words, self.model.eos)
+        return _grouped(texts, count)
+
+    def _search(self, context: State, decoding: DecodingSettings) -> list[Texts]:
+        """Find each route's beams, best first."""
+        steps = self.settings.max_generated
+        if decoding.beams == 1:
+            words = decode(self.model, context, steps)
+        else:
+            beams = beam_search(self.model, context, steps, decoding.beams, decoding.length_penalty)
+            words = beams.flatten(0, 1)
+        return _grouped(until_eos(words, self.model.eos), decoding.beams)
+
+    def _propose(
+        self, context: State, episodes: Sequence[Episode], decoding: DecodingSettings
+    ) -> tuple[list[Texts], list[Texts]]:
+        """Return each route's candidates, beams first, and the samples to compare them with."""
+        nothing: list[Texts] = [[] for _ in episodes]
+        beams = self._search(context, decoding) if decoding.beams else nothing
+        if not (decoding.samples or decoding.references):
+            return beams, nothing
+        seeds = [int(fingerprint(decoding.seed, e.scan, e.path, e.heading), 16) for e in episodes]
+        samples = references = nothing
+        if decoding.samples:
+            samples = self._sample(context, seeds, decoding.samples, decoding.temperature)
+        if decoding.references:
+            references = self._sample(context, [seed + 1 for seed in seeds], decoding.references, 1)
+        return [found + drawn for found, drawn in zip(beams, samples, strict=True)], references
+
+    def _shortlists(
+        self,
+        episodes: Sequence[Episode],
+        candidates: list[Texts],
+        references: list[Texts],
+        decoding: DecodingSettings,
+    ) -> Iterator[_Shortlist]:
+        values = np.zeros((len(episodes), len(candidates[0])))
+        if decoding.references:
+            values = self._consensus()(candidates, references).weighted(decoding.weights)
+        size = decoding.shortlist if decoding.follow or decoding.spice else 1
+        for episode, own, drawn, value in zip(
+            episodes, candidates, references, values, strict=True
+        ):
+            texts = [self.vocabulary.decode(text) for text in own]
+            if decoding.turns:
+                value -= decoding.turns * wrong_turns(
+                    texts, episode, self.world.graphs[episode.scan]
+                )
+            best: dict[str, float] = {}
+            for i in (-value).argsort(kind="stable"):
+                if len(best) < size:
+                    best.setdefault(texts[i], value[i])
+            samples = [self.vocabulary.decode(text) for text in drawn[:SAMPLES]]
+            yield _Shortlist(list(best), np.array(list(best.values())), samples)
+
+    def _choose(
+        self,
+        episodes: Sequence[Episode],
+        shortlists: Sequence[_Shortlist],
+        decoding: DecodingSettings,
+        follower: Judge | None,
+    ) -> list[str]:
+        """Weigh in the slow judges, each of which is asked once about all the routes."""
+        texts = [shortlist.texts for shortlist in shortlists]
+        values = [shortlist.values for shortlist in shortlists]
+        if decoding.spice:
+            spice = expected_spice(texts, [shortlist.samples for shortlist in shortlists])
+            values = [own + decoding.spice * more for own, more in zip(values, spice, strict=True)]
+        if decoding.follow:
+            assert follower is not None
+            logs = follower.log_probabilities(episodes, texts)
+            values = [own + decoding.follow * more for own, more in zip(values, logs, strict=True)]
+        return [own[value.argmax()] for own, value in zip(texts, values, strict=True)]
+
+    def describe(
+        self,
+        episodes: Sequence[Episode],
+        decoding: DecodingSettings = _GREEDY,
+        follower: Judge | None = None,
+    ) -> list[str]:
+        """Return an instruction for each route. ``decoding.follow`` needs a ``follower``."""
+        routes = self.walk(episodes)
+        # Routes that start near each other share viewpoints, which an encoder may read once.
+        order = routes.row[routes.first].argsort(kind="stable")
+        texts_each = decoding.beams + decoding.samples + decoding.references
+        size = max(1, min(self._rows // max(decoding.beams, 1), _COMPARED // texts_each))
+        shortlists: dict[int, _Shortlist] = {}
+        with progress("describing", len(episodes), "route", delay=2) as bar:
+            for chosen in np.split(order, range(size, len(order), size)):
+                some = [episodes[i] for i in chosen]
+                candidates, references = self._propose(self.encode(routes, chosen), some, decoding)
+                found = self._shortlists(some, candidates, references, decoding)
+                shortlists.update(zip(chosen.tolist(), found, strict=True))
+                bar.update(len(chosen))
+        in_order = [shortlists[i] for i in range(len(episodes))]
+        return self._choose(episodes, in_order, decoding, follower)

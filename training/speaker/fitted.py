@@ -1,0 +1,46 @@
+"""The settings that follow from the data."""
+
+from typing import Any
+
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_split
+from wayword.features.support.errors import WaywordError
+from wayword.scoring.metrics.interface import families, metric_names
+from wayword.training.data.lengths import longest_text
+from wayword.training.speaker.settings import SpeakerSettings
+
+
+def _text_metric(name: str) -> str:
+    names, known = metric_names([name]), families("instructions")
+    if len(names) > 1 or names[0] not in known:
+        raise WaywordError(
+            f"A speaker's select_metric must be one metric of instructions, and not {name}. "
+            f"Those are {', '.join(known)}."
+        )
+    return names[0]
+
+
+def fitted(settings: SpeakerSettings, snapshot: Snapshot) -> SpeakerSettings:
+    """Fill in the settings that follow from the data, so that a run is named by what it does.
+
+    A length never falls below its baseline, so all data that fits that gives the same value.
+    """
+    least = SpeakerSettings.baseline()
+    found: dict[str, Any] = {"select_metric": _text_metric(settings.select_metric)}
+    if settings.standardise is None:
+        found["standardise"] = not snapshot.views_from_captions
+
+    def longest(at_least: int) -> int:
+        episodes = load_split(snapshot, settings.train_split)
+        return longest_text((text for e in episodes for text in e.instructions), at_least)
+
+    if settings.max_length is None:
+        words = longest(least["max_length"] - 2)
+        found["max_length"] = words + 2
+    else:
+        words = settings.max_length - 2
+        if settings.max_generated is None and words > least["max_generated"]:
+            words = min(words, longest(least["max_generated"]))
+    if settings.max_generated is None:
+        found["max_generated"] = max(words, least["max_generated"])
+    return settings.model_copy(update=found)
