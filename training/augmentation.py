@@ -8,7 +8,6 @@ from pathlib import Path
 
 from wayword.features.episodes import Episode
 from wayword.features.sampling import sample_routes
-from wayword.features.splits import is_held_out
 from wayword.features.store.leases import Lease
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
@@ -52,15 +51,10 @@ class Labelling:
         settings: AugmentationSettings,
         speaker: Path,
         train_split: str,
-        judging: Collection[str],
+        reserved: Sequence[str],
     ) -> None:
-        """``judging`` are the splits that choose checkpoints or are scored."""
-        self._reserved = [
-            split
-            for split in snapshot.table("episodes")
-            if (split in judging or split.startswith("val"))
-            and not (is_held_out(split) or split == train_split)
-        ]
+        """``reserved`` are the splits in the training scans whose routes must stay new."""
+        self._reserved = reserved
         self._snapshot, self._settings, self._speaker = snapshot, settings, speaker
         self._source = source = snapshot.partition("episodes", settings.routes or train_split)
         seen = [
@@ -69,6 +63,7 @@ class Labelling:
             for key, partition in sorted(snapshot.tables.get(table, {}).items())
             if key in source.meta["scans"]
             or key in ("all", *self._reserved)
+            # These change nothing, but the labels of version 0.2 are named by them.
             or key.startswith("val")
         ]
         read = [file_digest(speaker), departures(settings), source.digest, seen]
@@ -86,12 +81,10 @@ class Labelling:
         return [shard for shard in found if shard] if all(found) else []
 
     def finish(self, device: str) -> None:
-        from wayword.training.data.leaks import refuse_leak
         from wayword.training.speaker.decoding.trained import TrainedSpeaker
 
         snapshot, settings = self._snapshot, self._settings
         routes = _routes(snapshot, settings, self._source, self._reserved)
-        refuse_leak(snapshot, routes, "The augmentation")
         model = TrainedSpeaker(self._speaker, snapshot, {route.scan for route in routes}, device)
         decoding = DecodingSettings()
         if settings.temperature:

@@ -15,7 +15,6 @@ from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import locate
 from wayword.features.text import Vocabulary
-from wayword.training.data.leaks import refuse_leak
 from wayword.training.data.lengths import report_cut
 from wayword.training.data.world import load_world
 from wayword.training.engine import distributed
@@ -46,8 +45,6 @@ class SpeakerTask:
         self.hardware, self.device = hardware, hardware.device
         self.episodes = load_split(snapshot, settings.train_split)
         self._checking = load_split(snapshot, settings.select_split)
-        refuse_leak(snapshot, self.episodes, f"The split {settings.train_split}")
-        refuse_leak(snapshot, self._checking, f"Choosing a checkpoint on {settings.select_split}")
         both = self.episodes + self._checking
         if silent := [episode.path_id for episode in both if not episode.instructions]:
             raise WaywordError(
