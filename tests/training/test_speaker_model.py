@@ -36,6 +36,7 @@ from wayword.training.speaker.routes import walk_routes
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import encode_texts
+from wayword.training.speaker.tokenizer import Codec
 
 SMALL = {
     "hidden_size": 16,
@@ -203,7 +204,7 @@ def test_texts_of_any_lengths_give_few_fixed_shapes(generated):
         replace(e, instructions=tuple("go " * n for n in random.integers(1, 200, 1 + (i > 0))))
         for i, e in enumerate(task.episodes)
     ]
-    task.texts = encode_texts(episodes, task.vocabulary, 300, None)
+    task.texts = encode_texts(episodes, task.codec, 300, None)
     task.batches = LengthBatches(task.texts.length, 9, 0)
     with forcing_fixed_shapes():
         batches = [task.batch(iteration) for iteration in range(200)]
@@ -305,7 +306,9 @@ def test_route_steps(cli, line):
 def test_long_target_is_cut_and_ends_in_eos():
     vocabulary = Vocabulary.count(["a b c d"], 1)
     spans = {("1", 0): [(0, 1), (1, 3), (3, 4)]}
-    texts = encode_texts([parse_episode(episode(1, "A", "a b c d"), "")], vocabulary, 4, spans)
+    texts = encode_texts(
+        [parse_episode(episode(1, "A", "a b c d"), "")], Codec(vocabulary), 4, spans
+    )
     assert texts.tokens.tolist() == [[vocabulary.bos, 3, 4, EOS]]
     assert texts.chunk.tolist() == [[0, 1, -1]]
 

@@ -45,7 +45,7 @@ def explain(
         for i, (episode, text) in enumerate(zip(episodes, texts, strict=True))
     ]
     numbered = {(str(i), 0): cuts for i, cuts in enumerate(spans)}
-    encoded = encode_texts(told, speaker.vocabulary, MAX_TOKENS + 2, numbered)
+    encoded = encode_texts(told, speaker.codec, MAX_TOKENS + 2, numbered)
     routes = speaker.walk(episodes)
     views = np.split(routes.action_view, routes.first[1:])
     for chosen in np.split(np.arange(len(told)), range(_BATCH, len(told), _BATCH)):

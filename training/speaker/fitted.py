@@ -5,6 +5,7 @@ from typing import Any
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError
+from wayword.features.text import MAX_TOKENS
 from wayword.scoring.metrics.interface import families, metric_names
 from wayword.training.data.lengths import longest_text
 from wayword.training.speaker.settings import SpeakerSettings
@@ -32,10 +33,13 @@ def fitted(settings: SpeakerSettings, snapshot: Snapshot) -> SpeakerSettings:
 
     def longest(at_least: int) -> int:
         episodes = load_split(snapshot, settings.train_split)
-        return longest_text((text for e in episodes for text in e.instructions), at_least)
+        texts = (text for episode in episodes for text in episode.instructions)
+        if own := settings.tokenizer():
+            return max(at_least, max((len(own.encode(text)) for text in texts), default=0))
+        return longest_text(texts, at_least)
 
     if settings.max_length is None:
-        words = longest(least["max_length"] - 2)
+        words = min(longest(least["max_length"] - 2), MAX_TOKENS)
         found["max_length"] = words + 2
     else:
         words = settings.max_length - 2

@@ -12,7 +12,8 @@ from wayword.training.speaker.settings import SpeakerSettings
 def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Run:
     """Return one stage of training: on the reward if ``settings`` has one."""
     settings = fitted(settings, snapshot)
-    inputs = snapshot.seen_by((settings.train_split, settings.select_split), settings.tables)
+    splits = settings.train_split, settings.select_split
+    inputs = snapshot.seen_by(splits, settings.tables_among(snapshot.tables))
     if settings.aligns:
         inputs.append(snapshot.partition("subinstructions", settings.train_split))
 

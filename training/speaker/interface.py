@@ -28,7 +28,7 @@ class Speaker(nn.Module):
 
     Args:
         settings: An instance of the class's ``Settings``.
-        words: The size of the vocabulary, whose last id is BOS.
+        words: The size of the vocabulary, whose last id is BOS. An own tokeniser leaves it unused.
         width: The width of a view's features.
         glove_width: The width of a word's vector in the facts, or 0 if it reads none.
     """
@@ -36,11 +36,17 @@ class Speaker(nn.Module):
     Settings: ClassVar[type[SpeakerSettings]] = SpeakerSettings
     replayable: ClassVar[bool] = False
     """Whether its losses launch the same kernels for all batches of a shape, and never wait."""
+    texts_at_once: ClassVar[int | None] = None
+    """How many texts are decoded together, if the default would take too much memory."""
+    unspoken: Tensor
 
     def __init__(self, settings: Any, words: int, width: int, glove_width: int) -> None:
         super().__init__()
         self.settings = settings
-        self.bos, self.eos = words - 1, EOS
+        self.tokenizer = own = settings.tokenizer()
+        self.bos, self.eos, self.pad = (own.bos, own.eos, own.pad) if own else (words - 1, EOS, PAD)
+        unspoken = {self.bos, self.pad, *(own.unspoken if own else [UNK])} - {self.eos}
+        self.register_buffer("unspoken", torch.tensor(sorted(unspoken)), persistent=False)
         self.standardiser = Standardiser(width) if settings.standardise else None
 
     @property
@@ -80,7 +86,8 @@ class Speaker(nn.Module):
 
     def losses(self, context: State, texts: TextBatch, align: bool) -> Losses:
         """Return ``loss``, and other values to log. By default it is the mean cross-entropy."""
-        return {"loss": cross_entropy(self.word_scores(context, texts.inputs), texts.targets)}
+        scores = self.word_scores(context, texts.inputs)
+        return {"loss": cross_entropy(scores, texts.targets, self.pad)}
 
     def forward(
         self,
@@ -99,15 +106,14 @@ class Speaker(nn.Module):
 
     def speakable(self, scores: Tensor) -> Tensor:
         """Rule out PAD, UNK and BOS in scores (..., words), in place."""
-        scores[..., PAD] = scores[..., UNK] = scores[..., self.bos] = -math.inf
-        return scores
+        return scores.index_fill_(-1, self.unspoken, -math.inf)
 
 
-def cross_entropy(scores: Tensor, targets: Tensor) -> Mean:
+def cross_entropy(scores: Tensor, targets: Tensor, pad: int) -> Mean:
     """Return the mean, over a whole batch's words (B, W), of the loss of scores (B, W, words)."""
     logits = scores.flatten(0, 1).float()
-    total = F.cross_entropy(logits, targets.flatten(), ignore_index=PAD, reduction="sum")
-    return Mean(total, (targets != PAD).sum())
+    total = F.cross_entropy(logits, targets.flatten(), ignore_index=pad, reduction="sum")
+    return Mean(total, (targets != pad).sum())
 
 
 def repeated(parts: State, count: int) -> State:

@@ -10,7 +10,6 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.devices import Hardware, upload
 from wayword.training.engine.losses import Losses
 from wayword.training.engine.task import Arguments
-from wayword.training.speaker.decoding.consensus import Groups
 from wayword.training.speaker.decoding.search import own_words, until_eos
 from wayword.training.speaker.interface import repeated
 from wayword.training.speaker.routes import RouteBatch
@@ -40,14 +39,16 @@ class RewardTask(SpeakerTask):
         numbers = self.texts.route[chosen]
         return self.routes.batch(numbers), self.texts.batch(chosen), tuple(numbers.tolist())
 
-    def rewards(self, samples: Groups, numbers: Sequence[int]) -> Floats:
+    def rewards(self, samples: Sequence[list[list[int]]], numbers: Sequence[int]) -> Floats:
         """Return (B, samples): what the texts that were drawn for some training routes earn."""
         references = [self.texts.of_route(number) for number in numbers]
-        rewards = self.consensus()(samples, references).weighted(self.reward.weights)
+        compared = self.codec.as_words(samples), self.codec.as_words(references)
+        rewards = self.consensus()(*compared).weighted(self.reward.weights)
         if self.reward.turns:
             for earned, texts, number in zip(rewards, samples, numbers, strict=True):
-                episode, said = self.episodes[number], map(self.vocabulary.decode, texts)
-                wrong = wrong_turns(list(said), episode, self.world.graphs[episode.scan])
+                episode = self.episodes[number]
+                said = (self.codec.tokenised(self.codec.decode(text)) for text in texts)
+                wrong = wrong_turns(said, episode, self.world.graphs[episode.scan])
                 earned -= self.reward.turns * wrong
         return rewards
 
@@ -67,7 +68,8 @@ class RewardTask(SpeakerTask):
         inputs = nn.functional.pad(words[:, :-1], (1, 0), value=model.bos)
         scores = model.word_scores(context, inputs).float() / temperature
         logs = model.speakable(scores).log_softmax(dim=2).gather(2, words[..., None])[..., 0]
-        totals = logs.where((inputs == model.eos).cumsum(dim=1) == 0, 0).sum(dim=1)
+        ends = (words == model.eos).long()
+        totals = logs.where(ends.cumsum(dim=1) - ends == 0, 0).sum(dim=1)
         loss = -(totals * upload(advantages.ravel(), self.device, totals.dtype)).mean()
         return {
             "loss": usual * self.reward.likelihood + loss,

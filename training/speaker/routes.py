@@ -1,6 +1,6 @@
 """Routes as the steps that the speaker reads, and batches of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,27 +14,40 @@ from wayword.training.data.world import World
 from wayword.training.engine.batches import round_up
 from wayword.training.speaker.entities import Entities
 
+Narrator = Callable[[Episode], str]
+
 
 @dataclass(frozen=True)
 class RouteBatch:
-    """B routes of at most T steps, held as their S real steps. :class:`Routes` has the fields."""
+    """B routes of at most T steps, held end to end as S steps. A route's last step is its stop.
+
+    A few steps past the real ones repeat others, to round S up. :meth:`padded` leaves them out.
+    """
 
     row: Tensor
+    """(S,): the row of ``features`` for the viewpoint where the agent stands."""
     column: Tensor
+    """(S,): which of the 12 headings it faces."""
     action_view: Tensor
+    """(S,): the view that it moves through. At the stop, the view that it arrived facing."""
     action_angles: Tensor
+    """(S, 4): sine and cosine of the move's turn from ``column``, then of its elevation."""
     action_metres: Tensor
+    """(S,): the length of the move. Like its angles, it is zero at the stop."""
     moving: Tensor
+    """(S,): false at the stop."""
     labels: Tensor
-    """(U,): the distinct objects in the batch's action views."""
+    """(U,): rows of the facts, which include all the objects in the batch's action views."""
     present: Tensor
-    """(S, U)"""
+    """(S, U): 1 where a step's action view shows that object."""
     mask: Tensor
     """(B, T): true at real steps."""
     order: Tensor
     """(2, B, T): the step that is read at each time, forwards and backwards."""
     slot: Tensor
     """(2, S): B x time + route, at which each step is read, forwards and backwards."""
+    text: tuple[str, ...] = ()
+    """Each of the B routes in words, for a speaker that reads text."""
 
     def padded(self, values: Tensor) -> Tensor:
         """Arrange a value for each step (S, ...) as (B, T, ...). Padding has no meaning."""
@@ -45,25 +58,21 @@ class RouteBatch:
 
 @dataclass(frozen=True)
 class Routes:
-    """The steps of many routes, end to end. N viewpoints give N steps; the last is STOP."""
+    """The steps of many routes, end to end. :class:`RouteBatch` says what each step has."""
 
     first: Ints
     """(R,): each route's first step."""
     length: Ints
-    """(R,)"""
+    """(R,): its steps, which are as many as its viewpoints."""
     row: Ints
-    """(S,): where the agent stands."""
     column: Ints
-    """(S,): which way it faces."""
     action_view: Ints
-    """(S,): the view that it moves through. At STOP, the view that it arrived facing."""
     action_angles: np.ndarray
-    """(S, 4): the exact bearing of the move, relative to ``column``. Zeros at STOP."""
     action_metres: np.ndarray
-    """(S,): the length of the move. Zero at STOP."""
     moving: np.ndarray
-    """(S,): false at STOP."""
     entities: Entities | None
+    text: Sequence[str]
+    """Each route in words, or nothing."""
 
     def _objects(self, steps: Ints, fixed: bool) -> tuple[Ints, np.ndarray]:
         """Return a batch's ``labels`` and ``present``. With ``fixed``, the labels are all."""
@@ -110,10 +119,16 @@ class Routes:
             "order": np.stack([forwards, backwards]),
             "slot": np.stack([step, length[route, 0] - 1 - step]) * len(chosen) + route,
         }
-        return RouteBatch(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return RouteBatch(**tensors, text=tuple(self.text[i] for i in chosen) if self.text else ())
 
 
-def walk_routes(world: World, episodes: Sequence[Episode], entities: Entities | None) -> Routes:
+def walk_routes(
+    world: World,
+    episodes: Sequence[Episode],
+    entities: Entities | None,
+    narrator: Narrator | None = None,
+) -> Routes:
     """Follow each path as the simulator's agent does, turning to face each move's view."""
     length = np.array([len(episode.path) for episode in episodes])
     first = np.cumsum(length) - length
@@ -154,4 +169,5 @@ def walk_routes(world: World, episodes: Sequence[Episode], entities: Entities | 
         action_metres=np.where(moving, world.metres[move], 0).astype(np.float32),
         moving=moving,
         entities=entities,
+        text=[narrator(episode) for episode in episodes] if narrator else (),
     )

@@ -20,6 +20,7 @@ from wayword.training.engine.settings import (
     RunName,
     is_stored,
 )
+from wayword.training.speaker.tokenizer import Tokenizer
 
 
 class MetricWeights(Settings):
@@ -119,6 +120,9 @@ class SpeakerSettings(ModelSettings):
     rows: ClassVar[tuple[str, ...]] = ()
     """The presets that an ablation trains by default."""
 
+    reads_text: ClassVar[bool] = False
+    """Whether each route also comes in words, as ``routes.text``."""
+
     name: RunName = "speaker"
     preset: str | None = None
     """A named group of settings. A key that the recipe sets itself wins over it."""
@@ -168,6 +172,8 @@ class SpeakerSettings(ModelSettings):
                 "Fit with reward = null and cuda_graphs first, and then with the reward and "
                 "without cuda_graphs: the first stage is kept"
             )
+        if self.reads_text:
+            raise ValueError("cuda_graphs cannot replay a speaker that reads routes as text")
         network = getattr(type(self), "network", None)
         if isinstance(network, type) and not network.replayable:
             raise ValueError(
@@ -195,6 +201,15 @@ class SpeakerSettings(ModelSettings):
         if self.reads_facts:
             return "graphs", "views", "detections", "facts", "vectors"
         return "graphs", "views"
+
+    def tables_among(self, stored: Collection[str]) -> tuple[str, ...]:
+        """Return ``tables``, and for a speaker that reads text, the one that words the views."""
+        worded = [table for table in ("captions", "detections") if table in stored]
+        return tuple(dict.fromkeys([*self.tables, *worded[:1]])) if self.reads_text else self.tables
+
+    def tokenizer(self) -> Tokenizer | None:
+        """Return the speaker's own tokeniser. By default it has none, and uses the vocabulary."""
+        return None
 
     def rewarded(self, start: str) -> Self:
         """Return the settings of the reward stage, which goes on from the checkpoint ``start``."""

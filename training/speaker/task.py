@@ -28,9 +28,11 @@ from wayword.training.speaker.decoding.describer import Describer
 from wayword.training.speaker.entities import stored_entities
 from wayword.training.speaker.fitted import fitted
 from wayword.training.speaker.interface import Speaker
+from wayword.training.speaker.route_text import RouteNarrator
 from wayword.training.speaker.routes import RouteBatch, walk_routes
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.texts import TextBatch, Texts, encode_texts, load_spans
+from wayword.training.speaker.tokenizer import Codec
 from wayword.training.speaker.validation import Validation
 
 log = logging.getLogger(__name__)
@@ -53,14 +55,16 @@ class SpeakerTask:
         self.world = load_world(snapshot, (e.scan for e in both), hardware.device, hardware.dtype)
         self.entities = stored_entities(snapshot, self.world, settings)
         self.facts = self.entities.facts if self.entities else None
-        self.routes = walk_routes(self.world, self.episodes, self.entities)
+        self._narrator = RouteNarrator(snapshot) if settings.reads_text else None
+        self.routes = walk_routes(self.world, self.episodes, self.entities, self._narrator)
         # So that a route that cannot be described is refused before any training.
-        walk_routes(self.world, self._checking, self.entities)
+        walk_routes(self.world, self._checking, self.entities, self._narrator)
         self._judge = Validation(self._checking, settings.select_split, settings.select_metric)
 
         instructions = (text for episode in self.episodes for text in episode.instructions)
         self.vocabulary = Vocabulary.count(instructions, settings.min_count)
         self.consensus = cache(partial(Consensus.count, self.episodes, self.vocabulary))
+        self.codec = Codec(self.vocabulary, settings.tokenizer())
         self.texts = self._read_texts(snapshot)
         self.batches = LengthBatches(self.texts.length, settings.batch_size, settings.seed)
         self.card = ModelCard(
@@ -83,7 +87,7 @@ class SpeakerTask:
         settings = self.settings
         assert settings.max_length and settings.max_generated
         spans = load_spans(snapshot, settings.train_split) if settings.aligns else None
-        texts = encode_texts(self.episodes, self.vocabulary, settings.max_length, spans)
+        texts = encode_texts(self.episodes, self.codec, settings.max_length, spans)
         report_cut("max_generated", settings.max_generated, (texts.length - 1).tolist())
         return texts
 
@@ -123,7 +127,13 @@ class SpeakerTask:
 
     def validate(self, model: Speaker) -> dict[str, float]:
         describer = Describer(
-            model, self.vocabulary, self.hardware, self.world, self.entities, self.consensus
+            model,
+            self.vocabulary,
+            self.hardware,
+            self.world,
+            self.entities,
+            self.consensus,
+            self._narrator,
         )
         return self._judge(describer.describe(self._checking))
 

@@ -12,9 +12,10 @@ from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
-from wayword.features.text import EOS, PAD, Vocabulary, tokenize
+from wayword.features.support.errors import WaywordError
 from wayword.training.data.lengths import report_cut
 from wayword.training.engine.batches import round_up
+from wayword.training.speaker.tokenizer import Codec
 
 Spans = Mapping[tuple[str, int], Sequence[Sequence[int]]]
 """By path id and instruction number."""
@@ -78,21 +79,27 @@ def load_spans(snapshot: Snapshot, split: str) -> Spans:
 
 
 def encode_texts(
-    episodes: Sequence[Episode], vocabulary: Vocabulary, max_length: int, spans: Spans | None
+    episodes: Sequence[Episode], codec: Codec, max_length: int, spans: Spans | None
 ) -> Texts:
     """Encode every instruction. One past ``max_length`` positions is cut, and ends in EOS."""
+    if spans and codec.own:
+        raise WaywordError(
+            "Sub-instructions are spans of words, so a speaker with its own tokeniser has no "
+            "alignment."
+        )
     items = [
-        (route, (episode.path_id, number), vocabulary.encode(tokenize(text)))
+        (route, (episode.path_id, number), codec.encode(text))
         for route, episode in enumerate(episodes)
         for number, text in enumerate(episode.instructions)
     ]
     report_cut("max_length", max_length, [len(words) + 2 for _, _, words in items])
     items = [(route, key, words[: max_length - 2]) for route, key, words in items]
     length = np.array([len(words) + 1 for _, _, words in items])
-    tokens = np.full((len(items), length.max() + 1), PAD)
+    bos, eos, pad = codec.special
+    tokens = np.full((len(items), length.max() + 1), pad)
     chunk = np.full((len(items), length.max()), -1)
     for i, (_, key, words) in enumerate(items):
-        tokens[i, : len(words) + 2] = vocabulary.bos, *words, EOS
+        tokens[i, : len(words) + 2] = bos, *words, eos
         for number, (start, end) in enumerate(spans[key] if spans else ()):
             chunk[i, start : min(end, len(words))] = number
     return Texts(np.array([route for route, _, _ in items]), length, tokens, chunk)

@@ -1,6 +1,6 @@
 """Counting the turns that an instruction names and its route does not make."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -17,7 +17,7 @@ def _lexicon() -> Lexicon:
     return load_lexicon("r2r", "r2r")
 
 
-def wrong_turns(texts: Sequence[str], episode: Episode, graph: NavGraph) -> Ints:
+def wrong_turns(texts: Iterable[str], episode: Episode, graph: NavGraph) -> Ints:
     """Return, for each text, how many of R2R's turn phrases fail ``turn_accuracy``'s test."""
     turns = route_turns(heading_changes(episode, graph))
     return np.array([match_turns(_lexicon().find(text), turns).count(False) for text in texts])

@@ -78,7 +78,7 @@ class AlignedSpeaker(Speaker):
             own = own_words(self, context, inputs.shape[1] - 1, None)
             inputs = torch.cat([inputs[:, :1], own], dim=1)
         states, attended, weights = self.decoder.attend(inputs, memory, mask)
-        total = cross_entropy(self.decoder.logits(attended), texts.targets)
+        total = cross_entropy(self.decoder.logits(attended), texts.targets, PAD)
         terms: dict[str, Mean] = {"cross_entropy": total}
         joint = self._grounded_words(context, texts)
         if joint is not None:

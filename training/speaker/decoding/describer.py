@@ -18,12 +18,13 @@ from wayword.training.speaker.decoding.expected_spice import SAMPLES, expected_s
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.entities import Entities
 from wayword.training.speaker.interface import Speaker, State, repeated
-from wayword.training.speaker.routes import Routes, walk_routes
+from wayword.training.speaker.routes import Narrator, Routes, walk_routes
 from wayword.training.speaker.settings import DecodingSettings
+from wayword.training.speaker.tokenizer import Codec
 from wayword.training.speaker.turn_check import wrong_turns
 
 _ROWS = 512
-"""Texts that are decoded together on a CPU, where more would not stay in its cache."""
+"""Texts that are decoded together on a CPU, where more are no faster."""
 _GPU_ROWS = 4096
 _COMPARED = 8192
 """Texts, of several routes, that consensus compares in one call."""
@@ -61,6 +62,7 @@ class Describer:
         world: With its features standardised, if the model has a standardiser.
         entities: None for a model that reads no facts.
         consensus: Called only if candidates are compared with samples.
+        narrator: Words a route, for a model that reads text.
     """
 
     def __init__(
@@ -71,14 +73,16 @@ class Describer:
         world: World,
         entities: Entities | None,
         consensus: Callable[[], Consensus],
+        narrator: Narrator | None = None,
     ) -> None:
         self.model, self.vocabulary, self.world, self.entities = model, vocabulary, world, entities
         self.settings = model.settings
-        self._hardware, self._consensus = hardware, consensus
-        self._rows = _ROWS if hardware.device.type == "cpu" else _GPU_ROWS
+        self.codec = Codec(vocabulary, model.tokenizer)
+        self._hardware, self._consensus, self._narrator = hardware, consensus, narrator
+        self._rows = model.texts_at_once or (_ROWS if hardware.device.type == "cpu" else _GPU_ROWS)
 
     def walk(self, episodes: Sequence[Episode]) -> Routes:
-        return walk_routes(self.world, episodes, self.entities)
+        return walk_routes(self.world, episodes, self.entities, self._narrator)
 
     @torch.no_grad()
     def encode(self, routes: Routes, chosen: Ints) -> State:
@@ -141,21 +145,23 @@ class Describer:
     ) -> Iterator[_Shortlist]:
         values = np.zeros((len(episodes), len(candidates[0])))
         if decoding.references:
-            values = self._consensus()(candidates, references).weighted(decoding.weights)
+            compared = self.codec.as_words(candidates), self.codec.as_words(references)
+            values = self._consensus()(*compared).weighted(decoding.weights)
         size = decoding.shortlist if decoding.follow or decoding.spice else 1
         for episode, own, drawn, value in zip(
             episodes, candidates, references, values, strict=True
         ):
-            texts = [self.vocabulary.decode(text) for text in own]
+            texts = [self.codec.decode(text) for text in own]
             if decoding.turns:
+                said = map(self.codec.tokenised, texts)
                 value -= decoding.turns * wrong_turns(
-                    texts, episode, self.world.graphs[episode.scan]
+                    said, episode, self.world.graphs[episode.scan]
                 )
             best: dict[str, float] = {}
             for i in (-value).argsort(kind="stable"):
                 if len(best) < size:
                     best.setdefault(texts[i], value[i])
-            samples = [self.vocabulary.decode(text) for text in drawn[:SAMPLES]]
+            samples = [self.codec.decode(text) for text in drawn[:SAMPLES]]
             yield _Shortlist(list(best), np.array(list(best.values())), samples)
 
     def _choose(
@@ -169,7 +175,9 @@ class Describer:
         texts = [shortlist.texts for shortlist in shortlists]
         values = [shortlist.values for shortlist in shortlists]
         if decoding.spice:
-            spice = expected_spice(texts, [shortlist.samples for shortlist in shortlists])
+            said = [[self.codec.tokenised(text) for text in own] for own in texts]
+            drawn = [[self.codec.tokenised(text) for text in own.samples] for own in shortlists]
+            spice = expected_spice(said, drawn)
             values = [own + decoding.spice * more for own, more in zip(values, spice, strict=True)]
         if decoding.follow:
             assert follower is not None

@@ -90,7 +90,7 @@ def beam_search(speaker: Speaker, context: State, steps: int, width: int, power:
     lengths = torch.zeros_like(live)
     for step in range(steps):
         scores, state = speaker.step(context, state, word)
-        ended = word == speaker.eos
+        ended = (word == speaker.eos) & (lengths > 0)  # BOS may have the id of EOS
         logs = speaker.speakable(scores.float()).log_softmax(dim=1)
         # A text that has ended goes on in one way only, at no cost.
         logs.masked_fill_(ended[:, None], -math.inf)

@@ -22,6 +22,7 @@ from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer
 from wayword.training.speaker.entities import stored_entities
 from wayword.training.speaker.interface import Speaker
+from wayword.training.speaker.route_text import RouteNarrator
 from wayword.training.speaker.settings import SpeakerSettings
 
 
@@ -55,4 +56,5 @@ class TrainedSpeaker(Describer):
         if model.standardiser is not None:
             model.standardiser.apply_to(world.features)
         consensus = cache(partial(stored_consensus, snapshot, settings.train_split, vocabulary))
-        super().__init__(model, vocabulary, hardware, world, entities, consensus)
+        narrator = RouteNarrator(snapshot) if settings.reads_text else None
+        super().__init__(model, vocabulary, hardware, world, entities, consensus, narrator)

@@ -1,0 +1,52 @@
+"""A whole route in words, for a language model."""
+
+from functools import cache, partial
+
+from wayword.features.episodes import Episode
+from wayword.features.geometry import COLUMNS, snap, wrap
+from wayword.features.navgraph import NavGraph
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_graph
+from wayword.features.support.errors import WaywordError
+from wayword.training.data.narration import move_text, view_texts
+
+_SIDES = {"Ahead": 0, "To the left": -3, "To the right": 3}
+"""How many columns each lies from the agent's heading."""
+
+
+class RouteNarrator:
+    """Words the routes of a snapshot. It reads each scan once."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._view_texts = cache(partial(view_texts, snapshot))
+        self._graphs: dict[str, NavGraph] = {}
+        # A street frame is its viewpoint's only view, whichever way the agent faces.
+        self._one_view = "views" in snapshot.tables and snapshot.feature_kind()["views"] == 1
+
+    def _sight(self, scan: str, viewpoint: str, view: int) -> str:
+        if not (texts := self._view_texts(scan).get(viewpoint)):
+            raise WaywordError(f"The store has no captions of {scan}/{viewpoint}.")
+        return texts[0 if self._one_view else view].rstrip(" .")
+
+    def __call__(self, episode: Episode) -> str:
+        """Return a numbered line for each move, and a last one for what is seen at the stop."""
+        scan, path, heading = episode.scan, episode.path, episode.heading
+        if scan not in self._graphs:
+            self._graphs[scan] = load_graph(self._snapshot.open("graphs", scan), scan)
+        nodes = self._graphs[scan].walk(path, f"Path {episode.path_id}")
+        moves, lines = self._graphs[scan].moves, []
+        for viewpoint, here, there in zip(path, nodes, nodes[1:], strict=False):
+            move = ((moves.source == here) & (moves.target == there)).argmax()
+            turn = float(wrap(moves.heading[move] - heading))
+            heading = moves.heading[move]
+            how = move_text(turn, moves.elevation[move], moves.distance[move])
+            towards = self._sight(scan, viewpoint, moves.view[move])
+            lines.append(f"{len(lines) + 1}. {how}, towards: {towards}.")
+        column = int(snap(heading)) % COLUMNS
+        sides = {"Ahead": 0} if self._one_view else _SIDES
+        around = (
+            f"{side}: {self._sight(scan, path[-1], COLUMNS + (column + offset) % COLUMNS)}."
+            for side, offset in sides.items()
+        )
+        return "\n".join([*lines, f"{len(lines) + 1}. Stop. {' '.join(around)}"])
