@@ -21,7 +21,6 @@ from wayword.features.text import EOS, Vocabulary, tokenize
 from wayword.scoring.ngrams import ngram_scores
 from wayword.scoring.significance import mean_interval
 from wayword.training.policy.follower import Follower
-from wayword.training.policy.losses import imitation_losses
 from wayword.training.speaker.alignment_check import range_overlaps
 from wayword.training.speaker.decoding import search
 from wayword.training.speaker.decoding.consensus import Consensus
@@ -163,13 +162,11 @@ def test_follower_judges_a_text_as_training_does(trained, kind):
     follower = Follower(trained[kind], snapshot, {"s"}, "cpu")
     logs = np.concatenate(follower.log_probabilities(episodes, [e.instructions for e in episodes]))
     policy, environment = follower._policy, follower._environment
-    examples = policy.voter(episodes, environment).examples
-    settings = policy.settings.model_copy(update={"eta": 0})
+    model, examples, _ = policy.member(episodes, environment)
+    model.settings = policy.settings.model_copy(update={"eta": 0})
     for i, log in enumerate(logs):
-        loss = imitation_losses(
-            policy.model, environment, examples.batch(np.array([i]), environment), settings
-        )
-        assert log == pytest.approx(-loss["loss"].item(), rel=1e-4)
+        loss = model(environment, examples.batch(np.array([i])))["loss"]
+        assert log == pytest.approx(-loss.value().item(), rel=1e-4)
 
 
 def test_the_follower_can_overrule_the_consensus(trained):

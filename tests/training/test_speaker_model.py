@@ -1,3 +1,4 @@
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +30,7 @@ from wayword.training.speaker.alignment.warping import (
     warp,
     word_costs,
 )
+from wayword.training.speaker.decoding.describer import Describer
 from wayword.training.speaker.decoding.search import decode
 from wayword.training.speaker.interface import Speaker
 from wayword.training.speaker.kefa.settings import PRESETS, KefaSettings
@@ -323,13 +325,15 @@ def test_each_epoch_covers_every_example_once(count, size):
 
 
 @pytest.mark.slow
-def test_a_checkpoint_can_be_chosen_by_spice(demo_build):
+def test_a_checkpoint_can_be_chosen_by_spice(demo_build, monkeypatch):
     settings = KefaSettings(**SMALL, select_metric="spice_d")
     task = SpeakerTask(demo_build[3], settings, choose_hardware("cpu"))
     routes = load_split(demo_build[3], "val_seen")
     texts = {route.path_id: route.instructions[0][:40] for route in routes}
-    with Scorer(demo_build[1] / "Demo_val_seen.json", metrics="bleu_4,cider,spice_d") as scorer:
-        assert task._judge(list(texts.values())) == pytest.approx(scorer(texts).metrics)
+    monkeypatch.setattr(Describer, "describe", lambda *_: list(texts.values()))
+    dataset = demo_build[1] / "Demo_val_seen.json"
+    with closing(task), Scorer(dataset, metrics="bleu_4,cider,spice_d") as scorer:
+        assert task.validate(task.model) == pytest.approx(scorer(texts).metrics)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")

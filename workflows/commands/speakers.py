@@ -1,6 +1,5 @@
 """Commands that write instructions, and judge them by following them."""
 
-import dataclasses
 from typing import Annotated
 
 from typer import Option
@@ -98,16 +97,13 @@ def follow(
     require("training")
     from wayword.features.splits import plain_name
     from wayword.scoring import Scorer, publish
-    from wayword.training.policy.trained import Navigator
+    from wayword.training.policy.follower import score_by_following
     from wayword.workflows.run import steps
     from wayword.workflows.summaries import result_summary
 
     name = f"{plain_name(file)}-followed" if name is None else name
     scorer = Scorer(dataset, graphs=graphs, rule=rule, objects=objects).following(file)
     snapshot = steps.snapshot_for(checkpoints[0], work, recipe, sets or ())
-    navigator = Navigator(checkpoints, snapshot, [*scorer.references.episodes.values()], device)
-    result = scorer(navigator.submission(navigator.walk()))
-    signature = f"{result.signature}|judge:{navigator.identity[:12]}"
-    result = dataclasses.replace(result, signature=signature, fields={})
+    result = score_by_following(scorer, checkpoints, snapshot, device)
     name = publish(result, name, scores)
     print(to_json({**result.to_json(), "run": name}) if as_json else result_summary(result, name))
