@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional as F
 from toy import DEVICES, episode
 
 from wayword.features.support.devices import choose_hardware, to_device
 from wayword.features.text import EOS
 from wayword.training.engine.trainer import Trainer
+from wayword.training.layers.transformer import _short_attention
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.interface import Speaker, selected
 from wayword.training.speaker.reward import RewardTask
@@ -41,6 +43,16 @@ def test_cached_steps_equal_one_pass(make_task, grounding):
     torch.testing.assert_close(
         Speaker.word_scores(task.model, context, texts.inputs),
         task.model.word_scores(context, texts.inputs),
+    )
+
+
+@pytest.mark.parametrize("key_heads", [1, 4])
+def test_attention_on_a_cpu_equals_torchs(key_heads):
+    queries, bias = torch.randn(3, 4, 5, 8), torch.randn(3, 1, 5, 7)
+    keys, values = torch.randn(2, 3, key_heads, 7, 8)
+    torch.testing.assert_close(
+        _short_attention(queries, keys, values, bias),
+        F.scaled_dot_product_attention(queries, keys, values, bias, enable_gqa=True),
     )
 
 

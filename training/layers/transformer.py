@@ -21,6 +21,19 @@ def sinusoids(values: Tensor, count: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
+def _short_attention(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+    """Attend by plain products. At these lengths a CPU's fused kernel is several times slower.
+
+    Queries are (B, heads, Q, size). Keys and values are (B, heads or 1, K, size): heads that share
+    them are the rows of one product.
+    """
+    count, heads, length, size = queries.shape
+    rows = queries.reshape(count * keys.shape[1], -1, size)
+    scores = torch.bmm(rows, keys.flatten(0, 1).mT).view(count, heads, length, keys.shape[2])
+    weights = torch.add(bias, scores, alpha=size**-0.5).softmax(dim=3).to(values.dtype)
+    return torch.bmm(weights.view(*rows.shape[:2], -1), values.flatten(0, 1)).view(queries.shape)
+
+
 class KeyValueCache:
     """The keys and values that one layer has read so far, for all its heads, allocated once.
 
@@ -86,8 +99,11 @@ class Block(nn.Module):
         """
         keys, values = keys_values.unflatten(2, (2, -1, self.head_size)).permute(2, 0, 3, 1, 4)
         heads = queries.unflatten(2, (self.heads, -1)).transpose(1, 2)
-        keys, values = (part.expand(-1, self.heads, -1, -1) for part in (keys, values))
-        found = F.scaled_dot_product_attention(heads, keys, values, bias.to(heads))
+        if queries.is_cpu:
+            found = _short_attention(heads, keys, values, bias)
+        else:
+            keys, values = (part.expand(-1, self.heads, -1, -1) for part in (keys, values))
+            found = F.scaled_dot_product_attention(heads, keys, values, bias.to(heads))
         return found.transpose(1, 2).flatten(2)
 
     def finish(self, states: Tensor, attended: Tensor) -> Tensor:
