@@ -17,6 +17,7 @@ from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.scoring.scorer import Scorer
 from wayword.training.data.world import load_world
 from wayword.training.engine.batches import LengthBatches
+from wayword.training.engine.capture import shapes_of
 from wayword.training.engine.losses import values
 from wayword.training.engine.shapes import MAX_SHAPES, forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
@@ -210,7 +211,7 @@ def test_texts_of_any_lengths_give_few_fixed_shapes(generated):
     task.batches = LengthBatches(task.texts.length, 9, 0)
     with forcing_fixed_shapes():
         batches = [task.batch(iteration) for iteration in range(200)]
-    shapes = {tuple(t.shape for part in b[:2] for t in vars(part).values()) for b in batches}
+    shapes = set(map(shapes_of, batches))
     assert len({len(routes.mask) for routes, _, _ in batches}) == 2
     assert 4 < len(shapes) <= MAX_SHAPES // 2
     assert all((texts.targets == EOS).any(dim=1).all() for _, texts, _ in batches)

@@ -15,7 +15,6 @@ from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import locate
 from wayword.features.text import Vocabulary
-from wayword.scoring.scorer import Scorer
 from wayword.training.data.lengths import report_cut
 from wayword.training.data.world import load_world
 from wayword.training.engine import distributed
@@ -34,6 +33,7 @@ from wayword.training.speaker.routes import RouteBatch, walk_routes
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.texts import TextBatch, Texts, encode_texts, load_spans
 from wayword.training.speaker.tokenizer import Codec
+from wayword.training.speaker.validation import Validation
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +59,7 @@ class SpeakerTask:
         self.routes = walk_routes(self.world, self.episodes, self.entities, self._narrator)
         # So that a route that cannot be described is refused before any training.
         walk_routes(self.world, self._checking, self.entities, self._narrator)
-        metrics = "bleu_4", "cider", settings.select_metric
-        self._scorer = Scorer(self._checking, graphs=self.world.graphs, metrics=metrics)
-        # So that a metric that cannot be had, as for want of Java, is refused now too.
-        self._scorer.corpus([self._checking[0].path_id], ["stop"])
+        self._validation = Validation(self._checking, self.world.graphs, settings.select_metric)
 
         instructions = (text for episode in self.episodes for text in episode.instructions)
         self.vocabulary = Vocabulary.count(instructions, settings.min_count)
@@ -138,9 +135,8 @@ class SpeakerTask:
             self.consensus,
             self._narrator,
         )
-        ids = [episode.path_id for episode in self._checking]
-        return self._scorer.corpus(ids, describer.describe(self._checking))
+        return self._validation(describer.describe(self._checking))
 
     def close(self) -> None:
         """Stop Java, if a metric started it."""
-        self._scorer.close()
+        self._validation.close()
