@@ -12,11 +12,20 @@ def java_method(owner: Any, name: str, *types: Any) -> Any:
     return method
 
 
-def java_field(instance: Any, name: str) -> Any:
-    """Return the value of a field that an object's own class declares."""
+def _declared(instance: Any, name: str) -> Any:
     field = instance.getClass().getDeclaredField(name)
     field.setAccessible(True)
-    return field.get(instance)
+    return field
+
+
+def java_field(instance: Any, name: str) -> Any:
+    """Return the value of a field that an object's own class declares."""
+    return _declared(instance, name).get(instance)
+
+
+def set_java_field(instance: Any, name: str, value: Any) -> None:
+    """Set a field that an object's own class declares."""
+    _declared(instance, name).set(instance, value)
 
 
 def side_by_side(pool: Executor, work: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:

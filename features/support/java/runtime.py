@@ -24,6 +24,9 @@ INSTALL_JAVA = (
     "openjdk) and put it on PATH, or set JAVA_HOME."
 )
 
+QUICK_COMPILER = "-XX:TieredStopAtLevel=1"
+"""Leaves out Java's optimising compiler, which in a run of seconds costs more than it saves."""
+
 
 def find_java() -> Path:
     """Return the ``java`` program of JAVA_HOME, or else of PATH."""

@@ -1,5 +1,6 @@
 """The far side of ``runtime.JavaWorker``: one JSON value a line."""
 
+import gc
 import importlib
 import json
 import os
@@ -16,6 +17,9 @@ def main() -> None:
     # The locale decides how Java lower-cases and prints numbers.
     fixed = ["-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US"]
     jpype.startJVM(*fixed, "-XX:+UseSerialGC", *options, classpath=jars, convertStrings=True)
+    # JPype has each side's garbage collector set off the other's, which costs seconds. Only cycles
+    # through both languages need that, and the services make none.
+    gc.callbacks.clear()
     print("null", file=answers)
     module, _, attribute = name.partition(":")
     service = getattr(importlib.import_module(module), attribute)()
