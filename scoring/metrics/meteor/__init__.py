@@ -1,6 +1,7 @@
 """METEOR 1.5 (Denkowski and Lavie 2014)."""
 
 from wayword.features.geometry import Floats
+from wayword.features.support.java.runtime import find_java
 from wayword.scoring.metrics.interface import Columns, CorpusMetric
 from wayword.scoring.metrics.meteor.statistics import meteor, meteor_statistics
 from wayword.scoring.split import Batch
@@ -10,6 +11,9 @@ class Meteor(CorpusMetric):
     kind = "meteor"
     rank = 40
     english = waits = True
+
+    def check_tools(self) -> None:
+        find_java()
 
     def compute(self, batch: Batch) -> Columns:
         statistics = meteor_statistics(batch.candidates, batch.references)

@@ -1,17 +1,17 @@
 """METEOR 1.5: the official jar aligns, and its counts are turned into scores here."""
 
-import gzip
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 from wayword.features.geometry import Floats
-from wayword.features.support.java.runtime import JavaWorker
+from wayword.features.support.java.runtime import QUICK_COMPILER, JavaWorker
 from wayword.features.support.progress import progress
 from wayword.scoring.jars import coco_file
+from wayword.scoring.metrics.meteor.paraphrases import write_paraphrases
 from wayword.scoring.storage.cache import TextCache
 
 # A row of statistics holds the lengths and function words of the two texts (4); content and
@@ -36,50 +36,18 @@ def meteor(statistics: Floats) -> Floats:
         return np.asarray(np.nan_to_num(mean * (1 - _GAMMA * fragmentation**_BETA)))
 
 
-def write_paraphrases(words: Collection[str], path: Path) -> None:
-    """Write the paraphrases that are made of ``words`` alone, in their order.
-
-    No other can match, and loading all five million is most of METEOR's running time.
-    """
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    from pyarrow import csv
-
-    known = pa.array(list(words), pa.string())
-
-    def usable(phrases: pa.Array) -> np.ndarray:
-        split = pc.split_pattern(phrases, " ")
-        found = pc.is_in(split.flatten(), known).to_numpy(zero_copy_only=False)
-        return np.logical_and.reduceat(found, split.offsets.to_numpy()[:-1])
-
-    # Each entry is three lines: a probability and the two phrases.
-    lines = csv.read_csv(
-        coco_file("meteor/data/paraphrase-en.gz"),
-        csv.ReadOptions(column_names=["line"], block_size=1 << 22),
-        csv.ParseOptions(delimiter="\x01", quote_char=False, ignore_empty_lines=False),
-        csv.ConvertOptions(column_types={"line": pa.string()}),
-    )["line"].combine_chunks()
-    entries = np.arange(0, len(lines), 3)
-    # The table is sorted by its first phrase, so each run of one is tested once.
-    runs = pc.run_end_encode(lines.take(entries + 1))
-    entries = entries[np.repeat(usable(runs.values), np.diff(runs.run_ends.to_numpy(), prepend=0))]
-    if len(entries):
-        entries = entries[usable(lines.take(entries + 2))]
-    kept = lines.take((entries[:, None] + np.arange(3)).ravel()).to_pylist()
-    path.write_bytes(gzip.compress("".join(line + "\n" for line in kept).encode(), compresslevel=1))
-
-
 def _align(keys: list[str]) -> list[list[float]]:
-    groups = [key.split("\n") for key in keys]
+    texts = list(dict.fromkeys(text for key in keys for text in key.split("\n")))
+    jar, options = coco_file("meteor/meteor-1.5.jar"), ["-Xmx2g", QUICK_COMPILER]
     service = "wayword.scoring.metrics.meteor.service:MeteorService"
     with (
-        closing(JavaWorker(service, [coco_file("meteor/meteor-1.5.jar")], ["-Xmx2g"])) as worker,
+        closing(JavaWorker(service, [jar], options)) as worker,
         tempfile.TemporaryDirectory() as scratch,
     ):
         table = Path(scratch, "paraphrases.gz").absolute()
-        write_paraphrases(
-            worker.call("words", sorted({t for group in groups for t in group})), table
-        )
+        normalised = dict(zip(texts, worker.call("normalised", texts), strict=True))
+        groups = [[normalised[text] for text in key.split("\n")] for key in keys]
+        write_paraphrases(normalised.values(), table)
         worker.call("load", str(table))
         counts: list[list[float]] = []
         with progress("METEOR", len(groups), "item") as bar:
