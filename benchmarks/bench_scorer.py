@@ -1,7 +1,7 @@
 """Whole processes of ``wayword score`` against pycocoevalcap on an old Java, on val unseen.
 
 pycocoevalcap is handed text that is already tokenised. Neither side's time includes downloads.
-Our first run includes compiling the search and exporting its grammar.
+Our first run includes compiling the search, exporting its grammar and converting METEOR's table.
 """
 
 import json
@@ -54,7 +54,7 @@ def figures(scratch: Path):
             predictions, dataset, None if meteor else _WITHOUT_METEOR, repeats
         )
 
-    yield ratio("score_first_run", ">= 6, aim 10", *both("sf_origin", meteor=True))
+    yield ratio("score_first_run", ">= 9, aim 15", *both("sf_origin", meteor=True))
     result = list_scorings(scratch)[0].load()
     differing = differing_items(result, json.loads((scratch / "out.json").read_text()))
     share = 1 - len(differing) / len(result.items)

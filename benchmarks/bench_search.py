@@ -55,23 +55,33 @@ def figures(scratch: Path):
     parser = SpiceParser()
     sentences = _sentences(parser)
 
-    def timed(method, items):
-        began = time.perf_counter()
-        return parser._call(method, items), time.perf_counter() - began
+    # Java's optimising compiler, which a scoring leaves out, makes CoreNLP's search much faster.
+    official = SpiceParser(["-Xmx6g", "-Xms768m"])
 
-    for method in ("parse", "official_parse"):
-        parser._call(method, ["walk into the room and wait ."] * 20)
-    ours, fast = timed("parse", sentences)
-    theirs, slow = timed("official_parse", sentences)
+    def our_trees(items):
+        return [tree for tree, _ in parser._call("parse", [(item, []) for item in items])]
+
+    def their_trees(items):
+        return official._call("official_trees", items)
+
+    def timed(trees, items):
+        began = time.perf_counter()
+        return trees(items), time.perf_counter() - began
+
+    for trees in (our_trees, their_trees):
+        trees(["walk into the room and wait ."] * 20)
+    theirs, slow = timed(their_trees, sentences)
+    official.close()
+    ours, fast = timed(our_trees, sentences)
     differing = [s for s, a, b in zip(sentences, ours, theirs, strict=True) if a != b]
     detail = f"of {len(sentences):,} sentences: {differing[:3]}"
     yield Figure("search_differing_trees", len(differing), "0", detail)
     yield ratio("search", ">= 10, aim 20", slow, fast)
     parser.close()
 
-    parser._call("parse", ["wait ."])
+    our_trees(["wait ."])
     words = " ".join(sentence.rstrip(" .") for sentence in sentences[:100]).split()
-    _, seconds = timed("parse", [" ".join(words[:300])])
+    _, seconds = timed(our_trees, [" ".join(words[:300])])
     yield Figure("search_300_tokens_seconds", seconds, "< 30")
     if (status := Path(f"/proc/{parser._worker._process.pid}/status")).exists():
         peak = int(status.read_text().partition("VmHWM:")[2].split()[0])

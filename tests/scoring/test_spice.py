@@ -237,15 +237,19 @@ def test_endless_sentence_is_refused_by_name(tmp_path):
         scorer({1: "Stop.", 2: "go to the door " * 300})
 
 
-def test_parser_out_of_memory_is_an_error_and_not_a_low_score(monkeypatch):
-    monkeypatch.setattr("wayword.scoring.metrics.spice.parser._JAVA_OPTIONS", ["-Xmx300m"])
-    parser = SpiceParser()
-    # As for a sentence that has no parse, which is left to CoreNLP's own search.
-    call = parser._call
-    parser._call = lambda name, items: call(name.replace("parse", "official_parse"), items)
-    with pytest.raises(WaywordError, match="cannot parse a sentence of item 9"):
-        parser.graphs([["go to the door and " * 55]], ["item 9"])
+def test_parser_out_of_memory_is_an_error_and_not_a_low_score(cold_cache):
+    parser = SpiceParser(["-Xmx16m"])
+    with pytest.raises(WaywordError, match="OutOfMemoryError"):
+        parser.graphs([["go to the door"]], ["item 9"])
     parser.close()
+
+
+@pytest.mark.parametrize("answer", [(None, [None]), ("(ROOT (VB w))", [None])])
+def test_a_sentence_without_a_tree_or_tuples_is_refused_by_name(cold_cache, answer):
+    parser = SpiceParser()
+    parser._call = lambda method, items: {"split": [["go"]], "parse": [answer]}[method]
+    with pytest.raises(WaywordError, match="cannot parse a sentence of item 9"):
+        parser.graphs([["go"]], ["item 9"])
 
 
 def test_cache_merges_its_files(cold_cache):

@@ -22,7 +22,8 @@ def parser():
 
 def assert_same_trees(parser, texts):
     sentences = [sentence for text in parser._call("split", texts) for sentence in text]
-    assert parser._call("parse", sentences) == parser._call("official_parse", sentences)
+    ours = [tree for tree, _ in parser._call("parse", [(sentence, []) for sentence in sentences])]
+    assert ours == parser._call("official_trees", sentences)
 
 
 def test_real_instructions(parser, data):
@@ -58,10 +59,23 @@ WORDS = st.one_of(
 )
 
 
-@given(st.lists(WORDS, min_size=1, max_size=9))
-@settings(max_examples=150)
-def test_unknown_words_digits_and_single_words(parser, words):
-    assert_same_trees(parser, [" ".join(words)])
+@given(st.lists(st.lists(WORDS, min_size=1, max_size=9), min_size=1, max_size=8))
+@settings(max_examples=40)
+def test_unknown_words_digits_and_single_words_in_batches(parser, texts):
+    assert_same_trees(parser, [" ".join(words) for words in texts])
+
+
+def test_sentences_that_parse_only_when_any_tag_is_allowed(parser):
+    assert_same_trees(
+        parser, ["the .", "the the", "of the , the", "go to the .", "and the .$. the"]
+    )
+
+
+def test_a_sentence_keeps_its_tree_at_a_new_position(parser):
+    ((tree, tuples),) = parser._call("parse", [("a red sofa is near its lamp .", [0, 3])])
+    placed = [(position, "a red sofa is near its lamp .", tree) for position in (0, 3)]
+    assert parser._call("tuples", placed) == tuples
+    assert ["sofa", "red"] in tuples[0]
 
 
 @given(st.sampled_from(["door", "left and", "of the room", "go ,", "in", "zq"]), st.integers(2, 7))

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from wayword.features.support.java.runtime import find_java
 from wayword.scoring.metrics.interface import Columns, MeanMetric
 from wayword.scoring.metrics.spice.matching import spice_scores
 from wayword.scoring.metrics.spice.parser import SpiceParser
@@ -22,6 +23,9 @@ class Spice(MeanMetric):
     @cached_property
     def _parser(self) -> SpiceParser:
         return SpiceParser()
+
+    def check_tools(self) -> None:
+        find_java()
 
     def compute(self, batch: Batch) -> Columns:
         used = {path: i for i, path in enumerate(dict.fromkeys(batch.paths))}

@@ -1,11 +1,13 @@
 """Exhaustive CKY search in a binarised PCFG, with the very scores and ties of CoreNLP 3.6's.
 
-A state's scores lie together, a row for each width of span and an entry for each start. One
-instruction therefore applies a rule to eight spans. Each state also has a narrowest and a widest
-span, which bound the splits worth trying: a tag has width 1, and many states are absent.
+A chart holds a batch of sentences. It has a table for each width of span, with a row for each
+state, and in that an entry for each start and sentence. One instruction therefore applies a rule to
+many spans. Each state also has a narrowest and a widest span, which bound the splits worth trying:
+a tag has width 1, and many states are absent.
 
 Scores are float32 logarithms, summed as (rule + left) + right, and an absent one is minus infinity.
-The last word is the sentence's boundary, which no span includes but its own and the whole.
+A sentence's last word is its boundary. Only the root's rules take that, and no rule takes the root,
+so the chart needs no span that joins the boundary to another word.
 """
 
 from typing import Any, NamedTuple
@@ -34,222 +36,156 @@ _NONE = np.float32(-np.inf)
 _UNSEEN = 1 << 20
 
 # Without reference counts, which would cost more than the arithmetic. So none of these allocates.
-_compiled: Any = njit(cache=True, nogil=True, _nrt=False)
+_compiled: Any = njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True)
+# A first run pays for compiling, and a way in from Python is half of that for a small function.
+_inner: Any = njit(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
-
-class Rules(NamedTuple):
-    """Rules in groups. Group g is ``first[g]`` to ``first[g + 1]``, and is about state g."""
-
-    first: Numbers
-    parent: Numbers
-    left: Numbers
-    right: Numbers
-    """-1 in a unary rule."""
-    score: Scores
+RULE = np.dtype(
+    [("parent", np.int32), ("left", np.int32), ("right", np.int32), ("score", np.float32)]
+)
+"""A unary rule's right child is -1."""
+Rules = NDArray[np.void]
 
 
 class Grammar(NamedTuple):
     binary: Rules
-    """By the child that binarisation made, so that its scores are read once for all its rules."""
+    """In the order of the child that binarisation made, so that the chart is read in its order."""
+    rules: Rules
+    """Each state's binary and then its unary rules, in the order that decides ties."""
+    first: Numbers
+    """The rules of state s are ``first[s]`` to ``first[s + 1]``."""
     closed: Rules
-    """The best chain of unary rules for each pair of states, by child."""
-    by_parent: Rules
-    """The binary and then the unary rules of each state, in the order that decides ties."""
+    """The best chain of unary rules for each pair of states, in the children's order."""
     is_tag: NDArray[np.bool_]
     root: int
 
 
 class Chart(NamedTuple):
-    """A sentence's scores. That of a span is at ``state * size + row[width] + start``."""
+    """A score is at ``table[width] + state * row[width] + start * sentences + sentence``."""
 
     scores: Scores
-    size: int
+    table: NDArray[np.int64]
     row: NDArray[np.int64]
+    sentences: int
     narrowest: Numbers
     widest: Numbers
-    """Rows outside a state's two bounds hold nothing, and are not read."""
-    new: Scores
-    """The row that is being found: (blocks of eight starts, states, 8)."""
-    chosen: NDArray[np.uint32]
-    """(2, rules): room for the lists of the rules that can apply."""
+    """Rows outside a state's two bounds hold nothing."""
 
 
 def _aligned(count: int) -> Scores:
-    """Allocate floats that begin a cache line, so that no vector lies across two."""
+    """Allocate floats that begin a cache line, so that fewer vectors lie across two."""
     spare = np.empty(count + 16, np.float32)
     return spare[-spare.ctypes.data % 64 // 4 :][:count]
 
 
-def empty_chart(grammar: Grammar, words: int, used: Chart | None = None) -> Chart:
-    """Return a chart, which takes about 26 KB times the square of the number of words.
+def new_chart(grammar: Grammar, tags: Scores, memory: Scores | None = None) -> Chart:
+    """Return the chart of some sentences, given the scores of their tags, (tags, words, sentences).
 
-    It takes over the memory of a ``used`` one that is large enough: new pages are slow to touch.
+    Each sentence takes about 26 KB times the square of the number of words. The chart takes over
+    ``memory`` if that is large enough, since new pages are slow to touch.
     """
-    states, row = len(grammar.is_tag), np.cumsum([0, 0, *range(words, 0, -1)])
-    size, lanes = int(row[-1]) + 2 * LANES, -(-words // LANES) * LANES
-    (new := _aligned(states * lanes)).fill(_NONE)
-    return Chart(
-        used.scores if used and len(used.scores) >= states * size else _aligned(states * size),
-        size,
-        row,
-        np.full(states, _UNSEEN, np.int32),
-        np.zeros(states, np.int32),
-        new,
-        np.empty((2, len(grammar.binary.left) + 1), np.uint32),
-    )
+    states, (_, words, sentences) = len(grammar.is_tag), tags.shape
+    entries = sentences * np.array([0, words, *range(words - 2, 0, -1)])
+    row = -(-entries // LANES) * LANES
+    table = states * np.cumsum([0, *row])
+    if memory is None or len(memory) < table[-1] + LANES:
+        memory = _aligned(table[-1] + LANES)
+    first_rows = memory[: table[2]].reshape(states, -1)
+    first_rows.fill(_NONE)
+    first_rows[grammar.is_tag, : words * sentences] = tags.reshape(len(tags), -1)
+    bounds = np.full(states, _UNSEEN, np.int32), np.zeros(states, np.int32)
+    return Chart(memory, table, row, sentences, *bounds)
 
 
 @_compiled
-def _choose_rules(rules: Rules, chart: Chart, width: int) -> tuple[int, int]:
-    """List the rules that have one split to try, and those that have several. Return how many.
-
-    This does not branch on the data: a wrong guess costs a processor more than a rule's sums do.
-    """
-    narrowest, widest, one, several = chart.narrowest, chart.widest, 0, 0
-    for rule in range(np.uint32(len(rules.left))):
-        # Unsigned, an index needs no test for counting from the end.
-        left, right = np.uint32(rules.left[rule]), np.uint32(rules.right[rule])
-        least = max(narrowest[left], width - widest[right])
-        most = min(widest[left], width - narrowest[right])
-        chart.chosen[0, np.uint32(one)] = chart.chosen[1, np.uint32(several)] = rule
-        one += least == most
-        several += least < most
-    return one, several
-
-
-@_compiled
-def _one_split(rules: Rules, chart: Chart, count: int, width: int, start: int) -> None:
-    """Apply the rules that have one split to try, as a tag's do, to eight spans."""
-    scores, row, block = chart.scores, chart.row, start * len(chart.widest)
-    for rule in chart.chosen[0, :count]:
-        left, right = np.uint32(rules.left[rule]), np.uint32(rules.right[rule])
-        split = max(chart.narrowest[left], width - chart.widest[right])
-        a = load(scores, left * chart.size + row[np.uint32(split)] + start)
-        b = load(scores, right * chart.size + row[np.uint32(width - split)] + start + split)
-        at = block + LANES * np.uint32(rules.parent[rule])
-        store(
-            chart.new, at, larger(plus(plus(spread(rules.score[rule]), a), b), load(chart.new, at))
-        )
-
-
-@_compiled
-def _several_splits(rules: Rules, chart: Chart, count: int, width: int, starts: int) -> int:
-    """Apply the other rules to all spans of a width, and return the number of splits tried."""
-    scores, words, splits = chart.scores, len(chart.row) - 2, 0
-    for rule in chart.chosen[1, :count]:
-        left, right = np.uint32(rules.left[rule]), np.uint32(rules.right[rule])
-        least = max(chart.narrowest[left], width - chart.widest[right])
-        most = min(chart.widest[left], width - chart.narrowest[right])
-        score, start, splits = spread(rules.score[rule]), 0, splits + most - least + 1
-        while start < starts:
-            at = start * len(chart.widest) + LANES * np.uint32(rules.parent[rule])
-            a = left * chart.size + chart.row[np.uint32(least)] + start
-            b = right * chart.size + chart.row[np.uint32(width - least)] + start + least
-            best, split = load(chart.new, at), least
-            while split <= most:
-                best = larger(plus(plus(score, load(scores, a)), load(scores, b)), best)
-                # On to the left child's next row, and back to the right child's last.
-                a += words - split + 1
-                b -= words - width + split + 1
+def fill(grammar: Grammar, chart: Chart) -> None:
+    """Find the best score of each state over each span, from the narrowest spans to the widest."""
+    scores, table, row, sentences, narrowest, widest = chart
+    words = len(row)
+    for width in range(1, words):
+        count = sentences * (words if width == 1 else words - width)
+        if width > 1:
+            for i in range(table[width], table[width + 1], LANES):
+                store(scores, i, spread(_NONE))
+        for rule in grammar.binary:
+            # Unsigned, an index needs no test for counting from the end.
+            left, right, score = np.uint32(rule.left), np.uint32(rule.right), spread(rule.score)
+            at = table[width] + rule.parent * row[width]
+            split = max(narrowest[left], width - widest[right])
+            last = min(widest[left], width - narrowest[right])
+            while split <= last:
+                rest = np.uint32(width - split)
+                a = table[np.uint32(split)] + left * row[np.uint32(split)]
+                b = table[rest] + right * row[rest] + split * sentences
+                i = 0
+                while i < count:
+                    total = plus(plus(score, load(scores, a + i)), load(scores, b + i))
+                    store(scores, at + i, larger(total, load(scores, at + i)))
+                    i += LANES
                 split += 1
-            store(chart.new, at, best)
-            start += LANES
-    return splits
+        # One pass in the children's order, in place, so a raised state passes its score on.
+        for rule in grammar.closed:
+            if width == 1 or not grammar.is_tag[rule.left]:
+                a = table[width] + rule.left * row[width]
+                at = table[width] + rule.parent * row[width]
+                for i in range(0, count, LANES):
+                    total = plus(load(scores, a + i), spread(rule.score))
+                    store(scores, at + i, larger(total, load(scores, at + i)))
+        for state in range(np.uint32(len(widest))):
+            # A row's last vector may run past its entries, and holds nothing of use there.
+            best, at = spread(_NONE), table[width] + state * row[width]
+            for i in range(0, count, LANES):
+                best = larger(first(load(scores, at + i), count - i), best)
+            if any_finite(best):
+                narrowest[state], widest[state] = min(narrowest[state], width), width
 
 
-@_compiled
-def _unary_step(rules: Rules, new: Scores) -> None:
-    """Make one pass in the children's order, in place, so a raised state passes its score on."""
-    for rule in range(np.uint32(len(rules.left))):
-        child, at = LANES * np.uint32(rules.left[rule]), LANES * np.uint32(rules.parent[rule])
-        store(new, at, larger(plus(load(new, child), spread(rules.score[rule])), load(new, at)))
-
-
-@_compiled
-def _keep(chart: Chart, width: int, start: int, starts: int) -> None:
-    """Move eight new spans into the chart. They may run into the next row, which comes later."""
-    block, place = start * len(chart.widest), chart.row[width] + start
-    for state in range(np.uint32(len(chart.widest))):
-        values = first(load(chart.new, block + LANES * state), starts - start)
-        store(chart.scores, state * chart.size + place, values)
-        store(chart.new, block + LANES * state, spread(_NONE))
-        found = width * any_finite(values)
-        chart.widest[state] = max(chart.widest[state], found)
-        chart.narrowest[state] = min(chart.narrowest[state], found + _UNSEEN * (found == 0))
-
-
-@_compiled
-def fill(grammar: Grammar, chart: Chart, word: Numbers, state: Numbers, score: Scores) -> int:
-    """Fill a chart from its words' cells, given as entries. Return the number of sums made."""
-    words, states, summed = len(chart.row) - 2, len(chart.widest), 0
-    for entry in range(len(word)):
-        block, lane = divmod(word[entry], LANES)
-        chart.new[LANES * (block * states + state[entry]) + lane] = score[entry]
-    for start in range(0, words, LANES):
-        _keep(chart, 1, start, words)
-    for width in range(2, words + 1):
-        starts = max(words - width, 1)
-        one, several = _choose_rules(grammar.binary, chart, width)
-        splits = one + _several_splits(grammar.binary, chart, several, width, starts)
-        summed += 2 * splits * starts
-        for start in range(0, starts, LANES):
-            _one_split(grammar.binary, chart, one, width, start)
-            _unary_step(grammar.closed, chart.new[start * states :])
-        for start in range(0, words - width + 1, LANES):
-            _keep(chart, width, start, starts)
-    return summed
-
-
-@_compiled
-def _score(chart: Chart, state: int, start: int, end: int) -> float:
+@_inner
+def _score(chart: Chart, sentence: int, state: int, start: int, end: int) -> float:
     if chart.narrowest[state] <= end - start <= chart.widest[state]:
-        return np.float64(chart.scores[state * chart.size + chart.row[end - start] + start])
+        at = chart.table[end - start] + state * chart.row[end - start]
+        return np.float64(chart.scores[at + start * chart.sentences + sentence])
     return -np.inf
 
 
 @_compiled
-def _best_rule(grammar: Grammar, chart: Chart, state: int, start: int, end: int) -> tuple[int, int]:
-    """Return the rule and split with the best float64 sum, or -1 for a tag. The first tie wins."""
-    rules, best, chosen = grammar.by_parent, -np.inf, (-1, 0)
-    if end - start == 1 and grammar.is_tag[state]:
-        best = _score(chart, state, start, end)
-    # The unary rules come last, as a split at the end.
-    for split in range(start + 1, end + 1):
-        for rule in range(rules.first[state], rules.first[state + 1]):
-            if (rules.right[rule] < 0) == (split == end):
-                total = np.float64(rules.score[rule]) + _score(
-                    chart, rules.left[rule], start, split
-                )
-                if split < end and total > -np.inf:
-                    total += _score(chart, rules.right[rule], split, end)
-                if total > best:
-                    best, chosen = total, (rule, split)
-    return chosen
+def best_tree(
+    grammar: Grammar, chart: Chart, sentence: int, words: int, stack: Numbers, listing: Numbers
+) -> int:
+    """List a sentence's best tree. Return the listing's length: 0 if there is no parse or no room.
 
-
-@_compiled
-def best_tree(grammar: Grammar, chart: Chart, stack: Numbers, listing: Numbers) -> int:
-    """List the best tree, and return the listing's length: 0 if there is no parse or no room."""
-    words, rules, length, top = len(chart.row) - 2, grammar.by_parent, 0, 3
-    if _score(chart, grammar.root, 0, words) == -np.inf:
-        return 0
+    Each node takes the rule and split with the best float64 sum, and the first of those that tie.
+    """
+    length, top = 0, 3
     stack[0], stack[1], stack[2] = grammar.root, 0, words
     while top:
         if length + 2 > len(listing) or top + 9 > len(stack):
             return 0
         top -= 3
-        state, start, end = stack[top], stack[top + 1], stack[top + 2]
+        state, start, end = np.int64(stack[top]), np.int64(stack[top + 1]), np.int64(stack[top + 2])
         listing[length] = state
         length += 1
         if state < 0:
             continue
-        rule, split = _best_rule(grammar, chart, state, start, end)
+        best, left, right, middle = -np.inf, WORD, -1, end
+        if grammar.is_tag[state]:
+            best = _score(chart, sentence, state, start, end)
+        # The unary rules come last, as a split at the end.
+        for split in range(start + 1, end + 1):
+            for rule in grammar.rules[grammar.first[state] : grammar.first[state + 1]]:
+                if (rule.right < 0) == (split == end):
+                    total = rule.score + _score(chart, sentence, np.int64(rule.left), start, split)
+                    if split < end and total > -np.inf:
+                        total += _score(chart, sentence, np.int64(rule.right), split, end)
+                    if total > best:
+                        best, left, right, middle = total, rule.left, rule.right, split
+        if best == -np.inf:
+            return 0
         stack[top] = CLOSE
         top += 3
-        if rule >= 0 and split < end:
-            stack[top], stack[top + 1], stack[top + 2] = rules.right[rule], split, end
+        if right >= 0:
+            stack[top], stack[top + 1], stack[top + 2] = right, middle, end
             top += 3
-        stack[top] = rules.left[rule] if rule >= 0 else WORD
-        stack[top + 1], stack[top + 2] = start, split
+        stack[top], stack[top + 1], stack[top + 2] = left, start, middle
         top += 3
     return length

@@ -1,4 +1,4 @@
-"""Eight float32 values in one register, for Numba.
+"""Sixteen float32 values as one vector, for Numba.
 
 Most rows of a chart are shorter than the loops that a compiler will vectorise by itself.
 """
@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-LANES = 8
+LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ABSENT = _VECTOR([float("-inf")] * LANES)
 
@@ -31,7 +31,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """Read the eight values from ``array[index]`` on. Nothing checks the bounds."""
+    """Read a vector's values from ``array[index]`` on. Nothing checks the bounds."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values), align=4, typ=_VECTOR)
@@ -41,7 +41,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Write eight values from ``array[index]`` on."""
+    """Write a vector's values from ``array[index]`` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values), align=4)

@@ -1,146 +1,104 @@
-"""CoreNLP's best trees, found by our own search. Runs in a Java worker.
+"""The best trees of sentences under a grammar, from the scores of their words' tags."""
 
-The grammar, each word's scores and the tidying of the tree all come from the user's own jar.
-"""
-
-import io
 import threading
-import zipfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from wayword.features.support.files import cache_folder, publishing
-from wayword.features.support.java.calls import java_field
 from wayword.scoring.metrics.spice import chart
-from wayword.scoring.metrics.spice.chart import Grammar, Numbers, Rules, Scores
+from wayword.scoring.metrics.spice.chart import RULE, Grammar, Rules, Scores
+from wayword.scoring.metrics.spice.lanes import LANES
 
-Cell = tuple[Numbers, Scores]
-"""The states that one word can be, after unary rules, and their scores."""
-
-_THREAD = threading.local()
-_KEPT_CHART = 64
-"""Each thread keeps its last chart for the next sentence, if it had at most this many words."""
-_MOST_WORDS = 20_000
-"""How many words' cells are kept, at about 20 KB each."""
+_BATCH_AREA = 6400
+"""The most for a batch's sentences times the square of their length: a chart of about 170 MB."""
 
 
-def _exported(parser: Any) -> dict[str, Any]:
-    """List the rules as rows of parent, left child, right child and score, in CoreNLP's orders."""
-    states = range(parser.stateIndex.size())
-
-    def rows(groups: Any, binary: bool) -> Any:
-        rules = (rule for state in states for rule in groups(state))
-        if binary:
-            return np.array([(r.parent(), r.leftChild, r.rightChild, r.score()) for r in rules])
-        return np.array(
-            [(r.parent(), r.child, -1, r.score()) for r in rules if r.parent() != r.child]
-        )
-
-    return {
-        "binary": rows(parser.bg.ruleListByParent, True),
-        "unary": rows(parser.ug.rulesByParent, False),
-        # Which of two equal chains is kept depends on the order in which Java closed them.
-        "closed": rows(parser.ug.closedRulesByChild, False),
-        "states": np.array([str(name) for name in parser.stateIndex.objectsList()]),
-        "tags": np.array([str(name) for name in parser.tagIndex.objectsList()]),
-    }
+def _rules(rows: Any) -> Rules:
+    rules = np.empty(len(rows), RULE)
+    rules["parent"], rules["left"], rules["right"], rules["score"] = rows.T
+    return rules
 
 
-def _tables(parser: Any, name: str) -> dict[str, Any]:
-    """Return the grammar's tables from the cache, exporting them if they are not whole there."""
-    file = cache_folder() / "scoring" / name / "grammar.npz"
-    try:
-        with np.load(file) as cached:
-            return dict(cached)
-    except (EOFError, OSError, ValueError, zipfile.BadZipFile):
-        np.savez(content := io.BytesIO(), **(tables := _exported(parser)))
-    with suppress(OSError), publishing(file) as temporary:
-        temporary.write_bytes(content.getbuffer())
-    return tables
-
-
-def _grouped(rows: Any, groups: Any, states: int) -> Rules:
-    order = np.argsort(groups, kind="stable")
-    first = np.searchsorted(groups[order], np.arange(states + 1)).astype(np.int32)
-    parent, left, right = np.ascontiguousarray(rows[order, :3].T, np.int32)
-    return Rules(first, parent, left, right, rows[order, 3].astype(np.float32))
-
-
-def make_grammar(tables: dict[str, Any], goal: str) -> Grammar:
+def _arranged(tables: Mapping[str, Any]) -> Grammar:
     """Arrange rules for the search. A state whose name has an @ was made by binarisation."""
-    names, binary, closed = tables["states"], tables["binary"], tables["closed"]
-    made, left = np.char.find(names, "@") >= 0, binary[:, 1].astype(int)
-    every = np.concatenate([binary, tables["unary"]])
-    return Grammar(
-        _grouped(binary, np.where(made[left], left, binary[:, 2]), len(names)),
-        _grouped(closed, closed[:, 1], len(names)),
-        _grouped(every, every[:, 0], len(names)),
-        np.isin(names, tables["tags"]),
-        names.tolist().index(goal),
-    )
-
-
-def search(grammar: Grammar, cells: Sequence[Cell]) -> tuple[list[int], int]:
-    """Return the listing of a sentence's best tree, if it has one, and the number of sums made."""
-    table = chart.empty_chart(grammar, len(cells), getattr(_THREAD, "chart", None))
-    if len(cells) <= _KEPT_CHART:
-        _THREAD.chart = table
-    word = np.repeat(np.arange(len(cells), dtype=np.int32), [len(states) for states, _ in cells])
-    summed = chart.fill(grammar, table, word, *map(np.concatenate, zip(*cells, strict=True)))
-    stack, listing = np.empty((2, 64 * len(cells)), np.int32)
-    return listing[: chart.best_tree(grammar, table, stack, listing)].tolist(), summed
+    names, binary = tables["states"].tolist(), _rules(tables["binary"])
+    made, is_tag = np.array(["@" in name for name in names]), np.isin(names, tables["tags"])
+    left, right = binary["left"], binary["right"]
+    # Rules with a tag have one split. Together, they are easier for a processor to foresee.
+    order = np.lexsort((is_tag[left] | is_tag[right], np.where(made[left], left, right)))
+    every = np.concatenate([binary, _rules(tables["unary"])])
+    every = every[np.argsort(every["parent"], kind="stable")]
+    first = np.searchsorted(every["parent"], np.arange(len(names) + 1)).astype(np.int32)
+    closed = _rules(tables["closed"])
+    return Grammar(binary[order], every, first, closed, is_tag, names.index("ROOT"))
 
 
 class Search:
-    """Stands in for the search of a ``LexicalizedParser``. Only :meth:`best` may run on threads."""
+    """Any number of threads may search at once.
 
-    def __init__(self, parser: Any, name: str) -> None:
-        tables = _tables(parser, name)
-        self.grammar = make_grammar(tables, str(parser.getOp().langpack().startSymbol()))
+    ``tables`` holds the names of the ``states`` and ``tags``, and the ``binary``, ``unary`` and
+    ``closed`` rules as rows of parent, left child, right child and score.
+    """
+
+    def __init__(self, tables: Mapping[str, Any]) -> None:
+        self._grammar = _arranged(tables)
         self._names: list[str] = tables["states"].tolist()
-        self._query, self._options = parser.lexicalizedParserQuery(), parser.getOp().testOptions
-        self._stripper = java_field(self._query, "subcategoryStripper")
-        self._debinariser = java_field(self._query, "debinarizer")
-        self._cells: dict[str, list[Cell]] = {}
+        self._thread = threading.local()
 
-    def _word_cells(self, word: str, tokens: Any) -> list[Cell]:
-        """Have CoreNLP parse a word twice over, which gives it as the first word and as a later."""
-        if word not in self._cells:
-            if len(self._cells) >= _MOST_WORDS:
-                self._cells.clear()
-            # Recovering from a failed parse would give every word every tag.
-            self._options.doRecovery = False
-            try:
-                self._query.parse(tokens(f"{word} {word}", 0))
-            finally:
-                self._options.doRecovery = True
-            scores = java_field(self._query.getPCFGParser(), "iScore")
-            rows = [np.array(scores[i][i + 1][:], np.float32) for i in range(3)]
-            states = [np.flatnonzero(row > -np.inf).astype(np.int32) for row in rows]
-            self._cells[word] = [(own, row[own]) for own, row in zip(states, rows, strict=True)]
-        return self._cells[word]
+    @staticmethod
+    def batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+        """Group the positions of sentences of like length, the longest first."""
+        order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+        while order:
+            longest, size = lengths[order[0]] + 1, LANES
+            # Every sentence costs as much as its batch's longest.
+            while size > 1 and (
+                size * longest**2 > _BATCH_AREA or lengths[order[:size][-1]] + 1 < 0.75 * longest
+            ):
+                size //= 2
+            yield order[:size]
+            del order[:size]
 
-    def cells(self, sentence: str, tokens: Any) -> list[Cell]:
-        """Return the cells of a sentence's words and of its boundary. ``tokens`` makes Java's."""
-        known = [self._word_cells(word, tokens) for word in sentence.split(" ")]
-        return [known[0][0], *(cells[1] for cells in known[1:]), known[0][2]]
-
-    def best(self, cells: Sequence[Cell]) -> str | None:
-        """Return the best tree in brackets, without the states of binarisation. Its words are w."""
-        parts, shown = [], list[bool]()
-        for entry in search(self.grammar, cells)[0]:
+    def _brackets(self, listing: Sequence[int]) -> str:
+        parts, hidden = [], list[bool]()
+        for entry in listing:
             if entry == chart.WORD:
                 parts.append(" w")
             elif entry == chart.CLOSE:
-                parts.append(")" * shown.pop())
+                if not hidden.pop():
+                    parts.append(")")
             else:
-                shown.append("@" not in self._names[entry])
-                parts.append(f" ({self._names[entry]}" * shown[-1])
-        return "".join(parts) or None
+                hidden.append("@" in self._names[entry])
+                if not hidden[-1]:
+                    parts.append(f" ({self._names[entry]}")
+        return "".join(parts)
 
-    def tidied(self, tree: Any) -> Any:
-        """Remove the boundary and the states' subcategories, as CoreNLP does."""
-        return self._stripper.transformTree(self._debinariser.transformTree(tree))
+    def best(self, sentences: Sequence[Scores]) -> list[str]:
+        """Return the best trees of a batch, each sentence being (words and boundary, tags).
+
+        A tree is in brackets, without the states of binarisation, and its words are w. It is empty
+        where there is no parse.
+        """
+        words = max(map(len, sentences))
+        tags = np.full((sentences[0].shape[1], words, len(sentences)), -np.inf, np.float32)
+        for number, own in enumerate(sentences):
+            tags[:, : len(own), number] = own.T
+        table = chart.new_chart(self._grammar, tags, getattr(self._thread, "memory", None))
+        if words**2 <= _BATCH_AREA:
+            self._thread.memory = table.scores
+        chart.fill(self._grammar, table)
+        stack, listing = np.empty((2, 64 * words), np.int32)
+        lengths = (
+            chart.best_tree(self._grammar, table, number, len(own), stack, listing)
+            for number, own in enumerate(sentences)
+        )
+        return [self._brackets(listing[:length].tolist()) for length in lengths]
+
+
+def compile_search() -> None:
+    """Compile the search, or load it as compiled before, by using it on a grammar of one rule."""
+    rule, none = np.array([[0, 1, 1, 0.0]]), np.empty((0, 4))
+    names = {"states": np.array(["ROOT", "TAG"]), "tags": np.array(["TAG"])}
+    search = Search({"binary": rule, "unary": none, "closed": none, **names})
+    search.best([np.zeros((2, 1), np.float32)])

@@ -5,8 +5,9 @@ JavaScript printer and the LMDB cache). It leaves out what no rule reads: named 
 of CoreNLP's three dependency graphs. The search for trees is ours, and gives CoreNLP's very trees.
 """
 
+import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -15,76 +16,109 @@ import jpype
 
 from wayword.features.support.java.calls import java_field, java_method, side_by_side
 from wayword.features.support.processes import usable_cores
-from wayword.scoring.jars import PARSER
+from wayword.scoring.metrics.spice.model import Model
 
-# The parser's charts grow with the square of the length, so long sentences take turns.
-_PARALLEL_TOKENS = 100
-_MOST_THREADS = 32
+_MOST_THREADS = 12
+"""Each keeps a chart of about 170 MB, and more would wait for their turn at SPICE's rules."""
+_LONG = 80
+"""Charts grow with the square of the length, so sentences of this many tokens take turns."""
+_TAG = re.compile(r"\((\S+) w\)")
+
+Tuples = list[list[str]]
 
 
-def _in_turn(
-    pool: ThreadPoolExecutor, work: Any, items: Sequence[Any], words: Sequence[Sequence[Any]]
-) -> list[Any]:
-    """Work on the short sentences' items side by side, and on the long ones one at a time."""
-    short = [i for i, own in enumerate(words) if len(own) <= _PARALLEL_TOKENS]
-    done = dict(zip(short, side_by_side(pool, work, [items[i] for i in short]), strict=True))
-    return [done[i] if i in done else work(item) for i, item in enumerate(items)]
+def _compiled_search() -> Any:
+    from wayword.scoring.metrics.spice import search
+
+    search.compile_search()
+    return search
+
+
+def _nlp(name: str) -> Any:
+    return jpype.JClass(f"edu.stanford.nlp.{name}")
 
 
 class SpiceService:
     def __init__(self) -> None:
-        nlp, spice = jpype.JPackage("edu").stanford.nlp, jpype.JPackage("edu").anu.spice
-        self._nlp, self._keys = nlp, nlp.ling.CoreAnnotations
-        self._list = jpype.JClass("java.util.ArrayList")
-        self._reader = jpype.JClass("java.io.StringReader")
-        self._factory = nlp.trees.LabeledScoredTreeFactory(nlp.ling.CoreLabel.factory())
         self._pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
         self._one_at_a_time = threading.Lock()
-        properties = jpype.JClass("java.util.Properties")
+        properties, listed = jpype.JClass("java.util.Properties"), jpype.JClass("java.util.List")
         # The annotator that SPICE's pipeline would make gives the parser and its settings.
-        loading = self._pool.submit(nlp.pipeline.ParserAnnotator, "parse", properties())
+        annotator = _nlp("pipeline.ParserAnnotator")
+        self._annotator = self._pool.submit(annotator, "parse", properties())
+        self._compiling = self._pool.submit(_compiled_search)
+        self._best_trees = java_method(annotator, "doOneSentence", listed, listed)
+
+        self._list = jpype.JClass("java.util.ArrayList")
+        self._reader = jpype.JClass("java.io.StringReader")
+        self._label, self._annotation = _nlp("ling.CoreLabel"), _nlp("pipeline.Annotation")
+        self._tree_reader = _nlp("trees.PennTreeReader")
+        self._factory = _nlp("trees.LabeledScoredTreeFactory")(self._label.factory())
+        self._graphs = _nlp("semgraph.SemanticGraphFactory")
+        self._tokens_key = _nlp("ling.CoreAnnotations$TokensAnnotation").class_
+        self._sentences_key = _nlp("ling.CoreAnnotations$SentencesAnnotation").class_
+        self._graph_key = _nlp(
+            "semgraph.SemanticGraphCoreAnnotations$CollapsedCCProcessedDependenciesAnnotation"
+        ).class_
         splitting = properties()
         splitting.setProperty("annotators", "tokenize,ssplit")
-        self._splitter = nlp.pipeline.StanfordCoreNLP(splitting)
-        self._lemmatiser = nlp.pipeline.MorphaAnnotator(False)
-        self._rules = spice.SpiceParser(None, 1, jpype.JClass("java.lang.Boolean").TRUE)
-        self._apply_rules = java_method(
-            spice.SpiceParser, "parseAnnotation", nlp.pipeline.Annotation
-        )
-        self._graph = spice.SceneGraph(java_field(self._rules, "synonyms"))
-        self._look_up = java_method(spice.SceneGraph, "getSynSets", jpype.JString)
-        self._annotator, listed = loading.result(), jpype.JClass("java.util.List")
-        self._best_trees = java_method(
-            nlp.pipeline.ParserAnnotator, "doOneSentence", listed, listed
-        )
-        self._structures = java_field(self._annotator, "gsf")
-        self._extras = java_field(self._annotator, "extraDependencies")
+        self._splitter = _nlp("pipeline.StanfordCoreNLP")(splitting)
+        self._lemmatiser = _nlp("pipeline.MorphaAnnotator")(False)
+
+        rules = jpype.JClass("edu.anu.spice.SpiceParser")
+        graph = jpype.JClass("edu.anu.spice.SceneGraph")
+        self._rules = rules(None, 1, jpype.JClass("java.lang.Boolean").TRUE)
+        self._apply_rules = java_method(rules, "parseAnnotation", self._annotation)
+        self._graph = graph(java_field(self._rules, "synonyms"))
+        self._look_up = java_method(graph, "getSynSets", jpype.JString)
+
+    @cached_property
+    def _model(self) -> Model:
+        return Model(java_field(self._annotator.result(), "parser"))
+
+    @cached_property
+    def _search(self) -> Any:
+        tables = self._model.tables
+        return self._compiling.result().Search(tables)
+
+    @cached_property
+    def _converter(self) -> tuple[Any, Any]:
+        """What turns a tree into dependencies, and which extra ones it adds."""
+        annotator = self._annotator.result()
+        return java_field(annotator, "gsf"), java_field(annotator, "extraDependencies")
+
+    def _in_turn(self, work: Callable[[Any], Any], jobs: Sequence[tuple[int, Any]]) -> list[Any]:
+        """Do jobs, each given after its length: the short side by side, and the long alone."""
+        short = [i for i, (length, _) in enumerate(jobs) if length < _LONG]
+        found = side_by_side(self._pool, work, [jobs[i][1] for i in short])
+        done = dict(zip(short, found, strict=True))
+        return [done[i] if i in done else work(job) for i, (_, job) in enumerate(jobs)]
 
     def split(self, texts: list[str]) -> list[list[str]]:
         """Return each text's sentences, as CoreNLP's tokens joined by spaces."""
-        result = []
+        join, result = _nlp("util.StringUtils").joinWords, []
         for text in texts:
-            sentences = self._splitter.process(text).get(self._keys.SentencesAnnotation)
-            tokens = (sentence.get(self._keys.TokensAnnotation) for sentence in sentences)
-            result.append([" ".join(token.word() for token in group) for group in tokens])
+            sentences = self._splitter.process(text).get(self._sentences_key).toArray()
+            result.append([join(sentence.get(self._tokens_key), " ") for sentence in sentences])
         return result
 
-    def _tokens(self, sentence: str, position: int) -> Any:
-        tokens = self._list()
+    def _tokens(self, sentence: str, position: int) -> list[Any]:
+        tokens = []
         for index, word in enumerate(sentence.split(" "), 1):
-            token = self._nlp.ling.CoreLabel()
+            token = self._label()
             token.setWord(word)
             token.setValue(word)
             token.setOriginalText(word)
             token.setIndex(index)
             token.setSentIndex(position)
-            tokens.add(token)
+            tokens.append(token)
         return tokens
 
     def _official_tree(self, sentence: str) -> str | None:
         # The annotator's own method: the parser's getBestParse breaks ties another way.
         try:
-            trees = self._best_trees.invoke(self._annotator, None, self._tokens(sentence, 0))
+            tokens = self._list(self._tokens(sentence, 0))
+            trees = self._best_trees.invoke(self._annotator.result(), None, tokens)
         except jpype.JException:
             return None
         if not trees:  # it only logs that it ran out of memory
@@ -94,63 +128,68 @@ class SpiceService:
             leaf.setValue("w")
         return str(trees[0].toString())
 
-    def official_parse(self, sentences: list[str]) -> list[str | None]:
-        """Do as :meth:`parse` by CoreNLP's own search, which ours is tested against."""
-        return _in_turn(
-            self._pool, self._official_tree, sentences, [s.split(" ") for s in sentences]
-        )
-
-    @cached_property
-    def _search(self) -> Any:
-        from wayword.scoring.metrics.spice.search import Search
-
-        return Search(java_field(self._annotator, "parser"), PARSER)
+    def official_trees(self, sentences: list[str]) -> list[str | None]:
+        """Return the trees of CoreNLP's own search, which ours is tested against."""
+        return self._in_turn(self._official_tree, [(s.count(" ") + 1, s) for s in sentences])
 
     def _read_tree(self, brackets: str) -> Any:
-        return self._nlp.trees.PennTreeReader(self._reader(brackets), self._factory).readTree()
+        return self._tree_reader(self._reader(brackets), self._factory).readTree()
 
-    def parse(self, sentences: list[str]) -> list[str | None]:
-        """Return each sentence's bracketed tree, or null if it cannot be parsed."""
-        search = self._search
-        cells = [search.cells(sentence, self._tokens) for sentence in sentences]
-        # Where there is no parse, CoreNLP tries again with more tags. That is rare, and left to it.
+    def _trees(self, sentences: Sequence[str]) -> list[str | None]:
+        trees = self._search.best([self._model.tag_scores(s) for s in sentences])
+        for i, sentence in enumerate(sentences):
+            if not trees[i]:
+                (trees[i],) = self._search.best([self._model.tag_scores(sentence, any_tag=True)])
         return [
-            str(search.tidied(self._read_tree(tree)).toString()) if tree else self._official_tree(s)
-            for s, tree in zip(
-                sentences, _in_turn(self._pool, search.best, cells, cells), strict=True
-            )
+            self._model.tidied(self._read_tree(tree)).toString() if tree else None for tree in trees
         ]
 
-    def _tuples(self, position: int, sentence: str, brackets: str) -> list[list[str]] | None:
-        nlp, tokens = self._nlp, self._tokens(sentence, position)
-        tree = self._read_tree(brackets)
-        for leaf, tag, token in zip(tree.getLeaves(), tree.preTerminalYield(), tokens, strict=True):
+    def _tuples(self, position: int, sentence: str, brackets: str) -> Tuples | None:
+        tokens, tree = self._tokens(sentence, position), self._read_tree(brackets)
+        leaves, tags = tree.getLeaves().toArray(), _TAG.findall(brackets)
+        for leaf, tag, token in zip(leaves, tags, tokens, strict=True):
             leaf.setLabel(token)
-            token.setTag(tag.value())
+            token.setTag(tag)
         tree.indexSpans(0)
-        parsed, document = nlp.pipeline.Annotation(sentence), nlp.pipeline.Annotation(sentence)
-        parsed.set(self._keys.TokensAnnotation, tokens)
-        document.set(self._keys.SentencesAnnotation, self._list([parsed]))
+        parsed, document = self._annotation(sentence), self._annotation(sentence)
+        parsed.set(self._tokens_key, self._list(tokens))
+        document.set(self._sentences_key, self._list([parsed]))
+        structures, extras = self._converter
         try:
-            structure = self._structures.newGrammaticalStructure(tree)
-            parsed.set(
-                nlp.semgraph.SemanticGraphCoreAnnotations.CollapsedCCProcessedDependenciesAnnotation,
-                nlp.semgraph.SemanticGraphFactory.generateCCProcessedDependencies(
-                    structure, self._extras
-                ),
-            )
+            structure = structures.newGrammaticalStructure(tree)
+            graph = self._graphs.generateCCProcessedDependencies(structure, extras)
+            parsed.set(self._graph_key, graph)
             # CoreNLP converts trees on many threads. SPICE applies its rules on one.
             with self._one_at_a_time:
                 self._lemmatiser.annotate(document)
                 proposed = self._apply_rules.invoke(self._rules, document)
         except jpype.JException:
             return None
-        return [[str(word) for word in item] for item in java_field(proposed, "tuples")]
+        return [[*map(str, item.toArray())] for item in java_field(proposed, "tuples").toArray()]
 
-    def tuples(self, sentences: list[list[Any]]) -> list[list[list[str]] | None]:
+    def parse(self, sentences: list[tuple[str, list[int]]]) -> list[tuple[str | None, list[Any]]]:
+        """Return each sentence's bracketed tree, and its raw tuples at some positions in a text.
+
+        The tree is null, or some tuples are, if the sentence cannot be parsed.
+        """
+
+        def parse_batch(batch: list[int]) -> dict[int, Any]:
+            found: dict[int, Any] = {}
+            for i, tree in zip(batch, self._trees([sentences[i][0] for i in batch]), strict=True):
+                sentence, positions = sentences[i]
+                found[i] = tree, [tree and self._tuples(at, sentence, tree) for at in positions]
+            return found
+
+        lengths = [sentence.count(" ") + 1 for sentence, _ in sentences]
+        jobs = [(lengths[batch[0]], batch) for batch in self._search.batches(lengths)]
+        done = {i: one for found in self._in_turn(parse_batch, jobs) for i, one in found.items()}
+        return [done[i] for i in range(len(sentences))]
+
+    def tuples(self, sentences: list[list[Any]]) -> list[Tuples | None]:
         """Return the raw tuples of each [position in its text, sentence, tree]."""
         return side_by_side(self._pool, lambda sentence: self._tuples(*sentence), sentences)
 
     def synsets(self, words: list[str]) -> list[list[int]]:
         """Return the WordNet synsets that SPICE gives each word or phrase."""
-        return [sorted(int(n) for n in self._look_up.invoke(self._graph, word)) for word in words]
+        found = (self._look_up.invoke(self._graph, word).toArray() for word in words)
+        return [sorted(map(int, numbers)) for numbers in found]
