@@ -198,9 +198,7 @@ def compare_all(results: Sequence[Result]) -> dict[Pair, list[Difference]]:
     """
     alike: dict[object, list[int]] = {}
     for number, result in enumerate(results):
-        items = frozenset(
-            result.items["item"].to_pylist() if result.items["text"].null_count else ()
-        )
+        items = frozenset(result.items["item"].to_pylist() if not result.of_texts else ())
         alike.setdefault((items, tuple(result.resampled)), []).append(number)
     found = {}
     for first, second in combinations_with_replacement(alike.values(), 2):

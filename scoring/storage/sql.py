@@ -13,6 +13,7 @@ from wayword.features.support.files import publishing
 from wayword.features.support.job_log import VERSIONS, record_tables
 from wayword.features.support.locations import Place, filesystem, is_remote, locate
 from wayword.scoring.metrics.interface import families
+from wayword.scoring.provenance import Provenance
 from wayword.scoring.result import item_table
 from wayword.scoring.storage.database import (
     WITH_FILENAMES,
@@ -25,6 +26,7 @@ from wayword.scoring.storage.database import (
 from wayword.scoring.storage.tables import LABELS, Scoring, read_folder, standing
 from wayword.scoring.storage.traces import policies_in
 from wayword.scoring.storage.training_views import curve_files, settings_table
+from wayword.scoring.verdicts import DOUBT
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -40,11 +42,14 @@ VIEWS = (
     "steps",
     "tuples",
     "phrases",
+    "spans",
     "turns",
     "decisions",
     "action_precision",
     "policy_agreement",
     "tent",
+    "transcripts",
+    "costs",
     "scorings",
     "runs",
     "stages",
@@ -65,6 +70,11 @@ _SCORINGS = pa.schema(
         "name": pa.string(),
         "versions": VERSIONS,
         "stands": pa.bool_(),
+        "benchmark": pa.string(),
+        "reference_status": pa.string(),
+        "official_split": pa.string(),
+        "instructions": pa.int64(),
+        "in_training_houses": pa.int64(),
     }
 )
 
@@ -72,6 +82,13 @@ _SCORINGS = pa.schema(
 class Rows(NamedTuple):
     columns: list[str]
     rows: list[tuple[Any, ...]]
+
+
+def _about(references: Provenance | None) -> dict[str, Any]:
+    if references is None:
+        return {}
+    official = references.official or None
+    return vars(references) | {"reference_status": references.status, "official_split": official}
 
 
 def _history(scorings: Sequence[Scoring], current: Sequence[Scoring]) -> pa.Table:
@@ -88,6 +105,7 @@ def _history(scorings: Sequence[Scoring], current: Sequence[Scoring]) -> pa.Tabl
             "partial": s.missing > 0,
             "metrics": [(name, value, s.counts[name]) for name, value in s.metrics.items()],
             "file": s.file.name,
+            **_about(s.references),
         }
         for s in scorings
     ]
@@ -98,7 +116,7 @@ def _add_items(
     database: "DuckDBPyConnection", current: Sequence[Scoring], metrics: Iterable[str]
 ) -> None:
     """Create ``scored_items``, which has every column even if no file does."""
-    columns = item_table({"item": [], **dict.fromkeys([*metrics, "climb"])}).schema
+    columns = item_table({"item": [], **dict.fromkeys(metrics)}).schema
     database.from_arrow(pa.schema([*pa.schema(_LABELS), *columns]).empty_table()).create("no_items")
     source = "FROM no_items"
     if current:
@@ -141,6 +159,7 @@ def open_scores(folder: Place) -> "DuckDBPyConnection":
     policies = [identifier(kind) for kind in policies_in(decisions.schema)]
     views = packaged_sql(__file__, "views.sql").format(
         metrics=", ".join(map(identifier, metrics)),
+        doubt=DOUBT,
         policies=", ".join(policies),
         precisions=", ".join(f"avg(({kind} = teacher)::INT) AS {kind}" for kind in policies),
     )

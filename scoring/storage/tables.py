@@ -21,6 +21,7 @@ from wayword.features.support.locations import Place, locate
 from wayword.features.support.records import read_parquet
 from wayword.features.support.versions import versions
 from wayword.scoring.metrics.interface import Kind, families
+from wayword.scoring.provenance import Provenance
 from wayword.scoring.result import Result, item_table
 from wayword.scoring.signatures import agree, merged, shared_part
 from wayword.scoring.storage.manner import languages_in, settings_in
@@ -28,7 +29,7 @@ from wayword.scoring.storage.manner import languages_in, settings_in
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_HEADER, _ORIGIN = b"wayword", b"wayword.origin"
+_HEADER, _ORIGIN, _REFERENCES = b"wayword", b"wayword.origin", b"wayword.references"
 LABELS = ("run", "dataset", "split", "signature")
 """Columns that a file repeats on each row, so that it can be queried without Wayword."""
 
@@ -53,6 +54,8 @@ class Scoring:
     """The ``versions`` of the software that scored it. `wayword score` adds the predictions'
     ``file``. `wayword run` adds the run's ``folder``, ``snapshot`` and ``settings``, and its
     ``system``: a digest of all that made the run but its seed. Older files have fewer."""
+    references: Provenance | None = None
+    """What it was scored against. Files from before version 0.3 do not say."""
 
     @property
     def tag(self) -> str:
@@ -75,7 +78,16 @@ class Scoring:
     @property
     def about_references(self) -> str:
         """What a reader of its scores must know of what they were measured on, in sentences."""
-        return "The score is of part of the split." if self.missing else ""
+        notes = [self.references.note] if self.references else []
+        if self.missing:
+            notes.append(f"The score is partial: {self.missing:,} have no prediction.")
+        return " ".join(notes)
+
+    @property
+    def cider_note(self) -> str:
+        if "subset" in settings_in(self.signature):
+            return "CIDEr keeps the n-gram weights of the whole split."
+        return ""
 
     def is_sparse(self, metric: str) -> bool:
         """Say whether a metric may lack a value for some items, so that its count matters."""
@@ -109,7 +121,7 @@ class Scoring:
         known = families()
         others = {name: value for name, value in self.metrics.items() if name not in known}
         labels = self.dataset, self.split, self.signature, self.predictions
-        return Result(*labels, items, self.missing, recorded=others)
+        return Result(*labels, items, self.missing, recorded=others, references=self.references)
 
 
 def _damaged(file: Path, error: object) -> WaywordError:
@@ -124,7 +136,9 @@ def read_header(file: Path) -> Scoring:
             metadata = pq.read_metadata(stream).metadata
         header = json.loads(metadata[_HEADER])
         check_format(header.pop("format"), FORMAT, file)
-        return Scoring(**header, file=file, origin=json.loads(metadata.get(_ORIGIN, "{}")))
+        origin = json.loads(metadata.get(_ORIGIN, "{}"))
+        about = json.loads(metadata.get(_REFERENCES, "null"))
+        return Scoring(**header, file=file, origin=origin, references=about and Provenance(**about))
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise _damaged(file, error) from None
 
@@ -183,13 +197,34 @@ def _add_to(old: Result, new: Result) -> Result:
     earlier = old.items.take([place[item] for item in new.items["item"].to_pylist()])
     items = item_table({name: earlier[name] for name in earlier.column_names} | ours)
     signature = merged(old.signature, new.signature)
-    return replace(new, items=items, signature=signature, recorded=old.recorded | new.recorded)
+    recorded, references = old.recorded | new.recorded, new.references or old.references
+    return replace(new, items=items, signature=signature, recorded=recorded, references=references)
 
 
 def _adds_nothing(result: Result, old: Scoring) -> bool:
     same = (math.isclose(old.metrics.get(n, math.nan), v) for n, v in result.metrics.items())
     signed = merged(old.signature, result.signature) == merged(old.signature)
-    return all(same) and signed and result.traced <= old.traced
+    if not (all(same) and signed and result.references in (None, old.references)):
+        return False
+    if (transcript := result.items["transcript"]).null_count < len(transcript):
+        return bool(transcript.equals(old.load().items["transcript"]))
+    return old.traced or not result.traced
+
+
+def _write(scoring: Scoring, table: pa.Table) -> None:
+    # What later versions record has entries of its own, since an unknown key spoils the header.
+    apart = ("file", "origin", "references")
+    header = {key: value for key, value in vars(scoring).items() if key not in apart}
+    metadata = {
+        _HEADER: {"format": FORMAT, **header},
+        _ORIGIN: scoring.origin,
+        _REFERENCES: scoring.references and vars(scoring.references),
+    }
+    for place, name in enumerate(LABELS):
+        table = table.add_column(place, name, pa.repeat(header[name], len(table)))
+    table = table.replace_schema_metadata({k: json.dumps(value) for k, value in metadata.items()})
+    with publishing(scoring.file) as temporary:
+        pq.write_table(table, temporary, write_page_checksum=True)
 
 
 def publish(
@@ -215,16 +250,8 @@ def publish(
         run, result.dataset, result.split, result.signature, result.predictions, result.missing,
         result.traced, result.metrics, result.counts, now, file,
     )  # fmt: skip
-    header = {key: value for key, value in vars(scoring).items() if key not in ("file", "origin")}
-    table, made = result.items, {**(same[-1].origin if same else {}), **(origin or {})}
-    made["versions"] = versions()
-    for place, name in enumerate(LABELS):
-        table = table.add_column(place, name, pa.repeat(header[name], len(table)))
-    table = table.replace_schema_metadata(
-        {_HEADER: json.dumps({"format": FORMAT, **header}), _ORIGIN: json.dumps(made)}
-    )
-    with publishing(file) as temporary:
-        pq.write_table(table, temporary, write_page_checksum=True)
+    made = {**(same[-1].origin if same else {}), **(origin or {}), "versions": versions()}
+    _write(replace(scoring, origin=made, references=result.references), result.items)
     if not takes_name:
         label = f"{run}@{scoring.tag}"
         log.info("%s has a score of more of the split, so this one stands as %s.", run, label)

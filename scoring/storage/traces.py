@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import publishing
+from wayword.features.support.files import publishing, starts_with
 from wayword.features.support.locations import Place, locate
-from wayword.features.support.records import read_parquet
-from wayword.scoring.result import SCHEMA, TRACE_COLUMNS, Result
+from wayword.features.support.records import PARQUET_MAGIC, read_parquet
+from wayword.scoring.columns import SCHEMA, TRACE_COLUMNS
+from wayword.scoring.result import Result
+from wayword.scoring.storage.transcripts import attach_transcript
 
 _COLUMNS = ["item", "route", *TRACE_COLUMNS]
 DECISION_FIELDS = ("followed", "step", "viewpoint", "teacher", "chosen")
@@ -48,9 +50,12 @@ def is_trace(path: Path) -> bool:
 
 
 def attach_traces(result: Result, path: Place) -> Result:
-    """Add a trace file's columns to the result of the routes that it was written with."""
+    """Add a policy's decisions, or an agent's transcript, to the result that they came with."""
+    file = locate(path)
     try:
-        traces = read_parquet(locate(path))
+        traces = read_parquet(file) if starts_with(file, PARQUET_MAGIC) else None
+        if traces is None or "decisions" not in traces.column_names:
+            return attach_transcript(result, file)
         traces = traces.cast(_schema(policies_in(traces.schema)))
     except (pa.ArrowException, OSError, ValueError, KeyError, AttributeError) as error:
         raise WaywordError(

@@ -40,7 +40,8 @@ FROM (SELECT *, unnest(range(len(route))) AS step FROM walks);
 CREATE VIEW items AS
 SELECT run, dataset, split, item, path_id, scan, weight, len(path) AS path_steps, path_length,
     {metrics}, signature, language, coalesce(instruction, text) AS instruction,
-    len(regexp_extract_all(coalesce(instruction, text), '[\pL\pN]\S*')) AS words, climb, first_error
+    len(regexp_extract_all(coalesce(instruction, text), '[\pL\pN]\S*')) AS words, climb, first_error,
+    stops_short
 FROM walks;
 
 CREATE VIEW texts AS
@@ -68,6 +69,10 @@ FROM scored_items
 UNION ALL
 SELECT run, dataset, split, item, scan, 'reference', unnest(reference_phrases, recursive := true)
 FROM scored_items;
+
+CREATE VIEW spans AS
+SELECT *, wrong > {doubt} AS doubtful
+FROM (SELECT run, dataset, split, item, scan, unnest(spans, recursive := true) FROM scored_items);
 
 CREATE VIEW turns AS
 SELECT run, dataset, split, item, scan, unnest(turns, recursive := true) FROM scored_items;
@@ -98,6 +103,23 @@ FROM (
         FROM scored_items
     )
 );
+
+CREATE VIEW transcripts AS
+SELECT run, dataset, split, item, scan, unnest(transcript, recursive := true) FROM scored_items;
+
+-- A total is unknown if any of its terms is.
+CREATE VIEW costs AS
+SELECT run, dataset, split, count(*) AS requests,
+    sum((NOT readable)::INT)::BIGINT AS unreadable, sum(cut::INT)::BIGINT AS cut,
+    sum((NOT readable)::INT) FILTER (is_last)::BIGINT AS gave_up,
+    CASE WHEN count(prompt_tokens) = count(*) THEN sum(prompt_tokens)::BIGINT END AS prompt_tokens,
+    CASE WHEN count(reply_tokens) = count(*) THEN sum(reply_tokens)::BIGINT END AS reply_tokens,
+    CASE WHEN count(cost) = count(*) THEN sum(cost) END AS cost
+FROM (
+    SELECT run, dataset, split, unnest(transcript, recursive := true),
+        generate_subscripts(transcript, 1) = len(transcript) AS is_last
+    FROM scored_items
+) GROUP BY run, dataset, split;
 
 -- Each line of a run's metrics.jsonl holds an iteration, a split and some values by name.
 CREATE VIEW curves AS

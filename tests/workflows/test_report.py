@@ -17,10 +17,12 @@ from toy import connectivity, episode, write_json, write_lines
 
 from wayword.features.support.job_log import write_record
 from wayword.features.text import tokenize
-from wayword.scoring import Result, Scorer, publish
+from wayword.scoring import Result, Scorer, open_scores, publish
+from wayword.scoring.columns import SCHEMA
 from wayword.scoring.directions import load_lexicon
-from wayword.scoring.result import SCHEMA, item_table
+from wayword.scoring.result import item_table
 from wayword.scoring.significance import intervals, resample
+from wayword.scoring.storage.traces import attach_traces
 from wayword.workflows.report.contents import write_report
 from wayword.workflows.report.marks import pieces, reference_pieces
 
@@ -53,7 +55,12 @@ def house(tmp_path_factory):
     scorer = Scorer(dataset, graphs=graphs, metrics=METRICS)
     sofa, piano, door = ({"words": [w], "matched": w == "sofa"} for w in ("sofa", "piano", "door"))
     tuples = {"candidate_tuples": [[sofa, door]] * 4, "reference_tuples": [[sofa, piano]] * 4}
-    publish(with_columns(scorer(TEXTS), **tuples), HOSTILE, scores)
+    claims = [
+        {"start": 0, "end": 2, "text": "walk on", "wrong": 0.1},
+        {"start": 8, "end": 9, "text": "sofa", "wrong": 0.9, "suggestion": "<b>bed"},
+    ]
+    checked = {"spans": [claims, [], [], []], "stops_short": [0.7, 0, 0, 0]}
+    publish(with_columns(scorer(TEXTS), **tuples, **checked), HOSTILE, scores)
     publish(scorer({str(e["path_id"]): e["instructions"][0] for e in episodes}), "people", scores)
     publish(scorer({"1": RIGHT}, partial=True), "one-path", scores)
 
@@ -163,6 +170,9 @@ def test_turns_and_tuples_are_marked_and_text_stays_text(page):
     page.locator(".rows tbody tr").last.click()
     assert page.locator(".said mark.right").all_text_contents() == ["Turn Right"]
     assert page.locator(".map .label.right").all_text_contents() == ["right 90°"]
+    expect(page.locator(".checked mark")).to_have_text(["sofa"])
+    for words in ("chance of 90%; try “<b>bed”", "1 of 2 claims", "a chance of 70%"):
+        expect(page.locator(".checked")).to_contain_text(words)
     assert page.locator(".banner").text_content() == HOSTILE
     assert page.locator("img").count() == 0
 
@@ -172,6 +182,12 @@ def test_turns_and_tuples_are_marked_and_text_stays_text(page):
     expect(page.locator(".detail h2")).to_have_text("1 s · 8.0 m")
     expect(page.locator(".tuples")).to_contain_text("SPICE was not computed")
     expect(page.locator(".speaker")).to_contain_text("--work")
+
+
+def test_a_checkers_claims_are_a_view(house):
+    query = """SELECT item, "end", text, doubtful FROM spans ORDER BY start"""
+    found = open_scores(house / "scores").sql(query).fetchall()
+    assert found == [("1", 2, "walk on", False), ("1", 9, "sofa", True)]
 
 
 def test_map_and_tent_plot(page):
@@ -198,6 +214,32 @@ def test_map_and_tent_plot(page):
     expect(page.locator(".followed")).to_contain_text(LEFT)
     page.get_by_role("link", name="Training").click()
     expect(page.locator("main")).to_contain_text("no training curves")
+
+
+def test_an_agents_replies_stand_beside_the_map_as_text(browser, house, tmp_path):
+    scorer = Scorer(house / "Toy_val_unseen.json", graphs=house / "graphs")
+    replies = [
+        {
+            "item": "1_0",
+            "step": step,
+            "viewpoint": at,
+            "prompt": HOSTILE,
+            "reply": "<b>",
+            "action": act,
+        }
+        for step, (at, act) in enumerate([("A", 2), ("C", 1), ("B", None)])
+    ]
+    result = scorer({"1_0": list("ABCB")}, partial=True)
+    publish(attach_traces(result, write_json(tmp_path / "t.json", replies)), "agent", tmp_path)
+    written = write_report(None, scores=tmp_path, graphs=house / "graphs")
+    assert not written.gaps
+    with opened(browser, written.report, "items") as page:
+        assert page.locator(".prompt").all_text_contents() == [HOSTILE] * 3
+        assert page.locator(".reply").all_text_contents() == ["<b>"] * 3
+        last = page.locator(".exchange").last
+        expect(last).to_contain_text("at 3 on the mapunreadable, which ended the episode")
+        last.click()
+        expect(page.locator(".step.lit text")).to_have_text("1+")
 
 
 def test_long_list_is_drawn_a_page_at_a_time(browser, tmp_path):

@@ -22,6 +22,7 @@ from wayword.workflows.commands.options import (
     place_option,
 )
 from wayword.workflows.commands.outputs import writing
+from wayword.workflows.commands.queries import Subset
 from wayword.workflows.tabular import Format
 
 if TYPE_CHECKING:
@@ -115,6 +116,7 @@ def table(
     scores: Scores = SCORES,
     split: Splits = None,
     metrics: Metrics = None,
+    subset: Subset = None,
     spread: SpreadOption = Spread.interval,
     rename: Annotated[
         list[str] | None, Option(metavar="ROW=NAME", help="Give a row another name. Repeatable.")
@@ -125,6 +127,7 @@ def table(
     style: TableFormat = Format.text,
 ) -> None:
     """Print a paper's table: a row for each system, with means over its seeds."""
+    from wayword.scoring.storage.on_subsets import on_subset
     from wayword.workflows.figures.quoted import add_quoted
     from wayword.workflows.figures.results_table import arrange, chosen
     from wayword.workflows.figures.table_formats import draw_table
@@ -132,6 +135,8 @@ def table(
     scorings = _standing(scores, split)
     wanted = chosen(scorings, runs or ())
     note = "" if runs else _left_out(scorings, wanted[""])
+    if subset:
+        wanted = dict(zip(wanted, on_subset(list(wanted.values()), subset), strict=True))
     tables = arrange(wanted, scorings)
     _rename(tables, rename or ())
     if quoted:

@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Subset = Annotated[
+    Location | None, place_option(help="Only these items: a data set's file, or a list of ids.")
+]
+
 
 class Unit(StrEnum):
     path = "path"
@@ -55,15 +59,22 @@ def _differences_table(differences: Sequence["Difference"], a: str, b: str, styl
 
 
 def _sides(
-    scores: Path, names: tuple[str, str], split: str | None, dataset: str | None
+    scores: Path,
+    names: tuple[str, str],
+    split: str | None,
+    dataset: str | None,
+    subset: Path | None,
 ) -> list[list["Scoring"]]:
     """Return the scoring of each run on each side, all of one split."""
     from wayword.scoring.storage.groups import one_system
     from wayword.scoring.storage.names import named
+    from wayword.scoring.storage.on_subsets import on_subset
     from wayword.scoring.storage.receipts import read_standing
 
     scorings = read_standing(scores)
     sides = [named(name, scorings) for name in names]
+    if subset:
+        sides = on_subset(sides, subset)
     first, second = (dict.fromkeys((s.dataset, s.split) for s in side) for side in sides)
     shared = [p for p in first if p in second and dataset in (None, p[0]) and split in (None, p[1])]
     if len(shared) != 1:
@@ -103,6 +114,7 @@ def compare(
     split: Annotated[str | None, Option(help="Needed if the runs share several.")] = None,
     dataset: Annotated[str | None, Option(help="Its name, such as R2R; likewise.")] = None,
     metrics: Metrics = None,
+    subset: Subset = None,
     by: Annotated[Unit, Option(case_sensitive=False, help="What is resampled.")] = Unit.path,
     samples: int = 10_000,
     seed: Annotated[int, Option(min=0)] = 0,
@@ -117,7 +129,7 @@ def compare(
     from wayword.scoring.metrics.interface import metric_names
     from wayword.workflows.summaries import scale_note
 
-    first, second = sides = _sides(scores, (run_a, run_b), split, dataset)
+    first, second = sides = _sides(scores, (run_a, run_b), split, dataset, subset)
     loaded, a = [[scoring.load() for scoring in side] for side in sides], first[0]
     chosen = metric_names(metrics) if metrics else None
     found = compare_results(loaded[0], loaded[1], chosen, by.value, samples, seed)
@@ -125,7 +137,8 @@ def compare(
         f"The difference is the second run minus the first, from {samples:,} resamples of "
         f"{found[0].units:,} {by}s.",
         _seed_note(len(first), len(second)),
-        a.about_references,
+        max((scoring.about_references for scoring in (*first, *second)), key=len),
+        a.cider_note if any(d.metric == "cider" for d in found) else "",
         *_count_notes(sides, [d.metric for d in found]),
     ]
     style = Format.json if as_json else style

@@ -114,12 +114,15 @@ def _manner(scoring: Scoring) -> tuple[str, str]:
 def chosen(scorings: Sequence[Scoring], names: Sequence[str]) -> dict[str, list[Scoring]]:
     """Return the scorings that each name stands for.
 
-    With no names, that is each run's last result in each manner in which it was scored.
+    With no names, that is each run's last result in each manner and on each set of references.
     """
     if names:
         return {name: named(name, scorings) for name in names}
     last = {(s.name, s.split, _manner(s)): s for s in scorings}
-    return {"": list(last.values())}
+    # A recipe's references change only when its data is corrected.
+    by_hand = [s for s in scorings if s.references and "settings" not in s.origin]
+    on_each = {(s.name, s.split, _manner(s), s.references): s for s in by_hand}
+    return {"": list({s.file: s for s in (*last.values(), *on_each.values())}.values())}
 
 
 def _rows(name: str, scorings: Sequence[Scoring], every: Sequence[Scoring]) -> list[Row]:

@@ -53,6 +53,8 @@ def _caption(
         said = (s.about_references for row in table.rows for s in row.seeds(split))
         if about := max(said, key=len, default=""):
             yield f"{split_title(split)}: {about}"
+    if any(metric == "cider" for _, metric in columns):
+        yield max(scoring.cider_note for scoring in table.scorings)
     yield "Distances are metres, and the other metrics are times 100."
     yield _seed_note(table, splits, spread)
     if any(cell.items is not None for row in cells for cell in row):
@@ -112,6 +114,8 @@ def _record(row: Row, columns: Sequence[Column], cells: Sequence[Cell]) -> dict[
         if seeds := row.seeds(split):
             notes[f"{split} seeds"] = len(seeds)
             notes[f"{split} references"] = seeds[0].about_references or None
+            if references := seeds[0].references:
+                notes[f"{split} in training houses"] = references.in_training_houses
             notes["dataset"] = seeds[0].dataset
             notes["scored by"] = manner_in_words(seeds[0].signature) or None
     if row.quoted:

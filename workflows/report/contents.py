@@ -13,6 +13,7 @@ from wayword.features.support.job_log import read_records
 from wayword.features.support.progress import progress
 from wayword.scoring.storage.names import matching
 from wayword.scoring.storage.tables import Scoring, list_scorings, read_folder, standing
+from wayword.scoring.storage.transcripts import transcript_note
 from wayword.workflows.commands.outputs import writing
 from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.curves import lines_by_kind, read_curves
@@ -72,7 +73,8 @@ def _describe(
     origin = origins.find(scoring)
     items, gaps = describe_items(result, maps, origin)
     entry = leaderboard_row(scoring, result)
-    if entry["kind"] == "instructions":
+    entry["replies"] = transcript_note(result)
+    if entry["kind"] == "instructions" and not entry["replies"]:
         speaker = explain_items(result, origin, work, chunker)
         if isinstance(speaker, str):
             gaps[Gap.speaker] = speaker

@@ -8,10 +8,12 @@ import numpy as np
 
 from wayword.features.episodes import Episode
 from wayword.features.support.errors import listing
+from wayword.features.text import tokenize
 from wayword.scoring.directions import in_order
 from wayword.scoring.result import Result
+from wayword.scoring.verdicts import DOUBT
 from wayword.workflows.report.maps import Maps
-from wayword.workflows.report.marks import pieces, reference_pieces
+from wayword.workflows.report.marks import pieces, pieces_at, reference_pieces
 from wayword.workflows.report.origins import Origin, stored_episodes
 
 Row = Mapping[str, Any]
@@ -57,6 +59,20 @@ def _turns(row: Row) -> list[dict[str, Any]] | None:
     ]
 
 
+def _checked(row: Row) -> dict[str, Any] | None:
+    """Return a checker's doubts, with the text cut at them."""
+    if row["spans"] is None:
+        return None
+    doubts = [span for span in row["spans"] if span["wrong"] > DOUBT]
+    spans = [(span["start"], span["end"]) for span in doubts]
+    return {
+        "pieces": pieces_at(row["text"], tokenize(row["text"]), spans),
+        "doubts": doubts,
+        "claims": len(row["spans"]),
+        "short": row["stops_short"] if (row["stops_short"] or 0) > DOUBT else None,
+    }
+
+
 def _instruction(row: Row) -> dict[str, Any]:
     ours, theirs = row["candidate_phrases"] or [], row["reference_phrases"] or []
     return {
@@ -67,6 +83,7 @@ def _instruction(row: Row) -> dict[str, Any]:
         "reference_phrases": theirs,
         "tuples": _tuples(row),
         "turns": _turns(row),
+        "checked": _checked(row),
     }
 
 
@@ -94,6 +111,18 @@ def _route(row: Row, episode: Episode | None) -> dict[str, Any]:
     }
 
 
+def _transcript(row: Row) -> list[dict[str, Any]]:
+    """Give each reply the ``place`` of its viewpoint among the route's, for the map."""
+    route, place, replies = row["route"] or row["path"] or [], 0, []
+    for reply in row["transcript"] or ():
+        # A step may walk several moves, and a route may come back to a viewpoint.
+        name = reply["viewpoint"]
+        if name is not None:
+            place = route.index(name, place if name in route[place:] else 0)
+        replies.append(reply | {"place": None if name is None else place})
+    return replies
+
+
 def _gaps(result: Result, items: list[dict[str, Any]]) -> dict[Gap, str]:
     gaps = {}
     if unmapped := {item["scan"] for item in items if item["map"] is None}:
@@ -103,7 +132,7 @@ def _gaps(result: Result, items: list[dict[str, Any]]) -> dict[Gap, str]:
             else f"No graph at hand holds the scored routes in {listing(sorted(unmapped), 3)}. "
             "Name the folder of connectivity files with --graphs."
         )
-    if result.items["text"].null_count:
+    if not result.of_texts:
         if any(item["text"] is None for item in items):
             gaps[Gap.instruction] = (
                 "These scores do not hold the instruction. Score the routes again under a new "
@@ -114,7 +143,9 @@ def _gaps(result: Result, items: list[dict[str, Any]]) -> dict[Gap, str]:
                 "These routes were scored without a trace, so there are no decisions and no TENT "
                 "plot. Give the same --trace FILE to `wayword navigate` and `wayword score`."
             )
-        elif not any(item["influence"] for item in items):
+        elif any(item["decisions"] for item in items) and not any(
+            item["influence"] for item in items
+        ):
             gaps[Gap.tent] = "Only a generative policy has a TENT plot, and this run used none."
         return gaps
     if any(item["tuples"] is None for item in items):
@@ -146,6 +177,7 @@ def describe_items(
                 "values": {n: row[n] and round(row[n], 6) for n in result.metrics},
                 "map": place,
                 "metres": row["path_length"],
+                "transcript": _transcript(row),
                 "heading": episode.heading if episode else row["heading"],
                 **(_route(row, episode) if row["text"] is None else _instruction(row)),
             }

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from wayword.features.text import Span
 from wayword.scoring.protocols import prepare
 
 Phrase = Mapping[str, Any]
@@ -25,13 +26,18 @@ def _offsets(text: str, tokens: Sequence[str]) -> list[tuple[int, int]]:
 
 
 def pieces(text: str, tokens: Sequence[str], phrases: Sequence[Phrase]) -> list[Piece]:
-    """Cut a text so that its pieces join to it again. An overlap goes to the earlier phrase."""
+    """Cut a text at its direction phrases."""
+    spans = [(p["position"], p["position"] + len(p["phrase"].split(" "))) for p in phrases]
+    return pieces_at(text, tokens, spans)
+
+
+def pieces_at(text: str, tokens: Sequence[str], spans: Sequence[Span]) -> list[Piece]:
+    """Cut a text so that its pieces join to it again. An overlap goes to the earlier span."""
     ranges = _offsets(text, tokens)
     cut: list[Piece] = []
     at = 0
-    for number, phrase in enumerate(phrases):
-        first = phrase["position"]
-        start, end = max(at, ranges[first][0]), ranges[first + phrase["phrase"].count(" ")][1]
+    for number, (first, after) in enumerate(spans):
+        start, end = max(at, ranges[first][0]), ranges[after - 1][1]
         if end > start:
             cut += [(text[at:start], None), (text[start:end], number)]
             at = end

@@ -17,7 +17,7 @@ _ASSETS = Path(__file__).parent / "assets"
 # They run as one script, so each may use those before it.
 _SCRIPTS = (
     *("common", "address", "paired", "leaderboard", "chart", "curves"),
-    *("map", "texts", "speaker", "policy", "items", "main"),
+    *("map", "texts", "speaker", "policy", "agent", "items", "main"),
 )
 
 

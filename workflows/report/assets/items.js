@@ -8,10 +8,10 @@ function itemDetail(index, scoring, plans, item, pair) {
     html("span", {}, html("small", {}, name), shown(index.metrics[name], item.values[name])),
   );
   const where = [item.scan, item.metres != null && `${item.metres.toFixed(1)} m`].filter(Boolean);
-  const parts =
-    scoring.kind === "routes"
-      ? [followedSection(scoring, item), decisionsSection(scoring, item, plans), tentSection(scoring, item, pair ?? [item])]
-      : [instructionSection(item), turnsSection(scoring, item), tuplesSection(scoring, item), speakerSections(scoring, item)];
+  const routes = scoring.kind === "routes";
+  const said = routes ? followedSection(scoring, item) : [instructionSection(item), turnsSection(scoring, item), tuplesSection(scoring, item)];
+  const inside = () => (routes ? [decisionsSection(scoring, item, plans), tentSection(scoring, item, pair ?? [item])] : speakerSections(scoring, item));
+  const parts = [said, scoring.replies ? transcriptSection(scoring, item) : inside()];
   return html(
     "article",
     { class: "card detail" },

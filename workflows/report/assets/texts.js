@@ -18,6 +18,22 @@ const marked = (pieces, verdicts) =>
     phrase == null ? text : html("mark", { class: verdicts[phrase][0], title: verdicts[phrase][1] }, text),
   );
 
+const percent = (chance) => `${Math.round(100 * chance)}%`;
+
+// The doubts are listed too, since a touch screen shows no tooltip.
+function checkerSection({ pieces, doubts, claims, short }) {
+  const advice = ({ suggestion }) => (suggestion == null ? "" : suggestion ? `; try “${suggestion}”` : "; leave it out");
+  const said = doubts.map((doubt) => `wrong with a chance of ${percent(doubt.wrong)}${advice(doubt)}`);
+  return section(
+    "checked",
+    "Checker",
+    doubts.length > 0 && html("p", {}, marked(pieces, said.map((title) => ["wrong", title]))),
+    doubts.map((doubt, i) => hint(`“${doubt.text}” is ${said[i]}.`)),
+    hint(`It doubts ${doubts.length} of ${claims} claims.`),
+    short != null && gap(`The instruction leaves out much of the route, with a chance of ${percent(short)}.`),
+  );
+}
+
 function instructionSection(item) {
   const ours = item.phrases.map((phrase) => verdict(item, phrase));
   const theirs = item.reference_phrases.map(referenceVerdict);
@@ -27,6 +43,7 @@ function instructionSection(item) {
       "Generated",
       item.text.trim() ? html("p", { class: "said" }, marked(item.pieces, ours)) : gap("The text is empty."),
     ),
+    item.checked && checkerSection(item.checked),
     section(
       "references",
       "References",
