@@ -43,18 +43,18 @@ def training_houses(houses: Houses, settings: HoldoutSettings) -> set[str]:
     """Return the houses of ``holdout.train``, or without that split those of the widest one."""
     if settings.train in houses:
         return set(houses[settings.train])
-    others = [scans for split, scans in sorted(houses.items()) if split not in settings.splits]
-    return set(max(others, key=len, default=()))
+    others = [set(houses[split]) for split in sorted(houses) if split not in settings.splits]
+    return max(others, key=len, default=set())
 
 
 def held_out_splits(houses: Houses, settings: HoldoutSettings) -> set[str]:
     """Return the splits that stand for houses which training must not see."""
     known = training_houses(houses, settings)
     found = {split for split, scans in houses.items() if not known.issuperset(scans)}
-    # Such a split shows no new house if the training split has taken in all of its houses.
-    found |= {
-        split for split, scans in houses.items() if scans and unseen_houses().issuperset(scans)
-    } - {settings.train}
+    # A training split that had taken in all of such a split's houses would leave it no new one.
+    unseen = unseen_houses()
+    others = (split for split, scans in houses.items() if scans and split != settings.train)
+    found |= {split for split in others if unseen.issuperset(houses[split])}
     declared = houses.keys() & set(settings.splits)
     return (found | declared) - set(settings.seen)
 

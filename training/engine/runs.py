@@ -50,23 +50,24 @@ class Run:
         inputs: Iterable[Partition],
         work: Callable[[Path], None],
     ) -> None:
-        start = file_digest(checkpoint_file(locate(settings.init))) if settings.init else None
+        self._start = file_digest(checkpoint_file(locate(settings.init))) if settings.init else None
+        self._stored = sorted((p.table, p.key, p.digest) for p in inputs)
         network = type(settings).network
         self._code = [] if isinstance(network, str) else [source_digest(network)]
-        stored = sorted((p.table, p.key, p.digest) for p in inputs)
         pretrained = map(file_digest, settings.pretrained_files(download=True) or ())
-        self._reads = start, stored, *self._code, *pretrained
-        self._runs, self._chosen = runs, departures(settings)
+        self._files = [*self._code, *pretrained]
+        self._reads = [self._start, self._stored, *self._files]
+        self._chosen = departures(settings)
         self._identity = fingerprint(settings.kind, self._chosen, *self._reads)[:12]
+        self._runs = runs
         self.settings, self._work = settings, work
 
     @property
     def system(self) -> str:
         """A digest that all seeds share. Labelled routes are left out, since they have a seed."""
-        start, stored, *others = self._reads
         unseeded = {key: value for key, value in self._chosen.items() if key != "seed"}
-        given = [partition for partition in stored if partition[0] != "labelled"]
-        return fingerprint(self.settings.kind, unseeded, start, given, others)
+        given = [partition for partition in self._stored if partition[0] != "labelled"]
+        return fingerprint(self.settings.kind, unseeded, self._start, given, self._files)
 
     @cached_property
     def folder(self) -> Path:

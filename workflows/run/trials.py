@@ -41,7 +41,8 @@ class Trial(NamedTuple):
 def _trials(load: Load, variants: Sequence[Variant], seeds: Sequence[int]) -> list[Trial]:
     """Return every trial, so that a wrong value is refused before anything trains."""
     trials = []
-    for seed, variant in product(seeds or [None], variants):
+    chosen: Sequence[int | None] = seeds
+    for seed, variant in product(chosen or [None], variants):
         sets, recipe = list(variant.sets), load(variant.sets)
         for section, name in variant.names.items():
             key = recipe.key_of(section)
