@@ -15,6 +15,7 @@ from pydantic import (
 from wayword.features.support.errors import listing
 from wayword.features.support.settings import Settings
 from wayword.pipelines.settings import StoreSettings
+from wayword.training.agent.settings import AgentSettings
 from wayword.training.engine.settings import ModelSettings
 from wayword.training.policy.settings import BasePolicySettings, CombinedSettings
 from wayword.training.registry import MODELS
@@ -87,6 +88,7 @@ class Recipe(StoreSettings):
     ablation: AblationSettings | None = None
     augmentation: AugmentationSettings | None = None
     combined: CombinedSettings | None = None
+    agent: AgentSettings | None = None
     evaluate: EvaluationSettings = EvaluationSettings()
     guard: GuardSettings | None = None
 
@@ -113,6 +115,18 @@ class Recipe(StoreSettings):
     def follower(self) -> BasePolicySettings:
         return self.policies[self.decoding.follower]
 
+    @property
+    def extras(self) -> list[str]:
+        """The parts of Wayword that must be installed to run it."""
+        found = ["pipelines", *(extra for model in self.models.values() for extra in model.extras)]
+        if self.agent:
+            found += ["training"] if self.agent.function else ["training", "agents"]
+        return list(dict.fromkeys(found))
+
+    def section(self, name: str) -> Any:
+        """Return the settings of a section that has runs."""
+        return self.models.get(name) or getattr(self, name)
+
     def section_of(self, model: ModelSettings) -> str:
         return next(section for section, own in self.models.items() if own.name == model.name)
 
@@ -124,6 +138,8 @@ class Recipe(StoreSettings):
         """Return all that one run was made with, nested as the keys of ``--set`` are."""
         recipe = self.model_copy(update=changed)
         found = recipe.model_dump(mode="json", exclude={"models", "note", "guard"})
+        if models:
+            del found["agent"]
         for model in models:
             section = self.section_of(model)
             place = found if section in MODELS.ours else found.setdefault("models", {})
@@ -153,12 +169,39 @@ class Recipe(StoreSettings):
         names = [model.name for model in self.models.values()]
         if self.evaluate.greedy:
             names += [f"{speaker.name}-greedy" for speaker in self.speakers.values()]
+        if self.agent:
+            names.append(self.agent.name)
         if self.combined:
             names.append(self.combined.name)
             if self.combined.backtracking:
                 names.append(f"{self.combined.name}-backtracking")
         if len(set(names)) < len(names):
             raise ValueError(f"the runs need different names, not {listing(names)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_select_metrics(self) -> Self:
+        for model in (*self.speakers.values(), *self.policies.values()):
+            if model.select_metric and "select_metric" in model.model_fields_set:
+                from wayword.scoring.metrics.interface import metric_names
+
+                metric_names([model.select_metric])
+        return self
+
+    @model_validator(mode="after")
+    def _check_agent(self) -> Self:
+        if self.agent is None:
+            return self
+        if not (self.captions or self.detections):
+            raise ValueError(
+                "[agent] reads the views as words, and needs [captions] or [detections]"
+            )
+        if lost := sorted(set(self.evaluate.splits) - set(self.splits)):
+            raise ValueError(f"[evaluate] uses {listing(lost)}, which [episodes] lacks")
+        if self.agent.examples and self.holdout.train not in self.splits:
+            raise ValueError(
+                f"agent.examples come from {self.holdout.train}, which [episodes] lacks"
+            )
         return self
 
     @model_validator(mode="after")

@@ -100,10 +100,13 @@ def _section(table: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _import_classes(table: dict[str, Any], folders: Sequence[Path]) -> None:
-    """Import the stages, metrics and benchmark that a recipe names, while its folder is known."""
+    """Import the parts other than models that a recipe names, while its folder is known."""
     stages = _section(table, "stages")
     named = [_section(stages, name).get("class") for name in stages]
     named += [_section(table, "evaluate").get(key) for key in ("metrics", "benchmark")]
+    named += [_section(table, "agent").get("function")]
+    for sections in (table, _section(table, "models")):
+        named += [_section(sections, name).get("select_metric") for name in sections]
     for reference in re.findall(r"[\w.]+:\w+", str(named)):
         load_class(reference, folders)
 
@@ -115,7 +118,7 @@ def _take_models(table: dict[str, Any], folders: Sequence[Path]) -> tuple[dict[s
     if not isinstance(own, dict) or not all(isinstance(v, dict | None) for v in own.values()):
         return {}, "\n  models: write a section [models.NAME] for each"
     for name, values in own.items():
-        if name in (*MODELS.ours, "combined"):
+        if name in (*MODELS.ours, "combined", "agent"):
             faults += f"\n  models.{name}: that is the name of [{name}]; choose another"
         elif values is not None:
             sections[name] = str(values.pop("class", name)), values
@@ -137,7 +140,9 @@ def _validated(
     for assignment in assignments:
         _override(table, assignment)
     try:
-        _check_addresses(table | {"note": None})
+        # An agent's server is no storage, and its settings check that address themselves.
+        agent = _section(table, "agent") | {"base_url": None}
+        _check_addresses(table | {"note": None, "agent": agent})
         # A note is prose, and may well link to a page.
         for secret in re.findall(r"\w+://[^\s/]*:[^\s/]*@", str(table.get("note"))):
             check_address(secret)

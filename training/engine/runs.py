@@ -1,6 +1,6 @@
 """Run folders. Each choice of model, settings and data has one, whatever names it is given."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from wayword.features.support.locations import is_remote, locate
 from wayword.features.support.processes import waiting_for_lock
 from wayword.features.support.registry import source_digest
 from wayword.features.support.versions import versions
+from wayword.scoring.metrics.interface import METRICS, families
 from wayword.training.engine import distributed
 from wayword.training.engine.archives import check_intact, checkpoint_file
 from wayword.training.engine.identity import departures, recorded_departures
@@ -28,6 +29,13 @@ def _alone(folder: Path) -> AbstractContextManager[None]:
     return waiting_for_lock(folder / "lock", f"another process, which is training {folder}")
 
 
+def _chooser(settings: ModelSettings) -> list[str]:
+    """Name the code of the metric that chooses the checkpoint, unless it is our first version."""
+    name = getattr(settings, "select_metric", None) or ""
+    metric = METRICS.get(name) if ":" in name else families().get(name)
+    return [metric.edition()] if metric and metric.edition() != "1" else []
+
+
 def publish_newest(runs: Path, name: str, checkpoint: Path) -> None:
     """Copy a checkpoint to ``<name>/newest.pt``. It is no link, since object stores have none."""
     newest = runs / name / "newest.pt"
@@ -40,7 +48,7 @@ class Run:
     """The training of a model with some settings on some partitions.
 
     Its folder is ``<name>/<identity>`` under ``runs``, with the name that first asked for it.
-    ``work`` fills that folder.
+    ``work`` fills that folder. ``also`` names, as JSON values, whatever else decides the result.
     """
 
     def __init__(
@@ -49,14 +57,15 @@ class Run:
         settings: ModelSettings,
         inputs: Iterable[Partition],
         work: Callable[[Path], None],
+        also: Sequence[object] = (),
     ) -> None:
         self._start = file_digest(checkpoint_file(locate(settings.init))) if settings.init else None
         self._stored = sorted((p.table, p.key, p.digest) for p in inputs)
         network = type(settings).network
         self._code = [] if isinstance(network, str) else [source_digest(network)]
         pretrained = map(file_digest, settings.pretrained_files(download=True) or ())
-        self._files = [*self._code, *pretrained]
-        self._reads = [self._start, self._stored, *self._files]
+        self._others = [*self._code, *pretrained, *_chooser(settings), *also]
+        self._reads = [self._start, self._stored, *self._others]
         self._chosen = departures(settings)
         self._identity = fingerprint(settings.kind, self._chosen, *self._reads)[:12]
         self._runs = runs
@@ -67,7 +76,7 @@ class Run:
         """A digest that all seeds share. Labelled routes are left out, since they have a seed."""
         unseeded = {key: value for key, value in self._chosen.items() if key != "seed"}
         given = [partition for partition in self._stored if partition[0] != "labelled"]
-        return fingerprint(self.settings.kind, unseeded, self._start, given, self._files)
+        return fingerprint(self.settings.kind, unseeded, self._start, given, self._others)
 
     @cached_property
     def folder(self) -> Path:

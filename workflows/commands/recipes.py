@@ -97,16 +97,16 @@ def fit(
     from wayword.training.engine.runs import publish_newest
     from wayword.workflows.recipe_files import load_recipe
     from wayword.workflows.run import steps
+    from wayword.workflows.run.families.interface import Job
 
     loaded = load_recipe(recipe, sets or ())
     if model not in loaded.models:
         raise WaywordError(
             f"The recipe has no [{model}]. Its models are: {listing(loaded.models) or 'none'}."
         )
-    snapshot = steps.built_snapshot(loaded, work)
-    steps.refuse_stale_store(loaded, snapshot, data)
+    job = Job(loaded, steps.built_snapshot(loaded, work), work, Journal(), data)
     with distributed.joined():
-        checkpoint = steps.fit(loaded, loaded.models[model], snapshot, work, Journal())
+        checkpoint = steps.fit(job, loaded.models[model])
         if distributed.rank() == 0:
             if loaded.guard is None:  # which only `run` can hold the model to
                 publish_newest(work / "runs", loaded.models[model].name, checkpoint)
@@ -114,6 +114,7 @@ def fit(
 
 
 def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: bool) -> None:
+    from wayword.scoring.storage.transcripts import transcript_note
     from wayword.workflows.run.means import means_tables
     from wayword.workflows.summaries import results_tables
 
@@ -126,9 +127,12 @@ def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: boo
             for s in scored
         ]
         whole = {"build": outcome.build.to_json(), "steps": journal.to_json(), "scores": scores}
-        print(to_json(whole | {"ablation": outcome.ablation, "note": note}))
+        whole |= {"ablation": outcome.ablation, "estimates": outcome.estimates, "note": note}
+        print(to_json(whole))
         return
     print(_steps_summary(outcome.build, journal))
+    for estimate in outcome.estimates:
+        print(estimate["sentence"])
     if journal.dry_run or not scored:
         return
     for run, checkpoint in {s.run: s.checkpoint for s in scored}.items():
@@ -137,7 +141,12 @@ def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: boo
         tables = means_tables(outcome.ablation, "table", "preset")
     else:
         tables = results_tables([(s.run, s.result) for s in scored])
-    print(f"\n{tables}\n{note}".rstrip())
+    print(f"\n{tables}")
+    for one in scored:
+        if replies := transcript_note(one.result):
+            print(f"{one.run} on {one.result.split}. {replies}")
+    if note:
+        print(note)
 
 
 def run(
@@ -153,12 +162,14 @@ def run(
     from wayword.workflows.recipe_files import load_recipe
 
     loaded = load_recipe(recipe, sets or ())
-    extras = dict.fromkeys(extra for model in loaded.models.values() for extra in model.extras)
-    require("pipelines", *extras)
+    require(*loaded.extras)
+    from wayword.workflows.run.estimates import estimate_costs
     from wayword.workflows.run.recipe_run import raise_breaches, raise_failures, run_recipe
 
     with open_journal("run", recipe, sets or (), data, work, loaded.note, dry_run) as journal:
         outcome = run_recipe(loaded, data, work, journal, beam or ())
+        if dry_run and not outcome.build.errors:
+            outcome.estimates = estimate_costs([(loaded, outcome.build.planned)], data, work)
         _print_outcome(outcome, journal, loaded.note, as_json)
         raise_failures(outcome.build)
         raise_breaches(outcome.scored)

@@ -37,7 +37,8 @@ def sweep(
 ) -> None:
     """Run a recipe for each combination of settings and seed. Run it again to resume."""
     require("pipelines", "training")
-    from wayword.scoring.storage.groups import group_of
+    from wayword.scoring.storage.names import stem
+    from wayword.workflows.run.estimates import estimate_costs
     from wayword.workflows.run.means import means_tables, seed_means
     from wayword.workflows.run.recipe_run import raise_failures, run_recipe
     from wayword.workflows.run.trials import plan_sweep
@@ -45,23 +46,30 @@ def sweep(
 
     trials = plan_sweep(recipe, sets or (), over or (), _seeds(seeds))
     note = trials[0].recipe.note
-    scored, steps = {}, {}
+    require(*dict.fromkeys(extra for trial in trials for extra in trial.recipe.extras))
+    scored, steps, plans = {}, {}, []
     for number, trial in enumerate(trials, 1):
         log.info("Sweep %d of %d: %s", number, len(trials), " ".join(trial.sets))
         own = [*(sets or ()), *trial.sets]
         with open_journal("sweep", recipe, own, data, work, note, dry_run) as journal:
             outcome = run_recipe(trial.recipe, data, work, journal, beam or ())
             raise_failures(outcome.build)
+        if dry_run:
+            plans.append((trial.recipe, outcome.build.planned))
         scored.update({(s.result.split, s.run): s for s in outcome.scored})
         steps.update({at: vars(step) for at, step in journal.steps.items() if not step.reused})
-    values = ((s.result.split, group_of(s.run), s.result.metrics) for s in scored.values())
+    estimates = estimate_costs(plans, data, work)
+    values = ((s.result.split, stem(s.run), s.result.metrics) for s in scored.values())
     means = seed_means(values, "split", "group")
     if as_json:
         scores = [
             {"run": s.run, "checkpoint": s.checkpoint} | s.result.to_json() for s in scored.values()
         ]
-        print(to_json({"scores": scores, "groups": means, "steps": [*steps.values()]}))
+        whole = {"scores": scores, "groups": means, "steps": [*steps.values()]}
+        print(to_json(whole | {"estimates": estimates}))
     elif dry_run:
         print(steps_table([*steps.values()]) if steps else "Every run is up to date.")
+        for estimate in estimates:
+            print(estimate["sentence"])
     else:
         print(f"{means_tables(means, 'split', 'group')}\n{note}".rstrip())

@@ -6,11 +6,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from wayword.features.holdout import ASIDE
 from wayword.features.navgraph import graph_files
 from wayword.features.support.errors import UnavailableError, WaywordError, listing
 from wayword.features.support.files import file_digest, fingerprint, publish_json, publish_json_list
-from wayword.features.support.java.runtime import find_java
 from wayword.features.support.locations import files_under, locate
 from wayword.scoring import Result, Scorer
 from wayword.scoring.benchmarks.interface import benchmark_named
@@ -19,11 +17,10 @@ from wayword.scoring.inputs.predictions import ReadOptions
 from wayword.scoring.metrics.interface import Kind, families, metric_names
 from wayword.scoring.storage.receipts import Receipt
 from wayword.scoring.storage.traces import attach_traces
-from wayword.scoring.subsets import read_subset, wanted_ids
 from wayword.workflows.run import steps
 from wayword.workflows.run.families.interface import Job, Predicted, Predictor
 from wayword.workflows.run.guard import breaches
-from wayword.workflows.run.parts import chosen_paths
+from wayword.workflows.run.parts import chosen_paths, split_file
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +41,9 @@ class Scored:
 class Evaluation:
     """The scorers of a job's splits. Only the last one that was used keeps its JVM."""
 
-    def __init__(self, job: Job, data: Path) -> None:
-        self._job, self._recipe, self._data = job, job.recipe, data
+    def __init__(self, job: Job) -> None:
+        self._job, self._recipe = job, job.recipe
+        self._data = data = job.data
         self._settings = settings = job.recipe.evaluate
         self._scorers: dict[tuple[str, Kind], Scorer] = {}
         self._files: dict[str, Any] = {key: locate(f, data) for key, f in settings.files.items()}
@@ -62,10 +60,8 @@ class Evaluation:
 
     def _references(self, split: str) -> Path:
         """Return a split's dataset file. UrbanWalk's routes are sampled, so it is written here."""
-        if split == ASIDE and self._recipe.holdout.aside:
-            split = self._recipe.holdout.train
         if not self._recipe.urbanwalk:
-            return locate(self._recipe.episodes[split], self._data)
+            return split_file(self._recipe, split, self._data)
         partition = self._job.snapshot.partition("episodes", split)
         path = self._job.work / "references" / partition.digest[:12] / f"UrbanWalk_{split}.json"
         if not path.exists():
@@ -104,12 +100,7 @@ class Evaluation:
             publish_json(file, paths)
             log.info("The sample of %s is listed in %s.", split, file)
         elif self._subset and paths:
-            wanted, _ = wanted_ids(read_subset(self._subset), scorer.references, of_routes=False)
-            if lost := sorted(wanted.difference(paths)):
-                raise WaywordError(
-                    f"{self._subset} has the paths {listing(lost)}, which graphs.scans or "
-                    f"holdout.aside leaves out of {split}. Remove them."
-                )
+            self._job.items(split)  # which refuses those of the subset that the store lacks
         return scorer
 
     def _scorer(self, split: str, gives: Kind) -> Scorer:
@@ -124,10 +115,7 @@ class Evaluation:
         """Refuse now what scoring such predictions would refuse."""
         for split in self._settings.splits:
             try:
-                (scorer := self._scorer(split, gives)).check(gives)
-                names = self._metrics(gives) or families(gives)
-                if scorer.references.in_english and {"spice", "spice_d", "meteor"} & set(names):
-                    find_java()
+                self._scorer(split, gives).check(gives)
             except UnavailableError as error:
                 raise UnavailableError(f"{split} could not be scored. {error} {_WAY_ON}") from None
 
@@ -139,7 +127,9 @@ class Evaluation:
         """Hash the predictions and all that scoring them reads, in the order that receipts have."""
         read = [partition.digest for partition in self._job.snapshot.seen_by([split], ["graphs"])]
         known = families(gives)
-        editions = {name: known[name].edition() for name in self._metrics(gives) or known}
+        # Faithfulness needs a checker, so by default a recipe's scores are without it.
+        names = self._metrics(gives) or known.keys() - {"faithfulness"}
+        editions = {name: known[name].edition() for name in names}
         protocol: str = self._settings.protocol
         judged_by: object = True
         if gives == "routes":  # by what the store does not hold, such as their targets

@@ -52,12 +52,13 @@ def run_models(
     sections: Collection[str] | None = None,
 ) -> list[Scored]:
     """Bring the runs of some sections, by default all, up to date, recording each as it comes."""
-    job = steps.checked_job(recipe, snapshot, work, journal or Journal())
+    job = Job(recipe, snapshot, work, journal or Journal(), data)
+    steps.refuse_leaks(job)
     predictors = [predictor for family in job.families() for predictor in family.predictors()]
     if recipe.guard:
         check_guard(recipe.guard, predictors)
     scored = []
-    with closing(Evaluation(job, data)) as evaluation:
+    with closing(Evaluation(job)) as evaluation:
         job.before_training = cache(partial(_foresee, job, evaluation, predictors))
         for section in sections_of(recipe):
             if sections is None or section in sections:

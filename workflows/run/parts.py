@@ -1,12 +1,18 @@
-"""The part of a split that a recipe is scored on."""
+"""The part of a split that a recipe is scored on, and the file of its references."""
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from wayword.features.episodes import Episode
+from wayword.features.holdout import ASIDE
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
+from wayword.features.support.locations import locate
+from wayword.scoring.inputs.references import read_references, references_of
+from wayword.scoring.subsets import read_subset, wanted_ids
 from wayword.workflows.recipe import Recipe
 
 
@@ -30,3 +36,42 @@ def chosen_paths(recipe: Recipe, snapshot: Snapshot, split: str) -> list[str] | 
     if recipe.holdout.aside or snapshot.partition("episodes", split).meta.get("left_out"):
         return [episode.path_id for episode in load_split(snapshot, split)]
     return None
+
+
+def split_file(recipe: Recipe, split: str, data: Path | None) -> Path:
+    """Return the file that holds a split. That of the houses kept aside is the training split's."""
+    if split == ASIDE and recipe.holdout.aside:
+        split = recipe.holdout.train
+    return locate(recipe.episodes[split], data)
+
+
+def chosen_items(
+    recipe: Recipe, snapshot: Snapshot, split: str, data: Path | None
+) -> dict[str, list[int]]:
+    """Map each path that is scored to the places of its stored instructions that are."""
+    episodes = load_split(snapshot, split)
+    if recipe.evaluate.subset is None:
+        paths = set(chosen_paths(recipe, snapshot, split) or (e.path_id for e in episodes))
+        return {e.path_id: list(range(len(e.instructions))) for e in episodes if e.path_id in paths}
+    file = locate(recipe.evaluate.subset, data)
+    if recipe.urbanwalk:
+        references = references_of(episodes)
+    else:
+        references = read_references(split_file(recipe, split, data))
+    wanted, _ = wanted_ids(read_subset(file), references, of_routes=True)
+    # A data set's own ids are not in the store, so its instructions are found by their texts.
+    texts: dict[str, set[str]] = {}
+    for item in wanted:
+        texts.setdefault(references.instruction_paths[item], set()).add(
+            references.instruction_texts[item]
+        )
+    if lost := sorted(texts.keys() - {episode.path_id for episode in episodes}):
+        raise WaywordError(
+            f"{file} has the paths {listing(lost)}, which graphs.scans or holdout.aside leaves out "
+            f"of {split}. Remove them."
+        )
+    return {
+        e.path_id: [k for k, text in enumerate(e.instructions) if text in texts[e.path_id]]
+        for e in episodes
+        if e.path_id in texts
+    }

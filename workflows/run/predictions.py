@@ -47,5 +47,5 @@ def is_whole(file: Path) -> bool:
 
 def stored_predictions(runs: Path) -> Iterator[Path]:
     for name in sorted(files_under(runs)):
-        if name.split("/")[2:3] == ["predictions"] and name.endswith((".json", _TRACE)):
+        if name.split("/")[2:3] == ["predictions"] and name.endswith((".json", ".jsonl", _TRACE)):
             yield runs / name

@@ -14,6 +14,7 @@ from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
 from wayword.workflows.run.ablation import ablation_rows
 from wayword.workflows.run.evaluation import Scored
+from wayword.workflows.run.families.interface import sections_of
 from wayword.workflows.run.guard import GuardError
 from wayword.workflows.run.journal import Journal, Waiting
 from wayword.workflows.run.models import run_models
@@ -25,6 +26,8 @@ class Outcome:
     build: BuildReport
     scored: list[Scored] = field(default_factory=list)
     ablation: list[dict[str, Any]] = field(default_factory=list)
+    estimates: list[dict[str, Any]] = field(default_factory=list)
+    """In a dry run, see ``estimate_costs``."""
 
 
 def raise_failures(report: BuildReport) -> None:
@@ -52,9 +55,10 @@ def run_recipe(
     snapshot = outcome.build.planned if journal.dry_run else outcome.build.snapshot
     if snapshot is None:
         for trial in trials:
-            for section, model in trial.recipe.models.items():
-                if trial.sections is None or section in trial.sections:
-                    journal.put_off("fit", model.name, "the build, which may leave it current")
+            for section in trial.sections or sections_of(trial.recipe):
+                stage = "fit" if section in trial.recipe.models else "predict"
+                name = trial.recipe.section(section).name
+                journal.put_off(stage, name, "the build, which may leave it current")
         return outcome
     for trial in trials:
         outcome.scored += run_models(trial.recipe, snapshot, data, work, journal, trial.sections)

@@ -7,14 +7,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wayword.features.store.partitions import Partition, Store
-from wayword.features.store.snapshots import Snapshot, current_snapshot, open_snapshot
+from wayword.features.store.snapshots import (
+    Snapshot,
+    current_snapshot,
+    open_snapshot,
+    snapshot_file,
+)
 from wayword.features.store.tables import load_episodes, load_graph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.records import id_as_given
 from wayword.pipelines.provenance import changed_sources
 from wayword.training.data.leaks import Leaks
 from wayword.training.engine.archives import trained_on
+from wayword.training.engine.packs import is_pack
 from wayword.training.engine.settings import ModelSettings
+from wayword.workflows.builds import chosen_build
 from wayword.workflows.extras import require, require_detectron2
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_files import load_recipe
@@ -52,15 +59,14 @@ def refuse_stale_store(recipe: Recipe, snapshot: Snapshot, data: Path | None = N
         )
 
 
-def checked_job(recipe: Recipe, snapshot: Snapshot, work: Path, journal: Journal) -> Job:
-    """Return a job, refusing one in which a model would see what judges it."""
-    job = Job(recipe, snapshot, work, journal)
+def refuse_leaks(job: Job) -> None:
+    """Refuse a job in which a model would see what judges it."""
+    recipe = job.recipe
     models = [(m, job.family_of(m).extra_splits(m)) for m in recipe.models.values()]
     used = {split for m, extra in models for split in (m.train_split, m.select_split, *extra)}
-    leaks = Leaks(snapshot, recipe.holdout, recipe.evaluate.splits, used)
+    leaks = Leaks(job.snapshot, recipe.holdout, recipe.evaluate.splits, used)
     for model, extra in models:
         leaks.refuse(model, extra)
-    return job
 
 
 def _trained(job: Job, settings: ModelSettings) -> Path | None:
@@ -78,11 +84,10 @@ def check_devices(job: Job, models: Iterable[ModelSettings]) -> None:
             model.check_device()
 
 
-def fit(
-    recipe: Recipe, settings: ModelSettings, snapshot: Snapshot, work: Path, journal: Journal
-) -> Path:
+def fit(job: Job, settings: ModelSettings) -> Path:
     """Return the best checkpoint of one of the recipe's models, training it if need be."""
-    job = checked_job(recipe, snapshot, work, journal)
+    refuse_stale_store(job.recipe, job.snapshot, job.data)
+    refuse_leaks(job)
     job.before_training = partial(check_devices, job, [settings])
     return job.fit(settings).checkpoint
 
@@ -97,7 +102,8 @@ def labelled_routes(
 ) -> list[Partition]:
     """Return the routes of [augmentation], training the speaker first if need be."""
     refuse_stale_store(recipe, snapshot)
-    shards, _ = Policies(checked_job(recipe, snapshot, work, journal)).label()
+    refuse_leaks(job := Job(recipe, snapshot, work, journal))
+    shards, _ = Policies(job).label()
     return shards
 
 
@@ -114,7 +120,10 @@ def r2r_items(snapshot: Snapshot, partitions: Sequence[Partition]) -> Iterator[d
 def snapshot_for(
     checkpoint: Path, work: Path | None, recipe: str | None, sets: Sequence[str]
 ) -> Snapshot:
-    """Open a recipe's current snapshot, or else the one that a checkpoint was trained on."""
+    """Open a recipe's current snapshot, or else the one that a checkpoint was trained on.
+
+    A packed model needs no such snapshot, and takes the work folder's only build in its place.
+    """
     trained = trained_on(checkpoint)
     around = (
         folder for folder in checkpoint.absolute().parents if (folder / "store/store.json").exists()
@@ -124,4 +133,13 @@ def snapshot_for(
         return built_snapshot(load_recipe(recipe, sets), work)
     if sets:
         raise WaywordError("--set changes a recipe. Name one with --recipe.")
-    return open_snapshot(Store(work / "store"), trained)
+    store = Store(work / "store")
+    if snapshot_file(store, trained).exists():
+        return open_snapshot(store, trained)
+    if is_pack(checkpoint):
+        return chosen_build(work, None, ())
+    raise WaywordError(
+        f"{store.root} has no snapshot {trained}, which {checkpoint} was trained on. Name the "
+        "folder that has it with --work, or another build with --recipe. To use the model where "
+        "that folder is not, run `wayword pack` there, and give the pack and --data."
+    )

@@ -47,7 +47,7 @@ def _trials(load: Load, variants: Sequence[Variant], seeds: Sequence[int]) -> li
         for section, name in variant.names.items():
             key = recipe.key_of(section)
             sets.append(f"{key}.name={name}" if seed is None else f"{key}.name={name}-seed{seed}")
-            if seed is not None and section in recipe.models:
+            if seed is not None and hasattr(recipe.section(section), "seed"):
                 sets.append(f"{key}.seed={seed}")
         trials.append(Trial(sets, load(sets), variant.names.keys()))
     return trials
@@ -67,7 +67,7 @@ def plan_recipe(recipe: Recipe) -> list[Trial]:
         name = preset if speaker.name == speaker.role else f"{speaker.name}-{preset}"
         variants.append(Variant(sets, {section: name}))
     rows = _trials(partial(revised, recipe), variants, recipe.ablation.seeds)
-    others = sections_of(recipe).keys() - {section}
+    others = [other for other in sections_of(recipe) if other != section]
     return [*rows, Trial([], recipe, others)] if others else rows
 
 
@@ -105,8 +105,7 @@ def _names(recipe: Recipe, varied: Mapping[str, str]) -> Iterator[tuple[str, str
 
     for section, read in inputs.items():
         own = {key: value for key, value in varied.items() if not under(key, sections - read)}
-        settings = recipe.models.get(section) or getattr(recipe, section)
-        yield section, settings.name + _label(own, varied)
+        yield section, recipe.section(section).name + _label(own, varied)
 
 
 def plan_sweep(
@@ -133,7 +132,7 @@ def plan_sweep(
             raise WaywordError(
                 f"A sweep needs a recipe with a model and no [ablation], unlike {name}."
             )
-        for key in (f"{recipe.key_of(section)}.seed" for section in recipe.models):
+        for key in (f"{recipe.key_of(section)}.seed" for section in names):
             if seeds and key in axes:
                 raise WaywordError(f"Give --seeds or --over {key}, and not both.")
         variants.append(Variant(assignments, names))

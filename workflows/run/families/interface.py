@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from wayword.features.episodes import Episode
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_split
 from wayword.features.support.registry import Registry
 from wayword.scoring.metrics.interface import Kind
 from wayword.training.engine import distributed
@@ -16,6 +18,7 @@ from wayword.workflows.extras import require
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import predictions
 from wayword.workflows.run.journal import Journal
+from wayword.workflows.run.parts import chosen_items
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +83,15 @@ class Family:
     def check_tools(self) -> None:
         """Refuse now if predicting would fail for want of a program."""
 
+    def estimate(self) -> Iterable[tuple[str, dict[str, Any]]]:
+        """Say what its stale steps would cost, each time as a sentence and as figures."""
+        return ()
+
+    @classmethod
+    def store_for_estimate(cls, recipe: Recipe) -> Recipe | None:
+        """Return a recipe of just the tables that :meth:`estimate` reads, if they are cheap."""
+        return None
+
 
 FAMILIES = Registry("families", Family, ["wayword.workflows.run.families"])
 
@@ -97,13 +109,24 @@ class Job:
     snapshot: Snapshot
     work: Path
     journal: Journal
+    data: Path | None = None
+    """The root of the sources, if the command was told it."""
     before_training: Callable[[], None] = lambda: None
-    """Refuses whatever would fail after the training."""
+    """Refuses whatever would fail after training, or after any other costly step."""
     _fitted: dict[str, Fitted] = field(default_factory=dict)
 
     @property
     def runs(self) -> Path:
         return self.work / "runs"
+
+    def items(self, split: str) -> dict[str, list[int]]:
+        """Map each path that is scored to the places of its instructions that are."""
+        return chosen_items(self.recipe, self.snapshot, split, self.data)
+
+    def episodes(self, split: str) -> list[Episode]:
+        """Return a split, cut to the paths of the recipe's sample or subset."""
+        items = self.items(split)
+        return [e for e in load_split(self.snapshot, split) if e.path_id in items]
 
     def families(self) -> list[Family]:
         return [family(self) for family in FAMILIES]

@@ -64,7 +64,7 @@ class Speakers(Family):
         if decoding.follow:
             models.append(self.job.fit(self.recipe.follower))
             follower = models[-1].checkpoint
-        read = self.snapshot.seen_by([split], settings.tables)
+        read = self.snapshot.seen_by([split], settings.tables_among(self.snapshot.tables))
         if decoding.references:  # consensus weighs n-grams by the training instructions
             read.append(self.snapshot.partition("episodes", settings.train_split))
         key = made_from([model.checkpoint for model in models], read, departures(decoding))
