@@ -18,6 +18,7 @@ NEEDS = {
     "pixels": [],
     "agreement": ["WAYWORD_DATA"],
     "api": ["WAYWORD_DATA"],
+    "agent": ["WAYWORD_DATA"],
     "routes": ["WAYWORD_DATA"],
     "corpus": ["WAYWORD_DATA"],
     "search": ["WAYWORD_DATA"],
