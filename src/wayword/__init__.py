@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from wayword.training.policy.split_environment import AgentObservation, NavigationEnvironment
     from wayword.training.speaker.interface import Speaker
     from wayword.training.speaker.routes import RouteBatch
-    from wayword.training.speaker.settings import SpeakerSettings
+    from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings
     from wayword.training.speaker.texts import TextBatch
+    from wayword.training.speaker.tokenizer import Tokenizer
     from wayword.workflows.api import FeatureStore, open_store
     from wayword.workflows.figures.route_plot import plot_routes
     from wayword.workflows.loading import load
@@ -38,8 +39,9 @@ _HOMES = {
     "training.policy.settings": ("BasePolicySettings", "PolicySettings"),
     "training.speaker.interface": ("Speaker",),
     "training.speaker.routes": ("RouteBatch",),
-    "training.speaker.settings": ("SpeakerSettings",),
+    "training.speaker.settings": ("KnowledgeSettings", "SpeakerSettings"),
     "training.speaker.texts": ("TextBatch",),
+    "training.speaker.tokenizer": ("Tokenizer",),
     "training.data.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
     "training.policy.split_environment": ("AgentObservation", "NavigationEnvironment"),
     "workflows.api": ("FeatureStore", "open_store"),
@@ -56,6 +58,7 @@ __all__ = [
     "Entry",
     "Episode",
     "FeatureStore",
+    "KnowledgeSettings",
     "NavGraph",
     "NavigationEnvironment",
     "Observation",
@@ -69,6 +72,7 @@ __all__ = [
     "SpeakerSettings",
     "Stage",
     "TextBatch",
+    "Tokenizer",
     "WaywordError",
     "load",
     "open_store",

@@ -21,6 +21,7 @@ CASES = {
     "grounded": ("speaker", SPEAKER),
     "kefa": ("speaker", SPEAKER | {"preset": "kefa", "optimizer": "adam"}),
     "student": ("speaker", SPEAKER | {"preset": "row1", "knowledge": "attention"}),
+    "release": ("speaker", SPEAKER | {"preset": "release"}),
     "gru": ("speaker", SPEAKER | {"preset": "row3"}),
     "transformer": ("transformer", SPEAKER | {"mirror": True}),
     "discriminative": ("discriminative", POLICY | {"teacher": "supervised"}),

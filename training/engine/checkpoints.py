@@ -69,11 +69,6 @@ def load_checkpoint(path: Path) -> tuple[ModelCard, dict[str, Any]]:
     return ModelCard(**state.pop("card")), state
 
 
-def _describe(features: dict[str, Any]) -> str:
-    origin = ", ".join(f"{key} {value}" for key, value in features.items() if key != "width")
-    return f"{features['width']:,} wide ({origin})"
-
-
 def home_of(path: Path, card: ModelCard) -> Snapshot | None:
     """Open the snapshot that a checkpoint was trained on, if it lies in that work folder."""
     for folder in () if is_pack(path) else path.absolute().parents:
@@ -115,18 +110,6 @@ def check_word_vectors(path: Path, card: ModelCard, glove_width: int) -> None:
             f"{glove_width} wide (0 means none). Use the knowledge settings that it was trained "
             "with."
         )
-
-
-def check_inputs(path: Path, card: ModelCard, features: dict[str, Any], glove_width: int) -> None:
-    """Refuse a checkpoint that was trained on another kind of input than the store holds."""
-    # These may differ between two files that hold the same features.
-    free = {"source_width", "source_camera", "precision", "words", "scans", "terms"}
-    if any(card.features.get(k) != features.get(k) for k in {*card.features, *features} - free):
-        raise WaywordError(
-            f"{path} was trained on features {_describe(card.features)}, and the store's are "
-            f"{_describe(features)}. Use the features that it was trained on."
-        )
-    check_word_vectors(path, card, glove_width)
 
 
 def check_vocabulary(path: Path, card: ModelCard, words: list[str]) -> None:

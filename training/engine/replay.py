@@ -1,1 +1,0 @@
-from wayword.training.engine.task import Arguments as Batch  # noqa: F401
