@@ -7,6 +7,8 @@ from wayword.features.store.detections import labels_by_view
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph, read_table
 
+SIDES = {"Ahead": 0, "To the right": 3, "Behind": 6, "To the left": 9}
+"""How many columns of views each lies from an agent's heading."""
 _STAIRS = 0.4
 """Metres of rise or fall past which a move is said to go up or down."""
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints, snap
 from wayword.features.text import EOS, PAD, UNK, Vocabulary, tokenize
+from wayword.training.data.lengths import report_cut
 from wayword.training.engine.batches import round_up
 from wayword.training.policy.environment import Agents, Environment
 from wayword.training.policy.observation import Perturbation
@@ -94,15 +95,16 @@ def encode_examples(
     words = [PAD]
     for text in (text for episode in episodes for text in episode.instructions):
         if text not in spans:
-            ids = vocabulary.encode(tokenize(text)[: max_length - 1])
-            spans[text] = len(words), len(ids)
-            words += ids
+            tokens = tokenize(text)
+            spans[text] = len(words), len(tokens)
+            words += vocabulary.encode(tokens[: max_length - 1])
     first, length = np.array([spans[text] for e in episodes for text in e.instructions]).T
+    report_cut("max_length", max_length, (length + 1).tolist())
     paths, steps = environment.references(episodes)
     return Examples(
         words=np.array(words, np.int32),
         first=first,
-        length=length,
+        length=np.minimum(length, max_length - 1),
         route=np.repeat(np.arange(len(episodes)), [len(e.instructions) for e in episodes]),
         paths=paths,
         steps=steps,

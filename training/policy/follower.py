@@ -11,12 +11,11 @@ import torch
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Floats
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.support.devices import choose_hardware, to_device
-from wayword.training.data.world import load_world
-from wayword.training.policy.environment import Environment
+from wayword.features.support.devices import to_device
+from wayword.training.policy.loaded import LoadedFollower
 from wayword.training.policy.navigation import BATCH
 from wayword.training.policy.rollout import along_references
-from wayword.training.policy.trained import Navigator, TrainedPolicy
+from wayword.training.policy.trained import Navigator
 
 if TYPE_CHECKING:
     from wayword.scoring import Result, Scorer
@@ -28,11 +27,8 @@ class Follower:
     def __init__(
         self, checkpoint: Path, snapshot: Snapshot, scans: set[str], device: str = "auto"
     ) -> None:
-        self._policy = TrainedPolicy(checkpoint, snapshot)
-        self._hardware = hardware = choose_hardware(device, self._policy.settings.precision)
-        self._environment = Environment(
-            load_world(self._policy.snapshot, scans, hardware.device, hardware.dtype)
-        )
+        self._policy = LoadedFollower(checkpoint, device)
+        self._environment = self._policy.environment(snapshot, scans)
 
     @torch.no_grad()
     def log_probabilities(
@@ -42,9 +38,9 @@ class Follower:
         told = [replace(e, instructions=tuple(t)) for e, t in zip(episodes, texts, strict=True)]
         policy, examples, _ = self._policy.member(told, self._environment)
         logs = np.zeros(len(examples))
-        with self._hardware.autocast():
+        with self._policy.hardware.autocast():
             for chosen in examples.by_length(BATCH):
-                batch = to_device(examples.batch(chosen), self._hardware.device)
+                batch = to_device(examples.batch(chosen), self._policy.hardware.device)
                 walk = along_references(policy, self._environment, batch)
                 each = torch.stack([step.log_probability(step.action) for step in walk])
                 logs[chosen] = each.sum(dim=0).cpu().numpy()

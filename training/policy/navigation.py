@@ -137,12 +137,17 @@ def _walk_batch(
 
 @torch.no_grad()
 def navigate(
-    environment: Environment, members: Mapping[str, Member], plan: Plan, hardware: Hardware
+    environment: Environment,
+    members: Mapping[str, Member],
+    plan: Plan,
+    hardware: Hardware,
+    quiet: bool = False,
 ) -> list[Walk]:
-    """Follow each instruction of the members' examples, in order."""
+    """Follow each instruction of the members' examples, in order. ``quiet`` shows no progress."""
     examples = next(iter(members.values())).examples
     walks: dict[int, Walk] = {}
-    with hardware.autocast(), progress("navigating", len(examples), "instruction") as bar:
+    bar = progress("navigating", len(examples), "instruction", disable=quiet)
+    with hardware.autocast(), bar:
         for chosen in examples.by_length(BATCH):
             walked = _walk_batch(environment, members, chosen, plan)
             walks.update(zip(chosen.tolist(), walked, strict=True))

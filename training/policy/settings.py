@@ -28,6 +28,7 @@ class BasePolicySettings(ModelSettings):
     """What all policies share."""
 
     role: ClassVar[str] = "policy"
+    loaded: ClassVar[str] = "wayword.training.policy.loaded:LoadedFollower"
     navigation_version: ClassVar[int] = 1
     """Raised when a checkpoint would walk other routes. Its predictions then go stale."""
 

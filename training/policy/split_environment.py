@@ -15,7 +15,7 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.devices import choose_hardware, upload
 from wayword.features.support.errors import WaywordError, listing
-from wayword.training.data.narration import move_text, view_texts
+from wayword.training.data.narration import SIDES, move_text, view_texts
 from wayword.training.data.world import load_world
 from wayword.training.policy.environment import (
     STOP,
@@ -29,8 +29,6 @@ from wayword.training.policy.observation import Observation
 from wayword.training.policy.settings import MAX_STEPS, TeacherName
 from wayword.training.policy.teachers import Teacher
 
-_SIDES = {"Ahead": 0, "To the right": 3, "Behind": 6, "To the left": 9}
-"""How many columns each lies from the agent's heading."""
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
@@ -182,7 +180,7 @@ class NavigationEnvironment(Environment):
             if not (sights := self._texts[scan].get(viewpoint)):
                 raise WaywordError(f"The store has no captions of {scan}/{viewpoint}.")
             lines = [f"Instruction: {' '.join(item.text.split())}", f"Step: {seen.step}"]
-            for side, turn in _SIDES.items():
+            for side, turn in SIDES.items():
                 lines.append(f"{side}: {sights[COLUMNS + (column + turn) % COLUMNS]}")
             lines += "Actions:", "0. Stop here."
             for action in range(1, count):

@@ -7,41 +7,13 @@ from typing import Any
 from wayword.features.episodes import Episode
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.view_source import view_source
-from wayword.features.support.devices import choose_hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
-from wayword.features.text import Vocabulary
-from wayword.training.data.world import load_world
 from wayword.training.engine.archives import checkpoint_file
-from wayword.training.engine.checkpoints import load_checkpoint, load_state, read_by
-from wayword.training.policy.environment import Environment, items_of
-from wayword.training.policy.examples import encode_examples
-from wayword.training.policy.interface import BasePolicy
-from wayword.training.policy.navigation import Member, Plan, Walk, navigate, walk_metrics
-from wayword.training.policy.settings import BasePolicySettings
+from wayword.training.policy.environment import items_of
+from wayword.training.policy.loaded import LoadedFollower
+from wayword.training.policy.navigation import Plan, Walk, navigate, walk_metrics
 from wayword.training.policy.traces import trace_row
-from wayword.training.registry import stored_model
-
-
-class TrainedPolicy:
-    """A policy's checkpoint, and ``snapshot``: a store with the views that it was trained on."""
-
-    def __init__(self, checkpoint: Path, snapshot: Snapshot) -> None:
-        card, state = load_checkpoint(checkpoint)
-        self.settings = stored_model(card.kind, card.settings, BasePolicySettings, checkpoint)
-        self.checkpoint, self.snapshot = checkpoint, read_by(checkpoint, card, snapshot)
-        self.kind, self._vocabulary = card.kind, Vocabulary(tuple(card.vocabulary))
-        self.model: BasePolicy[Any, Any] = self.settings.build(
-            len(self._vocabulary), card.features["width"], card.glove_width
-        )
-        load_state(checkpoint, self.model, state)
-
-    def member(self, episodes: Sequence[Episode], environment: Environment) -> Member:
-        """Return the policy, ready to follow some episodes' instructions."""
-        examples = encode_examples(
-            episodes, environment, self._vocabulary, self.settings.max_length
-        )
-        return Member(self.model.to(environment.device).eval(), examples)
 
 
 class Navigator:
@@ -54,36 +26,37 @@ class Navigator:
         episodes: Sequence[Episode],
         device: str = "auto",
     ) -> None:
-        self.policies = [TrainedPolicy(path, snapshot) for path in checkpoints]
-        kinds, first = [policy.kind for policy in self.policies], self.policies[0]
+        self.policies = [LoadedFollower(path, device) for path in checkpoints]
+        kinds, first = [policy.card.kind for policy in self.policies], self.policies[0]
         if len(set(kinds)) < len(kinds) or len(kinds) > 2:
             raise WaywordError(
                 f"These checkpoints hold: {', '.join(kinds)}. Give one policy, or two of different "
                 "kinds, such as one of each of Wayword's."
             )
-        if any(view_source(p.snapshot) != view_source(first.snapshot) for p in self.policies[1:]):
+        self._snapshot, *others = (policy.reads(snapshot) for policy in self.policies)
+        if any(view_source(other) != view_source(self._snapshot) for other in others):
             raise WaywordError(
                 f"{checkpoints[0]} and {checkpoints[1]} were trained on different view features. "
                 "To be combined, they must be trained on one store."
             )
         self._episodes, self.items = episodes, items_of(episodes)
-        self._hardware = hardware = choose_hardware(device, first.settings.precision)
-        scans = (episode.scan for episode in episodes)
-        self.environment = Environment(
-            load_world(first.snapshot, scans, hardware.device, hardware.dtype)
-        )
-        self._members = {p.kind: p.member(episodes, self.environment) for p in self.policies}
+        self.environment = first.environment(snapshot, (episode.scan for episode in episodes))
+        self._members = {p.card.kind: p.member(episodes, self.environment) for p in self.policies}
 
     @property
     def identity(self) -> str:
         """A digest of all that decides its routes, apart from the instructions."""
-        snapshot, scans = self.policies[0].snapshot, self.environment.world.graphs
-        seen = snapshot.of_scans(scans, ("graphs", "views"))
+        seen = self._snapshot.of_scans(self.environment.world.graphs, ("graphs", "views"))
         return fingerprint(
-            sorted(file_digest(checkpoint_file(policy.checkpoint)) for policy in self.policies),
+            sorted(file_digest(checkpoint_file(policy.path)) for policy in self.policies),
             [partition.digest for partition in seen],
             sorted((episode.path_id, episode.heading) for episode in self._episodes),
         )
+
+    def by_rank(self, beta: float) -> float:
+        """Turn the weight of the policy that is listed last, by its kind, into the second's."""
+        first, last = self.policies[0].settings, self.policies[-1].settings
+        return 1 - beta if first.rank > last.rank else beta
 
     def walk(
         self,
@@ -100,7 +73,7 @@ class Navigator:
         steps = max(policy.settings.max_steps for policy in self.policies)
         teacher = self.policies[0].settings.teacher if traced else None
         plan = Plan(steps, backtrack, teacher, on_reference)
-        return navigate(self.environment, members, plan, self._hardware)
+        return navigate(self.environment, members, plan, self.policies[0].hardware)
 
     def metrics(self, walks: Sequence[Walk]) -> dict[str, float]:
         return walk_metrics(self.environment, next(iter(self._members.values())).examples, walks)

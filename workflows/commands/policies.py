@@ -1,11 +1,13 @@
 """Commands for the navigation policies and their data."""
 
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from wayword.features.support.errors import WaywordError
+from wayword.training.engine.packs import is_pack
 from wayword.workflows.commands.options import (
     WORK,
     CheckpointWork,
@@ -32,7 +34,7 @@ def navigate(
     checkpoints: Policies,
     split: Split = "val_unseen",
     out: Annotated[
-        Location | None, place_option(help="By default, beside the first checkpoint.")
+        Location | None, place_option(help="By default beside a checkpoint, or for a pack here.")
     ] = None,
     beta: Annotated[
         float, Option(min=0, max=1, help="The generative policy's weight, of two.")
@@ -41,6 +43,15 @@ def navigate(
     trace: Annotated[
         Location | None, place_option(help="Also write each decision, for `score --trace`.")
     ] = None,
+    instruction: Annotated[
+        str | None, Option(help="Follow this one instruction, and print the route.")
+    ] = None,
+    scan: Annotated[str | None, Option(help="The instruction's building.")] = None,
+    start: Annotated[str | None, Option(help="The viewpoint that it starts at.")] = None,
+    heading: Annotated[float, Option(help="The way that it starts out facing, in radians.")] = 0,
+    data: Annotated[
+        Location | None, place_option(help="Build that scan from these sources, with no store.")
+    ] = None,
     recipe: OtherRecipe = None,
     work: CheckpointWork = None,
     sets: Sets = None,
@@ -48,14 +59,37 @@ def navigate(
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
-    """Follow each instruction of a split, write a leaderboard file, and print its path."""
+    """Follow each instruction of a split, write a leaderboard file, and print its path.
+
+    With --instruction, --scan and --start, print one route in place of that.
+    """
     require("training")
     from wayword.workflows.recipe_files import recipe_file
     from wayword.workflows.run import policy_steps, steps
 
     first = checkpoints[0]
-    name = split + f"-beta{beta:g}" * (len(checkpoints) > 1) + "-backtracking" * backtrack
-    out = out or (first if first.is_dir() else first.parent) / f"{name}.json"
+    if instruction is not None:
+        if scan is None or start is None:
+            raise WaywordError("Say where the instruction begins, with --scan and --start.")
+        if out or trace:
+            raise WaywordError("One instruction's route is printed. Leave out --out and --trace.")
+        if data and (work or recipe):
+            raise WaywordError("Give --data, or else a store with --work and --recipe.")
+        if data:
+            snapshot = policy_steps.scan_from_data(first, data, scan, sets or ())
+        else:
+            snapshot = steps.snapshot_for(first, work, recipe, sets or ())
+        item = scan, start, heading, instruction
+        route = policy_steps.follow(checkpoints, snapshot, item, beta, backtrack, device)
+        print(to_json({"route": route}) if as_json else "\n".join(route))
+        return
+    if scan or start or heading or data:
+        raise WaywordError("--scan, --start, --heading and --data go with --instruction.")
+    name = f"{split}-beta{beta:g}" if len(checkpoints) > 1 else split
+    name += "-backtracking.json" if backtrack else ".json"
+    if out is None and is_pack(first):
+        out = Path(name)
+    out = out or (first if first.is_dir() else first.parent) / name
     snapshot = steps.snapshot_for(first, work, recipe, sets or ())
     read = [*checkpoints, *sources_of(snapshot.store.root), recipe_file(recipe) if recipe else None]
     with writing(out, "navigate", read, replace), ExitStack() as traced:

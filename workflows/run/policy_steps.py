@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.files import publish_json, read_record
@@ -33,14 +34,39 @@ def navigate(
     from wayword.training.policy.trained import Navigator
 
     navigator = Navigator(checkpoints, snapshot, load_split(snapshot, split), device)
-    ranks = [policy.settings.rank for policy in navigator.policies]
-    if by_rank and ranks[0] > ranks[-1]:
-        beta = 1 - beta
+    beta = navigator.by_rank(beta) if by_rank else beta
     walks = navigator.walk(beta, backtrack, traced=trace is not None)
     if trace:
         write_traces(trace, navigator.traces(walks, beta))
     publish_json(out, navigator.submission(walks), indent=None)
     return len(walks)
+
+
+def scan_from_data(model: Path, data: Path, scan: str, sets: Sequence[str]) -> Snapshot:
+    """Build what a policy needs of one scan, with no work folder."""
+    from wayword.training.policy.loaded import LoadedFollower
+    from wayword.workflows.run.standalone import snapshot_from_data
+
+    return snapshot_from_data(LoadedFollower(model, "cpu"), data, {scan}, sets, detections=False)
+
+
+def follow(
+    checkpoints: Sequence[Path],
+    snapshot: Snapshot,
+    item: tuple[str, str, float, str],
+    beta: float,
+    backtrack: bool,
+    device: str,
+) -> list[str]:
+    """Return the route for one scan, start, heading and instruction."""
+    from wayword.training.loaded import given_episodes
+    from wayword.training.policy.loaded import ITEM
+    from wayword.training.policy.trained import Navigator
+
+    episodes = given_episodes(StoreReader(snapshot), [item], ITEM)
+    navigator = Navigator(checkpoints, snapshot, episodes, device)
+    (entry,) = navigator.submission(navigator.walk(navigator.by_rank(beta), backtrack))
+    return [viewpoint for viewpoint, _, _ in entry["trajectory"]]
 
 
 def combined_folder(
