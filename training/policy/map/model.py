@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from wayword.features.support.devices import uncached_autocast
 from wayword.features.text import PAD, Vocabulary
@@ -133,7 +134,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
                 queries, own = queries.float(), own.float()
             with without_autocast(states.device):
                 keys_values = readable(number, packing.spread(own))
-                found = block.attend(packing.spread(queries), keys_values, bias.transpose(1, 2))
+                found = _attend(packing.spread(queries), keys_values, bias)
             states = block.finish(states, packing.take(found))
         return packing.spread(self.head(self.norm(states)).float())
 
@@ -288,6 +289,14 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
             losses = scores.logsumexp(dim=2) - scores.masked_fill(~wanted, MASKED).logsumexp(dim=2)
             totals.append(losses.masked_fill(~decided[agents], 0).sum())
         return summed_losses(torch.stack(totals).sum(), decided)
+
+
+def _attend(queries: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
+    """Return (N, Q, size), given keys beside values (N, K, 2 size) and a bias (N, Q, heads, K)."""
+    parts = queries, *keys_values.chunk(2, dim=2)
+    query, key, value = (part.unflatten(2, (bias.shape[2], -1)).transpose(1, 2) for part in parts)
+    found = F.scaled_dot_product_attention(query, key, value, bias.transpose(1, 2).to(query))
+    return found.transpose(1, 2).flatten(2)
 
 
 def _pooled(scores: Tensor, group: Tensor) -> Tensor:
