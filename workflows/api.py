@@ -1,25 +1,18 @@
 """Opening a built store from Python."""
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from wayword.features.store.inventory import require_store
 from wayword.features.store.partitions import Store
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import (
-    current_id,
-    current_ids,
-    current_snapshot,
     open_snapshot,
 )
-from wayword.features.support.errors import WaywordError
-from wayword.features.support.job_log import read_records
 from wayword.features.support.locations import Place, reach
 from wayword.training.policy.settings import TeacherName
+from wayword.workflows.builds import chosen_build
 from wayword.workflows.extras import require
-from wayword.workflows.recipe_files import load_recipe
 
 if TYPE_CHECKING:
     import torch
@@ -67,15 +60,8 @@ class FeatureStore(StoreReader):
         )
 
 
-def _choices(work: Path, snapshots: Collection[str]) -> list[str]:
-    """Name the recipes that were last built in a work folder, as far as its records tell."""
-    store, named = Store(work / "store"), {}
-    for record in read_records(work / "scores"):
-        with suppress(WaywordError):
-            key = load_recipe(record["recipe"], record["sets"]).store_key
-            sets = f", sets={record['sets']}" if record["sets"] else ""
-            named[current_id(store, key)] = f"recipe={record['recipe']!r}{sets}"
-    return [named.get(name, f"snapshot={name!r}") for name in snapshots]
+def _as_arguments(recipe: str, sets: Sequence[str]) -> str:
+    return f"recipe={recipe!r}, sets={sets}" if sets else f"recipe={recipe!r}"
 
 
 def open_store(
@@ -92,16 +78,8 @@ def open_store(
         sets: The ``key=value`` assignments that it was built with.
         snapshot: A snapshot's id, in place of the recipe's current one.
     """
-    require_store(store := Store((folder := reach(work)) / "store"))
-    if snapshot is not None:
-        return FeatureStore(open_snapshot(store, snapshot))
-    if recipe is not None:
-        return FeatureStore(current_snapshot(store, load_recipe(str(recipe), sets).store_key))
-    keys = {name: key for key, name in current_ids(store).items() if name}
-    if len(keys) != 1 or sets:
-        choices = "".join(f"\n  {choice}" for choice in _choices(folder, keys))
-        raise WaywordError(
-            f"{folder} holds {len(keys)} builds. "
-            + (f"Name one to open_store:{choices}" if keys else "Run `wayword build` first.")
-        )
-    return FeatureStore(current_snapshot(store, *keys.values()))
+    if snapshot is None:
+        name = None if recipe is None else str(recipe)
+        return FeatureStore(chosen_build(reach(work), name, sets, _as_arguments))
+    require_store(store := Store(reach(work) / "store"))
+    return FeatureStore(open_snapshot(store, snapshot))
