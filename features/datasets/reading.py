@@ -22,7 +22,9 @@ Record = tuple[str, dict[str, Any]]
 def listed_items(values: Any) -> Iterator[Any]:
     """Yield a file's items, which may be listed, or stand in an object by their ids."""
     for value in values if isinstance(values, list | Iterator) else [values]:
-        wrapped = [value.get(key) for key in _WRAPPERS] if type(value) is dict else []
+        # An item may have a field of a wrapper's name.
+        wraps = type(value) is dict and value.keys().isdisjoint(("scan", "path", "image_id"))
+        wrapped = [value.get(key) for key in _WRAPPERS] if wraps else []
         if lists := [items for items in wrapped if isinstance(items, list)]:
             yield from lists[0]
         elif isinstance(value, dict) and value and all(type(v) is dict for v in value.values()):

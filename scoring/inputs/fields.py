@@ -78,7 +78,8 @@ class Field:
         return [value for value in strings if isinstance(value, str)]
 
     @cached_property
-    def _routed(self) -> bool:
+    def routed(self) -> bool:
+        """Whether it holds routes in a form that the benchmark reads."""
         return any(map(self.reader.is_route, self.present))
 
     @cached_property
@@ -86,12 +87,12 @@ class Field:
         """Whether it holds objects, such as a chat's messages, and not a text or a route itself."""
         first = self.present[0] if self.present else None
         inner = first[0] if isinstance(first, list) else first
-        return isinstance(inner, dict) and not self._routed
+        return isinstance(inner, dict) and not self.routed
 
     @cached_property
     def kind(self) -> Kind | None:
         """What it could be scored as, by its values and then by its name."""
-        if self._routed:
+        if self.routed:
             return "routes"
         name, strings = self.name, self._strings
         if any(map(TWO_WORDS.search, strings)) and name not in ("trajectory", "path", "route"):
@@ -159,7 +160,8 @@ def _gives_way(field: Field, prediction: Field) -> bool:
     if field.name in _OF_DATASET:
         return not both_routes
     # An agent's log holds its thoughts and observations too, and those are not instructions.
-    logged = prediction.name == "trajectory" and not both_routes and not _SPOKEN.search(field.name)
+    in_a_log = prediction.name == "trajectory" and prediction.routed
+    logged = in_a_log and not both_routes and not _SPOKEN.search(field.name)
     return field.nested or logged
 
 
@@ -170,7 +172,7 @@ def _narrowed(found: list[Field]) -> list[Field]:
     if len(found) < 2:
         return found
     named = [field for field in found if field.predicted and field.present]
-    walked = [field for field in named if field.name == "trajectory" and field.kind == "routes"]
+    walked = [field for field in named if field.name == "trajectory" and field.routed]
     if len(named) == 1 or (walked and walked[0].trusted):
         prediction = (walked or named)[0]
         return [

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -251,12 +251,14 @@ def id_columns(
     return columns
 
 
-def choose_ids(columns: Sequence[IdColumn], source: str, of_routes: bool) -> IdColumn:
+def choose_ids(columns: Sequence[IdColumn], source: str, ids: Ids, of_routes: bool) -> IdColumn:
     """Return the field whose values are the data set's ids, unless another's are too and differ.
 
     A row number may be an id by chance. A route then begins in the wrong place and is refused, but
     nothing would show it of a text.
     """
+    if of_routes:
+        columns = [replace(c, readings=ids.readings(c.items, c.name, True)) for c in columns]
     best_tier = min(column.tier for column in columns)
     settled = any(column.whole and column.tier == best_tier for column in columns)
 

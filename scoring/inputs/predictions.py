@@ -198,13 +198,23 @@ def _from_records(
         name, kind = content_field(evidence, id_fields, source, ids.references, reader, wanted)
         values = [record.get(name) for record in records]
     if columns:
-        id_field = choose_ids(columns, source, kind == "routes").name
+        id_field = choose_ids(columns, source, ids, kind == "routes").name
     if id_field is None:
         items = keys or []
     else:
         items = [as_id(r.get(id_field), f"{source}, item {n}") for n, r in enumerate(records, 1)]
     items = ids.without_prefix(items, kind == "routes")
     return _Columns(items, values, kind, records, id_field, name)
+
+
+def _named_paths(given: _Columns, source: str) -> dict[str, str]:
+    """Return the path that each record names beside its id."""
+    found = {}
+    for name in {"path_id", "pathid"} - {given.id_field}:
+        for item, record in zip(given.items, given.records, strict=True):
+            if record.get(name) not in (None, ""):
+                found[item] = as_id(record[name], source)
+    return found
 
 
 def _refuse_repeats(items: Iterable[str], source: str, dataset: Path, advice: str = "") -> None:
@@ -234,14 +244,8 @@ def parse_predictions(
         given = _from_mapping(content, source, options, ids, reader)
     else:
         given = _from_records(content, source, options, ids, reader, wanted)
-    paths = {
-        item: as_id(record["path_id"], source)
-        for item, record in zip(given.items, given.records, strict=True)
-        if record.get("path_id") not in (None, "") and given.id_field != "path_id"
-    }
-    found = Predictions(
-        source, {}, {}, given.id_field, given.field, {} if options.id_column else paths
-    )
+    paths = {} if options.id_column else _named_paths(given, source)
+    found = Predictions(source, {}, {}, given.id_field, given.field, paths)
     if given.kind == "routes":
         walks = reader.walks(map(Walk, given.items, given.values, given.records), source)
         _refuse_repeats((walk.item for walk in walks), source, dataset)

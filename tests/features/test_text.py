@@ -1,13 +1,15 @@
+import json
 import re
 import string
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy import episode, write_json
 
 from wayword import WaywordError
 from wayword.features.datasets.reading import read_episodes
+from wayword.features.support import records
 from wayword.features.text import EOS, UNK, Vocabulary, tokenize
 
 
@@ -93,3 +95,21 @@ def test_bad_file(tmp_path, content, message):
     (tmp_path / "x.json").write_bytes(content)
     with pytest.raises(WaywordError, match=rf"x\.json.*{message}"):
         read_episodes(tmp_path / "x.json")
+
+
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=25)
+@given(st.lists(JSON_VALUES, max_size=4), st.integers(1, 9), st.sampled_from([None, 1]))
+def test_streaming_reads_what_the_json_module_does(tmp_path, monkeypatch, items, block, indent):
+    monkeypatch.setattr(records, "_BLOCK", block)
+    (file := tmp_path / "x.json").write_text(json.dumps(items, indent=indent), "utf-8-sig")
+    assert json.dumps(list(records.stream_json_items(file))) == json.dumps(items)
+    file.write_text(json.dumps(items)[:-1])
+    with pytest.raises(WaywordError, match="not valid JSON"):
+        list(records.stream_json_items(file))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from toy import episode, write_json, write_lines
 
 from wayword import WaywordError
-from wayword.scoring import Scorer
+from wayword.scoring import ReadOptions, Scorer
 from wayword.scoring.benchmarks.soon import strictly_inside
 from wayword.scoring.benchmarks.warping import exact_dtw, fast_dtw
 from wayword.workflows.fetch.catalogue import public_files
@@ -313,3 +313,82 @@ def test_warping_equals_the_recurrence_and_bounds_fastdtw(a, b):
             before = (least.get(at, math.inf) for at in ((i - 1, j), (i, j - 1), (i - 1, j - 1)))
             least[i, j] = math.dist(p, q) + min(before)
     assert exact_dtw(a, b) == least[len(a) - 1, len(b) - 1] <= fast_dtw(a, b) < math.inf
+
+
+def test_reverie_refuses_damaged_objects_and_answers(line, reverie):
+    scorer = Scorer(reverie, graphs=line.graphs, objects=line.folder)
+    assert scorer(walks(("AB", 5), ("AB", 6))).metrics["rgs"] == 0.5
+    for answer in ("tensor(5)", "lamp"):
+        with pytest.raises(WaywordError, match="no object's id"):
+            scorer(walks(("AB", answer), ("AB", 5)))
+    (line.folder / "BBox/s_B.json").unlink()
+    with pytest.raises(WaywordError, match="lacks the files of 1 viewpoints: s_B"):
+        Scorer(reverie, graphs=line.graphs, objects=line.folder)(walks(("AB", 5), ("AB", 5)))
+
+
+def test_a_target_with_no_goal_within_3_m_is_a_failure(line, reverie):
+    later = [episode(n, "ABCD") | {"id": f"{n}_5", "objId": 5} for n in (1, 2)]
+    places = write_json(line.folder / "objpos.json", {"s": {"5": [20, 0, 0]}})
+    options = {"graphs": line.graphs, "objects": line.folder, "object_positions": places}
+    metrics = Scorer(write_json(reverie, later), **options)(walks(("AB", 5), ("ABCD", 5))).metrics
+    assert (metrics["sr"], metrics["rgs"]) == (0, 1)
+
+
+SOON_TEXT = ["tall", "by a door", "a study", "near a hall", "Find the tall lamp in the study."]
+SOON_BOXES = [
+    {
+        "scan": "s",
+        "image_id": "D",
+        "target": {
+            f"{side}_{edge}": {"heading": heading, "elevation": elevation}
+            for side, heading in (("left", 1), ("right", 2))
+            for edge, elevation in (("top", 0.5), ("bottom", -0.5))
+        },
+    }
+]
+SOON_PATHS = [list("ABCD"), list("BCD")]
+SOON_ITEM = {"path": SOON_PATHS, "bboxes": SOON_BOXES, "instructions": [SOON_TEXT]}
+SOON_FILES = {
+    "leaderboard": [SOON_ITEM | {"instr_id": 0}],
+    "evaluator": {"gt": [SOON_ITEM], "connectivity": {"s": []}},
+    "flat": [SOON_ITEM | {"instr_id": 0, "instructions": SOON_TEXT}],
+    "duet": [
+        SOON_ITEM | {"path_id": f"0-{n}", "path": path, "instructions": [{"full": SOON_TEXT[4]}]}
+        for n, path in enumerate(SOON_PATHS)
+    ],
+}
+
+
+@pytest.mark.parametrize("layout", SOON_FILES)
+def test_soons_layouts_meet_each_other(line, layout):
+    scorer = Scorer(write_json(line.dataset, SOON_FILES[layout]), graphs=line.graphs)
+    assert set(scorer.references.texts.values()) == {(SOON_TEXT[4],)}
+    own = [{"path": path, "obj_heading": [0.25], "obj_elevation": [0.5]} for path in SOON_PATHS]
+    duet = [{"instr_id": f"0-{n}_0", "trajectory": walk} for n, walk in enumerate(own)]
+    for routes in ([{"instr_id": 0, "trajectory": own}], duet, scorer.submission(duet)):
+        metrics = scorer(routes).metrics
+        assert (metrics["pl"], metrics["sr"], metrics["det_sr"]) == (5, 1, 1)
+    own[0]["obj_heading"] = [1.5]
+    with pytest.raises(WaywordError, match="from 0 to 1"):
+        scorer(duet)
+
+
+def test_continuous_predictions_take_the_same_options(line):
+    item = {"episode_id": 1, "scene_id": "s.glb", "start_position": [0, 0, 0]}
+    said = {"instruction_text": "Go.", "instruction_id": 50}
+    scorer = Scorer(write_json(line.dataset, {"episodes": [item | {"instruction": said}]}))
+    both = [{"episode_id": 1, "path": [[0, 0, 0], [0, 0, 6]], "pred_path": [[0, 0, 0]]}]
+    with pytest.raises(WaywordError, match="both path and pred_path"):
+        scorer(both)
+    result = scorer(both, options=ReadOptions(text_column="pred_path"))
+    assert (result.items["item"].to_pylist(), result.metrics) == (["50"], {"pl": 0})
+
+
+def test_turns_need_no_instructions(line):
+    bare = {name: value for name, value in episode(1, "ABCD").items() if name != "instructions"}
+    scorer = Scorer(line.write_split(bare), graphs=line.graphs)
+    assert scorer({1: "Turn right, then turn left."}).metrics == {"turn_accuracy": 0.5}
+    with pytest.raises(WaywordError, match="cider needs a dataset with reference instructions"):
+        Scorer(line.dataset, metrics="cider")({1: "Go."})
+    walked = Scorer(line.write_split(episode(1, "ABCD")), graphs=line.graphs)({"1_0": ["A"]})
+    assert [turn["directions"] for turn in walked.items["turns"][0].as_py()] == [["right"]]

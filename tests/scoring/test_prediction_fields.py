@@ -6,13 +6,14 @@ import json
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy import episode, write_json, write_lines
 
 from wayword import WaywordError
 from wayword.features.text import tokenize
-from wayword.scoring import ReadOptions, Scorer, compare, publish
+from wayword.scoring import MeanMetric, ReadOptions, Scorer, compare, publish
+from wayword.scoring.metrics.interface import METRICS
 
 TRUE = {1: "Pass the sofa and stop at the door.", 2: "Leave the hall, turn left and wait."}
 SAID = {1: "pass the sofa and wait there .", 2: "leave the room and wait ."}
@@ -256,3 +257,205 @@ def test_dataset_by_id(cli, scorer, line):
     result = Scorer(write_json(line.dataset, by_id), metrics="bleu_4")(SAID)
     assert (result.metrics, result.signature) == (scorer(SAID).metrics, scorer(SAID).signature)
     assert cli(*line.command("build")).json["snapshot"]
+
+
+def chat(text):
+    return [{"role": "user", "content": PROMPT[1]}, {"role": "assistant", "content": text}]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"instruction": PROMPT, "model": SAID},
+        {"text": {1: "Describe route one.", 2: "Describe route two."}, "system": SAID},
+        {"input": PROMPT, "target_text": SAID},
+        {"instruction": PROMPT, "messages": {p: chat(text) for p, text in SAID.items()}},
+        {"task": PROMPT, "gt": SAID},
+        {"instruction": PROMPT, "prediction": dict.fromkeys(TRUE)},
+    ],
+    ids=lambda columns: list(columns)[-1],
+)
+def test_a_prompt_is_not_scored_for_being_the_last_field_left(scorer, columns):
+    with pytest.raises(WaywordError, match="--field"):
+        scorer(records(**columns))
+
+
+OTHER_NAMES = st.sampled_from(
+    [
+        *(
+            "id",
+            "index",
+            "pathId",
+            "image_id",
+            "rank",
+            "model",
+            "target",
+            "input",
+            "output",
+            "text",
+        ),
+        *("instruction", "path", "pred_path", "oracle_path", "trajectory", "notes", "route_no"),
+    ]
+)
+OTHER_VALUES = st.sampled_from(
+    [
+        *(PROMPT, TRUE, PATHS, {1: 2, 2: 1}, {1: 1, 2: 1}, {1: 0, 2: 1}, dict.fromkeys(TRUE)),
+        *({p: chat(text) for p, text in TRUE.items()}, {1: "A", 2: "D"}, {1: 0.5, 2: 0.25}),
+    ]
+)
+
+
+@settings(max_examples=300)
+@given(OTHER_NAMES, OTHER_VALUES, st.sampled_from(["text", "mine", "prediction", "route"]))
+def test_a_new_field_never_changes_a_score_silently(scorer, walker, name, values, own):
+    judge, make, said = (walker, routes, WALKED) if own == "route" else (scorer, records, SAID)
+    expected = judge(make(**{own: said}))
+    try:
+        result = judge(make(**{name: values} | {own: said}))
+    except WaywordError as error:
+        assert any(word in str(error) for word in ("--field", "--id-column", "an id is"))
+    else:
+        assert (result.metrics, result.predictions) == (expected.metrics, expected.predictions)
+
+
+def test_steps_as_objects_beside_an_oracle_and_a_null_answer(walker):
+    steps = {p: [{"viewpoint": name} for name in route] for p, route in WALKED.items()}
+    given = routes(oracle_path=PATHS, pred=steps, pred_obj_direction=dict.fromkeys(TRUE))
+    assert walker(given).metrics["sr"] == 0.5
+
+
+def test_the_id_is_the_field_that_holds_the_data_sets_ids(scorer, walker):
+    by_row = [{"id": n, "pathId": p, "text": SAID[p]} for n, p in enumerate((2, 1), 1)]
+    assert scorer(by_row).metrics == scorer(SAID).metrics
+    for names in ({"instr_id": "r2r_{}_0"}, {"instr_id": "task_{}", "sample": "{}_0"}):
+        given = [{k: v.format(p) for k, v in names.items()} | {"path": WALKED[p]} for p in TRUE]
+        assert walker(given).metrics["sr"] == 0.5
+    # Another split's ids are not rescued by a row number, nor another benchmark's by its prefix.
+    with pytest.raises(WaywordError, match="name no path there: 11, 12"):
+        scorer([{"id": p, "path_id": p + 10, "text": text} for p, text in SAID.items()])
+    with pytest.raises(WaywordError, match="name no path there: sample_1"):
+        scorer({f"sample_{p}": text for p, text in SAID.items()})
+    with pytest.raises(WaywordError, match="name no instruction"):
+        walker({f"reverie_{p}_0": route for p, route in WALKED.items()})
+
+
+def test_a_folder_is_read_as_its_files(walker, tmp_path):
+    for record in routes(trajectory=WALKED):
+        write_json(tmp_path / f"run/{record['instr_id']}.json", record | {"evaluation": {"sr": 1}})
+    (tmp_path / "run/log.txt").write_text("done")
+    assert walker(tmp_path / "run").metrics["sr"] == 0.5
+    write_json(tmp_path / "run/settings.json", {"seed": 1})
+    with pytest.raises(WaywordError, match=r"settings\.json is not laid out"):
+        walker(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        "<think>A sofa, so I name it.</think>\n{}".format,
+        "A sofa, so I name it.</think> <answer>{}</answer>".format,
+        "<|im_start|>assistant\n{}<|im_end|><|pad_7|>".format,
+        "<|start_header_id|>assistant<|end_header_id|>\n\n{}<|eot_id|>".format,
+        "{}<\N{FULLWIDTH VERTICAL LINE}end▁of▁sentence\N{FULLWIDTH VERTICAL LINE}>".format,
+        "[OUT]{}<fin>".format,
+        lambda text: "[CLS] " + text.replace("wait", "wa ##it") + " [SEP]",
+        lambda text: text.replace("wait", "wa@@ it"),
+        lambda text: " ".join(f"▁{word}" for word in text.split()).replace("wait", "wa it"),
+        lambda text: text.replace(" ", " Ġ"),
+        lambda text: " ".join(f"{word}</w>" for word in text.split()),
+    ],
+    ids=range(11),
+)
+def test_markup_that_leaves_one_text_is_removed(scorer, wrap):
+    given = {p: wrap(text) for p, text in SAID.items()}
+    assert texts(scorer(given)) == list(SAID.values())
+    assert texts(scorer(given, options=ReadOptions(verbatim=True))) == list(given.values())
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        ("<think>{}", "never closes"),
+        ("<|user|>Describe it.<|assistant|>{}", "both sides"),
+        ("<plan>go on</plan>{}", "markup"),
+        ("◁ponder▷ hm ◁/ponder▷ {}", "markup"),
+        ("**Route:** {}", "markup"),
+        ("```\n{}\n```", "markup"),
+        ("[{{'generated_text': '{}'}}]", "printed"),
+        ("b'{}'", "printed"),
+        ("", "is empty"),
+    ],
+)
+def test_other_markup_is_refused(scorer, form, message):
+    with pytest.raises(WaywordError, match=message):
+        scorer({p: form.format(text) for p, text in SAID.items()})
+
+
+def test_the_references_own_tags_unknown_words_and_a_rare_sign_stay(line, scorer):
+    given = {1: "<UNK> the door <unk>", 2: "stop at the <sofa>"}
+    result = scorer(given)
+    assert texts(result) == list(given.values()) and "1 of 2 texts" in result.remarks[0]
+    tagged = {1: "<NAV> left? <ORA> yes <TAR> rug", 2: "<TAR> lamp"}
+    dataset = line.write_split(*(episode(p, "AB", text) for p, text in tagged.items()))
+    assert texts(Scorer(dataset, metrics="bleu_1")(tagged)) == list(tagged.values())
+
+
+def test_a_text_of_blanks_up_to_the_limit_is_scored(scorer):
+    assert (
+        scorer(records(text={1: "Okay" + "\n" * 99_000, 2: "go on"})).items["tokens"][0].as_py()
+        == "okay"
+    )
+
+
+@pytest.mark.parametrize(
+    ("field", "name"), [("instr_id", "{path}_{own}"), ("instr_id", "{own}"), ("path_id", "{path}")]
+)
+def test_rxr_texts_meet_their_own_language_under_any_id(line, field, name):
+    said = {"en": "Walk to the door and stop.", "hi": "दरवाज़े तक चलें और रुकें।"}
+    items = [
+        {"path_id": 7, "instruction_id": 20 + k, "language": f"{language}-IN", "instruction": text}
+        for k, (language, text) in enumerate(said.items())
+    ]
+    scorer = Scorer(guide(line, *items).references.file, metrics="rouge_l")
+    for item, split in zip(items, ("val_seen", "val_seen-hi"), strict=True):
+        own = name.format(path=7, own=item["instruction_id"])
+        result = scorer([{field: own, "text": item["instruction"]}])
+        assert (result.split, result.metrics) == (split, {"rouge_l": 1})
+
+
+def test_rows_numbered_afresh_are_read_only_as_a_whole_run(line):
+    rows = [episode(p, PATHS[p]) | {"instr_id": f"{p}_2"} for p in TRUE]
+    scorer = Scorer(line.write_split(*rows), graphs=line.graphs)
+    result = scorer(routes(path=WALKED))
+    assert result.items["item"].to_pylist() == ["1_2", "2_2"] and "from 0" in result.remarks[0]
+    with pytest.raises(WaywordError, match="name no instruction there: 1_0"):
+        scorer({"1_0": ["A"]}, partial=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "also"),
+    [
+        ("weight", ""),
+        ("CIDER", ""),
+        ("Split", ""),
+        ("SR", ""),
+        ("mine", "weight"),
+        ("mine", "cider"),
+    ],
+)
+def test_a_users_metric_cannot_hide_a_column(dataset, monkeypatch, name, also):
+    class Mine(MeanMetric):
+        kind = name
+
+        def compute(self, batch):
+            return dict.fromkeys((name, also or name), (0.0, 1.0))
+
+    monkeypatch.setattr(METRICS, "_members", dict(METRICS._members))
+    with pytest.raises(WaywordError, match=f"Mine .* '?{also or name}"):
+        METRICS.add(Mine)
+        Scorer(dataset, metrics=["bleu_4", name])(SAID)
+
+
+def test_variety(scorer):
+    result = scorer({1: "go to the door , go to the door", 2: "then go to the , door ."})
+    assert result.variety == (5, "go to the door", 1)

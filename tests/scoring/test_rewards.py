@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
-from toy import episode
+from toy import episode, write_json
 
 from wayword import WaywordError
+from wayword.features.datasets.reading import read_episodes
+from wayword.features.navgraph import GraphFolder
 from wayword.scoring import Scorer
 
 
@@ -38,3 +40,36 @@ def test_rewards_of_routes(dataset, line):
     ):
         with pytest.raises(WaywordError, match=message):
             scorer.rewards(ids, routes)
+
+
+def test_a_mapping_is_read_by_id(dataset):
+    scorer, texts = Scorer(dataset, metrics="cider"), {2: "Stop at a door.", "1": "Go to the sofa"}
+    expected = scorer.rewards([1, 2], [texts["1"], texts[2]])["cider"].tolist()
+    assert scorer.rewards([1, 2], texts)["cider"].tolist() == expected
+    assert scorer.rewards(texts.keys(), texts.values())["cider"].tolist() == expected[::-1]
+    for ids, given, message in (([3], texts, "none for 3"), ("12", "ab", "two lists")):
+        with pytest.raises(WaywordError, match=message):
+            scorer.rewards(ids, given)
+
+
+def test_continuous_routes_go_by_their_episodes(line):
+    episodes = [
+        {"episode_id": n, "trajectory_id": n + 1, "scene_id": "s.glb", "start_position": [n, 0, 0]}
+        | {"instruction": {"instruction_text": "Go."}}
+        for n in (1, 2)
+    ]
+    scorer = Scorer(write_json(line.dataset, {"episodes": episodes}))
+    rewards = scorer.rewards([2, "2_0"], [[[2, 0, 0], [2, 0, 3]], [[1, 0, 0]]])
+    assert rewards["pl"].tolist() == [3, 0]
+
+
+def test_corpus_values_of_episodes_in_memory(dataset, line):
+    episodes, graphs = read_episodes(dataset), {"s": GraphFolder(line.graphs)["s"]}
+    texts = {1: "turn right to the sofa", 2: "stop at the <UNK>", 3: "wait by the lamp"}
+    routes = {"1_0": ["A"], "1_1": list("ABCD"), "2_0": ["C"], "3_0": ["B", "A"]}
+    for given, metrics in ((texts, "bleu_4,cider,turn_accuracy"), (routes, None)):
+        found = Scorer(episodes, graphs=graphs, metrics=metrics).corpus(given, given)
+        assert found == Scorer(dataset, graphs=line.graphs, metrics=metrics)(given).metrics
+    assert Scorer(episodes, graphs=graphs, benchmark="R4R").main_metric == "cls"
+    with pytest.raises(WaywordError, match="do not hold REVERIE's goals"):
+        Scorer(episodes, benchmark="REVERIE")
