@@ -123,13 +123,13 @@ class Judge:
     def compute(self, wanted: Mapping[str, Metric], batch: Batch) -> Computed:
         inapplicable = self.inapplicable(wanted, batch)
         left = {name: metric for name, metric in wanted.items() if name not in inapplicable}
-        columns: Columns = {}
+        found: dict[Metric, Columns] = {}
         unavailable: dict[str, str] = {}
 
         def attempt(metric: Metric) -> None:
             names = [name for name in left if left[name] is metric]
             try:
-                columns.update(_own_columns(metric, names, batch))
+                found[metric] = _own_columns(metric, names, batch)
             except UnavailableError as error:
                 unavailable.update(dict.fromkeys(names, str(error)))
 
@@ -140,6 +140,7 @@ class Judge:
                 attempt(metric)
             for future in waiting:
                 future.result()
+        columns = {n: v for metric in metrics for n, v in found.get(metric, {}).items()}
         used = {name: metric for name, metric in left.items() if name not in unavailable}
         return Computed(columns, used, inapplicable, unavailable)
 

@@ -11,11 +11,9 @@ import pyarrow as pa
 
 from wayword.features.support.files import fingerprint
 from wayword.features.text import is_word
-from wayword.scoring.columns import SCHEMA, TRACE_COLUMNS
+from wayword.scoring.columns import SCHEMA
 from wayword.scoring.metrics.interface import additive, families
 from wayword.scoring.provenance import Provenance
-
-__all__ = ["SCHEMA", "TRACE_COLUMNS", "Result", "fields_read", "id_order", "item_table"]
 
 
 def item_table(columns: Mapping[str, Any]) -> pa.Table:

@@ -7,6 +7,7 @@ from wayword.features.support.errors import listing
 from wayword.scoring import Result
 from wayword.scoring.metrics.interface import Kind, families
 from wayword.scoring.result import Variety, fields_read
+from wayword.scoring.storage.transcripts import transcript_note
 from wayword.workflows.tabular import Format, render
 
 _TEXT_NOTE = "Text metrics are shown times 100."
@@ -43,6 +44,7 @@ def result_summary(result: Result, run: str) -> str:
             render(["metric", "value", "items"], rows, Format.text),
             scale_note(list(result.metrics)),
             *([_variety_note(result.variety)] if result.variety else []),
+            *filter(None, [transcript_note(result)]),
             f"Signature: {result.signature}",
         ]
     )
@@ -78,7 +80,8 @@ def results_tables(results: Sequence[tuple[str, Result]]) -> str:
                 else [["run", *names], *rows]
             )
             tables.append(render(cells[0], cells[1:], Format.text) + "\n" + scale_note(names))
-    return "\n\n".join(tables)
+    notes = [f"{run} {r.split}: {note}" for run, r in results if (note := transcript_note(r))]
+    return "\n\n".join([*tables, *notes])
 
 
 def coverage_lines(coverage: dict[str, Any]) -> list[str]:

@@ -27,7 +27,7 @@ def _rows(text: str, separator: str, quoting: Any = csv.QUOTE_MINIMAL) -> Any:
     )
 
 
-def _find_header(text: str, id_names: Collection[str], unnamed: Sequence[str]) -> _Header | None:
+def find_header(text: str, id_names: Collection[str], unnamed: Sequence[str]) -> _Header | None:
     """Return the separator, the number of lines before the data, and the columns' names."""
     lines = list(islice(io.StringIO(text, newline=""), _TITLE_ROWS))
     for number, line in enumerate(lines):
@@ -98,7 +98,7 @@ def read_items(
         raise WaywordError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     if re.match(r"\s*([\[{]|$)", text):
         return parse_json(text, path)
-    if (header := _find_header(text, id_names, unnamed)) is None:
+    if (header := find_header(text, id_names, unnamed)) is None:
         if fix is None:
             return text
         raise WaywordError(

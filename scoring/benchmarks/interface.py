@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from wayword.features.navgraph import NavGraph
 from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import fingerprint
 from wayword.features.support.registry import Registry
 from wayword.scoring.inputs.values import Step, Walk, is_route, parse_route, route_or_none
 from wayword.scoring.metrics.interface import METRICS, Columns, check_names, edition_of
@@ -124,7 +125,11 @@ class Benchmark:
 
     def signature(self) -> list[str]:
         """Name the rule, the graphs, the references and whatever else the metrics read."""
-        return [self.split.route_signature, f"benchmark:{self.kind}", f"rule:{self.rule}"]
+        parts = [self.split.route_signature, f"benchmark:{self.kind}", f"rule:{self.rule}"]
+        if self.fields:
+            given = {path: [own[n] for n in self.fields] for path, own in self.extras.items()}
+            parts.append(f"fields:{fingerprint(given)[:12]}")
+        return parts
 
     def compute(self, batch: Batch) -> Columns:
         """Return each route's value of each metric that is not lacking."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from wayword.features.navgraph import NavGraph
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import fingerprint
 from wayword.features.support.records import as_id, id_as_given, is_null
 from wayword.scoring.benchmarks.interface import Benchmark
 from wayword.scoring.metrics.interface import Columns
@@ -101,6 +100,10 @@ class ReturnRules(R2rRules):
             raise WaywordError(f"{self.file}, path {path} has no midstop, which {self.kind} needs.")
         return self.nodes(path, [as_id(name, self.file)])[0]
 
+    def prepare(self, path: str) -> None:
+        super().prepare(path)
+        self._midstop(path)
+
     def _stopped_at(self, batch: Batch, number: int) -> str | None:
         value, item = batch.records[number].get("midstop"), batch.items[number]
         if is_null(value):
@@ -115,10 +118,6 @@ class ReturnRules(R2rRules):
             return super().lacking(batch)
         reason = "The predictions have no midstop. Give one, or null, with each route."
         return dict.fromkeys(("sr", "spl", "sdtw"), reason) | super().lacking(batch)
-
-    def signature(self) -> list[str]:
-        midstops = {path: self._midstop(path) for path in self.extras}
-        return [*super().signature(), f"goals:{fingerprint(midstops)[:12]}"]
 
     def judge(self, batch: Batch, number: int) -> Mapping[str, Any]:
         path, name = batch.paths[number], self._stopped_at(batch, number)

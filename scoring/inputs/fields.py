@@ -220,7 +220,10 @@ def content_field(
     found = [field for field in fields if not field.set_aside and field.kind]
     if not found and len(names) == 2 and fields and not fields[0].set_aside:
         return fields[0].name, "instructions"
-    left = _narrowed([field for field in found if not (of_hear and field.name in _OF_DATASET)])
+    candidates = [field for field in found if not (of_hear and field.name in _OF_DATASET)]
+    left = _narrowed(candidates)
+    if wanted and all(field.kind != wanted for field in left):
+        left = left + [f for f in candidates if f.kind == wanted and f.name not in _OF_DATASET]
     asked = [field for field in left if field.kind == (wanted or "instructions")]
     # The data set's own items are scored as instructions. Otherwise what was asked for tells a text
     # from a route, but never makes a copy the prediction.
