@@ -1,4 +1,4 @@
-"""The names of data sets and their splits, and which splits are held out."""
+"""The names of data sets and their splits."""
 
 import re
 from pathlib import Path
@@ -24,8 +24,3 @@ def dataset_and_split(path: Path) -> tuple[str, str]:
     split = _NOT_OF_SPLIT.sub("", re.sub(r"[_\-. ]+", "_", found[1].lower()))
     split = re.sub(r"^val(?:id|idation)?_?(?=(un)?seen)", "val_", split)
     return name[: found.start()] or name, split
-
-
-def is_held_out(split: str) -> bool:
-    """Say whether a split stands for buildings that neither training nor selection may see."""
-    return bool(re.search(r"un[-_ ]?seen|held[-_ ]?out|holdout|(?<![a-z])test", split.lower()))

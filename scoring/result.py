@@ -96,6 +96,8 @@ class Result:
     """A score file's corpus values of the plug-in metrics that are not loaded here."""
     references: Provenance | None = None
     """What was scored against. A score from before this was recorded has None."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """The data set's id for each route that was given under another. It is not stored."""
 
     @property
     def of_texts(self) -> bool:

@@ -299,6 +299,7 @@ class Scorer:
             fields=given.fields,
             remarks=tuple(remarks),
             references=provenance,
+            renamed=given.renamed,
         )
         return result if counted is None or counted.issuperset(every) else as_subset(result)
 

@@ -77,6 +77,7 @@ def pair(predictions: Predictions, ids: Ids) -> Pairing:
         routes={names[item]: route for item, route in predictions.routes.items()},
         records={names[item]: record for item, record in predictions.records.items()},
         remarks=remarks,
+        renamed={item: name for item, name in names.items() if item != name},
     )
     return Pairing(renamed, {names[item]: target for item, target in found.items()})
 

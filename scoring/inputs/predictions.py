@@ -39,6 +39,8 @@ class Predictions:
     records: dict[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     """The whole record of each route, since a benchmark may ask for more than the route."""
     remarks: tuple[str, ...] = ()
+    renamed: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Once routes are paired, the data set's id for each that was given under another."""
 
     @property
     def fields(self) -> dict[str, str | None]:
