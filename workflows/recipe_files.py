@@ -17,10 +17,11 @@ from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_inheritance import read_merged, recipe_file
 
-__all__ = ["load_decoding", "load_recipe", "recipe_file", "revised"]
+__all__ = ["assign", "load_decoding", "load_recipe", "recipe_file", "revised"]
 
 
-def _override(table: dict[str, Any], assignment: str) -> None:
+def assign(table: dict[str, Any], assignment: str) -> None:
+    """Change a table as ``--set key=value`` says."""
     key, equals, text = assignment.partition("=")
     if not equals:
         raise WaywordError(
@@ -40,6 +41,9 @@ def _override(table: dict[str, Any], assignment: str) -> None:
         if not isinstance(table, dict):
             raise WaywordError(f"--set {key}: {section} is a value, and has no keys.")
     table[last] = value
+
+
+_override = assign
 
 
 def _known_keys(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
@@ -138,7 +142,7 @@ def _validated(
     table: dict[str, Any], assignments: Sequence[str], what: str, folders: Sequence[Path]
 ) -> Recipe:
     for assignment in assignments:
-        _override(table, assignment)
+        assign(table, assignment)
     try:
         # An agent's server is no storage, and its settings check that address themselves.
         agent = _section(table, "agent") | {"base_url": None}
@@ -161,15 +165,15 @@ def _validated(
 
 
 def load_decoding(
-    name: str | None, assignments: Sequence[str]
+    name: str | None, assignments: Sequence[str], default: DecodingSettings | None = None
 ) -> tuple[DecodingSettings, list[str]]:
-    """Return how to decode, by a recipe or by assignments alone, and the other assignments."""
+    """Return how to decode, by a recipe or else from ``default``, and the other assignments."""
     own = [text for text in assignments if re.match(r"\s*decoding\s*[.=]", text)]
     others = [text for text in assignments if text not in own]
-    base = load_recipe(name, others).decoding if name else DecodingSettings()
+    base = load_recipe(name, others).decoding if name else default or DecodingSettings()
     table = {"decoding": base.model_dump()}
     for assignment in own:
-        _override(table, assignment)
+        assign(table, assignment)
     try:
         return DecodingSettings(**table["decoding"] or {}), others
     except ValidationError as error:
