@@ -79,6 +79,8 @@ class Scoring:
     def about_references(self) -> str:
         """What a reader of its scores must know of what they were measured on, in sentences."""
         notes = [self.references.note] if self.references else []
+        if not notes and "subset" in settings_in(self.signature):
+            notes.append(f"The scores are of a subset: {max(self.counts.values()):,} items.")
         if self.missing:
             notes.append(f"The score is partial: {self.missing:,} have no prediction.")
         return " ".join(notes)

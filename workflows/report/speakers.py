@@ -88,7 +88,6 @@ def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Ex
     about = {
         "unparsed": unparsed,
         "aligns": settings.aligns,
-        "min_score": settings.min_score,
         "exact": origin.snapshot is not None,
     }
     if speaker.entities is None:
@@ -97,7 +96,7 @@ def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Ex
     seen = {label for route in objects for step in route for label, _ in step}
     facts = [pair for pair in _facts(snapshot, settings.facts).items() if pair[0] in seen]
     items = [item | {"objects": steps} for item, steps in zip(items, objects, strict=True)]
-    return Explained(about | {"facts": facts}, items)
+    return Explained(about | {"facts": facts, "min_score": settings.min_score}, items)
 
 
 def explain_items(
