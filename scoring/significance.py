@@ -54,7 +54,7 @@ def _check_signatures(a: Result, b: Result) -> None:
 def _shared_items(results: Sequence[Result]) -> list[pa.Table]:
     """Routes pair by instruction, and a run may leave out the optional fourth ones."""
     tables = [result.items for result in results]
-    if not tables[0]["text"].null_count:
+    if results[0].of_texts:
         return tables
     ids = [table["item"].to_pylist() for table in tables]
     shared = set(ids[0]).intersection(*ids)
@@ -198,9 +198,9 @@ def compare_all(results: Sequence[Result]) -> dict[Pair, list[Difference]]:
     """
     alike: dict[object, list[int]] = {}
     for number, result in enumerate(results):
-        items = frozenset(result.items["item"].to_pylist() if not result.of_texts else ())
+        items = None if result.of_texts else frozenset(result.items["item"].to_pylist())
         alike.setdefault((items, tuple(result.resampled)), []).append(number)
-    found = {}
+    found: dict[Pair, list[Difference]] = {}
     for first, second in combinations_with_replacement(alike.values(), 2):
         if first is second:
             members, pairs = first, list(combinations(range(len(first)), 2))

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from wayword.features.store.inventory import require_store
-from wayword.features.store.partitions import Store
-from wayword.features.store.snapshots import Snapshot, current_ids, current_snapshot
+from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import WaywordError, listing
 from wayword.scoring.storage.database import WITH_FILENAMES, patterns
 
@@ -18,22 +16,6 @@ if TYPE_CHECKING:
 
 _KEYS = {"episodes": "split", "captions": "scan", "detections": "scan", "facts": None}
 """Each table, with the column that shows its partitions' keys."""
-
-
-def _chosen_snapshot(work: Path, recipe: str | None, sets: Sequence[str]) -> Snapshot:
-    """Open a recipe's build, or else the only one that a work folder has."""
-    require_store(store := Store(work / "store"))
-    if recipe is not None:
-        from wayword.workflows.recipe_files import load_recipe
-
-        return current_snapshot(store, load_recipe(recipe, sets).store_key)
-    keys = {name: key for key, name in current_ids(store).items() if name}
-    if len(keys) != 1 or sets:
-        raise WaywordError(
-            f"{work} holds {len(keys)} builds. Name one with --recipe, and the --set options "
-            "that it was built with."
-        )
-    return current_snapshot(store, *keys.values())
 
 
 def _add_view(database: "DuckDBPyConnection", snapshot: Snapshot, table: str) -> None:
@@ -61,8 +43,10 @@ def store_views(
 
     hint = f"With --work there are also the store's {listing(_KEYS)}."
     if work is not None:
+        from wayword.workflows.builds import chosen_build
+
         try:
-            snapshot = _chosen_snapshot(work, recipe, sets)
+            snapshot = chosen_build(work, recipe, sets)
             tables = [table for table in _KEYS if snapshot.tables.get(table)]
             for table in tables:
                 _add_view(database, snapshot, table)

@@ -17,8 +17,6 @@ from wayword.scoring.storage.training_views import flat_settings
 
 log = logging.getLogger(__name__)
 
-group_of = stem
-
 _OF_NO_EFFECT = ("name", "preset", "device", "cuda_graphs", "log_every")
 
 

@@ -38,7 +38,7 @@ def test_costs_are_totals_only_where_every_reply_has_them(walked, tmp_path):
         result = attach_traces(walked, write_lines(tmp_path / "t", map(json.dumps, replies)))
         publish(result, "agent", tmp_path / "s")
         query = "SELECT * EXCLUDE (run, dataset, split) FROM costs"
-        return open_scores(tmp_path / "s").sql(query).fetchall(), transcript_note(result)
+        return open_scores(tmp_path / "s").execute(query).fetchall(), transcript_note(result)
 
     costs, note = record(None)
     assert costs == [(4, 2, 1, 1, 4000, 20, None)] and "Cost" not in note
@@ -50,7 +50,7 @@ def test_costs_are_totals_only_where_every_reply_has_them(walked, tmp_path):
     record(1)
     assert len(list((tmp_path / "s").iterdir())) == 2
     steps = "SELECT step, action, reply FROM transcripts WHERE item = '2_0'"
-    assert open_scores(tmp_path / "s").sql(steps).fetchall() == [
+    assert open_scores(tmp_path / "s").execute(steps).fetchall() == [
         (0, None, "On ?"),
         (0, "1", "On ?"),
         (1, None, "On ?"),

@@ -18,7 +18,7 @@ PLACES = st.lists(st.sampled_from("ABC"), max_size=4)
 
 
 def rows(folder, query):
-    return open_scores(folder).sql(query).fetchall()
+    return open_scores(folder).execute(query).fetchall()
 
 
 def without_repeats(names):
@@ -83,6 +83,7 @@ def test_climb_and_turns_of_a_route_and_its_references(line, tmp_path):
     assert rows(tmp_path / "s", about) == [(None,) * 4, ("R2R", "unknown", 1, 0)]
 
 
+@pytest.mark.slow
 def test_the_store_is_queried_beside_the_scores(cli, line):
     line.write_split(episode(1, "ABC", "Go."), episode(2, "CB", "Stop."))
     box = {"obj_class": "sofa", "coordinates": "1 2 3 4", "confidence": "0.7", "caption": "a sofa"}

@@ -18,6 +18,7 @@ def legend(figure):
     return [text.get_text() for text in figure.legends[0].texts]
 
 
+@pytest.mark.slow
 def test_curves_are_means_in_a_band_of_seeds(cli, tmp_path):
     for name, seed, loss in (("a-seed0", 0, 2), ("a-seed1", 1, 4), ("_b$x$", 0, 9)):
         folder = tmp_path / f"work/runs/{name}/{loss}"

@@ -196,6 +196,7 @@ def test_rows_are_renamed_and_published_figures_quoted(cli, scores, tmp_path):
         ("system,split,sr\na,test,high", "one number"),
         ("system,split,sr\na,test,1\na,test,2", "row 2 repeats"),
         ("system,split,cider\na,test,1", "fits 0 of the tables"),
+        ("system,split,sr,ne\na,test,0.61,4", "times 100"),
         ("system,sr\na,1", "lacks a system or a split"),
     ):
         file.write_text(content)

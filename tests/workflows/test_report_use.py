@@ -188,6 +188,7 @@ def visit(page, name):
     before.wait_for_element_state("hidden")
 
 
+@pytest.mark.slow
 def test_items_and_compare_share_what_the_reader_chose(browser, scored):
     with opened(browser, scored[0], WALKER + STAIRS) as page:
         headings, pager = page.locator(".detail h2"), page.locator(".pager span")
@@ -220,6 +221,7 @@ def test_items_and_compare_share_what_the_reader_chose(browser, scored):
         assert "\u22120.0 " not in page.locator("main").inner_text()
 
 
+@pytest.mark.slow
 def test_a_search_puts_the_phrase_first_and_nothing_is_dropped(browser, scored):
     with opened(browser, scored[0], "items?run=walker") as page:
         heading, search = page.locator(".detail h2"), page.get_by_role("searchbox")
@@ -252,6 +254,7 @@ LEAST_TEXT = """texts => Math.min(...texts.map(
     text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a))"""
 
 
+@pytest.mark.slow
 def test_floors_verdicts_and_tent_fit_a_phone_and_compare(browser, scored):
     view = f"compare?run=walker&other=random&item={STAIRS}"
     with opened(browser, scored[0], view, has_touch=True) as page:

@@ -62,7 +62,8 @@ def curves_figure(
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         for label, values in panel.items():
             iterations, stroke = sorted(values), charts.stroke(label)
-            mean, low, high = ([f(values[i]) for i in iterations] for f in (np.mean, min, max))
+            seeds = [values[iteration] for iteration in iterations]
+            mean, low, high = np.transpose([(np.mean(own), min(own), max(own)) for own in seeds])
             axes.plot(iterations, mean, marker="o" if len(iterations) == 1 else "", **stroke)
             axes.fill_between(iterations, low, high, color=stroke["color"], alpha=0.2, linewidth=0)
         if logarithmic and axes.dataLim.ymin <= 0:

@@ -9,16 +9,16 @@ from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.item_files import read_items
 from wayword.features.support.records import field_name, fields
 from wayword.scoring.metrics.interface import families
-from wayword.workflows.figures.results_table import Row, Table
+from wayword.workflows.figures.results_table import Row, Table, in_metres
 from wayword.workflows.figures.table_formats import metric_title
 
 _LAYOUT = "Give it the columns system and split, and one for each metric, such as sr."
-_NO_FIGURE = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a")
+_NO_FIGURE = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a", "nan")
 _FIGURE = re.compile(r"-?\d+([.,]\d+)?")
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else str(value).strip()
+    return "" if value is None else " ".join(str(value).split())
 
 
 def _figures(record: dict[str, Any], where: str) -> dict[str, str]:
@@ -35,6 +35,9 @@ def _figures(record: dict[str, Any], where: str) -> dict[str, str]:
         if not _FIGURE.fullmatch(text):
             raise WaywordError(f"{where}: {column} must be one number, not {excerpt(value)}.")
         found[known[column]] = text.replace(",", ".")
+    rates = [float(text) for name, text in found.items() if not in_metres(name)]
+    if 0 < max(rates, default=0) < 1:
+        raise WaywordError(f"{where} has only figures below 1. Write them times 100, as tables do.")
     return found
 
 

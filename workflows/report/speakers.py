@@ -15,7 +15,7 @@ from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import tokenize
 from wayword.scoring.result import Result
-from wayword.training.speaker.settings import SpeakerSettings
+from wayword.training.speaker.settings import KnowledgeSettings
 from wayword.workflows.extras import require
 from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.origins import Origin, stored_episodes
@@ -40,7 +40,7 @@ def _facts(snapshot: Snapshot, most: int) -> dict[str, list[tuple[str, str]]]:
 
 def _objects(
     snapshot: Snapshot,
-    settings: SpeakerSettings,
+    settings: KnowledgeSettings,
     episodes: Sequence[Episode],
     views: Sequence[Sequence[int]],
 ) -> list[list[list[tuple[str, float]]]]:
@@ -90,7 +90,7 @@ def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Ex
         "aligns": settings.aligns,
         "exact": origin.snapshot is not None,
     }
-    if speaker.entities is None:
+    if speaker.entities is None or not isinstance(settings, KnowledgeSettings):
         return Explained(about | {"facts": None}, items)
     objects = _objects(snapshot, settings, episodes, [found.views for found in explanations])
     seen = {label for route in objects for step in route for label, _ in step}
