@@ -61,7 +61,8 @@ def attach_traces(result: Result, path: Place) -> Result:
         raise WaywordError(
             f"{path} is not a trace from `wayword navigate --trace` ({error})."
         ) from None
-    place = {item: i for i, item in enumerate(traces["item"].to_pylist())}
+    given = traces["item"].to_pylist()
+    place = {result.renamed.get(item, item): i for i, item in enumerate(given)}
     traces = traces.take(
         pa.array([place.get(item) for item in result.items["item"].to_pylist()], pa.int64())
     )

@@ -80,6 +80,7 @@ def attach_transcript(result: Result, path: Path) -> Result:
     """Add each item's replies, in the order of their steps."""
     rows = result.items.select(["item", "path_id", "route", "path"]).to_pylist()
     places = {row["item"]: number for number, row in enumerate(rows)}
+    places |= {given: places[own] for given, own in result.renamed.items() if own in places}
     if result.of_texts:
         texts = Counter(row["path_id"] for row in rows)
         places = {r["path_id"]: n for n, r in enumerate(rows) if texts[r["path_id"]] == 1} | places
