@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from wayword.features.simulator import use_simulator
     from wayword.pipelines.stages.interface import Stage
     from wayword.training.data.dataset import RouteDataset, RouteItem, RouteItems
+    from wayword.training.engine.losses import Mean
     from wayword.training.policy.interface import BasePolicy, Policy
     from wayword.training.policy.observation import Decision, Observation
     from wayword.training.policy.settings import BasePolicySettings, PolicySettings
@@ -34,6 +35,7 @@ _HOMES = {
     "features.navgraph": ("NavGraph",),
     "features.simulator": ("use_simulator",),
     "pipelines.stages.interface": ("Stage",),
+    "training.engine.losses": ("Mean",),
     "training.policy.interface": ("BasePolicy", "Policy"),
     "training.policy.observation": ("Decision", "Observation"),
     "training.policy.settings": ("BasePolicySettings", "PolicySettings"),
@@ -59,6 +61,7 @@ __all__ = [
     "Episode",
     "FeatureStore",
     "KnowledgeSettings",
+    "Mean",
     "NavGraph",
     "NavigationEnvironment",
     "Observation",

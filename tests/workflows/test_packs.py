@@ -38,7 +38,7 @@ def predictions(cli, *command):
 
 
 def bare_store(cli):
-    """Build the houses elsewhere, with no GloVe, ConceptNet or training split, and drop the rest."""
+    """Build the houses anew with no GloVe, ConceptNet or training split, and drop the rest."""
     sections = "knowledge", "words", "subinstructions", "augmentation", "combined", "decoding"
     recipe = Path("data/bare.toml")
     without = [*sections, *SPEAKERS, *POLICIES, "episodes.train"]
