@@ -30,7 +30,7 @@ SETS = [
     *("evaluate.metrics=['cider', 'turn_accuracy']", "evaluate.splits=['val_unseen']"),
     *("speaker.iterations=40", "speaker.hidden_size=32", "speaker.max_generated=20"),
     *("speaker.warmup=5", "speaker.learning_rate=0.02", "speaker.facts=2"),
-    *("generative.iterations=2", "generative.pretrain_iterations=2", "generative.max_steps=3"),
+    *("generative.iterations=2", "generative.pretrain_iterations=2"),
     *("generative.hidden_size=16", "generative.projection_size=8", "generative.batch_size=4"),
     "generative.pretrain_batch_size=4",
 ]

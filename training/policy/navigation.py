@@ -153,25 +153,3 @@ def navigate(
             walks.update(zip(chosen.tolist(), walked, strict=True))
             bar.update(len(chosen))
     return [walks[i] for i in range(len(examples))]
-
-
-def walk_metrics(
-    environment: Environment, examples: Examples, walks: Sequence[Walk]
-) -> dict[str, float]:
-    """Return the scorer's route metrics, as means."""
-    from wayword.scoring.metrics.routes import route_metrics
-
-    found = []
-    for scan, graph in environment.world.graphs.items():
-        pairs = [
-            [[graph.index[name] for name in environment.names[rows]] for rows in (walk.route, path)]
-            for walk, route in zip(walks, examples.route, strict=True)
-            if environment.scans[(path := examples.paths[route, : examples.steps[route]])[0]]
-            == scan
-        ]
-        if pairs:
-            found.append(route_metrics(graph.distances, *zip(*pairs, strict=True)))
-    return {
-        name: float(np.concatenate([f[name] for f in found]).mean())
-        for name in ("sr", "spl", "cls", "sdtw")
-    }

@@ -7,8 +7,11 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
 )
 
+from wayword.features.support.errors import WaywordError
 from wayword.features.support.settings import Settings
 from wayword.features.text import MAX_TOKENS
 from wayword.training.engine.settings import (
@@ -16,12 +19,26 @@ from wayword.training.engine.settings import (
     ModelSettings,
     Rate,
     RunName,
+    is_stored,
 )
 
 TeacherName = Literal["shortest", "supervised", "fidelity"]
 
 MAX_STEPS = 20
 """The decisions that an episode is allowed, unless its data has longer routes."""
+
+
+def route_metric(name: str) -> str:
+    """Return the scorer's name for one metric of routes, or refuse."""
+    from wayword.scoring.metrics.interface import families, metric_names
+
+    names, known = metric_names([name]), families("routes")
+    if len(names) > 1 or names[0] not in known:
+        raise WaywordError(
+            f"A policy's select_metric must be one metric of routes, and not {name}. "
+            f"Those are {', '.join(known)}."
+        )
+    return names[0]
 
 
 class BasePolicySettings(ModelSettings):
@@ -37,8 +54,9 @@ class BasePolicySettings(ModelSettings):
     learning_rate: float = Field(1e-4, gt=0)
     weight_decay: NonNegativeFloat = 5e-4
     clip: float | None = Field(None, gt=0)
-    select_metric: Literal["sr", "spl", "cls", "sdtw"] = "sr"
-    """What chooses the checkpoint: ``sr``, ``spl``, ``cls`` or ``sdtw``, as R2R defines them."""
+    select_metric: str = "sr"
+    """What chooses the checkpoint: any metric of routes, or ``module:Class`` for your own. Unless
+    it is set, it is the benchmark's main one."""
 
     embedding_size: PositiveInt | None = None
     """If set, word vectors are projected to this size. The paper reads GloVe as it is."""
@@ -55,8 +73,8 @@ class BasePolicySettings(ModelSettings):
     """``shortest``, ``supervised`` or ``fidelity``: whose actions are imitated."""
     eta: float = Field(1 / 3, ge=0, le=1)
     """The chance, at each step of each episode, of sampling from the policy (Eq. 6)."""
-    max_steps: int = Field(20, ge=1, le=1000)
-    """The most decisions in an episode."""
+    max_steps: int = Field(MAX_STEPS, ge=1, le=1000)
+    """The most decisions in an episode. Unless it is set, it grows to fit the training routes."""
 
     augmented: tuple[str, ...] = ()
     """Splits of [episodes] to train on as well at first, besides the routes of [augmentation]."""
@@ -68,7 +86,18 @@ class BasePolicySettings(ModelSettings):
     min_count: PositiveInt = 5
     """A training word that is seen less often reads as UNK."""
     max_length: int = Field(100, ge=2, le=MAX_TOKENS)
-    """The most tokens of an instruction, EOS included. A longer one is cut."""
+    """The most tokens of an instruction, EOS included. Unless it is set, it grows to fit the
+    training texts. The share of texts that it cuts is logged."""
+
+    @field_validator("select_metric")
+    @classmethod
+    def _check_metric(cls, name: str, info: ValidationInfo) -> str:
+        # A stored model must open without the code of the metric that chose it.
+        return name if is_stored(info) or ":" in name else route_metric(name)
+
+    def limits_for(self, longest: int) -> dict[str, int]:
+        """Say what the limits on a walk should be, for routes of ``longest`` viewpoints."""
+        return {"max_steps": longest}
 
     @property
     def pretraining(self) -> LoopSettings | None:

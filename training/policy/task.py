@@ -23,11 +23,12 @@ from wayword.training.engine.checkpoints import ModelCard, load_weights, startin
 from wayword.training.engine.losses import Losses, values
 from wayword.training.engine.settings import LoopSettings
 from wayword.training.engine.shapes import fixed_shapes
-from wayword.training.policy.environment import Environment
+from wayword.training.policy.environment import Environment, items_of
 from wayword.training.policy.examples import Batch, encode_examples
 from wayword.training.policy.interface import BasePolicy
-from wayword.training.policy.navigation import Member, Plan, navigate, walk_metrics
+from wayword.training.policy.navigation import Member, Plan, navigate
 from wayword.training.policy.perturbation import Perturber
+from wayword.training.policy.rules import Rules
 from wayword.training.policy.settings import BasePolicySettings
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class PolicyTask:
         settings: BasePolicySettings,
         augmented: Sequence[Partition],
         hardware: Hardware,
+        rules: Rules | None = None,
     ) -> None:
         self.settings, self.hardware = settings, hardware
         snapshot = starting_from(settings.init, snapshot)
@@ -61,6 +63,9 @@ class PolicyTask:
             )
         scans = (episode.scan for episode in training + checking + extra)
         self.environment = Environment(load_world(snapshot, scans, hardware.device, hardware.dtype))
+        self._check_ids = [item.id for item in items_of(checking)]
+        graphs = self.environment.world.graphs
+        self._judge = (rules or Rules()).judge(checking, graphs, settings.select_metric)
         vocabulary = Vocabulary.count(
             (text for e in training for text in e.instructions), settings.min_count
         )
@@ -146,7 +151,8 @@ class PolicyTask:
     def validate(self, model: BasePolicy[Any, Any]) -> dict[str, float]:
         members = {self.card.kind: Member(model, self.check_examples)}
         walks = navigate(self.environment, members, Plan(self.settings.max_steps), self.hardware)
-        return walk_metrics(self.environment, self.check_examples, walks)
+        routes = [self.environment.names[walk.route].tolist() for walk in walks]
+        return self._judge(self._check_ids, routes)
 
 
 class PretrainingTask:

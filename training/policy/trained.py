@@ -9,10 +9,12 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.view_source import view_source
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
+from wayword.scoring.metrics.interface import families
 from wayword.training.engine.archives import checkpoint_file
 from wayword.training.policy.environment import items_of
 from wayword.training.policy.loaded import LoadedFollower
-from wayword.training.policy.navigation import Plan, Walk, navigate, walk_metrics
+from wayword.training.policy.navigation import Plan, Walk, navigate
+from wayword.training.policy.rules import Rules
 from wayword.training.policy.traces import trace_row
 
 
@@ -75,8 +77,16 @@ class Navigator:
         plan = Plan(steps, backtrack, teacher, on_reference)
         return navigate(self.environment, members, plan, self.policies[0].hardware)
 
-    def metrics(self, walks: Sequence[Walk]) -> dict[str, float]:
-        return walk_metrics(self.environment, next(iter(self._members.values())).examples, walks)
+    def try_betas(self, betas: Sequence[float], rules: Rules, metric: str) -> dict[float, float]:
+        """Return a metric's value under each beta, best first."""
+        judge = rules.judge(self._episodes, self.environment.world.graphs, metric)
+        ids, values = [item.id for item in self.items], {}
+        for beta in betas:
+            routes = [self.environment.names[walk.route].tolist() for walk in self.walk(beta)]
+            values[beta] = judge(ids, routes)[metric]
+        more_is_better = metric not in families()[metric].lower_is_better
+        ranked = sorted(values, key=values.__getitem__, reverse=more_is_better)
+        return {beta: values[beta] for beta in ranked}
 
     def submission(self, walks: Sequence[Walk]) -> list[dict[str, Any]]:
         return self.environment.submission(self.items, [walk.route for walk in walks])

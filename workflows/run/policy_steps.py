@@ -2,14 +2,23 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import publish_json, read_record
+from wayword.features.support.locations import locate
+from wayword.scoring import Scorer
+from wayword.scoring.benchmarks.interface import benchmark_named
+from wayword.training.policy.rules import BY_PATH_ALONE, Rules
+from wayword.training.policy.settings import BasePolicySettings
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.journal import Journal
+from wayword.workflows.run.families.interface import Fitted, Job
+from wayword.workflows.run.parts import split_file
 from wayword.workflows.run.predictions import made_from
 
 log = logging.getLogger(__name__)
@@ -69,36 +78,77 @@ def follow(
     return [viewpoint for viewpoint, _, _ in entry["trajectory"]]
 
 
-def combined_folder(
-    checkpoints: Sequence[Path], snapshot: Snapshot, recipe: Recipe, work: Path
-) -> Path:
-    """Name the two policies' folder by all that the choice of beta reads."""
-    assert recipe.combined is not None
-    last = recipe.pair[-1]
-    read = snapshot.seen_by([last.select_split], ("graphs", "views"))
-    name = made_from(checkpoints, read, recipe.combined.betas, last.select_metric)
-    return work / "runs" / recipe.combined.name / name
+def _benchmarks_record(snapshot: Snapshot) -> Path:
+    return snapshot.store.root / "source" / snapshot.id / "benchmarks"
 
 
-def choose_beta(
-    checkpoints: Sequence[Path], snapshot: Snapshot, recipe: Recipe, folder: Path, journal: Journal
-) -> float:
-    """Return the second policy's weight that does best where its checkpoint was chosen."""
-    assert recipe.combined is not None
-    last = recipe.pair[-1]
-    betas, record, device = recipe.combined.betas, folder / "beta.json", last.device
-    split, metric = last.select_split, last.select_metric
-    if len(betas) == 1:
-        return betas[0]
+def record_benchmarks(recipe: Recipe, snapshot: Snapshot, data: Path) -> None:
+    """Note whose splits choose checkpoints, for `wayword fit` on a machine without the files."""
+    if recipe.words is None:  # which every policy needs
+        return
+    record = read_record(file := _benchmarks_record(snapshot)) or {}
+    splits = dict(record.get("splits", {}))
+    choosing = {"val_seen", *(policy.select_split for policy in recipe.policies.values())}
+    for split in choosing.intersection(recipe.splits):
+        with suppress(WaywordError):  # which training will raise again
+            splits[split] = _benchmark(recipe, split, data)
+    if (found := {"data": str(data.absolute()), "splits": splits}) != record:
+        publish_json(file, found)
+
+
+def _benchmark(recipe: Recipe, split: str, data: Path) -> str | None:
+    """Name a split's benchmark, if its file is at hand."""
+    if recipe.urbanwalk or not (file := split_file(recipe, split, data)).is_file():
+        return None
+    return Scorer(file).benchmark
+
+
+def rules_of(recipe: Recipe, snapshot: Snapshot, split: str, data: Path | None) -> Rules:
+    """Return the rules that `wayword run` scores a split's routes by.
+
+    A store that version 0.2 built records no benchmark. Without the split's file, R2R's are taken.
+    """
+    record, wanted = read_record(_benchmarks_record(snapshot)) or {}, recipe.evaluate
+    data = data or locate(record.get("data", "data"))
+    benchmark = wanted.benchmark or _benchmark(recipe, split, data)
+    benchmark = benchmark or record.get("splits", {}).get(split) or "R2R"
+    if (kind := benchmark_named(benchmark).kind) in BY_PATH_ALONE:
+        return Rules(kind, wanted.rule)
+    files = {key: locate(name, data) for key, name in wanted.files.items()}
+    dataset, graphs = split_file(recipe, split, data), locate(recipe.graphs.folder, data)
+    if lost := [file for file in (dataset, graphs, *files.values()) if not file.exists()]:
+        raise WaywordError(
+            f"Choosing a checkpoint by the benchmark's rules needs {listing(lost)}. Name the "
+            "folder of the recipe's sources with --data."
+        )
+    return Rules(benchmark, wanted.rule, dataset, graphs, files)
+
+
+def combined_beta(job: Job, fitted: Sequence[Fitted]) -> tuple[Path, float]:
+    """Return two policies' folder, and the second's best weight where its checkpoint was chosen."""
+    combined, checkpoints = job.recipe.combined, [member.checkpoint for member in fitted]
+    settings = [cast(BasePolicySettings, member.settings) for member in fitted]
+    assert combined is not None
+    split, metric = settings[-1].select_split, settings[-1].select_metric
+    how: list[object] = [combined.betas, metric]
+    if max(versions := [member.navigation_version for member in settings]) > 1:
+        how.append(versions)
+    name = made_from(checkpoints, job.snapshot.seen_by([split], ("graphs", "views")), *how)
+    folder = job.runs / combined.name / name
+    if len(combined.betas) == 1:
+        return folder, combined.betas[0]
+    record = folder / "beta.json"
 
     def choose() -> None:
         from wayword.training.policy.trained import Navigator
 
-        navigator = Navigator(checkpoints, snapshot, load_split(snapshot, split), device)
-        values = {beta: navigator.metrics(navigator.walk(beta))[metric] for beta in betas}
-        best = max(values, key=values.__getitem__)
+        episodes = load_split(job.snapshot, split)
+        navigator = Navigator(checkpoints, job.snapshot, episodes, settings[-1].device)
+        rules = rules_of(job.recipe, job.snapshot, split, job.data)
+        values = navigator.try_betas(combined.betas, rules, metric)
+        best = next(iter(values))
         log.info("Chose beta %g by %s on %s.", best, metric, split)
         publish_json(record, {"beta": best, "split": split, metric: values})
 
-    journal.do("choose", "beta", None if read_record(record) else "not chosen yet", choose)
-    return float(read_record(record)["beta"])
+    job.journal.do("choose", "beta", None if read_record(record) else "not chosen yet", choose)
+    return folder, float(read_record(record)["beta"])

@@ -9,7 +9,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.pipelines.standalone import build_scans, portable, portable_sections
 from wayword.training.loaded import LoadedModel
 from wayword.workflows.extras import require
-from wayword.workflows.recipe_files import _override
+from wayword.workflows.recipe_files import assign
 
 
 def snapshot_from_data(
@@ -31,5 +31,5 @@ def snapshot_from_data(
             "folder, or a model that `wayword pack` wrote."
         )
     for assignment in sets:
-        _override(sections, assignment)
+        assign(sections, assignment)
     return build_scans(sections, data, scans, detections)

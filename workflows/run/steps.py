@@ -28,6 +28,7 @@ from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run.families.interface import Job
 from wayword.workflows.run.families.policies import Policies
 from wayword.workflows.run.journal import Journal, Waiting
+from wayword.workflows.run.policy_steps import record_benchmarks
 
 if TYPE_CHECKING:
     from wayword.pipelines.build import BuildReport
@@ -43,7 +44,10 @@ def build(
         require_detectron2()
     from wayword.pipelines.build import build as build_store
 
-    return build_store(recipe, data, Store(work / "store"), dry_run, beam_options)
+    report = build_store(recipe, data, Store(work / "store"), dry_run, beam_options)
+    if report.snapshot and not dry_run:
+        record_benchmarks(recipe, report.snapshot, data)
+    return report
 
 
 def built_snapshot(recipe: Recipe, work: Path) -> Snapshot:

@@ -68,11 +68,16 @@ class MapSettings(BasePolicySettings):
     eta: Annotated[float, Was(1 / 3)] = Field(1, ge=0, le=1)
     """In those batches, the chance that a choice is the policy's sample."""
     max_visits: int = Field(15, ge=2, le=100)
-    """The most different viewpoints that are visited. It then goes to the best of them."""
+    """The most different viewpoints that are visited. It then goes to the best of them. Unless
+    it is set, it grows to fit the training routes."""
     max_steps: Annotated[int, Was(20)] = Field(80, ge=1, le=1000)
     """The most moves in an episode, counting those through viewpoints that it knows."""
     text_encoder: TextEncoderSettings | None = None
     """A pretrained text encoder to start from. It needs the ``vision`` extra."""
+
+    def limits_for(self, longest: int) -> dict[str, int]:
+        """Going back for another candidate takes several steps."""
+        return {"max_visits": longest, "max_steps": 4 * longest}
 
     @property
     def extras(self) -> tuple[str, ...]:

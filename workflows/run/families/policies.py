@@ -79,11 +79,14 @@ class Policies(Family):
 
     def fit(self, settings: BasePolicySettings) -> Fitted:
         augmented = [self.snapshot.partition("episodes", split) for split in settings.augmented]
+        rules = policy_steps.rules_of(
+            self.recipe, self.snapshot, settings.select_split, self.job.data
+        )
         labeller = None
         if settings.augmented_iterations and self.recipe.augmentation:
             shards, labeller = self.label()
             augmented += shards
-        run = policy_run(self.snapshot, settings, augmented, self.job.runs)
+        run = policy_run(self.snapshot, settings, augmented, self.job.runs, rules)
         fitted = self.job.train(settings.name, run)
         return fitted._replace(system=fingerprint(fitted.system, labeller))
 
@@ -96,10 +99,8 @@ class Policies(Family):
         model, folder = checkpoints[0], checkpoints[0].parent
         beta, betas = 0.5, None
         if recipe.combined and len(members) > 1:
-            model = folder = policy_steps.combined_folder(
-                checkpoints, snapshot, recipe, self.job.work
-            )
-            beta = policy_steps.choose_beta(checkpoints, snapshot, recipe, folder, self.job.journal)
+            folder, beta = policy_steps.combined_beta(self.job, fitted)
+            model = folder
             betas = recipe.combined.betas
         versions = [settings.navigation_version for settings in members]
         how: list[object] = [beta, backtrack]

@@ -1,0 +1,72 @@
+"""The rules by which walks are judged when a checkpoint or a beta is chosen."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wayword.features.episodes import Episode
+from wayword.features.navgraph import NavGraph
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import file_digest
+from wayword.features.support.locations import files_under
+from wayword.features.support.registry import source_digest
+from wayword.scoring import Scorer
+from wayword.scoring.benchmarks.interface import benchmark_named
+from wayword.scoring.metrics.interface import families
+
+BY_PATH_ALONE = ("R2R", "R4R", "RxR")
+"""The benchmarks that judge by the reference path, and so need nothing that the store lacks."""
+_LOGGED = ("sr", "spl", "cls", "sdtw")
+
+Judge = Callable[[Sequence[str], Sequence[Sequence[str]]], dict[str, float]]
+"""Maps instructions' ids and their routes, as viewpoints' ids, to metrics."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A benchmark, with the options of ``Scorer`` that judge one split by it."""
+
+    benchmark: str = "R2R"
+    rule: str | None = None
+    dataset: Path | None = None
+    """The split's file, unless the benchmark judges by the path alone."""
+    graphs: Path | None = None
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """What is read beside that file, by its option's name."""
+
+    def _scorer(self, references: Any, graphs: Any, metrics: Sequence[str] | None) -> Scorer:
+        options: dict[str, Any] = {"benchmark": self.benchmark, "rule": self.rule, **self.files}
+        return Scorer(references, graphs=graphs, metrics=metrics, **options)
+
+    def main_metric(self) -> str:
+        if self.dataset is None:
+            return benchmark_named(self.benchmark).main_metrics[0]
+        try:
+            return self._scorer(self.dataset, self.graphs, None).main_metric
+        except WaywordError as error:
+            raise WaywordError(
+                f"A checkpoint cannot be chosen. {error} A recipe gives such options in [evaluate]."
+            ) from None
+
+    def identity(self, metric: str) -> list[object]:
+        """Name all that decides a metric but the store. That is nothing for R2R's own."""
+        found: list[object] = []
+        if self.benchmark not in BY_PATH_ALONE or self.rule not in (None, "official"):
+            found += self.benchmark, self.rule
+        if self.dataset:
+            for file in (self.dataset, *self.files.values()):
+                found.append(sorted(files_under(file).items()) or file_digest(file))
+        code = families()[metric], benchmark_named(self.benchmark)
+        return found + [digest for digest in map(source_digest, code) if digest]
+
+    def judge(
+        self, episodes: Sequence[Episode], graphs: Mapping[str, NavGraph], metric: str
+    ) -> Judge:
+        """Return what scores walks of some episodes, refusing now if it could not."""
+        if self.dataset:
+            scorer = self._scorer(self.dataset, self.graphs, [metric])
+        else:
+            scorer = self._scorer(episodes, graphs, [*_LOGGED, metric])
+        scorer.check("routes")
+        return scorer.corpus
