@@ -81,11 +81,12 @@ class Labelling:
         return [shard for shard in found if shard] if all(found) else []
 
     def finish(self, device: str) -> None:
-        from wayword.training.speaker.decoding.trained import TrainedSpeaker
+        from wayword.training.speaker.loaded import LoadedSpeaker
 
         snapshot, settings = self._snapshot, self._settings
         routes = _routes(snapshot, settings, self._source, self._reserved)
-        model = TrainedSpeaker(self._speaker, snapshot, {route.scan for route in routes}, device)
+        scans = {route.scan for route in routes}
+        model = LoadedSpeaker(self._speaker, device).describer(snapshot, scans)
         decoding = DecodingSettings()
         if settings.temperature:
             temperature = max(settings.temperature, 0.01)
@@ -98,7 +99,7 @@ class Labelling:
         def write(shard: Sequence[Episode], folder: Path) -> dict[str, object]:
             labelled = [
                 replace(e, instructions=(text,))
-                for e, text in zip(shard, model.describe(shard, decoding), strict=True)
+                for e, text in zip(shard, model.describe(shard, decoding, quiet=True), strict=True)
             ]
             return write_episodes(folder, labelled) | {"shards": len(starts)}
 

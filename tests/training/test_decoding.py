@@ -26,8 +26,8 @@ from wayword.training.speaker.decoding import search
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.expected_spice import expected_spice
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
-from wayword.training.speaker.decoding.trained import TrainedSpeaker
 from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.training.speaker.loaded import LoadedSpeaker
 from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.run import steps
 
@@ -177,7 +177,7 @@ def test_the_follower_can_overrule_the_consensus(trained):
 
     snapshot = steps.snapshot_for(trained["speaker"], None, None, ())
     speaker, episodes = (
-        TrainedSpeaker(trained["speaker"], snapshot, {"s"}),
+        LoadedSpeaker(trained["speaker"]).describer(snapshot, "s"),
         load_split(snapshot, "train"),
     )
     decoding = DecodingSettings(beams=4, samples=16, temperature=2, references=16)
@@ -196,7 +196,7 @@ def test_the_follower_can_overrule_the_consensus(trained):
 
 def test_a_wrong_turn_costs_a_candidate_its_place(trained):
     snapshot = steps.snapshot_for(trained["speaker"], None, None, ())
-    speaker = TrainedSpeaker(trained["speaker"], snapshot, {"s"})
+    speaker = LoadedSpeaker(trained["speaker"]).describer(snapshot, "s")
     texts = ["turn left and stop", "turn right and stop"]
     candidates = [speaker.vocabulary.encode(text.split()) for text in texts]
     routes, decoding = load_split(snapshot, "train"), DecodingSettings(beams=2, turns=1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from wayword.features.datasets.fgr2r import Chunked, reference_spans
 from wayword.features.geometry import Floats, Ints
-from wayword.training.speaker.decoding.trained import TrainedSpeaker
+from wayword.training.speaker.decoding.describer import Describer
 from wayword.training.speaker.explain import explain
 
 
@@ -21,7 +21,7 @@ def range_overlaps(firsts: Ints, steps: int, human: Ints) -> Floats:
     return np.asarray(shared / (lasts - firsts + human[:, 1] - human[:, 0] + 2 - shared))
 
 
-def measure_alignment(speaker: TrainedSpeaker, items: Sequence[Chunked]) -> dict[str, float]:
+def measure_alignment(speaker: Describer, items: Sequence[Chunked]) -> dict[str, float]:
     """Read people's instructions, cut into FGR2R's own chunks, and compare three things.
 
     ``overlap`` is of the ranges that dynamic time warping gives, as a mean over chunks.

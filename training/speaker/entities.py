@@ -1,6 +1,7 @@
 """What the speaker knows of objects: the entities in each view, and their facts as vectors."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -17,19 +18,37 @@ from wayword.training.layers.knowledge import FactTable
 from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings
 
 
+class Facts(NamedTuple):
+    labels: list[str]
+    """The rows of ``table``: each label that has any fact."""
+    table: FactTable
+
+
 @dataclass(frozen=True)
 class Entities:
+    """The objects in the views of a world, among those that have facts."""
+
     facts: FactTable
     labels: list[str]
-    """The rows of ``facts``: each label that has any."""
+    """The rows of ``facts``."""
     in_view: dict[int, list[int]]
     """Rows of ``facts``, by 36 x viewpoint row + view."""
     examined: np.ndarray
     """(N x 36,): whether a detector looked at the view."""
 
 
-def load_facts(snapshot: Snapshot, most: int) -> tuple[list[str], FactTable]:
-    """Return the labels that have facts, and the vectors of the first ``most`` facts of each."""
+def _knowledge(settings: SpeakerSettings) -> KnowledgeSettings:
+    if not isinstance(settings, KnowledgeSettings):
+        raise WaywordError(
+            f"{settings.name} reads facts, so its Settings must derive from "
+            "wayword.KnowledgeSettings."
+        )
+    return settings
+
+
+def load_facts(snapshot: Snapshot, settings: SpeakerSettings) -> Facts:
+    """Return the first ``settings.facts`` facts of each label, as vectors."""
+    most = _knowledge(settings).facts
     if most > (keep := snapshot.partition("facts", "all").meta["keep"]):
         raise WaywordError(
             f"speaker.facts is {most}, and the store keeps {keep} for each label. Raise "
@@ -65,7 +84,7 @@ def load_facts(snapshot: Snapshot, most: int) -> tuple[list[str], FactTable]:
             vectors[index.get(entity_word(fact["entity"]), -1)],
         )
         real[row, fact["rank"]] = True
-    return list(labels), FactTable(*map(torch.from_numpy, (objects, pairs, real)))
+    return Facts(list(labels), FactTable(*map(torch.from_numpy, (objects, pairs, real))))
 
 
 def _examined_views(snapshot: Snapshot, world: World) -> np.ndarray:
@@ -82,33 +101,17 @@ def _examined_views(snapshot: Snapshot, world: World) -> np.ndarray:
 
 
 def load_entities(
-    snapshot: Snapshot,
-    world: World,
-    settings: KnowledgeSettings,
-    labels: list[str],
-    facts: FactTable,
+    snapshot: Snapshot, world: World, settings: SpeakerSettings, facts: Facts
 ) -> Entities:
-    """Find some labels in each view. Of the store, this reads only the detections."""
-    index = {label: i for i, label in enumerate(labels)}
+    """Find the facts' labels in each view. Of the store, this reads only the detections."""
+    settings = _knowledge(settings)
+    index = {label: i for i, label in enumerate(facts.labels)}
     in_view = {}
     for scan in world.graphs:
         for (name, view), seen in labels_by_view(snapshot, scan, settings.min_score).items():
             if (scan, name) in world.rows:
                 best = list(seen)[: settings.max_entities]
-                in_view[VIEWS * world.rows[scan, name] + view] = [
-                    index[label] for label in best if label in index
-                ]
-    examined = _examined_views(snapshot, world)
-    return Entities(facts.to(world.features.device), labels, in_view, examined)
-
-
-def stored_entities(snapshot: Snapshot, world: World, settings: SpeakerSettings) -> Entities | None:
-    """Return the entities with the store's own facts, or None for a speaker that reads none."""
-    if not settings.reads_facts:
-        return None
-    if not isinstance(settings, KnowledgeSettings):
-        raise WaywordError(
-            f"{settings.name} reads facts, so its Settings must derive from "
-            "wayword.KnowledgeSettings."
-        )
-    return load_entities(snapshot, world, settings, *load_facts(snapshot, settings.facts))
+                place = VIEWS * world.rows[scan, name] + view
+                in_view[place] = [index[label] for label in best if label in index]
+    table = facts.table.to(world.features.device)
+    return Entities(table, facts.labels, in_view, _examined_views(snapshot, world))

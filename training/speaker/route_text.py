@@ -1,10 +1,13 @@
 """A whole route in words, for a language model."""
 
+from collections.abc import Sequence
 from functools import cache, partial
+from weakref import WeakKeyDictionary
 
-from wayword.features.episodes import Episode
+from wayword.features.episodes import Episode, parse_episode
 from wayword.features.geometry import COLUMNS, snap, wrap
 from wayword.features.navgraph import NavGraph
+from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
 from wayword.features.support.errors import WaywordError
@@ -50,3 +53,22 @@ class RouteNarrator:
             for side, offset in sides.items()
         )
         return "\n".join([*lines, f"{len(lines) + 1}. Stop. {' '.join(around)}"])
+
+
+_narrators: WeakKeyDictionary[StoreReader, RouteNarrator] = WeakKeyDictionary()
+
+
+def route_text(store: StoreReader, scan: str, path: Sequence[str], heading: float = 0.0) -> str:
+    """Return a path of viewpoint ids in words, as a speaker that reads text is given it.
+
+    Each move has a line with its turn, its length and what lies that way, and the last line says
+    what is seen at the stop. Views are worded by their captions, or else by their objects.
+    ``heading`` is the way that the agent first faces, in radians.
+    """
+    viewpoints = path if isinstance(path, str) else list(path)
+    record = {"path_id": "given", "scan": scan, "path": viewpoints, "heading": heading}
+    episode = parse_episode(record | {"instructions": []}, "The route")
+    store.graph(episode.scan).walk(episode.path, "The route")
+    if store not in _narrators:
+        _narrators[store] = RouteNarrator(store.snapshot)
+    return _narrators[store](episode)

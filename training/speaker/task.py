@@ -25,7 +25,7 @@ from wayword.training.engine.shapes import fixed_shapes
 from wayword.training.engine.task import Arguments
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer
-from wayword.training.speaker.entities import stored_entities
+from wayword.training.speaker.entities import load_entities, load_facts
 from wayword.training.speaker.fitted import fitted
 from wayword.training.speaker.interface import Speaker
 from wayword.training.speaker.route_text import RouteNarrator
@@ -53,7 +53,10 @@ class SpeakerTask:
                 f"Paths {listing(silent)} have no instruction to learn from. Remove them."
             )
         self.world = load_world(snapshot, (e.scan for e in both), hardware.device, hardware.dtype)
-        self.entities = stored_entities(snapshot, self.world, settings)
+        self.entities = None
+        if settings.reads_facts:
+            facts = load_facts(snapshot, settings)
+            self.entities = load_entities(snapshot, self.world, settings, facts)
         self.facts = self.entities.facts if self.entities else None
         self._narrator = RouteNarrator(snapshot) if settings.reads_text else None
         self.routes = walk_routes(self.world, self.episodes, self.entities, self._narrator)

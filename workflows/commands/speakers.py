@@ -1,10 +1,15 @@
 """Commands that write instructions, and judge them by following them."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from wayword.features.episodes import Episode
 from wayword.features.support.errors import WaywordError
+from wayword.training.engine.packs import config_file, is_pack
 from wayword.workflows.commands.options import (
     SCORES,
     CheckpointWork,
@@ -12,6 +17,7 @@ from wayword.workflows.commands.options import (
     Device,
     Json,
     Location,
+    Model,
     Objects,
     OtherRecipe,
     Policies,
@@ -19,7 +25,7 @@ from wayword.workflows.commands.options import (
     Rule,
     Scores,
     Sets,
-    Split,
+    model_option,
     place_argument,
     place_option,
 )
@@ -27,19 +33,60 @@ from wayword.workflows.commands.outputs import sources_of, writing
 from wayword.workflows.extras import require
 from wayword.workflows.tabular import to_json
 
+if TYPE_CHECKING:
+    from wayword.features.store.snapshots import Snapshot
+
+
+def _default_out(model: Path, routes: Path | None, split: str) -> Path:
+    if routes:
+        return routes.with_name(f"{routes.stem}.described.json")
+    if is_pack(model):  # which is for sharing, or lies in the hub's cache
+        return Path(f"{split}.json")
+    return (model if model.is_dir() else model.parent) / f"{split}.json"
+
+
+def _picture_files(folder: Path | None, routes: Sequence[Episode]) -> list[Path]:
+    if folder is None:
+        return []
+    from wayword.workflows.figures.described_routes import picture_file
+
+    return [picture_file(folder, route) for route in routes]
+
+
+def _draw(snapshot: "Snapshot", routes: Sequence[Episode], folder: Path, data: Path | None) -> None:
+    """Draw described routes, with their views if the data folder has panoramas."""
+    from wayword.pipelines.provenance import built_with
+    from wayword.pipelines.standalone import image_folder
+    from wayword.workflows.figures.described_routes import draw_described_routes
+
+    images = image_folder(built_with(snapshot), data) if data else None
+    draw_described_routes(snapshot, routes, folder, images)
+
 
 def generate(
-    checkpoint: Annotated[Location, place_argument(help="The path that training printed.")],
-    split: Split = "val_unseen",
+    model: Model,
+    split: Annotated[
+        str | None, Option(help="A split of the store. By default, val_unseen.")
+    ] = None,
     routes: Annotated[
         Location | None, place_option(help="Describe this file's routes, and not a split.")
+    ] = None,
+    data: Annotated[
+        Location | None, place_option(help="Build the scans from these sources, with no store.")
+    ] = None,
+    count: Annotated[
+        int | None,
+        Option(min=1, help="With --data and no --routes, draw this many. 10 by default."),
     ] = None,
     out: Annotated[
         Location | None, place_option(help="By default, beside the checkpoint or the routes.")
     ] = None,
+    pictures: Annotated[
+        Location | None, place_option(help="A folder for a picture of each route.")
+    ] = None,
     recipe: OtherRecipe = None,
     follower: Annotated[
-        Location | None, place_option(help="The policy of decoding.follow, if not the recipe's.")
+        Location | None, model_option(help="The policy of decoding.follow, if not the recipe's.")
     ] = None,
     work: CheckpointWork = None,
     sets: Sets = None,
@@ -47,33 +94,61 @@ def generate(
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
-    """Write a speaker's instruction for each path of a split, and print the file's path.
+    """Write a speaker's instruction for each route, and print the file's path.
 
-    It decodes greedily, or as --recipe and options such as --set decoding.beams=5 say.
+    A checkpoint decodes greedily, and a packed model as it was packed, unless --recipe or options
+    such as --set decoding.beams=5 say otherwise.
     """
     require("training")
+    from wayword.features.datasets.reading import read_episodes
+    from wayword.features.store.tables import load_split
+    from wayword.training.speaker.loaded import LoadedSpeaker
     from wayword.workflows.recipe_files import load_decoding, load_recipe, recipe_file
-    from wayword.workflows.run import steps
-    from wayword.workflows.run.speaker_steps import Speaking
+    from wayword.workflows.run import speaker_steps, steps
+    from wayword.workflows.run.standalone import snapshot_from_data
 
-    beside = checkpoint if checkpoint.is_dir() else checkpoint.parent
-    out = out or (
-        routes.with_name(f"{routes.stem}.described.json") if routes else beside / f"{split}.json"
-    )
-    decoding, others = load_decoding(recipe, sets or ())
-    snapshot = steps.snapshot_for(checkpoint, work, recipe, others)
-    read = [routes, checkpoint, follower, recipe_file(recipe) if recipe else None]
-    if decoding.follow and recipe and not follower:
-        follower = steps.trained_follower(load_recipe(recipe, sets or ()), snapshot)
-    if bool(decoding.follow) != bool(follower):
-        raise WaywordError(
-            "decoding.follow and --follower go together. Give both a weight and a trained "
-            "policy's checkpoint, or else --set decoding.follow=0 and no checkpoint."
+    if data and (work or split):
+        raise WaywordError("--data needs no store. Leave out --work and --split.")
+    if count and (routes or not data):
+        raise WaywordError("--count draws routes. Give it with --data, and without --routes.")
+    if data and not (routes or out):
+        raise WaywordError("Name the file for the routes that are drawn, with --out.")
+    split = split or "val_unseen"
+    out = out or _default_out(model, routes, split)
+    loaded = load_recipe(recipe, sets or ()) if recipe else None
+    speaker = LoadedSpeaker(model, device)
+    decoding, others = load_decoding(recipe, sets or (), speaker.decoding)
+    if follower and not decoding.follow:
+        raise WaywordError("--follower needs a weight, such as --set decoding.follow=1.")
+    episodes = read_episodes(routes) if routes else None
+    if data:
+        scans = {episode.scan for episode in episodes} if episodes else None
+        detections = speaker.settings.reads_facts or speaker.settings.reads_text
+        snapshot = snapshot_from_data(speaker, data, scans, others, detections)
+        episodes = episodes or speaker_steps.some_routes(snapshot, count or 10)
+    else:
+        snapshot = steps.snapshot_for(model, work, recipe, others)
+        episodes = episodes or load_split(snapshot, split)
+    if decoding.follow and loaded and not (follower or data):
+        follower = steps.trained_follower(loaded, snapshot)
+
+    read = [routes, model, follower, recipe_file(recipe) if recipe else None]
+    read += sources_of(snapshot.store.root)
+    if is_pack(model):
+        read += config_file(model).parent.iterdir()
+    with ExitStack() as guards:
+        for file in out, *_picture_files(pictures, episodes):
+            guards.enter_context(writing(file, "generate", read, replace))
+        described = speaker_steps.described(
+            episodes, speaker.instructions(snapshot, episodes, decoding, follower)
         )
-    speaker = Speaking(checkpoint, snapshot, device, decoding, follower)
-    with writing(out, "generate", [*read, *sources_of(snapshot.store.root)], replace):
-        count = speaker.label(routes, out) if routes else speaker.generate(split, out)
-    print(to_json({"predictions": out, "items": count}) if as_json else out)
+        if routes or data:
+            speaker_steps.write_routes(out, described, routes)
+        else:
+            speaker_steps.write_predictions(out, described)
+        if pictures:
+            _draw(snapshot, described, pictures, data)
+    print(to_json({"predictions": out, "items": len(described)}) if as_json else out)
 
 
 def follow(

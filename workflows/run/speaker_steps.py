@@ -1,24 +1,59 @@
 """Writing a trained speaker's instructions to files."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from wayword.features.datasets.reading import listed_items, parse_episodes
+from wayword.features.datasets.reading import listed_items
 from wayword.features.episodes import Episode
+from wayword.features.sampling import sample_routes
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_split
+from wayword.features.store.tables import load_graph, load_split
+from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publish_json
 from wayword.features.support.records import fields, id_as_given, read_json
-from wayword.training.speaker.settings import DecodingSettings
+from wayword.training.speaker.settings import AugmentationSettings, DecodingSettings
 from wayword.workflows.extras import require
 
 
-def _ids(item: dict[str, Any]) -> dict[str, Any]:
-    """Return an item's ids as its file gave them, numbers as numbers."""
+def some_routes(snapshot: Snapshot, count: int) -> list[Episode]:
+    """Draw routes as long as R2R's, or in a building that is too small for those, any."""
+    graphs = [load_graph(snapshot.open("graphs", scan), scan) for scan in snapshot.table("graphs")]
+    usual = AugmentationSettings()
+    with suppress(WaywordError):
+        steps = usual.min_steps, usual.max_steps
+        return list(sample_routes(graphs, count, steps, usual.min_metres, usual.seed))
+    return list(sample_routes(graphs, count, (2, usual.max_steps), 0, usual.seed))
+
+
+def described(routes: Sequence[Episode], texts: Sequence[str]) -> list[Episode]:
+    """Return the routes, each with its text as its only instruction."""
+    return [replace(route, instructions=(text,)) for route, text in zip(routes, texts, strict=True)]
+
+
+def write_predictions(out: Path, routes: Sequence[Episode]) -> None:
+    """Write each route's id and instruction, as the scorer reads them."""
+    items = [{"path_id": id_as_given(e.path_id), "text": e.instructions[0]} for e in routes]
+    publish_json(out, items)
+
+
+def _ids_as_given(routes: Path) -> dict[str, dict[str, Any]]:
+    """Return each route's ids as its file gave them, numbers as numbers."""
+    items = [fields(item, routes) for item in listed_items(read_json(routes))]
+    key = "id" if "objid" in items[0] or "path_id" not in items[0] else "path_id"
     names = {"path_id": "path_id", "id": "id", "objid": "objId"}
-    return {spelt: item[name] for name, spelt in names.items() if name in item}
+    return {
+        str(item.get(key)): {spelt: item[name] for name, spelt in names.items() if name in item}
+        for item in items
+    }
+
+
+def write_routes(out: Path, routes: Sequence[Episode], source: Path | None) -> None:
+    """Write whole routes in R2R's layout. ``source`` is the file that they came from, if any."""
+    ids = _ids_as_given(source) if source else {}
+    publish_json(out, [asdict(episode) | ids.get(episode.path_id, {}) for episode in routes])
 
 
 @dataclass(frozen=True)
@@ -28,33 +63,14 @@ class Speaking:
     device: str
     decoding: DecodingSettings
     follower: Path | None
-    """The policy's checkpoint, for ``decoding.follow``."""
+    """The policy of ``decoding.follow``, unless the speaker was packed with it."""
 
-    def _describe(self, episodes: Sequence[Episode]) -> list[tuple[Episode, str]]:
+    def generate(self, split: str, out: Path) -> None:
+        """Write an instruction for each path of a split."""
         require("training")
-        from wayword.training.policy.follower import Follower
-        from wayword.training.speaker.decoding.trained import TrainedSpeaker
+        from wayword.training.speaker.loaded import LoadedSpeaker
 
-        where = self.snapshot, {episode.scan for episode in episodes}, self.device
-        follower = Follower(self.follower, *where) if self.follower else None
-        texts = TrainedSpeaker(self.checkpoint, *where).describe(episodes, self.decoding, follower)
-        return list(zip(episodes, texts, strict=True))
-
-    def generate(self, split: str, out: Path) -> int:
-        """Write an instruction for each path of a split, and return how many there are."""
-        described = self._describe(load_split(self.snapshot, split))
-        publish_json(out, [{"path_id": id_as_given(e.path_id), "text": t} for e, t in described])
-        return len(described)
-
-    def label(self, routes: Path, out: Path) -> int:
-        """Write a file's routes again, each with an instruction, and return how many there are."""
-        items = [fields(item, routes) for item in listed_items(read_json(routes))]
-        described = self._describe(parse_episodes(items, routes))
-        key = "id" if "objid" in items[0] or "path_id" not in items[0] else "path_id"
-        ids = {str(item.get(key)): _ids(item) for item in items}
-        written = [
-            asdict(episode) | ids.get(episode.path_id, {}) | {"instructions": [text]}
-            for episode, text in described
-        ]
-        publish_json(out, written)
-        return len(described)
+        speaker = LoadedSpeaker(self.checkpoint, self.device)
+        episodes = load_split(self.snapshot, split)
+        texts = speaker.instructions(self.snapshot, episodes, self.decoding, self.follower)
+        write_predictions(out, described(episodes, texts))

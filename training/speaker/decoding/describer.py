@@ -190,6 +190,7 @@ class Describer:
         episodes: Sequence[Episode],
         decoding: DecodingSettings = _GREEDY,
         follower: Judge | None = None,
+        quiet: bool = False,
     ) -> list[str]:
         """Return an instruction for each route. ``decoding.follow`` needs a ``follower``."""
         routes = self.walk(episodes)
@@ -198,7 +199,7 @@ class Describer:
         texts_each = decoding.beams + decoding.samples + decoding.references
         size = max(1, min(self._rows // max(decoding.beams, 1), _COMPARED // texts_each))
         shortlists: dict[int, _Shortlist] = {}
-        with progress("describing", len(episodes), "route", delay=2) as bar:
+        with progress("describing", len(episodes), "route", delay=2, disable=quiet) as bar:
             for chosen in np.split(order, range(size, len(order), size)):
                 some = [episodes[i] for i in chosen]
                 candidates, references = self._propose(self.encode(routes, chosen), some, decoding)

@@ -1,0 +1,88 @@
+"""A speaker away from its work folder: from Python, from a pack, and from a data folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from sample import unpack
+from toy import episode, write_json
+
+import wayword
+from wayword.training.speaker import loaded
+
+CHOICE = {"beams": 3, "samples": 8, "temperature": 3, "references": 8, "seed": 2}
+
+
+@pytest.fixture
+def checkpoint(cli, tmp_path):
+    """The sample's speaker, which reads facts."""
+    scores = json.loads((unpack(tmp_path) / "printed.json").read_text())["scores"]
+    return Path(next(score["checkpoint"] for score in scores if score["run"] == "speaker"))
+
+
+def as_sets(decoding):
+    return [f"--set=decoding.{key}={value}" for key, value in decoding.items()]
+
+
+def generated(cli, model, *options):
+    file = Path(cli("generate", model, "--json", *options).json["predictions"])
+    return [item.get("text") or item["instructions"][0] for item in json.loads(file.read_text())]
+
+
+def test_describing_equals_generating_and_a_pack_keeps_its_decoding(cli, checkpoint):
+    hot = {"beams": 0, "samples": 1, "temperature": 9}
+    assert cli("pack", checkpoint, "--out=packed", *as_sets(hot)).status == 0
+    store = wayword.open_store("work")
+    routes = store.episodes("train")
+    plain, packed = wayword.load(checkpoint), wayword.load("packed")
+    where = "--split=train", "--work=work"
+    greedy, sampled = plain.describe_many(store, routes), packed.describe_many(store, routes)
+    assert greedy == generated(cli, checkpoint, *where) == packed.describe_many(store, routes, {})
+    assert sampled == generated(cli, "packed", *where) == plain.describe_many(store, routes, hot)
+    assert sampled != greedy and not Path("packed/train.json").exists()
+    assert generated(cli, "packed", *where, "--set=decoding.seed=1") not in (sampled, greedy)
+    assert plain.describe(store, "s", routes[1].path, routes[1].heading) == greedy[1]
+    assert plain.describe_many(store, []) == []
+    with pytest.raises(wayword.WaywordError, match="beam"):
+        plain.describe_many(store, routes, {"beam": 3})
+    cli("generate", "packed", *where, "--out=packed/config.json", "--replace").refused("inputs")
+
+
+def test_a_pack_carries_the_facts_and_the_consensus_of_its_store(cli, checkpoint):
+    assert cli("pack", checkpoint, "--out=packed").status == 0
+    store = wayword.open_store("work")
+    texts = [[[3, 4, 5, 6], [4, 5]]], [[[3, 4, 5], [5, 6, 3]]]
+    ours, theirs = (
+        wayword.load(model).describer(store.snapshot, "s") for model in ("packed", checkpoint)
+    )
+    assert ours.entities.labels == theirs.entities.labels != []
+    assert all(map(lambda a, b: a.equal(b), ours.entities.facts, theirs.entities.facts))
+    assert str(ours._consensus()(*texts)) == str(theirs._consensus()(*texts))
+
+
+def test_a_scan_is_read_once_and_few_are_kept(checkpoint, monkeypatch):
+    speaker, snapshot = wayword.load(checkpoint), wayword.open_store("work").snapshot
+    monkeypatch.setattr(speaker, "_new_describer", lambda *_: object())
+    first = speaker.describer(snapshot, ["s"])
+    assert speaker.describer(snapshot, ["s"]) is first
+    speaker.describer(snapshot, map(str, range(loaded._KEPT_SCANS)))
+    assert speaker.describer(snapshot, ["s"]) is not first
+
+
+@pytest.mark.slow
+def test_a_pack_describes_routes_with_only_a_data_folder(cli, checkpoint):
+    routes = write_json(Path("routes.json"), [episode(7, "ABC"), episode(8, "CBA")])
+    expected = generated(cli, checkpoint, "--routes", routes, *as_sets(CHOICE))
+    options = "--out=packed", "--recipe=data/line.toml", *as_sets(CHOICE)
+    assert cli("pack", checkpoint, *options).status == 0
+    shutil.rmtree("work")
+    for file in (*Path("data").glob("Toy_*"), *Path("data").glob("glove*")):
+        file.unlink()
+    given = "--data=data", "--routes", routes, "--out=given.json"
+    assert generated(cli, "packed", *given) == expected
+    drawn = "--data=data", "--count=2", "--out=drawn.json", "--pictures=pictures"
+    assert len(generated(cli, "packed", *drawn)) == len([*Path("pictures").glob("*.png")]) == 2
+    cli("generate", "packed", "--data=data").refused("--out")
+    cli("generate", "packed", "--data=data", "--split=train").refused("--split")
+    cli("generate", "packed", "--count=2").refused("--data")

@@ -1,0 +1,202 @@
+"""A trained speaker, from a checkpoint or a packed folder, for any store of its kind."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+
+from wayword.features.episodes import Episode
+from wayword.features.store.reader import StoreReader
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_split
+from wayword.features.support.errors import WaywordError, listing
+from wayword.scoring.ngrams import ORDERS, NgramWeights
+from wayword.training.data.world import load_world
+from wayword.training.engine.checkpoints import check_word_vectors
+from wayword.training.engine.packs import packed_helper
+from wayword.training.layers.knowledge import FactTable
+from wayword.training.loaded import LoadedModel, given_episodes
+from wayword.training.policy.follower import Follower
+from wayword.training.speaker.decoding.consensus import Consensus
+from wayword.training.speaker.decoding.describer import Describer
+from wayword.training.speaker.entities import Facts, load_entities, load_facts
+from wayword.training.speaker.route_text import RouteNarrator
+from wayword.training.speaker.settings import DecodingSettings, SpeakerSettings
+
+Decoding = DecodingSettings | Mapping[str, Any] | None
+
+_KEPT_SCANS = 16
+"""How many scans' features stay in memory between calls, unless the last call needed more."""
+
+
+def _carry_consensus(consensus: Consensus) -> dict[str, Any]:
+    carried: dict[str, Any] = {
+        "consensus.paths": consensus.ngrams.paths,
+        "consensus.things": torch.from_numpy(consensus.things),
+    }
+    for order, (keys, counts) in enumerate(consensus.ngrams.spreads, 1):
+        carried[f"consensus.keys.{order}"] = torch.from_numpy(keys.view(np.int64))
+        carried[f"consensus.counts.{order}"] = torch.from_numpy(counts)
+    return carried
+
+
+def _carried_consensus(carried: Mapping[str, Any]) -> Consensus:
+    spreads = [
+        (
+            carried[f"consensus.keys.{order}"].numpy().view(np.uint64),
+            carried[f"consensus.counts.{order}"].numpy(),
+        )
+        for order in range(1, ORDERS + 1)
+    ]
+    ngrams = NgramWeights(carried["consensus.paths"], spreads)
+    return Consensus(ngrams, carried["consensus.things"].numpy())
+
+
+class LoadedSpeaker(LoadedModel[SpeakerSettings]):
+    """Describes routes. This is what ``wayword.load`` returns for a speaker."""
+
+    family = SpeakerSettings
+
+    def __init__(self, path: Path, device: str = "auto") -> None:
+        super().__init__(path, device)
+        self.decoding = DecodingSettings(**(self.carried or {}).get("decoding", {}))
+        """How it decodes unless it is told otherwise: as it was packed, or else greedily."""
+        self._describers: dict[tuple[str, str, frozenset[str]], Describer] = {}
+        self._consensus: dict[str, Consensus] = {}
+
+    def _facts(self, snapshot: Snapshot) -> Facts:
+        if self.carried is not None:
+            table = FactTable(*(self.carried[f"facts.{name}"] for name in FactTable._fields))
+            return Facts(self.carried["facts.labels"], table)
+        # A store's own facts cover its labels, of which the training store may lack some.
+        if "facts" not in snapshot.tables and self.home:
+            snapshot = self.home
+        facts = load_facts(snapshot, self.settings)
+        check_word_vectors(self.path, self.card, facts.table.width)
+        return facts
+
+    def _count_consensus(self, snapshot: Snapshot) -> Consensus:
+        split = self.settings.train_split
+        if split not in snapshot.tables.get("episodes", {}):
+            raise WaywordError(
+                f"Choosing by consensus needs the instructions of {split}, which this store lacks. "
+                "Add that split to [episodes], pack the model, or decode with beams alone."
+            )
+        digest = snapshot.partition("episodes", split).digest
+        if digest not in self._consensus:
+            self._consensus[digest] = Consensus.count(load_split(snapshot, split), self.vocabulary)
+        return self._consensus[digest]
+
+    def _find_consensus(self, snapshot: Snapshot) -> Consensus:
+        if self.carried is not None:
+            return _carried_consensus(self.carried)
+        # Another store's training split may be other data.
+        return self._count_consensus(self.home or snapshot)
+
+    def to_carry(self, trained_on: Snapshot) -> dict[str, Any]:
+        carried = _carry_consensus(self._count_consensus(trained_on))
+        carried["tables"] = list(self.settings.tables_among(trained_on.tables))
+        if self.settings.reads_facts:
+            labels, table = self._facts(trained_on)
+            carried["facts.labels"] = labels
+            carried |= {f"facts.{name}": tensor for name, tensor in table._asdict().items()}
+        return carried
+
+    def _narrator(self, snapshot: Snapshot) -> RouteNarrator:
+        """Refuse a store that words its views in another way than the training store did."""
+        trained = here = self.settings.tables_among(snapshot.tables)
+        if self.carried is not None:
+            trained = tuple(self.carried["tables"])
+        elif self.home:
+            trained = self.settings.tables_among(self.home.tables)
+        if trained != here:
+            raise WaywordError(
+                f"{self.path} learnt from routes that were worded by {trained[-1]}, and this "
+                "store would word them otherwise. Build it with the same sources."
+            )
+        return RouteNarrator(snapshot)
+
+    def _new_describer(self, snapshot: Snapshot, scans: Collection[str]) -> Describer:
+        snapshot = self.reads(snapshot)
+        world = load_world(snapshot, scans, self.hardware.device, torch.float16)
+        if self.model.standardiser is not None:
+            self.model.standardiser.apply_to(world.features)
+        entities = None
+        if self.settings.reads_facts:
+            entities = load_entities(snapshot, world, self.settings, self._facts(snapshot))
+        return Describer(
+            self.model,
+            self.vocabulary,
+            self.hardware,
+            world,
+            entities,
+            consensus=cache(partial(self._find_consensus, snapshot)),
+            narrator=self._narrator(snapshot) if self.settings.reads_text else None,
+        )
+
+    def describer(self, snapshot: Snapshot, scans: Iterable[str]) -> Describer:
+        """Return the speaker with some scans read, or refuse a store of another kind."""
+        kept = self._describers
+        key = str(snapshot.store.root), snapshot.id, frozenset(scans)
+        kept[key] = kept.pop(key, None) or self._new_describer(snapshot, key[2])
+        while len(kept) > 1 and sum(len(scans) for _, _, scans in kept) > _KEPT_SCANS:
+            del kept[next(iter(kept))]
+        return kept[key]
+
+    def instructions(
+        self,
+        snapshot: Snapshot,
+        episodes: Sequence[Episode],
+        decoding: DecodingSettings,
+        follower: Path | None = None,
+        quiet: bool = False,
+    ) -> list[str]:
+        """Describe episodes. ``follower`` is the policy of ``decoding.follow``, if not a pack's."""
+        scans, judge = {episode.scan for episode in episodes}, None
+        if decoding.follow:
+            if follower is None and self.carried is not None:
+                follower = packed_helper(self.path, "follower")
+            if follower is None:
+                raise WaywordError(
+                    "decoding.follow needs a trained policy. Name one to `wayword generate` or "
+                    "`wayword pack` with --follower, or set decoding.follow to 0."
+                )
+            judge = Follower(follower, snapshot, scans, str(self.hardware.device))
+        return self.describer(snapshot, scans).describe(episodes, decoding, judge, quiet)
+
+    def _decoding(self, given: Decoding) -> DecodingSettings:
+        try:
+            return self.decoding if given is None else DecodingSettings.model_validate(given)
+        except ValidationError as error:
+            faults = (" ".join([*map(str, e["loc"]), e["msg"]]) for e in error.errors())
+            raise WaywordError(f"The decoding is not valid: {listing(faults)}.") from None
+
+    def describe_many(
+        self, store: StoreReader, routes: Iterable[Any], decoding: Decoding = None
+    ) -> list[str]:
+        """Return an instruction for each route, in order.
+
+        Args:
+            store: What ``wayword.open_store`` returns.
+            routes: Episodes, tuples of scan, path and heading, or mappings with those keys.
+            decoding: The keys of a recipe's ``[decoding]``, in place of the speaker's own.
+                An empty mapping means greedy.
+        """
+        settings = self._decoding(decoding)
+        episodes = given_episodes(store, routes, ("scan", "path", "heading"))
+        return self.instructions(store.snapshot, episodes, settings, quiet=True) if episodes else []
+
+    def describe(
+        self,
+        store: StoreReader,
+        scan: str,
+        path: Sequence[str],
+        heading: float = 0.0,
+        decoding: Decoding = None,
+    ) -> str:
+        """Return an instruction for a path of viewpoint ids, from a first heading in radians."""
+        return self.describe_many(store, [(scan, path, heading)], decoding)[0]
