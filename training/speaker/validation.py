@@ -21,8 +21,7 @@ class Validation:
         if len({frozenset(tuple(tokenize(t)) for t in e.instructions) for e in episodes}) == 1:
             metrics.remove("cider")
         self._scorer = Scorer(episodes, graphs=graphs, metrics=metrics)
-        # A metric that cannot be had, as for want of Java, is thus refused before any training.
-        self._scorer.corpus(self._ids[:1], ["stop"])
+        self._scorer.check("instructions")
 
     def __call__(self, texts: Sequence[str]) -> dict[str, float]:
         scores = self._scorer.corpus(self._ids, texts)
