@@ -42,16 +42,16 @@ class T5Speaker(wayword.Speaker):
         mask = ids != self.pad
         return self.t5.encoder(ids, mask).last_hidden_state, mask
 
-    def decoder(self, context, inputs, **options):
-        route = {"encoder_outputs": context[:1], "attention_mask": context[1]}
-        return self.t5(decoder_input_ids=inputs, **route, **options)
+    def read(self, context, inputs, cache=None):
+        # By position, since releases of transformers name the cache differently.
+        return self.t5(None, context[1], inputs, None, context[:1], cache)[:2]
 
     def word_scores(self, context, inputs):
-        return self.decoder(context, inputs, use_cache=False).logits
+        return self.read(context, inputs)[0]
 
     def step(self, context, state, word):
-        found = self.decoder(context, word[:, None], past_key_values=state[0] if state else None)
-        return found.logits[:, 0], (found.past_key_values,)
+        scores, cache = self.read(context, word[:, None], *state)
+        return scores[:, 0], (cache,)
 
     def select(self, state, texts):
         state[0].batch_select_indices(texts)

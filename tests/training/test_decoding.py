@@ -218,11 +218,13 @@ def test_generate_takes_decoding_options(cli, trained):
     assert texts(*sampling) == texts(*sampling) != texts(*sampling, "--set=decoding.seed=1")
     judged = "--set=decoding.beams=3", "--set=decoding.follow=1"
     assert json.loads(texts("--json", *judged, "--follower", trained["generative"]))
-    cli("generate", trained["speaker"], *judged).refused("--follower")
+    cli("generate", trained["speaker"], "--split=train", *judged).refused("--follower")
     own = texts("--json", *judged, "--follower", trained["discriminative"])
     assert texts("--json", *judged, "--recipe=data/line.toml", KEFA) == own
     untrained = "--recipe=data/line.toml", "--set=discriminative.seed=1"
-    cli("generate", trained["speaker"], *judged, *untrained).refused("trained policy")
+    cli("generate", trained["speaker"], "--split=train", *judged, *untrained).refused(
+        "trained policy"
+    )
     cli("generate", trained["speaker"], "--set=decoding.samples=9").refused(
         "choose among the samples"
     )

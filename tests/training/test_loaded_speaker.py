@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from sample import unpack
+from sample import command, unpack
 from toy import episode, write_json
 
 import wayword
@@ -71,13 +71,15 @@ def test_a_scan_is_read_once_and_few_are_kept(checkpoint, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_pack_describes_routes_with_only_a_data_folder(cli, checkpoint):
+def test_a_pack_describes_routes_with_only_a_data_folder(cli, tmp_path):
+    data = unpack(tmp_path, "data/") / "data"
+    cli(*command("build", data, "work"))
+    checkpoint = cli(*command("fit", data, "work"), "speaker").out.strip()
     routes = write_json(Path("routes.json"), [episode(7, "ABC"), episode(8, "CBA")])
     expected = generated(cli, checkpoint, "--routes", routes, *as_sets(CHOICE))
-    options = "--out=packed", "--recipe=data/line.toml", *as_sets(CHOICE)
-    assert cli("pack", checkpoint, *options).status == 0
+    assert cli("pack", checkpoint, "--out=packed", *as_sets(CHOICE)).status == 0
     shutil.rmtree("work")
-    for file in (*Path("data").glob("Toy_*"), *Path("data").glob("glove*")):
+    for file in (*Path("data").glob("Toy_*"), data / "g.txt", data / "c.csv"):
         file.unlink()
     given = "--data=data", "--routes", routes, "--out=given.json"
     assert generated(cli, "packed", *given) == expected

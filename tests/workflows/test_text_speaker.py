@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from torch import nn
 from toy import episode, write_lines
 
 import wayword
+from wayword.training.speaker.decoding.search import beam_search
+from wayword.training.speaker.interface import selected
 from wayword.training.speaker.route_text import route_text
 from wayword.training.speaker.tokenizer import Tokenizer
 
@@ -32,7 +35,7 @@ class Speller(wayword.Speaker):
 
     def __init__(self, settings, words, width, glove_width):
         super().__init__(settings, words, width, glove_width)
-        self.scores = nn.Parameter(torch.zeros(2, settings.max_generated, 256))
+        self.scores = nn.Parameter(torch.zeros(2, settings.max_length, 256))
 
     def encode(self, routes, features, facts):
         return (torch.tensor([int(text.startswith("1. Turn left")) for text in routes.text]),)
@@ -74,11 +77,13 @@ def test_a_tokeniser_whose_padding_is_its_end_is_refused():
         Tokenizer(list, str, bos=0, eos=1, pad=1)
 
 
+@pytest.mark.slow
 def test_own_tokens_serve_training_rewards_and_every_decoding(cli, seen):
     own = {"class": f"{__name__}:Speller", "select_split": "train", "min_count": 1}
-    own |= {"iterations": 15, "learning_rate": 0.8, "max_generated": 20}
+    own |= {"iterations": 15, "learning_rate": 0.8, "max_generated": 20, "max_length": 22}
     own |= {"reward.iterations": 2, "reward.samples": 2}
     sets = [f"models.speller.{key}={value}" for key, value in own.items()]
+    sets.append("evaluate.splits=train")
     cli(*seen.command("build", *sets))
     fitted = cli(*seen.command("fit", *sets), "speller").json
     speaker, store = wayword.load(fitted["checkpoint"]), wayword.open_store(seen.work)
@@ -86,6 +91,28 @@ def test_own_tokens_serve_training_rewards_and_every_decoding(cli, seen):
     choice = {"beams": 3, "samples": 4, "references": 4, "turns": 1}
     for decoding in ({}, {"beams": 3}, choice):
         assert speaker.describe_many(store, routes, decoding) == list(SAID.values())
+
+
+@pytest.mark.slow
+def test_the_examples_cache_gives_what_reading_whole_texts_does(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from t5_speaker import T5Speaker
+
+    speaker = T5Speaker(T5Speaker.Settings(), 0, 0, 0).eval()
+    routes = SimpleNamespace(
+        text=["1. Stop. Ahead: a sofa.", "1. Turn left.\n2. Stop by the door."]
+    )
+    with torch.no_grad():
+        context = speaker.encode(routes, torch.zeros(1), None)
+    cached = beam_search(speaker, context, 5, 3, 1)
+
+    def from_the_start(context, state, word):
+        words = torch.cat([*state, word[:, None]], dim=1)
+        return speaker.word_scores(context, words)[:, -1], (words,)
+
+    monkeypatch.setattr(speaker, "step", from_the_start)
+    monkeypatch.setattr(speaker, "select", selected)
+    assert cached.equal(beam_search(speaker, context, 5, 3, 1)) and len(cached.unique()) > 4
 
 
 @pytest.mark.slow

@@ -20,7 +20,10 @@ from wayword.workflows.extras import require
 
 def some_routes(snapshot: Snapshot, count: int) -> list[Episode]:
     """Draw routes as long as R2R's, or in a building that is too small for those, any."""
-    graphs = [load_graph(snapshot.open("graphs", scan), scan) for scan in snapshot.table("graphs")]
+    # A file of features or detections may cover only some of a folder's graphs.
+    tables = [snapshot.tables[name] for name in ("views", "detections") if name in snapshot.tables]
+    scans = [scan for scan in snapshot.table("graphs") if all(scan in table for table in tables)]
+    graphs = [load_graph(snapshot.open("graphs", scan), scan) for scan in scans]
     usual = AugmentationSettings()
     with suppress(WaywordError):
         steps = usual.min_steps, usual.max_steps
