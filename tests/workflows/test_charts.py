@@ -40,6 +40,13 @@ def test_curves_are_means_in_a_band_of_seeds(cli, tmp_path):
     assert (loss.get_yscale(), success.get_yscale()) == ("log", "linear")
     assert legend(curves_figure(tmp_path / "work", [], ["loss"], False)) == ["_b$x$", "a"]
 
+    # A sweep reuses the folder of a run that was trained under another name.
+    scorer = Scorer(
+        write_json(tmp_path / "Toy_val.json", [episode(1, "A", "Go.")]), metrics="rouge_l"
+    )
+    publish(scorer({1: "Go."}), "rate=1", "work/scores", {"folder": "_b$x$/9"})
+    assert legend(curves_figure(tmp_path / "work", ["rate=*"], [], False)) == ["rate=1"]
+
     assert cli("plot-curves", "--out=c.pdf", "--log").status == 0
     content = Path("c.pdf").read_bytes()
     assert content.startswith(b"%PDF") and b"/Type3" not in content

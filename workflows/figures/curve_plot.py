@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from wayword.features.support.errors import WaywordError, listing
 from wayword.scoring.metrics.interface import families
-from wayword.scoring.storage.names import matching
+from wayword.scoring.storage.tables import list_scorings, standing
 from wayword.workflows.figures.charts import STYLE, Charts
 from wayword.workflows.figures.results_table import in_metres
 from wayword.workflows.figures.table_formats import metric_title, split_title
-from wayword.workflows.report.curves import Curve, lines_by_kind, read_curves
+from wayword.workflows.report.curves import Curve, chosen_runs, lines_by_kind, read_curves
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +48,9 @@ def curves_figure(
     if not (curves := read_curves(work / "runs")):
         raise WaywordError(f"No run in {work} has logged a step. Name a work folder with --work.")
     if runs:
-        shown = matching({curve["run"] for curve in curves}, runs)
-        curves = [curve for curve in curves if curve["run"] in shown]
+        _, curves = chosen_runs(runs, standing(list_scorings(work / "scores")), curves)
+    if not curves:
+        raise WaywordError(f"{listing(runs)} has no training curves in {work}.")
     logged = {series["name"].lower() for curve in curves for series in curve["series"]}
     if unknown := [name for name in names if name not in logged]:
         raise WaywordError(
@@ -72,5 +73,6 @@ def curves_figure(
             axes.set_yscale("log")
             # The default labels are mathematical text, which is turned off.
             axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter(LogFormatter())
+            is_narrow = axes.dataLim.ymax < 10 * axes.dataLim.ymin
+            axes.yaxis.set_minor_formatter("{x:g}" if is_narrow else "")
     return charts.figure

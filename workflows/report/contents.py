@@ -11,12 +11,11 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publishing
 from wayword.features.support.job_log import read_records
 from wayword.features.support.progress import progress
-from wayword.scoring.storage.names import matching
 from wayword.scoring.storage.tables import Scoring, list_scorings, read_folder, standing
 from wayword.scoring.storage.transcripts import transcript_note
 from wayword.workflows.commands.outputs import writing
 from wayword.workflows.report.chunks import Chunker
-from wayword.workflows.report.curves import lines_by_kind, read_curves
+from wayword.workflows.report.curves import chosen_runs, lines_by_kind, read_curves
 from wayword.workflows.report.items import Gap, describe_items
 from wayword.workflows.report.leaderboard import (
     boards,
@@ -107,10 +106,7 @@ def write_report(
     scorings = _scorings(work, scores)
     curves = read_curves(work / "runs") if work else []
     if runs:
-        names = {*(s.run for s in scorings), *(curve["run"] for curve in curves)}
-        shown = matching(names, runs)
-        scorings = [scoring for scoring in scorings if scoring.run in shown]
-        curves = [curve for curve in curves if curve["run"] in shown]
+        scorings, curves = chosen_runs(runs, scorings, curves)
     if not scorings and not curves:
         raise WaywordError(
             f"{scores or folder} holds nothing to report. Run `wayword run` or `wayword score` "

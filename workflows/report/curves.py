@@ -10,7 +10,8 @@ from typing import Any
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint, read_record
 from wayword.features.support.locations import files_under
-from wayword.scoring.storage.names import stem
+from wayword.scoring.storage.names import matching, stem
+from wayword.scoring.storage.tables import Scoring
 from wayword.training.engine.identity import LABELS
 
 Points = list[tuple[int, float]]
@@ -74,6 +75,20 @@ def read_curves(runs: Path) -> list[Curve]:
                 }
             )
     return curves
+
+
+def chosen_runs(
+    names: Sequence[str], scorings: Sequence[Scoring], curves: Sequence[Curve]
+) -> tuple[list[Scoring], list[Curve]]:
+    """Keep the runs that some names stand for.
+
+    A folder has the name that first asked for it, so its curves may take a chosen run's instead.
+    """
+    shown = matching({*(s.run for s in scorings), *(curve["run"] for curve in curves)}, names)
+    kept = [scoring for scoring in scorings if scoring.run in shown]
+    called = {scoring.origin.get("folder"): scoring.run for scoring in kept}
+    called |= {curve["folder"]: curve["run"] for curve in curves if curve["run"] in shown}
+    return kept, [c | {"run": called[c["folder"]]} for c in curves if c["folder"] in called]
 
 
 def _seeds(curves: Sequence[Curve]) -> Iterator[list[Curve]]:
