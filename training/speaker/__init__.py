@@ -1,1 +1,1 @@
-"""The KEFA speaker's inputs, training and decoding. Its network is in ``models``."""
+"""Speakers, which turn a route into an instruction: their inputs, training and decoding."""

@@ -39,6 +39,9 @@ class Speaker(nn.Module):
     texts_at_once: ClassVar[int | None] = None
     """How many texts are decoded together, if the default would take too much memory."""
     unspoken: Tensor
+    bos: int
+    eos: int
+    pad: int
 
     def __init__(self, settings: Any, words: int, width: int, glove_width: int) -> None:
         super().__init__()

@@ -142,7 +142,7 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
         """Return the speaker with some scans read, or refuse a store of another kind."""
         kept = self._describers
         key = str(snapshot.store.root), snapshot.id, frozenset(scans)
-        kept[key] = kept.pop(key, None) or self._new_describer(snapshot, key[2])
+        kept[key] = kept.pop(key) if key in kept else self._new_describer(snapshot, key[2])
         while len(kept) > 1 and sum(len(scans) for _, _, scans in kept) > _KEPT_SCANS:
             del kept[next(iter(kept))]
         return kept[key]

@@ -38,7 +38,8 @@ class RouteNarrator:
         if scan not in self._graphs:
             self._graphs[scan] = load_graph(self._snapshot.open("graphs", scan), scan)
         nodes = self._graphs[scan].walk(path, f"Path {episode.path_id}")
-        moves, lines = self._graphs[scan].moves, []
+        moves = self._graphs[scan].moves
+        lines: list[str] = []
         for viewpoint, here, there in zip(path, nodes, nodes[1:], strict=False):
             move = ((moves.source == here) & (moves.target == there)).argmax()
             turn = float(wrap(moves.heading[move] - heading))

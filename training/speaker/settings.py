@@ -1,5 +1,6 @@
 """The sections of a recipe that all speakers share: training, decoding and labelling."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -176,7 +177,8 @@ class SpeakerSettings(ModelSettings):
         if self.reads_text:
             raise ValueError("cuda_graphs cannot replay a speaker that reads routes as text")
         network = getattr(type(self), "network", None)
-        if isinstance(network, type) and not network.replayable:
+        # Our own are named by strings, so that reading a recipe loads no torch. They all replay.
+        if inspect.isclass(network) and not network.replayable:
             raise ValueError(
                 f"cuda_graphs needs a speaker that sets replayable = True, and "
                 f"{network.__name__} does not"
@@ -242,9 +244,9 @@ class AugmentationSettings(Settings):
 
     count: PositiveInt = 178_000
     """How many different shortest routes are sampled in the training scans."""
-    min_steps: int = Field(4, ge=2)
+    min_steps: int = Field(default=4, ge=2)
     """The fewest viewpoints in a route."""
-    max_steps: int = Field(7, ge=2)
+    max_steps: int = Field(default=7, ge=2)
     """The most viewpoints in a route."""
     min_metres: NonNegativeFloat = 5
     """The least length of a route."""

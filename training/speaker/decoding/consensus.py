@@ -126,9 +126,9 @@ class Consensus:
     def _things(self, texts: _Texts) -> Floats:
         is_thing = self.things[texts.words]
         names, column = np.unique(texts.words[is_thing], return_inverse=True)
-        named = np.zeros((texts.lengths.size, len(names)), np.float32)
-        named[texts.owner[is_thing], column] = 1
-        named = named.reshape(*texts.lengths.shape, len(names))
+        named = np.zeros((*texts.lengths.shape, len(names)), np.float32)
+        route, place = np.divmod(texts.owner[is_thing], texts.lengths.shape[1])
+        named[route, place, column] = 1
         shared, expected = texts.expected_matches(named)
         said, _ = texts.split(named.sum(axis=2))
         return np.asarray(2 * shared / np.maximum(said + expected, 1e-9))

@@ -51,16 +51,11 @@ class InstructionDecoder(nn.Module):
         weights = [of_words, nn.functional.dropout(recurrent, self.dropconnect), *biases]
         zeros = words.new_zeros((1, len(words), self.lstm.hidden_size))
         first = state or (zeros, zeros)
-        options = {"num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": True}
         with without_autocast(words.device):
             states, hidden, cell = torch.lstm(
-                words.float(),
-                [part.float() for part in first],
-                weights,
-                has_biases=True,
-                train=True,
-                **options,
-            )
+                words.float(), [part.float() for part in first], weights, has_biases=True,
+                num_layers=1, dropout=0, train=True, bidirectional=False, batch_first=True,
+            )  # fmt: skip
         return states, (hidden, cell)
 
     def logits(self, attended: Tensor) -> Tensor:

@@ -72,7 +72,8 @@ class WordDecoder(nn.Module):
         states = states[:, 0]
         block: Any
         for block, cache in zip(self.blocks, caches, strict=True):
-            states = block.finish(states, cache.attend(*block.project(states), bias[:, :, 0]))
+            query, key_value = block.project(states)
+            states = block.finish(states, cache.attend(query, key_value, bias[:, :, 0]))
         normal: Tensor = self.norm(states)
         return normal[:, None]
 
