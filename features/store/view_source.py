@@ -23,12 +23,17 @@ _FREE = frozenset(("source_width", "source_camera", "precision"))
 _LONG = frozenset(("words", "scans"))
 
 
-def _content_digests(snapshot: Snapshot) -> dict[str, str]:
-    """Hash each scan's chunks, and not Zarr's metadata, which changes between its releases."""
-    return {
-        scan: fingerprint({n: file for n, file in p.files.items() if not n.endswith(".json")})
-        for scan, p in snapshot.table("views").items()
-    }
+def _content_digests(snapshot: Snapshot) -> dict[str, list[str]]:
+    """Return two digests of each scan, either of which shows that its numbers are the same.
+
+    That of the rows which went in changes with the file's format, and that of the stored chunks
+    with Zarr's codecs.
+    """
+    found = {}
+    for scan, partition in snapshot.table("views").items():
+        chunks = {name: f for name, f in partition.files.items() if not name.endswith(".json")}
+        found[scan] = [partition.fingerprint, fingerprint(chunks)]
+    return found
 
 
 def view_source(snapshot: Snapshot) -> ViewSource:
@@ -55,7 +60,9 @@ def _check_kind(model: object, trained: Mapping[str, Any], stored: Mapping[str, 
         )
 
 
-def _check_content(model: object, trained: Mapping[str, str], stored: Mapping[str, str]) -> None:
+def _check_content(
+    model: object, trained: Mapping[str, list[str]], stored: Mapping[str, list[str]]
+) -> None:
     shared = sorted(trained.keys() & stored.keys())
     if not shared:
         raise WaywordError(
@@ -63,7 +70,7 @@ def _check_content(model: object, trained: Mapping[str, str], stored: Mapping[st
             "nothing shows that one model wrote both. Extract one of its scans "
             f"({listing(sorted(trained), 3)}) into this file too."
         )
-    if differing := [scan for scan in shared if trained[scan] != stored[scan]]:
+    if differing := [scan for scan in shared if set(trained[scan]).isdisjoint(stored[scan])]:
         raise WaywordError(
             f"{model} was trained on other features of scan {listing(differing, 3)} than this "
             "store has. Name the file that it was trained on in views.file, or train it again."

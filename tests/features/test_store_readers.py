@@ -1,6 +1,7 @@
 import base64
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 from toy import episode, numbered_views, tsv_row, write_lines
@@ -27,6 +28,21 @@ def test_imported_features_are_known_by_their_content(cli, line):
         as_trained(built({"s": 0, "t": 2}), source, "m")
     with pytest.raises(WaywordError, match="none of this store's scans"):
         as_trained(built({"u": 5}), source, "m")
+
+
+def test_the_same_numbers_pass_in_another_format_or_codec(cli, line, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("wayword.features.store.views.Crc32cCodec", lambda: None)
+        cli(*line.command("build"))
+    unchecked = view_source(line.snapshot())
+    shutil.rmtree(line.work)
+    cli(*line.command("build"))
+    with h5py.File(line.folder / "v.h5", "w") as file:
+        file.update({f"s_{name}": numbered_views() for name in "ABCD"})
+    cli(*line.command("build", "views.file=v.h5"))
+    tsv, hdf5 = line.snapshot(), line.snapshot("views.file=v.h5")
+    assert unchecked != view_source(tsv) != view_source(hdf5)
+    assert as_trained(tsv, unchecked, "m") and as_trained(hdf5, view_source(tsv), "m")
 
 
 def test_changed_sources_are_those_at_hand_that_differ(cli, line, tmp_path):
