@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from toy import write_lines
+from tiny_blip import write_tiny_blip
+from toy import episode, write_json, write_lines
 
 from wayword import WaywordError
 from wayword.features.datasets.own_building import read_building
@@ -98,27 +99,65 @@ def test_routes_are_not_sampled_in_held_out_houses(cli, demo_work):
     }
 
 
-def test_the_documented_walk_through(cli, demo_work, tmp_path):
-    page = (Path(__file__).parents[2] / "docs/building.md").read_text()
-    table = re.search(r"```csv\n(.+?)```", page, re.S)[1]
+PAGE, WITH_A_STORE = (Path(__file__).parents[2] / "docs/building.md").read_text().split("## With a")
+
+
+def commands(text, names):
+    found = re.findall(rf"^wayword ((?:{names}) (?:.*\\\n)*.*)", text, re.M)
+    return [shlex.split(command.replace("\\\n", "")) for command in found]
+
+
+@pytest.fixture
+def documented_home(tmp_path):
+    table = re.search(r"```csv\n(.+?)```", PAGE, re.S)[1]
     (tmp_path / "home/panoramas").mkdir(parents=True)
     (tmp_path / "home/viewpoints.csv").write_text(table)
     for number, row in enumerate(table.splitlines()[1:]):
         Image.new("RGB", (128, 64), (50 * number, 90, 200)).save(
             tmp_path / f"home/panoramas/{row.split(',')[0]}.jpg"
         )
+
+
+@pytest.mark.slow
+def test_a_speaker_of_captions_describes_the_building(cli, line, documented_home, tmp_path):
+    views = {str(view): {"global_cap": ("a door", "a sofa")[view % 2]} for view in range(36)}
+    for scan in "st":
+        write_json(line.folder / f"captions/{scan}.json", dict.fromkeys("ABCD", views))
+    line.write_split(*(episode(i, "ABCD", "walk to the sofa .") for i in range(6)))
+    line.write_split(episode(9, "AB"), split="val_seen")
+    line.recipe.write_text(
+        'episodes = {train = "Toy_train.json", val_seen = "Toy_val_seen.json"}\n'
+        "captions = {}\nviews.captions = true\nevaluate.splits = ['val_seen']\n"
+        'speaker = {preset = "row2", iterations = 40, hidden_size = 16, learning_rate = 0.02}\n'
+    )
+    assert cli(*line.command("build")).status == 0
+    model = cli("fit", line.recipe, "speaker", "--work", line.work).out.strip()
+    blip = write_tiny_blip(tmp_path / "blip")
+    small = [f"--set={s}" for s in ("images.width=32", "images.height=24", "captions.max_tokens=2")]
+    small.append(f"--set=captions.model={blip}")
+    look, describe = commands(PAGE, "views|generate")
+    assert cli(*look).status == 0
+    outcome = cli(*(model if word == "MODEL" else word for word in describe), *small)
+    assert outcome.status == 0, outcome.err
+    described = json.loads(Path("described.json").read_text())
+    assert len(described) == len(list(Path("pictures").glob("*.png"))) == 5
+    assert all("sofa" in item["instructions"][0] for item in described)
+
+    small += ["--set=views=null", "--set=captions.images=true"]
+    for words in commands(WITH_A_STORE, "build|sample|generate"):
+        outcome = cli(*(model if word == "CHECKPOINT" else word for word in words), *small)
+        assert outcome.status == 0, outcome.err
+    assert json.loads(Path("described.json").read_text()) == described
+
+
+@pytest.mark.slow
+def test_a_speaker_of_pixels_describes_its_store(cli, demo_work, documented_home):
     quick = [f"--set=speaker.{key}" for key in ("preset=row2", "iterations=80")]
     checkpoint = cli("fit", "demo", "speaker", "--work", demo_work, *quick).out.strip()
 
     def follow(small):
-        for command in re.findall(
-            r"^wayword ((?:views|build|sample|generate) (?:.*\\\n)*.*)", page, re.M
-        ):
-            words = [
-                checkpoint if w == "CHECKPOINT" else w
-                for w in shlex.split(command.replace("\\\n", ""))
-            ]
-            outcome = cli(*words, *(small if words[0] != "views" else ()))
+        for words in commands(WITH_A_STORE, "build|sample|generate"):
+            outcome = cli(*(checkpoint if word == "CHECKPOINT" else word for word in words), *small)
             assert outcome.status == 0 or words[0] == "generate", outcome.err
         return outcome
 

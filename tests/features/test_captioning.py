@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from tiny_blip import SMALL, WORDS, write_tiny_blip
 from toy import write_json, write_lines
 
 import wayword
@@ -17,31 +18,12 @@ from wayword.pipelines.standalone import build_scans, image_folder, portable
 from wayword.workflows.figures.described_routes import draw_described_routes
 
 CPU = torch.device("cpu")
-WORDS = ["door", "stairs", "sofa", "rug", "bed", "lamp"]
 BAG = {"captions": "bag of words", "words": WORDS}
-SMALL = {"num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 16}
-SMALL |= {"intermediate_size": 16, "initializer_range": 1.0}
 
 
 @pytest.fixture(scope="module")
 def blip(tmp_path_factory):
-    """A tiny BLIP with random weights, which writes only ``WORDS``."""
-    import transformers as t
-
-    folder = tmp_path_factory.mktemp("blip")
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
-    ids = {"vocab_size": len(tokens), "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3}
-    config = t.BlipConfig(
-        text_config=SMALL | ids, vision_config=SMALL | {"image_size": 16, "patch_size": 8}
-    )
-    torch.manual_seed(0)
-    model = t.BlipForConditionalGeneration(config)
-    model.text_decoder.cls.predictions.bias.data[:5] = -1000
-    model.save_pretrained(folder)
-    tokenizer = t.BertTokenizer({token: i for i, token in enumerate(tokens)})
-    images = t.BlipImageProcessor(size={"height": 16, "width": 16})
-    t.BlipProcessor(images, tokenizer).save_pretrained(folder)
-    return folder
+    return write_tiny_blip(tmp_path_factory.mktemp("blip"))
 
 
 def panorama(home, name):
