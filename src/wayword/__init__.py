@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from wayword.training.policy.settings import BasePolicySettings, PolicySettings
     from wayword.training.policy.split_environment import AgentObservation, NavigationEnvironment
     from wayword.training.speaker.interface import Speaker
+    from wayword.training.speaker.route_text import route_text
     from wayword.training.speaker.routes import RouteBatch
     from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings
     from wayword.training.speaker.texts import TextBatch
@@ -40,6 +41,7 @@ _HOMES = {
     "training.policy.observation": ("Decision", "Observation"),
     "training.policy.settings": ("BasePolicySettings", "PolicySettings"),
     "training.speaker.interface": ("Speaker",),
+    "training.speaker.route_text": ("route_text",),
     "training.speaker.routes": ("RouteBatch",),
     "training.speaker.settings": ("KnowledgeSettings", "SpeakerSettings"),
     "training.speaker.texts": ("TextBatch",),
@@ -80,6 +82,7 @@ __all__ = [
     "load",
     "open_store",
     "plot_routes",
+    "route_text",
     "use_simulator",
 ]
 

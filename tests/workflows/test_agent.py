@@ -174,15 +174,15 @@ def test_a_choice_on_the_map_walks_every_step_of_the_way(run, server, sql):
     assert "lounge" not in first and "Place 3" not in first
 
 
-def test_an_unreadable_reply_is_asked_for_again_once(run, server, sql):
+def test_an_unreadable_reply_is_asked_for_again_once(cli, command, server, sql):
     def mumble(request):
         if "kitchen." in prompt_of(request) and len(request["messages"]) > 2:
             return oracle(request)
         return completion("Action: 1", "length", 1024)
 
     server.behave = mumble
-    outcome = run()
-    assert success(outcome) == 0.25 and "3 " in outcome.err + outcome.out
+    summary = cli(*(part for part in command() if part != "--json")).out
+    assert "8 could not be read, and 3 episodes" in summary
     (costs,) = sql("FROM costs")
     assert (costs["requests"], costs["unreadable"], costs["gave_up"]) == (10, 8, 3)
     assert sql("SELECT sum(pl) AS metres FROM items") == [{"metres": 2}]
