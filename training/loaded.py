@@ -86,11 +86,13 @@ def _as_record(given: Any, names: Sequence[str], where: str) -> dict[str, Any]:
     return record
 
 
-def given_episodes(store: StoreReader, items: Iterable[Any], names: Sequence[str]) -> list[Episode]:
+def given_episodes(
+    store: StoreReader, items: Iterable[Any], names: Sequence[str], empty: bool = False
+) -> list[Episode]:
     """Check the items of a user's call against a store, and return them as episodes.
 
     An item is a tuple of ``names``, a mapping with them, or an episode. They are among ``scan``,
-    ``path`` or ``start``, ``heading`` and ``instruction``.
+    ``path`` or ``start``, ``heading`` and ``instruction``. With ``empty``, that may have no word.
     """
     if not isinstance(store, StoreReader):
         raise WaywordError(f"Give what wayword.open_store returns, not {excerpt(store)}.")
@@ -103,7 +105,7 @@ def given_episodes(store: StoreReader, items: Iterable[Any], names: Sequence[str
         texts = [record["instruction"]] if "instruction" in names else []
         fields = {"path_id": number, "path": path, "instructions": texts}
         episode = parse_episode(record | fields, where)
-        if not all(tokenize(text) for text in episode.instructions):
+        if not empty and not all(tokenize(text) for text in episode.instructions):
             raise WaywordError(f"{where}: the instruction is empty. Give it some words.")
         store.graph(episode.scan).walk(episode.path, where)
         episodes.append(episode)

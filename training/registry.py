@@ -1,4 +1,4 @@
-"""The speakers and the policies, by kind.
+"""The speakers, the policies and the checker, by kind.
 
 A member is a class of settings that names its network, so that finding a model loads no torch.
 """
@@ -30,7 +30,7 @@ def _member(given: Any, name: str | None) -> Any:
 MODELS = Registry(
     "models",
     ModelSettings,
-    ["wayword.training.speaker", "wayword.training.policy"],
+    ["wayword.training.speaker", "wayword.training.policy", "wayword.training"],
     folders=True,
     adapt=_member,
 )

@@ -15,6 +15,7 @@ from typer import Exit, Option, Typer
 from wayword.features.support.errors import StorageError, Terminated, WaywordError
 from wayword.workflows.commands import (
     agents,
+    checks,
     fetch,
     figures,
     gpu,
@@ -74,6 +75,7 @@ def make_app() -> Typer:
         store.export_features,
         store.simulator,
         scores.score,
+        checks.check,
         queries.compare,
         ratings.correlate,
         queries.sql,

@@ -7,6 +7,7 @@ import torch
 from meta_device import META, Capture, NotCapturable
 
 from wayword.features.support.devices import to_device
+from wayword.training.checker.task import CheckerTask
 from wayword.training.engine.capture import shapes_of
 from wayword.training.engine.shapes import MAX_SHAPES, forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
@@ -29,6 +30,7 @@ CASES = {
     "pretraining": ("generative", POLICY),
     "map": ("map", POLICY | {"own_walks": 1, "max_visits": 5}),
     "taught map": ("map", POLICY | {"own_walks": 0, "max_visits": 5, "teacher": "shortest"}),
+    "checker": ("checker", SMALL),
 }
 
 
@@ -37,6 +39,8 @@ def trainer_on_meta(snapshot, case):
     settings = MODELS.get(kind)(**changes)
     if settings.role == "speaker":
         task = SpeakerTask(snapshot, settings, META)
+    elif settings.role == "checker":
+        task = CheckerTask(snapshot, settings, META)
     else:
         task = PolicyTask(snapshot, settings, [], META)
     if case == "pretraining":

@@ -8,14 +8,17 @@ from typer import Exit, Option
 
 from wayword.workflows.commands.options import (
     SCORES,
+    CheckpointWork,
     Dataset,
     Json,
     Location,
     Metrics,
     Objects,
+    OtherRecipe,
     Replace,
     Rule,
     Scores,
+    model_option,
     place_argument,
     place_option,
 )
@@ -82,6 +85,14 @@ def score(
     verbatim: Annotated[
         bool, Option("--verbatim", help="Score texts as they are, with any markup.")
     ] = False,
+    checker: Annotated[
+        Location | None, model_option(help="A trained checker, for faithfulness. It needs torch.")
+    ] = None,
+    data: Annotated[
+        Location | None, place_option(help="Sources for --checker to read, in place of a store.")
+    ] = None,
+    recipe: OtherRecipe = None,
+    work: CheckpointWork = None,
     as_json: Json = False,
 ) -> None:
     """Score a file of predictions against a split."""
@@ -91,6 +102,11 @@ def score(
     from wayword.workflows.summaries import result_summary
 
     name = plain_name(file) if name is None else name
+    checking = None
+    if checker:
+        from wayword.workflows.checking.opening import CheckerSource
+
+        checking = CheckerSource(checker, data, work, recipe).for_dataset(dataset)
     with Scorer(
         dataset,
         graphs=graphs,
@@ -104,6 +120,7 @@ def score(
         objects=objects,
         object_positions=object_positions,
         ground_truth=ground_truth,
+        checker=checking,
     ) as scorer:
         options = ReadOptions(id_column, text_column, vocab, verbatim)
         results = scorer.by_language(file, partial=partial, options=options)

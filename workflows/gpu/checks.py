@@ -13,6 +13,8 @@ from torch.nn.utils import parameters_to_vector
 
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.devices import choose_hardware
+from wayword.training.checker import CheckerSettings
+from wayword.training.checker.task import CheckerTask
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.settings import ModelSettings
 from wayword.training.engine.shapes import forcing_fixed_shapes
@@ -35,6 +37,8 @@ def make_trainer(snapshot: Snapshot, settings: ModelSettings, **changes: Any) ->
     task: Task
     if isinstance(changed, SpeakerSettings):
         task = SpeakerTask(snapshot, changed, hardware)
+    elif isinstance(changed, CheckerSettings):
+        task = CheckerTask(snapshot, changed, hardware)
     else:
         task = PolicyTask(snapshot, changed, [], hardware)
     return Trainer(task, changed, hardware)

@@ -1,0 +1,206 @@
+"""The checker's parts: claims, corruptions, routes and the alignment."""
+
+import itertools
+import math
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from wayword.features.episodes import Episode
+from wayword.features.store.tables import load_split
+from wayword.features.support.devices import Hardware
+from wayword.features.support.errors import WaywordError
+from wayword.features.text import tokenize
+from wayword.scoring.verdicts import Span, Verdict
+from wayword.training.checker import CheckerSettings, CorruptionSettings, alignment, claims
+from wayword.training.checker.agreement import macro_f1
+from wayword.training.checker.corruptions import INVENTED, REPLACED, RIGHT, UNKNOWN, Corrupter
+from wayword.training.checker.judging import Judge
+from wayword.training.checker.routes import MAX_VIEWPOINTS, Scenery, route_batch
+from wayword.training.checker.task import CheckerTask
+from wayword.training.engine.shapes import forcing_fixed_shapes
+
+CPU = Hardware(torch.device("cpu"), torch.float32)
+STILL = {"hidden_size": 16, "batch_size": 6, "dropout": 0, "feature_dropout": 0, "word_dropout": 0}
+TEXTS = [
+    (
+        "Walk past the couch and turn left. Go up the stairs. Stop by the bed.",
+        "Walk past the piano, climb the stairs and wait near the bed.",
+    ),
+    ("Walk past the sofa and turn right. Go down the stairs. Stop by the sink.",),
+    ("Walk past the statue. Walk into the kitchen. Stop by the oven.",),
+]
+
+
+def stated(text):
+    found = claims.pieces(tokenize(text))
+    return [" ".join(piece.words) for piece in found if piece.kind != "filler"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Walk out of the living room.", ["walk out of", "living room"]),
+        ("Take a left, then turn to the right", ["take a left", "turn to the right"]),
+        ("Enter the door on your left side.", ["enter", "door", "on your left side"]),
+        ("Turn left stop at the top of the stairs", ["turn left", "stop at", "top", "stairs"]),
+        ("Wait by the exit sign.", ["wait by", "exit sign"]),
+        ("... and then", []),
+    ],
+)
+def test_claims_are_motions_and_landmarks(text, expected):
+    assert stated(text) == expected
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            ["walk", "the", "left", "of", ",", "and", "sofa", "room", "exit", "a", "side", "stop"]
+        )
+    )
+)
+def test_pieces_and_clauses_hold_every_token_once(tokens):
+    found = claims.clauses(claims.pieces(tokens))
+    assert [word for clause in found for piece in clause for word in piece.words] == tokens
+
+
+def test_plurals_and_synonyms_have_one_sense():
+    for group in ("couches sofa", "stairs staircase steps", "shelves bookcase"):
+        assert len(set(map(claims.sense, group.split()))) == 1
+    assert claims.sense("bedroom") != claims.sense("bathroom")
+
+
+def errors_of(kind):
+    """Return the different drafts that one kind of corruption makes of the first instruction."""
+    episodes = [Episode(str(i), "house", ("a",), 0, texts) for i, texts in enumerate(TEXTS)]
+    corrupter, drafts = Corrupter(episodes, {}), {}
+    for seed in range(200):
+        draft = corrupter.clean(0)
+        if corrupter.apply(kind, draft, Random(seed)):
+            drafts[" ".join(draft.tokens())] = draft
+    return drafts
+
+
+def labelled(kind, label):
+    return {
+        " ".join(piece.words)
+        for draft in errors_of(kind).values()
+        for piece, own in draft.marked()
+        if own == label and piece.kind != "filler"
+    }
+
+
+def test_a_swapped_turn_is_the_only_error():
+    assert list(errors_of("turn")) == [
+        "walk past the couch and turn right . go up the stairs . stop by the bed ."
+    ]
+    assert labelled("turn", REPLACED) == {"turn right"}
+
+
+def test_no_synonym_and_no_word_of_another_reference_becomes_an_error():
+    assert labelled("landmark", REPLACED) == {"statue", "sink", "oven"}
+    assert labelled("motion", REPLACED) == {"go down"}
+    invented = labelled("insertion", INVENTED)
+    assert {"statue", "kitchen", "turn right"} <= invented
+    assert not invented & {"sofa", "piano", "stairs"}
+    assert {"sofa", "piano", "stairs"} & labelled("mismatch", UNKNOWN) == {"sofa", "stairs"}
+
+
+def test_of_a_repeated_clause_the_second_is_invented():
+    for draft in errors_of("repetition").values():
+        said = set()
+        for clause in draft.clauses:
+            words = tuple(piece for piece, _ in clause)
+            assert {label for _, label in clause} == {INVENTED if words in said else RIGHT}
+            said.add(words)
+
+
+def test_a_truncated_instruction_may_end_as_a_whole_one_does():
+    drafts = errors_of("truncation")
+    assert {"", "stop .", "walk past the couch and stop by the bed ."} <= drafts.keys()
+    assert all(draft.short for draft in drafts.values())
+    with pytest.raises(ValidationError, match="saying nothing"):
+        CorruptionSettings(truncation=0)
+
+
+def test_the_alignment_equals_a_sum_over_every_sequence_of_states():
+    torch.manual_seed(0)
+    moves = torch.rand(1, 4, 3, 3).triu()
+    moves, fits = moves / moves.sum(dim=3, keepdim=True), torch.rand(1, 4, 3)
+    plain = torch.zeros(4, 3)
+    for states in itertools.product(range(3), repeat=4):
+        steps = enumerate(itertools.pairwise((0, *states)))
+        plain[range(4), states] += math.prod(
+            moves[0, i, a, b] * fits[0, i, b] for i, (a, b) in steps
+        )
+    before = alignment.forwards(moves, fits)
+    found = (before * fits * alignment.backwards(moves, fits))[0]
+    torch.testing.assert_close(found / found.sum(dim=1, keepdim=True), plain / plain[0].sum())
+    torch.testing.assert_close((before * fits).sum(dim=2).prod(), plain[0].sum())
+
+
+@pytest.fixture(scope="module")
+def task(generated):
+    return CheckerTask(generated, CheckerSettings(**STILL), CPU)
+
+
+def test_fixed_shapes_change_no_loss(task):
+    exact = task.losses(*task.batch(0))["loss"].value()
+    with forcing_fixed_shapes():
+        batch = task.batch(0)
+    assert batch[1].shape != task.batch(0)[1].shape
+    torch.testing.assert_close(task.losses(*batch)["loss"].value(), exact)
+
+
+def test_a_verdict_does_not_depend_on_the_rest_of_its_batch(generated, task):
+    episodes, scenery = load_split(generated, "val_seen")[:4], Scenery(generated)
+    episodes[0] = replace(episodes[0], path=episodes[0].path[:1])
+    routes = list(map(scenery.steps, episodes))
+    texts = [[tokenize(text) for text in (*e.instructions, "", "stop " * 70)] for e in episodes]
+    judge = Judge(task.model.eval(), task.vocabulary)
+    for route, own, together in zip(routes, texts, judge(routes, texts), strict=True):
+        for text, found in list(zip(own, together, strict=True))[::2]:
+            [[alone]] = judge([route], [[text]])
+            assert found.tokens == text
+            assert [*found.wrong, found.short] == pytest.approx(
+                [*alone.wrong, alone.short], abs=1e-5
+            )
+
+
+def test_a_mirrored_route_equals_the_route_in_a_mirrored_house(generated):
+    episode, scenery = load_split(generated, "train")[0], Scenery(generated)
+    mirrored = route_batch([scenery.steps(episode)], [True])
+    graph, rows, columns = scenery._scans[episode.scan]
+    poses = graph.poses.copy()
+    poses[:, 0, 3] *= -1
+    scenery._scans[episode.scan] = replace(graph, poses=poses), rows, columns[:, -np.arange(12)]
+    plain = route_batch([scenery.steps(replace(episode, heading=-episode.heading))])
+    torch.testing.assert_close(mirrored.geometry, plain.geometry, atol=1e-4, rtol=0)
+    torch.testing.assert_close(mirrored.sights, plain.sights, atol=2e-3, rtol=0)
+
+
+def test_a_route_past_the_limit_is_refused(generated):
+    episode = load_split(generated, "train")[0]
+    with pytest.raises(WaywordError, match=f"at most {MAX_VIEWPOINTS}"):
+        Scenery(generated).steps(replace(episode, path=episode.path[:2] * MAX_VIEWPOINTS))
+
+
+def test_faithfulness_is_the_share_that_is_right_unless_the_text_stops_short():
+    spans = [Span(0, 2, "turn left", 0.9, "turn right"), Span(3, 4, "stop", 0.1, None)]
+    verdict = Verdict(["turn", "left", "and", "stop"], spans, short=0.4)
+    assert verdict.wrong == [0.9, 0.9, 0, 0.1]
+    assert verdict.spans == spans[:1]
+    assert verdict.faithfulness == pytest.approx(0.5)
+    assert replace(verdict, short=0.9).faithfulness == pytest.approx(0.1)
+    assert Verdict(["."], [], 0).faithfulness == 0
+
+
+def test_macro_f1_is_the_mean_over_wrong_and_right():
+    flagged, wrong = np.array([[1, 1, 0, 0, 0], [1, 0, 0, 0, 0]], bool)
+    assert macro_f1(flagged, wrong) == pytest.approx((2 / 3 + 6 / 7) / 2)

@@ -1,0 +1,128 @@
+"""Running a checker's network on texts, and turning its numbers into verdicts."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wayword.features.geometry import Ints
+from wayword.features.support.devices import to_device
+from wayword.features.text import EOS, PAD, Vocabulary
+from wayword.scoring.verdicts import DOUBT, Span, Verdict
+from wayword.training.checker import claims
+from wayword.training.checker.claims import RELATIONS, SIDES, Piece
+from wayword.training.checker.model import Checker, Findings
+from wayword.training.checker.narrator import Scene
+from wayword.training.checker.routes import Steps, route_batch
+from wayword.training.engine.batches import round_up
+
+_ROUTES = 128
+"""Routes that are surveyed together."""
+_BUDGET = 4096
+"""The most that a batch's texts, times their width and their steps over 8, may come to."""
+_PREPOSITIONS = ("past", "into", "out", "up", "down", "towards", "through", "around")
+_ROOMS = ("living", "dining", "laundry")
+"""These are suggested with "room" after them."""
+
+
+def padded_tokens(texts: Sequence[Sequence[int]], width: int) -> Ints:
+    """Return (texts, width): each text, EOS, and then PAD."""
+    tokens = np.full((len(texts), width), PAD)
+    for row, text in zip(tokens, texts, strict=True):
+        row[: len(text) + 1] = *text, EOS
+    return tokens
+
+
+def _batches(lengths: Sequence[int], steps: int) -> Iterator[list[int]]:
+    """Group texts by length, so that memory is bounded however long they or their routes are."""
+    batch: list[int] = []
+    for i in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * (lengths[i] + 8) * max(1, steps // 8) > _BUDGET:
+            yield batch
+            batch = []
+        batch.append(i)
+    if batch:
+        yield batch
+
+
+class Judge:
+    """A checker's network with its vocabulary."""
+
+    def __init__(self, model: Checker, vocabulary: Vocabulary) -> None:
+        self._model, self._vocabulary = model, vocabulary
+        known = set(vocabulary.words)
+        self._prepositions = [word for word in _PREPOSITIONS if word in known]
+        nouns = model.nouns.tolist()
+        self._nouns = [
+            word for word, is_noun in zip(vocabulary.words, nouns, strict=True) if is_noun
+        ]
+
+    def _likeliest(self, words: Sequence[str], chances: Tensor) -> str:
+        return words[int(chances[self._vocabulary.encode(words)].argmax())]
+
+    def _replacement(self, piece: Piece, chances: Tensor) -> str:
+        """Say what should stand for a wrong claim, from the chances (words, V) at its tokens."""
+        if piece.kind == "landmark":
+            said = claims.senses([piece]) | {"room"}
+            if not (others := [word for word in self._nouns if claims.sense(word) not in said]):
+                return ""
+            word = self._likeliest(others, chances[0])
+            return f"{word} room" if word in _ROOMS else word
+        place = claims.relation(piece)
+        if place is None:
+            return ""
+        if piece.words[place] in SIDES:
+            return " ".join(SIDES.get(word, word) for word in piece.words)
+        others = [word for word in self._prepositions if word != RELATIONS[piece.words[place]]]
+        if piece.words[place] in claims.VERBS or not others:
+            return ""
+        word = self._likeliest(others, chances[place])
+        return " ".join([*piece.words[:place], "out of" if word == "out" else word])
+
+    def _chances(self, scene: Scene, found: Findings, row: int, start: int, end: int) -> Tensor:
+        """Return (end - start, V): which word each token should be, given all the others."""
+        reading, apart = found.aligned.reading, found.aligned.apart
+        weights = apart[row, start:end, :, None] * reading.weights[row, start:end]
+        return reading.fluency[row, start:end] * (weights.flatten(1) @ scene.support[row])
+
+    def _verdicts(self, scene: Scene, texts: list[list[str]], suggest: bool) -> Iterator[Verdict]:
+        encoded = [self._vocabulary.encode(text) for text in texts]
+        tokens = torch.from_numpy(padded_tokens(encoded, round_up(max(map(len, texts)) + 1, 4)))
+        found = self._model.find(scene, tokens.to(scene.entry.device))
+        wrong, invented = found.logits.sigmoid().permute(2, 0, 1).tolist()
+        for row, text in enumerate(texts):
+            spans, end = [], 0
+            for piece in claims.pieces(text):
+                start, end = end, end + len(piece.words)
+                if piece.kind == "filler":
+                    continue
+                chance, suggestion = sum(wrong[row][start:end]) / (end - start), None
+                if suggest and chance > DOUBT:
+                    suggestion = ""
+                    if sum(invented[row][start:end]) / (end - start) < 0.5:
+                        chances = self._chances(scene, found, row, start, end)
+                        suggestion = self._replacement(piece, chances)
+                spans.append(Span(start, end, " ".join(piece.words), chance, suggestion))
+            yield Verdict(text, spans, wrong[row][len(text)] if spans else 1)
+
+    @torch.no_grad()
+    def __call__(
+        self, routes: Sequence[Steps], texts: Sequence[Sequence[list[str]]], suggest: bool = True
+    ) -> list[list[Verdict]]:
+        """Judge the tokenised texts of each route. A route is surveyed once for all of them."""
+        device, verdicts = self._model.senses.device, []
+        size = max(1, _ROUTES * 8 // max([8, *(len(route.sights) for route in routes)]))
+        for first in range(0, len(routes), size):
+            batch, groups = route_batch(routes[first : first + size]), texts[first : first + size]
+            scene = self._model.narrator.survey(to_device(batch, device))
+            flat = [text for group in groups for text in group]
+            owner = torch.tensor([i for i, group in enumerate(groups) for _ in group])
+            found: dict[int, Verdict] = {}
+            for chosen in _batches([len(text) for text in flat], batch.mask.shape[1]):
+                own = scene.rows(owner[chosen].to(device))
+                judged = self._verdicts(own, [flat[i] for i in chosen], suggest)
+                found.update(zip(chosen, judged, strict=True))
+            in_order = (found[i] for i in range(len(flat)))
+            verdicts += [[next(in_order) for _ in group] for group in groups]
+        return verdicts

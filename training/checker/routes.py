@@ -1,0 +1,167 @@
+"""Routes as the checker reads them: how each step turns and climbs, and what is seen from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from wayword.features.episodes import Episode
+from wayword.features.geometry import COLUMNS, STEP, Floats, Ints, wrap
+from wayword.features.navgraph import NavGraph
+from wayword.features.store.scan_views import caption_words, read_views
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_graph
+from wayword.features.support.errors import WaywordError
+from wayword.training.checker.claims import sense
+
+MAX_VIEWPOINTS = 100
+"""The longest route that is checked. R4R's longest has 17 viewpoints."""
+GEOMETRY = 68
+SECTORS = 5
+"""Ahead, right, behind, left, and dead ahead."""
+_MIRRORED_SECTORS = [0, 3, 2, 1, 4]
+_KEPT_SCANS = 100
+
+
+class Steps(NamedTuple):
+    """A route of T viewpoints. Its last step is the stop."""
+
+    geometry: NDArray[np.float32]
+    """(2, T, GEOMETRY): as it is, and in a mirror."""
+    sights: NDArray[np.float16]
+    """(T, SECTORS, D)"""
+
+
+@dataclass(frozen=True)
+class RouteBatch:
+    geometry: Tensor
+    """(B, T, GEOMETRY)"""
+    sights: Tensor
+    """(B, T, SECTORS, D)"""
+    mask: Tensor
+    """(B, T): true at real steps."""
+
+
+def places_of_senses(words: Sequence[str]) -> dict[str, int]:
+    """Return, for each sense, the place of the first word that has it."""
+    return {sense(word): place for place, word in reversed(list(enumerate(words)))}
+
+
+def _sectors(angles: Floats) -> Floats:
+    """Return (..., SECTORS): how far each angle from the way ahead lies in each sector."""
+    quarters = np.cos(angles[..., None] - np.arange(4) * np.pi / 2).clip(0) ** 2
+    ahead = (1 - abs(wrap(angles)) / (1.5 * STEP)).clip(0)
+    return np.concatenate([quarters, ahead[..., None]], axis=-1)
+
+
+def _geometry(graph: NavGraph, nodes: Ints, facing: Floats, start: float) -> NDArray[np.float32]:
+    """Return :attr:`Steps.geometry`. ``facing`` is the heading in which each step is left."""
+    offsets = np.diff(graph.positions[nodes], axis=0, append=graph.positions[nodes[-1:]])
+    metres, climb = np.linalg.norm(offsets, axis=1), offsets[:, 2]
+    arrived = np.concatenate([[start], facing[:-1]])
+    turn, number = wrap(facing - arrived), np.arange(len(nodes))
+    # Which other ways there were says whether a bend was a choice, and so worth a word.
+    step, other = np.nonzero(graph.adjacent[nodes])
+    exits = np.zeros((len(nodes), SECTORS))
+    np.add.at(exits, step, _sectors(graph.bearings(nodes[step], other)[0] - arrived[step]))
+    exits = np.log1p(exits)
+    gone, rest = metres.cumsum() - metres, metres[::-1].cumsum()[::-1]
+    padded = np.pad(turn, 1)
+    bends = np.stack([turn + padded[:-2], turn + padded[2:], turn.cumsum()])
+    even = [
+        *(np.cos(k * turn) for k in (1, 2, 3)),
+        np.minimum(metres, 6) / 2,
+        np.tanh(2 * climb),
+        np.tanh(8 * climb),
+        number == 0,
+        number == len(nodes) - 1,
+    ]
+    place = [
+        *np.cos(bends),
+        *(np.tanh(distance / scale) for distance in (gone, rest) for scale in (4, 12)),
+        np.tanh(climb.cumsum() - climb),
+        np.tanh(climb[::-1].cumsum()[::-1]),
+        number / len(nodes),
+        number == len(nodes) - 3,
+        number == 2,
+    ]
+    both = []
+    for sign, sectors in ((1, range(SECTORS)), (-1, _MIRRORED_SECTORS)):
+        odd = [*(np.sin(k * sign * turn) for k in (1, 2, 3, 4)), np.tanh(sign * turn)]
+        moves = np.pad(np.stack([*odd, *even], axis=1), ((1, 1), (0, 0)))
+        sides = np.stack([*np.sin(sign * bends), *np.sin(2 * sign * bends), *np.tanh(sign * bends)])
+        parts = moves[:-2], moves[1:-1], moves[2:], sides.T, np.transpose(place), exits[:, sectors]
+        both.append(np.concatenate([*parts, moves[1:-1, :3] * exits[:, 4:]], axis=1))
+    return np.array(both, np.float32)
+
+
+class Scenery:
+    """Reads each scan of a snapshot when a route first visits it."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._scans: dict[str, tuple[NavGraph, dict[str, int], NDArray[np.float16]]] = {}
+        self._channels = None
+        if (words := caption_words(snapshot)) is not None:
+            channels = places_of_senses(words)
+            self._channels = torch.tensor([channels[sense(word)] for word in words])
+
+    def _read(self, scan: str) -> tuple[NavGraph, dict[str, int], NDArray[np.float16]]:
+        """Return a graph, each viewpoint's row, and (rows, 12, D): what lies in each direction."""
+        graph = load_graph(self._snapshot.open("graphs", scan), scan)
+        names, stored = read_views(self._snapshot, scan)
+        views = torch.from_numpy(stored)
+        if views.shape[1] == 1:  # a street frame is all that there is to see
+            views = views.expand(-1, COLUMNS, -1)
+        columns = views.unflatten(1, (-1, COLUMNS)).sum(dim=1, dtype=torch.float32)
+        if self._channels is None:
+            columns = torch.nn.functional.layer_norm(columns, columns.shape[2:])
+        else:
+            # Plurals and synonyms are counted in the channel of the commonest of them.
+            columns = torch.zeros_like(columns).index_add_(2, self._channels, columns)
+        return graph, {name: row for row, name in enumerate(names)}, columns.half().numpy()
+
+    def steps(self, episode: Episode) -> Steps:
+        where = f"Path {episode.path_id}"
+        if len(episode.path) > MAX_VIEWPOINTS:
+            raise WaywordError(
+                f"{where} has {len(episode.path):,} viewpoints, and a checker reads at most "
+                f"{MAX_VIEWPOINTS}. Cut it into parts."
+            )
+        if episode.scan not in self._scans:
+            if len(self._scans) == _KEPT_SCANS:
+                del self._scans[next(iter(self._scans))]
+            self._scans[episode.scan] = self._read(episode.scan)
+        graph, rows, columns = self._scans[episode.scan]
+        nodes = np.array(graph.walk(episode.path, where))
+        if unseen := [name for name in episode.path if name not in rows]:
+            raise WaywordError(
+                f"{where} visits {episode.scan}/{unseen[0]}, which has no view features. Build "
+                "the store with features that cover it."
+            )
+        headings = graph.bearings(nodes[:-1], nodes[1:])[0]
+        facing = np.append(headings, headings[-1] if len(headings) else episode.heading)
+        weights = torch.from_numpy(_sectors(np.arange(COLUMNS) * STEP - facing[:, None])).float()
+        seen = weights.mT @ torch.from_numpy(columns[[rows[name] for name in episode.path]]).float()
+        seen = seen / 3 if self._channels is None else seen.log1p()
+        return Steps(_geometry(graph, nodes, facing, episode.heading), seen.half().numpy())
+
+
+def route_batch(
+    routes: Sequence[Steps], mirrored: Sequence[bool] | None = None, length: int | None = None
+) -> RouteBatch:
+    """Pad routes to ``length`` steps, or to the longest."""
+    lengths = np.array([len(route.sights) for route in routes])
+    shape = len(routes), length or int(lengths.max())
+    geometry = np.zeros((*shape, GEOMETRY), np.float32)
+    sights = np.zeros((*shape, *routes[0].sights.shape[1:]), np.float16)
+    for i, route in enumerate(routes):
+        turned = mirrored is not None and mirrored[i]
+        geometry[i, : lengths[i]] = route.geometry[int(turned)]
+        sights[i, : lengths[i]] = route.sights[:, _MIRRORED_SECTORS] if turned else route.sights
+    mask = np.arange(shape[1]) < lengths[:, None]
+    return RouteBatch(*map(torch.from_numpy, (geometry, sights, mask)))

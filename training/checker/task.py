@@ -1,0 +1,182 @@
+"""The checker with its training data."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wayword.features.episodes import Episode
+from wayword.features.language.caption_words import commonest_words
+from wayword.features.store.scan_views import caption_words
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_split, read_table
+from wayword.features.store.view_source import view_source
+from wayword.features.support.devices import Hardware
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.locations import locate
+from wayword.features.text import Vocabulary, tokenize
+from wayword.scoring.verdicts import DOUBT
+from wayword.training.checker import CheckerSettings, claims
+from wayword.training.checker.agreement import macro_f1
+from wayword.training.checker.corruptions import Corrupter, Draft
+from wayword.training.checker.judging import Judge, padded_tokens
+from wayword.training.checker.model import Checker, Drafts
+from wayword.training.checker.routes import RouteBatch, Scenery, route_batch
+from wayword.training.engine import distributed
+from wayword.training.engine.batches import LengthBatches, round_up
+from wayword.training.engine.checkpoints import ModelCard, load_weights, starting_from
+from wayword.training.engine.losses import Losses
+from wayword.training.engine.shapes import fixed_shapes
+from wayword.training.engine.task import Arguments
+from wayword.training.mirror import mirrored_words
+
+log = logging.getLogger(__name__)
+
+_FIXED_WIDTHS = 6
+"""With an epoch's short last batch, these make at most 12 sets of shapes."""
+
+
+def _with_own_words(
+    snapshot: Snapshot, episodes: Sequence[Episode], vocabulary: Vocabulary, count: int
+) -> Snapshot:
+    """Read captions by their ``count`` commonest words, and by all that instructions also use."""
+    tables = (
+        read_table(snapshot.open("captions", scan), "captions", ["caption"])
+        for scan in sorted({episode.scan for episode in episodes})
+    )
+    words = commonest_words((text for t in tables for text in t["caption"].to_pylist()), 10_000)
+    said = {claims.sense(word) for word in vocabulary.words if claims.kind_of(word) == "landmark"}
+    return snapshot.under_words(
+        word for rank, word in enumerate(words) if rank < count or claims.sense(word) in said
+    )
+
+
+def _nouns(episodes: Sequence[Episode]) -> set[str]:
+    """Return the words that more often name a landmark than describe one."""
+    balance: Counter[str] = Counter()
+    for text in (text for episode in episodes for text in episode.instructions):
+        for piece in claims.pieces(tokenize(text)):
+            if piece.kind == "landmark":
+                balance.subtract(piece.words)
+                balance[piece.words[claims.noun(piece)]] += 2
+    return set(+balance)
+
+
+class CheckerTask:
+    replayable = True
+
+    def __init__(self, snapshot: Snapshot, settings: CheckerSettings, hardware: Hardware) -> None:
+        self.settings, self.device = settings, hardware.device
+        training, checking = (
+            self._episodes(snapshot, split)
+            for split in (settings.train_split, settings.select_split)
+        )
+        instructions = (text for episode in training for text in episode.instructions)
+        self.vocabulary = Vocabulary.count(instructions, settings.min_count)
+        if settings.init:
+            snapshot = starting_from(settings.init, snapshot)
+        elif caption_words(snapshot) is not None:
+            snapshot = _with_own_words(snapshot, training, self.vocabulary, settings.caption_words)
+        scenery, kinds = Scenery(snapshot), settings.corruptions.model_dump()
+        self._routes = [scenery.steps(episode) for episode in training]
+        self._corrupter = Corrupter(training, kinds)
+        self._texts = [
+            self._encode(self._corrupter.clean(i)) for i in range(len(self._corrupter.routes))
+        ]
+        lengths = np.array([len(text) for text in self._texts])
+        self._batches = LengthBatches(lengths, settings.batch_size, settings.seed)
+        self._images = np.array(mirrored_words(self.vocabulary)) if settings.mirror else None
+
+        self._check_routes = [scenery.steps(episode) for episode in checking]
+        self._check_drafts: list[list[Draft]] = [[] for _ in checking]
+        corrupter, random = Corrupter(checking, kinds), Random(0)
+        for instruction, route in enumerate(corrupter.routes):
+            self._check_drafts[route].append(corrupter.corrupt(instruction, random))
+
+        self.card = ModelCard(
+            kind=settings.kind,
+            settings=settings.model_dump(mode="json"),
+            snapshot=snapshot.id,
+            vocabulary=list(self.vocabulary.words),
+            features=view_source(snapshot),
+            glove_width=0,
+        )
+        torch.manual_seed(settings.seed)
+        self.model: Checker = settings.build(len(self.vocabulary), self.card.features["width"], 0)
+        self.model.prepare(self.vocabulary, caption_words(snapshot) or (), _nouns(training))
+        if settings.init:
+            load_weights(locate(settings.init), self.card, self.model)
+        self.model.to(self.device)
+        log.info(
+            "Training the checker on %d instructions and %d words (%s, %s).",
+            len(self._texts), len(self.vocabulary), self.device, hardware.dtype,
+        )  # fmt: skip
+
+    @staticmethod
+    def _episodes(snapshot: Snapshot, split: str) -> list[Episode]:
+        episodes = load_split(snapshot, split)
+        if not any(episode.instructions for episode in episodes):
+            raise WaywordError(f"The split {split} has no instruction for a checker to learn from.")
+        return episodes
+
+    @property
+    def parts(self) -> list[nn.Module]:
+        return [self.model.narrator, self.model.critic]
+
+    def _encode(self, draft: Draft) -> list[int]:
+        return self.vocabulary.encode(draft.tokens())[: self.settings.max_length - 1]
+
+    def _tokens(self, texts: Sequence[Sequence[int]], width: int, mirrored: list[bool]) -> Tensor:
+        tokens = padded_tokens(texts, width)
+        if self._images is not None:
+            tokens[mirrored] = self._images[tokens[mirrored]]
+        return torch.from_numpy(tokens)
+
+    def batch(self, iteration: int) -> Arguments:
+        random = Random(f"{self.settings.seed} {iteration} {distributed.rank()}")
+        chosen = self._batches[iteration].tolist()
+        mirrored = [self.settings.mirror and random.random() < 0.5 for _ in chosen]
+        drafts = [self._corrupter.corrupt(i, random) for i in chosen]
+        true, corrupted = [self._texts[i] for i in chosen], list(map(self._encode, drafts))
+        widths = [round_up(max(map(len, texts)) + 1, 4) for texts in (true, corrupted)]
+        steps = None
+        if fixed_shapes(self.device):
+            multiple = -(-round_up(self.settings.max_length, 4) // _FIXED_WIDTHS)
+            widths = [round_up(max(widths), multiple)] * 2
+            steps = max(len(route.sights) for route in self._routes)
+        labels = np.zeros((len(chosen), widths[1], 3), np.float32)
+        for row, draft, text in zip(labels, drafts, corrupted, strict=True):
+            marks = [(p.kind != "filler", *label) for p, label in draft.marked() for _ in p.words]
+            row[: len(text) + 1] = *marks[: len(text)], (True, draft.short, 0)
+        return (
+            route_batch([self._routes[draft.route] for draft in drafts], mirrored, steps),
+            self._tokens(true, widths[0], mirrored),
+            Drafts(
+                self._tokens(corrupted, widths[1], mirrored),
+                *(torch.from_numpy(labels[..., i].copy()) for i in range(3)),
+            ),
+        )
+
+    def losses(self, routes: RouteBatch, tokens: Tensor, drafts: Drafts) -> Losses:
+        losses: Losses = self.model(routes, tokens, drafts)
+        return losses
+
+    def validate(self, model: Checker) -> dict[str, float]:
+        """Score the tokens of claims in corrupted instructions, where their labels are sure."""
+        texts = [[draft.tokens() for draft in drafts] for drafts in self._check_drafts]
+        verdicts = Judge(model, self.vocabulary)(self._check_routes, texts, suggest=False)
+        pairs = [
+            (chance, label.wrong)
+            for drafts, found in zip(self._check_drafts, verdicts, strict=True)
+            for draft, verdict in zip(drafts, found, strict=True)
+            for chance, (piece, label) in zip(
+                verdict.wrong, ((p, k) for p, k in draft.marked() for _ in p.words), strict=True
+            )
+            if piece.kind != "filler" and label.wrong in (0, 1)
+        ]
+        chances, wrong = np.array(pairs).reshape(-1, 2).T
+        return {"macro_f1": macro_f1(chances > DOUBT, wrong > 0)}

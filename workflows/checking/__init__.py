@@ -1,0 +1,1 @@
+"""`wayword check`: judging the instructions of a file, and keeping those that pass."""

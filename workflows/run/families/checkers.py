@@ -1,0 +1,56 @@
+"""The checker's one step, which is training. It predicts nothing, and judges others' texts."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from wayword.features.episodes import Episode
+from wayword.features.support.files import file_digest, fingerprint
+from wayword.scoring.verdicts import Checking, Verdict
+from wayword.training.checker import CheckerSettings
+from wayword.training.checker.fitting import checker_run, scans_read
+from wayword.workflows.recipe import Recipe
+from wayword.workflows.run.families.interface import Family, Fitted, Job, Predictor
+
+
+class Checkers(Family):
+    kind = "checker"
+    rank = 3
+
+    @classmethod
+    def inputs(cls, recipe: Recipe) -> dict[str, set[str]]:
+        models = recipe.models.items()
+        return {section: {section} for section, m in models if isinstance(m, CheckerSettings)}
+
+    def predictors(self) -> Iterable[Predictor]:
+        return ()
+
+    def fit(self, settings: CheckerSettings) -> Fitted:
+        return self.job.train(settings.name, checker_run(self.snapshot, settings, self.job.runs))
+
+
+class RecipeChecker:
+    """A recipe's checker as a scorer takes it. It is trained and loaded when it is first used."""
+
+    def __init__(self, job: Job, settings: CheckerSettings) -> None:
+        self._job, self._settings = job, settings
+
+    def key(self, split: str) -> str:
+        """Hash all that decides its verdicts on a split, without loading torch."""
+        snapshot, checkpoint = self._job.snapshot, self._job.fit(self._settings).checkpoint
+        read = scans_read(snapshot, snapshot.partition("episodes", split).meta["scans"])
+        return fingerprint(file_digest(checkpoint), [partition.digest for partition in read])
+
+    @cached_property
+    def _loaded(self) -> Checking:
+        from wayword.training.checker.trained import TrainedChecker
+
+        checkpoint = self._job.fit(self._settings).checkpoint
+        return TrainedChecker(checkpoint, self._settings.device).on(self._job.snapshot)
+
+    def identity(self, scans: Collection[str]) -> str:
+        return self._loaded.identity(scans)
+
+    def __call__(
+        self, routes: Sequence[Episode], texts: Sequence[Sequence[str]]
+    ) -> list[list[Verdict]]:
+        return self._loaded(routes, texts)
