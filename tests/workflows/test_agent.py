@@ -182,7 +182,7 @@ def test_an_unreadable_reply_is_asked_for_again_once(cli, command, server, sql):
 
     server.behave = mumble
     summary = cli(*(part for part in command() if part != "--json")).out
-    assert "8 could not be read, and 3 episodes" in summary
+    assert "Unreadable: 8, which ended 3 of the episodes." in summary
     (costs,) = sql("FROM costs")
     assert (costs["requests"], costs["unreadable"], costs["gave_up"]) == (10, 8, 3)
     assert sql("SELECT sum(pl) AS metres FROM items") == [{"metres": 2}]

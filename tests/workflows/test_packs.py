@@ -128,8 +128,8 @@ def test_the_folder_follows_the_hubs_conventions(cli, checkpoints, tmp_path):
         assert weights.keys() and weights.metadata() == {"format": "pt"}
     _, header, card = (folder / "README.md").read_text().split("---\n", 2)
     assert yaml.safe_load(header)["library_name"] == "wayword"
-    for words in ("## Inputs", "| map | ", "val\\_seen", "format 1", "Matterport3D Terms of Use"):
-        assert words in card or words.replace("\\", "") in card
+    for words in ("## Inputs", "| map | ", "val_unseen", "format 1", "Matterport3D Terms of Use"):
+        assert words in card
     assert not any(str(tmp_path).encode() in file.read_bytes() for file in folder.iterdir())
 
     packed(cli, checkpoints["map"])
