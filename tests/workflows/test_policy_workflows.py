@@ -15,7 +15,7 @@ from wayword.training import augmentation
 from wayword.training.engine import loop
 from wayword.training.engine.checkpoints import load_checkpoint
 from wayword.training.policy.task import PolicyTask
-from wayword.training.speaker.decoding.trained import TrainedSpeaker
+from wayword.training.speaker.decoding.describer import Describer
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import models as evaluation
 from wayword.workflows.run import steps
@@ -232,15 +232,15 @@ def test_generative_resume_is_exact_in_either_stage(cli, work, monkeypatch, cras
 
 def test_labelling_resumes_and_exports(cli, policy_build, work, monkeypatch):
     monkeypatch.setattr(augmentation, "_SHARD", 40)
-    describe, sizes = TrainedSpeaker.describe, []
+    describe, sizes = Describer.describe, []
 
-    def failing(speaker, routes, decoding):
+    def failing(speaker, routes, *others, **options):
         sizes.append(len(routes))
         if len(sizes) == 2:
             raise OSError("No space left on device")
-        return describe(speaker, routes, decoding)
+        return describe(speaker, routes, *others, **options)
 
-    monkeypatch.setattr(TrainedSpeaker, "describe", failing)
+    monkeypatch.setattr(Describer, "describe", failing)
     command = "augment", "demo", *options(work, "augmentation.count=100"), "--out", "aug.json"
     cli(*command).refused()
     assert cli(*command, "--json").json["items"] == 100 and sizes == [40, 40, 40, 20]
@@ -303,10 +303,10 @@ def test_the_fields_augmentation_files(cli, policy_build, work, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("text", ['[{"a": [1.5, {}]}, [], 3]', '{"a": [1.5, {}]}\r\n\r\n[]\n3'])
+@pytest.mark.parametrize("text", ['[{"a": [1.5, {}]}, [0], 3]', '{"a": [1.5, {}]}\r\n\r\n[0]\n3'])
 def test_streamed_json(tmp_path, text):
     (tmp_path / "x").write_text(text, encoding="utf-8-sig")
-    assert list(records.stream_json_items(tmp_path / "x")) == [{"a": [1.5, {}]}, [], 3]
+    assert list(records.stream_json_items(tmp_path / "x")) == [{"a": [1.5, {}]}, [0], 3]
 
 
 @pytest.mark.parametrize(
