@@ -16,8 +16,8 @@ from wayword.features.support.errors import UnavailableError
 from wayword.features.text import tokenize
 from wayword.scoring import Scorer, open_scores, publish
 from wayword.scoring.storage.tables import list_scorings
-from wayword.training.speaker.decoding.trained import TrainedSpeaker
 from wayword.training.speaker.explain import explain
+from wayword.training.speaker.loaded import LoadedSpeaker
 from wayword.training.speaker.routes import walk_routes
 from wayword.workflows import extras
 from wayword.workflows.recipe_files import load_recipe
@@ -49,7 +49,9 @@ def trained(policy_build, tmp_path_factory):
 def speaker(trained):
     _, snapshot, scored = trained
     episodes = load_split(snapshot, "val_unseen")
-    return TrainedSpeaker(scored.checkpoint, snapshot, {e.scan for e in episodes}, "cpu"), episodes
+    return LoadedSpeaker(scored.checkpoint, "cpu").describer(
+        snapshot, {e.scan for e in episodes}
+    ), episodes
 
 
 @pytest.fixture

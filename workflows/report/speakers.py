@@ -59,8 +59,8 @@ def _objects(
 
 def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Explained:
     require("training")
-    from wayword.training.speaker.decoding.trained import TrainedSpeaker
     from wayword.training.speaker.explain import explain
+    from wayword.training.speaker.loaded import LoadedSpeaker
     from wayword.workflows.run.steps import snapshot_for
 
     checkpoint = origin.folder / "best.pt"
@@ -72,7 +72,7 @@ def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Ex
             "`wayword run` again."
         )
     log.info("Aligning the instructions of %s on %s.", origin.name, result.split)
-    speaker = TrainedSpeaker(checkpoint, snapshot, {e.scan for e in episodes}, "cpu")
+    speaker = LoadedSpeaker(checkpoint, "cpu").describer(snapshot, {e.scan for e in episodes})
     settings, texts = speaker.settings, result.items["text"].to_pylist()
     spans, unparsed = chunker.spans(snapshot, texts)
     explanations = list(explain(speaker, episodes, texts, spans))
