@@ -9,14 +9,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import decode, read_lines, starts_with
+from wayword.features.support.files import decode, starts_with
 from wayword.features.support.locations import local_copies
-from wayword.features.support.progress import progress
+from wayword.knowledge.blocks import MAX_LINE, line_blocks, too_long
+from wayword.knowledge.extracts import Digest, look_up
 from wayword.knowledge.labels import concepts, relation_name
 
-_ENGLISH = b"/c/en/"
-_MAX_LINE = 1 << 20
+_ENGLISH = "/c/en/"
+_COLUMNS, _ENDS = ["relation", "start", "end", "details"], ["start", "end"]
 
 _EDGES_OF_CONCEPT = """
 SELECT relation.name, other.text, edge.etc
@@ -68,27 +74,77 @@ def _no_edges(path: Path) -> WaywordError:
     )
 
 
-def _assertion_edges(path: Path, wanted: Collection[str]) -> Iterator[_Edge]:
-    names = {concept.encode() for concept in wanted}
-    english = 0
-    for number, line in progress("ConceptNet", unit="edge", iterable=read_lines(path, _MAX_LINE)):
-        cells = line.split(b"\t")
-        if len(cells) != 5:
+def _cells(block: bytes) -> pa.Table:
+    """Return a row for each line. That of an empty line has empty cells."""
+    return csv.read_csv(
+        pa.BufferReader(block),
+        csv.ReadOptions(
+            column_names=["uri", *_COLUMNS], block_size=len(block) + 1, use_threads=False
+        ),
+        csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            include_columns=_COLUMNS, column_types=dict.fromkeys(_COLUMNS, pa.binary())
+        ),
+    )
+
+
+def _checked(block: bytes, first: int, path: Path) -> bytes:
+    """Refuse a block's first wrong line by its number, or else empty its blank lines."""
+    lines = [line if line.strip() else b"" for line in block.split(b"\n")]
+    for number, line in enumerate(lines, first):
+        if len(line) > MAX_LINE:
+            raise too_long(f"{path}, line {number}")
+        if line and (cells := line.count(b"\t") + 1) != 5:
             raise WaywordError(
-                f"{path}, line {number}: found {len(cells)} of the 5 tab-separated columns of "
+                f"{path}, line {number}: found {cells} of the 5 tab-separated columns of "
                 "ConceptNet's assertions file. Use that file as it was downloaded."
             )
-        if not (cells[2].startswith(_ENGLISH) and cells[3].startswith(_ENGLISH)):
-            continue
-        english += 1
-        start, end = cells[2].split(b"/")[3], cells[3].split(b"/")[3]
-        for near, far in ((start, end), (end, start)):
-            if near in names:
-                where = f"{path}, line {number}"
-                relation = relation_name(decode(cells[1], where))
-                yield _Edge(near.decode(), relation, decode(far, where), _weight(cells[4], where))
+    # Arrow would end a line at a carriage return.
+    return b"\n".join(lines).replace(b"\r", b"")
+
+
+def _english_edges(path: Path) -> Iterator[pa.Table]:
+    """Yield the lines whose ends are both English, with the ends' terms and the lines' numbers."""
+    first, english = 1, 0
+    for block in line_blocks(path, "ConceptNet"):
+        try:
+            cells = _cells(block)
+        except pa.ArrowInvalid:
+            cells = _cells(_checked(block, first, path))
+        ends = [pc.starts_with(cells[end], _ENGLISH) for end in _ENDS]
+        rows = np.flatnonzero(pc.and_(*ends).to_numpy())
+        if len(rows):
+            edges = cells.take(rows)
+            terms = {end: pc.list_element(pc.split_pattern(edges[end], "/"), 3) for end in _ENDS}
+            yield pa.table(
+                {name: edges[name] for name in _COLUMNS} | terms | {"line": first + rows}
+            )
+        first, english = first + len(cells), english + len(rows)
     if not english:
         raise _no_edges(path)
+
+
+def _assertion_edges(path: Path, wanted: Collection[str], digest: Digest | None) -> Iterator[_Edge]:
+    names = {concept.encode() for concept in wanted}
+    relations: dict[bytes, str] = {}
+    for table in look_up(path, "conceptnet", _english_edges, _ENDS, wanted, digest):
+        weights: dict[bytes, float] = {}
+        for relation, start, end, details, number in zip(*table.to_pydict().values(), strict=True):
+            where = f"{path}, line {number}"
+            if relation not in relations:
+                relations[relation] = relation_name(decode(relation, where))
+            if details not in weights:
+                weights[details] = _weight(details, where)
+            for near, far in ((start, end), (end, start)):
+                if near in names:
+                    yield _Edge(
+                        near.decode(), relations[relation], decode(far, where), weights[details]
+                    )
+
+
+def check_assertions(path: Path, digest: Digest | None = None) -> None:
+    """Check a whole assertions file, which also spares later look-ups the reading of it."""
+    list(_assertion_edges(path, [], digest))
 
 
 def _database_edges(path: Path, wanted: Collection[str]) -> Iterator[_Edge]:
@@ -115,7 +171,9 @@ def _database_edges(path: Path, wanted: Collection[str]) -> Iterator[_Edge]:
         ) from None
 
 
-def top_facts(path: Path, labels: Collection[str], keep: int) -> list[Fact]:
+def top_facts(
+    path: Path, labels: Collection[str], keep: int, digest: Digest | None = None
+) -> list[Fact]:
     """Return each label's heaviest facts, from an assertions file or a conceptnet-lite database.
 
     Edges count in both directions, and both ends must be English. Senses are pooled: an edge
@@ -123,9 +181,12 @@ def top_facts(path: Path, labels: Collection[str], keep: int) -> list[Fact]:
     by relation and then entity. A label uses the first of its aliases that has any fact.
     """
     wanted = {concept for label in labels for concept in concepts(label)}
-    read = _database_edges if starts_with(path, b"SQLite format 3\0") else _assertion_edges
+    if starts_with(path, b"SQLite format 3\0"):
+        edges = _database_edges(path, wanted)
+    else:
+        edges = _assertion_edges(path, wanted, digest)
     weights: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
-    for concept, relation, entity, weight in read(path, wanted):
+    for concept, relation, entity, weight in edges:
         if entity != concept and relation != "external_url":
             known = weights[concept]
             known[relation, entity] = max(weight, known.get((relation, entity), -math.inf))

@@ -16,6 +16,7 @@ from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import Job
 from wayword.pipelines.origins import Origin
 from wayword.pipelines.settings import StoreSettings
+from wayword.pipelines.sources import Source
 from wayword.pipelines.stages.interface import Stage
 
 
@@ -29,8 +30,13 @@ class _LookUp(Stage):
         return fingerprint(self.version, *origin.values())
 
 
-def _write_facts(source: Path, labels: Sequence[str], keep: int, folder: Path) -> Meta:
-    found = top_facts(source, labels, keep)
+def _digest(source: Source) -> str:
+    source.check_unchanged()
+    return source.digest
+
+
+def _write_facts(source: Source, labels: Sequence[str], keep: int, folder: Path) -> Meta:
+    found = top_facts(source.path, labels, keep, partial(_digest, source))
     write_rows(folder, "facts", (fact._asdict() for fact in found))
     without = sorted(set(labels) - {fact.label for fact in found})
     return {"facts": len(found), "keep": keep, "labels": len(labels), "without_facts": without}
@@ -55,15 +61,15 @@ class Facts(_LookUp):
             "the detected labels": labels,
             "knowledge.keep": settings.keep,
         }
-        writer = partial(_write_facts, source.path, labels, settings.keep)
+        writer = partial(_write_facts, source, labels, settings.keep)
         yield self.job("all", origin, writer, source)
 
 
-def _write_vectors(source: Path, words: set[str], folder: Path) -> Meta:
-    found = read_vectors(source, words)
+def _write_vectors(source: Source, words: set[str], folder: Path) -> Meta:
+    found = read_vectors(source.path, words, partial(_digest, source))
     if words and not found:
         raise WaywordError(
-            f"{source} has no vector for any of the {len(words):,} words needed, such as "
+            f"{source.path} has no vector for any of the {len(words):,} words needed, such as "
             f"{listing(sorted(words), 5)}. Use English GloVe vectors."
         )
     names = sorted(found)
@@ -71,7 +77,7 @@ def _write_vectors(source: Path, words: set[str], folder: Path) -> Meta:
     return {"words": len(words), "without_vectors": sorted(words - found.keys())}
 
 
-def _write_fact_vectors(source: Path, facts: Path, folder: Path) -> Meta:
+def _write_fact_vectors(source: Source, facts: Path, folder: Path) -> Meta:
     words = set()
     for fact in read_table(facts, "facts").to_pylist():
         words |= {entity_word(fact["concept"]), entity_word(fact["entity"])}
@@ -92,11 +98,11 @@ class FactVectors(_LookUp):
         assert build.settings.knowledge is not None
         source, facts = build.sources.get(build.settings.knowledge.glove), build.tables["facts"]
         origin = {"knowledge.glove": source.digest, "the facts": facts["all"].digest}
-        writer = partial(_write_fact_vectors, source.path, build.folder("facts", "all"))
+        writer = partial(_write_fact_vectors, source, build.folder("facts", "all"))
         yield self.job("all", origin, writer, source)
 
 
-def _write_word_vectors(source: Path, episodes: Path, folder: Path) -> Meta:
+def _write_word_vectors(source: Source, episodes: Path, folder: Path) -> Meta:
     texts = {text for episode in load_episodes(episodes) for text in episode.instructions}
     return _write_vectors(source, {token for text in texts for token in tokenize(text)}, folder)
 
@@ -119,5 +125,5 @@ class InstructionVectors(_LookUp):
         for split in self.keys(build):
             episodes = build.tables["episodes"][split].digest
             origin = {"words.glove": source.digest, "the episodes": episodes}
-            writer = partial(_write_word_vectors, source.path, build.folder("episodes", split))
+            writer = partial(_write_word_vectors, source, build.folder("episodes", split))
             yield self.job(split, origin, writer, source)
