@@ -181,7 +181,7 @@ class Recipe(StoreSettings):
 
     @model_validator(mode="after")
     def _check_select_metrics(self) -> Self:
-        for model in (*self.speakers.values(), *self.policies.values()):
+        for model in (self.speakers | self.policies).values():
             if model.select_metric and "select_metric" in model.model_fields_set:
                 from wayword.scoring.metrics.interface import metric_names
 
