@@ -16,6 +16,7 @@ from wayword.features.support.errors import listing
 from wayword.features.support.settings import Settings
 from wayword.pipelines.settings import StoreSettings
 from wayword.training.agent.settings import AgentSettings
+from wayword.training.checker import CheckerSettings
 from wayword.training.engine.settings import ModelSettings
 from wayword.training.policy.settings import BasePolicySettings, CombinedSettings
 from wayword.training.registry import MODELS
@@ -51,6 +52,8 @@ class EvaluationSettings(Settings):
     """REVERIE's objects, without which its routes get only their length."""
     object_positions: str | None = None
     """``objpos.json``, which REVERIE's 2022 release also needs."""
+    checker: str | None = None
+    """The section of the checker that gives ``faithfulness``. By default, the only one."""
     greedy: bool = False
     """Also score each speaker's greedy instructions, as the run ``<name>-greedy``."""
     traces: bool = True
@@ -114,6 +117,15 @@ class Recipe(StoreSettings):
     @property
     def follower(self) -> BasePolicySettings:
         return self.policies[self.decoding.follower]
+
+    @property
+    def checkers(self) -> dict[str, CheckerSettings]:
+        return {name: m for name, m in self.models.items() if isinstance(m, CheckerSettings)}
+
+    @property
+    def judge(self) -> str | None:
+        """The section of the checker that scores instructions, if there is one."""
+        return self.evaluate.checker or next(iter(self.checkers), None)
 
     @property
     def extras(self) -> list[str]:
@@ -186,6 +198,15 @@ class Recipe(StoreSettings):
                 from wayword.scoring.metrics.interface import metric_names
 
                 metric_names([model.select_metric])
+        return self
+
+    @model_validator(mode="after")
+    def _check_judge(self) -> Self:
+        if self.evaluate.checker not in (None, *self.checkers):
+            raise ValueError(f"evaluate.checker names {self.evaluate.checker}, which is no checker")
+        speaks = self.speakers or (self.agent and self.agent.role == "speaker")
+        if speaks and len(self.checkers) > 1 and not self.evaluate.checker:
+            raise ValueError(f"name one of {listing(self.checkers)} in evaluate.checker")
         return self
 
     @model_validator(mode="after")

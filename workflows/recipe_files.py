@@ -43,9 +43,6 @@ def assign(table: dict[str, Any], assignment: str) -> None:
     table[last] = value
 
 
-_override = assign
-
-
 def _known_keys(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
     for part in location:
         if (field := model.model_fields.get(str(part))) is not None:

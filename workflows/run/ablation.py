@@ -23,10 +23,10 @@ def _alignment(run: Scored, snapshot: Snapshot, labels: Path, journal: Journal) 
 
     def measure() -> None:
         from wayword.training.speaker.alignment_check import measure_alignment
-        from wayword.training.speaker.decoding.trained import TrainedSpeaker
+        from wayword.training.speaker.loaded import LoadedSpeaker
 
         items = read_fgr2r(labels, with_ranges=True)
-        speaker = TrainedSpeaker(run.checkpoint, snapshot, {item.episode.scan for item in items})
+        speaker = LoadedSpeaker(run.checkpoint).describer(snapshot, {i.episode.scan for i in items})
         publish_json(record, measure_alignment(speaker, items))
 
     journal.do("align", run.run, None if read_record(record) else "not measured yet", measure)

@@ -18,6 +18,7 @@ from wayword.scoring.metrics.interface import Kind, families, metric_names
 from wayword.scoring.storage.receipts import Receipt
 from wayword.scoring.storage.traces import attach_traces
 from wayword.workflows.run import steps
+from wayword.workflows.run.families.checkers import RecipeChecker
 from wayword.workflows.run.families.interface import Job, Predicted, Predictor
 from wayword.workflows.run.guard import breaches
 from wayword.workflows.run.parts import chosen_paths, split_file
@@ -73,6 +74,12 @@ class Evaluation:
         named = metric_names(self._settings.metrics) if self._settings.metrics else ()
         return [name for name in named if name in families(gives)] or None
 
+    def _checker(self, gives: Kind) -> RecipeChecker | None:
+        """Return the recipe's checker, if such predictions are scored by it."""
+        if self._recipe.judge and "faithfulness" in (self._metrics(gives) or families(gives)):
+            return RecipeChecker(self._job, self._recipe.checkers[self._recipe.judge])
+        return None
+
     def _graphs(self, gives: Kind) -> Path | None:
         folder = locate(self._recipe.graphs.folder, self._data)
         if self._recipe.urbanwalk or self._recipe.building:
@@ -93,6 +100,7 @@ class Evaluation:
             benchmark=self._settings.benchmark,
             subset=self._subset or paths,
             rule=self._settings.rule,
+            checker=self._checker(gives),
             **self._files,
         )
         if self._settings.sample:
@@ -127,7 +135,7 @@ class Evaluation:
         """Hash the predictions and all that scoring them reads, in the order that receipts have."""
         read = [partition.digest for partition in self._job.snapshot.seen_by([split], ["graphs"])]
         known = families(gives)
-        # Faithfulness needs a checker, so by default a recipe's scores are without it.
+        # Faithfulness needs a checker, and counts below where there is one.
         names = self._metrics(gives) or known.keys() - {"faithfulness"}
         editions = {name: known[name].edition() for name in names}
         protocol: str = self._settings.protocol
@@ -143,6 +151,8 @@ class Evaluation:
             source += [part, file_digest(self._references(split))]
         if name := self._settings.benchmark:
             source += [name, benchmark_named(name).edition()]
+        if checker := self._checker(gives):
+            source += [known["faithfulness"].edition(), checker.key(split)]
         untraced = predicted.trace is None
         return fingerprint(
             file_digest(predicted.file), untraced, read, (editions, protocol), source

@@ -20,7 +20,7 @@ class Speakers(Family):
 
     @classmethod
     def inputs(cls, recipe: Recipe) -> dict[str, set[str]]:
-        read = {"decoding"}
+        read = {"decoding", recipe.judge} if recipe.judge else {"decoding"}
         if recipe.decoding.follow:
             read |= FAMILIES.get(recipe.follower.role).inputs(recipe)[recipe.decoding.follower]
         return {section: {section, *read} for section in recipe.speakers}
