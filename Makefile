@@ -3,6 +3,9 @@ SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
+# A process for each core, up to four. With several threads each, they would wait on each other.
+PYTEST := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test quick lint docs bench
 
@@ -10,15 +13,10 @@ demo: .venv/installed
 	$(BIN)/wayword demo
 
 test: lint docs
-	$(BIN)/pytest
+	$(PYTEST)
 
-# The readers, the store and tiny runs, with no real data and no long training.
 quick: .venv/installed
-	WAYWORD_DATA= $(BIN)/pytest -q tests/knowledge tests/pipelines/test_build.py \
-		$(addprefix tests/features/test_,captions.py geometry.py simulator.py text.py) \
-		$(addprefix tests/scoring/test_,benchmarks.py prediction_fields.py rewards.py routes.py) \
-		tests/training/test_environment.py \
-		$(addprefix tests/workflows/test_,formats.py sweep.py)
+	$(PYTEST) -q -m "not slow"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -4,8 +4,8 @@ validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn, absol
 nav:
   - index.md
   - Start: [tutorial.md]
-  - Scoring: [scoring.md, metrics.md, datasets.md, figures.md, queries.md, report.md]
-  - Your own code: [api.md, simulator.md, architecture.md]
-  - Training: [fetch.md, store.md, settings.md, speaker.md, policies.md, pixels.md, building.md]
+  - Scoring: [scoring.md, metrics.md, datasets.md, figures.md, ratings.md, checker.md, queries.md, report.md]
+  - Your own code: [api.md, models.md, agents.md, simulator.md, architecture.md]
+  - Training: [fetch.md, recipes.md, store.md, settings.md, speaker.md, policies.md, gpu.md, pixels.md, building.md]
   - Operating: [upkeep.md, schedules.md, clusters.md]
   - Reference: [papers.md, formats.md, benchmarks.md]

@@ -15,6 +15,8 @@ NEEDS = {
     "view_import": [],
     "scale": ["WAYWORD_DATA"],
     "idle": ["WAYWORD_DATA"],
+    "knowledge": [],
+    "subinstructions": ["WAYWORD_DATA"],
     "pixels": [],
     "agreement": ["WAYWORD_DATA"],
     "api": ["WAYWORD_DATA"],

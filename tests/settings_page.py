@@ -9,14 +9,18 @@ from pathlib import Path
 from wayword.features.holdout import HoldoutSettings
 from wayword.features.support.settings import Settings
 from wayword.pipelines import settings as store
+from wayword.training.agent.settings import AgentSettings
+from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.settings import LoopSettings
 from wayword.training.policy.generative import GenerativeSettings
 from wayword.training.policy.map import MapSettings, TextEncoderSettings
 from wayword.training.policy.settings import BasePolicySettings, CombinedSettings, PolicySettings
-from wayword.training.speaker.kefa.settings import AlignedSettings, KefaSettings
+from wayword.training.speaker.alignment.settings import AlignedSettings
+from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import (
     AugmentationSettings,
     DecodingSettings,
+    KnowledgeSettings,
     MetricWeights,
     RewardSettings,
     SpeakerSettings,
@@ -30,7 +34,7 @@ PAGE = Path(__file__).parents[1] / "docs/settings.md"
 INTRODUCTION = """\
 # Settings
 
-These are the keys of a [recipe](store.md), by section. `--set section.key=value` changes one, and
+These are the keys of a [recipe](recipes.md), by section. `--set section.key=value` changes one, and
 the value `null` means none. Paths start at the data folder. `[episodes]` names a file for each
 split, and the top-level `note` is printed with the scores. `[speaker]` and `[transformer]` also
 take the keys of every model, of every speaker, and of knowledge and alignment, and either may have
@@ -50,7 +54,8 @@ SECTIONS = {
     "`[subinstructions]`": store.SubinstructionSettings,
     "Every model": LoopSettings,
     "Every speaker": SpeakerSettings,
-    "Knowledge and alignment": AlignedSettings,
+    "Knowledge": KnowledgeSettings,
+    "Alignment": AlignedSettings,
     "`[speaker]`": KefaSettings,
     "`[transformer]`": TransformerSettings,
     "`[speaker.reward]`": RewardSettings,
@@ -64,6 +69,8 @@ SECTIONS = {
     "`[map.text_encoder]`": TextEncoderSettings,
     "`[combined]`": CombinedSettings,
     "`[augmentation]`": AugmentationSettings,
+    "`[checker]`": CheckerSettings,
+    "`[agent]`": AgentSettings,
     "`[evaluate]`": EvaluationSettings,
     "`[guard]`": GuardSettings,
 }

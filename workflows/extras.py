@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from wayword.features.support.errors import UnavailableError
 
 _MODULES = {
-    "pipelines": ("apache_beam", "gensim", "h5py", "isal", "zarr"),
+    "pipelines": ("apache_beam", "gensim", "h5py", "zarr"),
     "vision": ("PIL", "timm", "torch", "transformers"),
     "agents": ("openai",),
     "training": ("torch", "tensorboardX", "zarr"),

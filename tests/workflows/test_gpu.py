@@ -47,7 +47,7 @@ def test_a_failed_check_is_named_and_the_others_still_run(cli, monkeypatch):
 
 @pytest.mark.slow
 def test_the_command_needs_only_the_training_extra(tmp_path):
-    absent = "apache_beam", "gensim", "h5py", "isal", "jpype", "timm", "transformers", "pytest"
+    absent = "apache_beam", "gensim", "h5py", "jpype", "timm", "transformers", "pytest"
     code = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
     code += "from wayword.workflows.cli import main; main()"
     arguments = "gpu", "transformer", "map", "--device=cpu", "--houses=1", "--seconds=0"
