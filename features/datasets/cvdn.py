@@ -24,10 +24,8 @@ class Cvdn(DatasetLayout):
         return "start_pano" in record
 
     def read(self, record: dict[str, Any], where: str) -> Entry:
-        name, start = (
-            as_id(record.get("inst_idx", record.get("instr_id")), where),
-            record["start_pano"],
-        )
+        start = record["start_pano"]
+        name = as_id(record.get("inst_idx", record.get("instr_id")), where)
         if not isinstance(start, dict):
             start = {"pano": start, "heading": record.get("start_heading")}
         extra = {

@@ -38,7 +38,7 @@ def _read(layout: DatasetLayout, record: dict[str, Any], where: str) -> list[Ent
         found = layout.read(record, where)
     except (AttributeError, LookupError, TypeError) as error:
         raise WaywordError(
-            f"{where} is not a whole item of {layout.kind}, as the file's first is taken to be "
+            f"{where} is not a whole item of {layout.kind}, which the file is read as "
             f"({type(error).__name__}: {error}). Use the data set's own file."
         ) from None
     return found if isinstance(found, list) else [found]
@@ -80,8 +80,8 @@ def read_entries(
                 paths[entry.episode.path_id] += 1
         if instructions and paths:
             raise WaywordError(
-                f"{where}: the file has rows for single instructions, and records for whole paths. "
-                "Write all its items in one way."
+                f"{where}: the file has rows for single instructions, and records that are not. "
+                f"Give each item the same fields. This one has {listing(record)}."
             )
     for what, counts in (("instruction id", instructions), ("path_id", paths)):
         if repeated := [name for name, count in counts.items() if count > 1]:

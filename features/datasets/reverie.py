@@ -28,8 +28,11 @@ class Reverie(RouteLayout):
             return False
         if not record.keys().isdisjoint(_TARGETS):
             return True
-        # The test split names no object and no path.
+        # The test split names no object and no path, and shows only the start.
         if "id" not in record or "path_id" in record:
+            return False
+        path = record.get("path")
+        if not (isinstance(path, list) and len(path) == 1) and not numbered_path(str(record["id"])):
             return False
         return not is_row(record) or numbered_path(row_id(record, "")) == str(record["id"])
 

@@ -75,6 +75,8 @@ class RouteLayout(DatasetLayout):
             episode = parse_episode(item, where)
         if not row or len(episode.instructions) != 1:
             return Entry(episode, extra=extra)
-        name = row_id(record, where) or f"{episode.path_id}_{self._rows[episode.path_id]}"
+        name = row_id(record, where) or str(record.get("id"))
+        if not row_id(record, where) and numbered_path(name) != episode.path_id:
+            name = f"{episode.path_id}_{self._rows[episode.path_id]}"
         self._rows[episode.path_id] += 1
         return Entry(episode, name, language_of(record), extra)

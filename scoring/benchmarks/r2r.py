@@ -15,6 +15,8 @@ from wayword.scoring.metrics.interface import Columns
 from wayword.scoring.metrics.routes import SUCCESS_METRES, efficiency, route_metrics
 from wayword.scoring.split import Batch
 
+_OF_SUCCESS = ("sr", "spl", "sdtw")
+
 
 class R2rRules(Benchmark):
     """These are also the rules of any layout that has none of its own.
@@ -117,7 +119,7 @@ class ReturnRules(R2rRules):
         if any("midstop" in record for record in batch.records):
             return super().lacking(batch)
         reason = "The predictions have no midstop. Give one, or null, with each route."
-        return dict.fromkeys(("sr", "spl", "sdtw"), reason) | super().lacking(batch)
+        return dict.fromkeys(_OF_SUCCESS, reason) | super().lacking(batch)
 
     def judge(self, batch: Batch, number: int) -> Mapping[str, Any]:
         path, name = batch.paths[number], self._stopped_at(batch, number)
@@ -128,10 +130,8 @@ class ReturnRules(R2rRules):
     def compute(self, batch: Batch) -> Columns:
         found = super().compute(batch)
         reached = np.array(Benchmark.compute(self, batch)["midstop"])
-        return {
-            name: found[name] * reached if name in ("sr", "spl", "sdtw") else found[name]
-            for name in self.names
-        }
+        found |= {name: np.where(reached, found[name], 0) for name in _OF_SUCCESS}
+        return {name: found[name] for name in self.names}
 
     def columns(self, batch: Batch) -> Columns:
         found = super().columns(batch)

@@ -12,7 +12,8 @@ from wayword.scoring.inputs.references import References
 from wayword.scoring.provenance import Provenance
 
 _OF_A_GOAL = re.compile(
-    r"(target|goal)_?obj|obj(ect)?_?id|radius|success_(dist|thresh)|error_margin"
+    r"^target$|(target|goal)_?obj|obj(ect)?_?id|mid_?stop|waypoint|sub_?goal|"
+    r"radius|success_(dist|thresh)|error_margin"
 )
 """Names of what says where or when a route succeeds, though its values are no viewpoints."""
 
@@ -52,6 +53,12 @@ def refuse_unread_goals(benchmark: Benchmark) -> None:
     references = benchmark.split.references
     if not (references.episodes and references.layout.fields):
         return
+    for name, path in references.instructions.items() if references.layout.kind == "R2R" else ():
+        if name.startswith(f"{path}_") and re.fullmatch(r"\d+_\d+", name[len(path) + 1 :]):
+            raise WaywordError(
+                f"{references.file} has ids such as {name}, as REVERIE does, and no objId. Add "
+                f"that, or judge by distance all the same with --benchmark {benchmark.kind}."
+            )
     of_a_goal = cache(_OF_A_GOAL.search)
     for path, fields in references.other_fields.items():
         for name, value in fields.items():

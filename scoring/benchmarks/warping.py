@@ -26,7 +26,8 @@ def _warp(a: Points, b: Points, bands: Bands) -> tuple[float, Bands]:
                 break
             j -= 1
         taken.append((j, last))
-        j -= move == 2
+        if move == 2:
+            j -= 1
     return rows[-1][len(b) - 1], [(0, j), *reversed(taken)]
 
 

@@ -43,6 +43,10 @@ _LABEL = re.compile(
     r"(.*_)?targets?(_.*)?|language|split|model|system|run|date|time|notes?|comments?|remarks?"
 )
 """Names that are mostly a label's or a reference's, and sometimes the prediction's."""
+_SYSTEM = re.compile(r"model|system|run")
+"""Labels that stay the same from row to row, unless they head a system's output."""
+_PROMPT = re.compile(r"prompt|input|question|query")
+_TOKEN_IDS = re.compile(r"ids$|tokens$|indices$")
 _ANSWER = re.compile(r"(pred|gen).*_(ref|target|prompt).*")
 """Such as ``pred_target``, which is a prediction whatever its name goes on to say."""
 _NUMERIC = re.compile(r"[-+\d.,e%\s]*|nan|true|false", re.IGNORECASE)
@@ -124,6 +128,10 @@ class Field:
     def constant(self) -> bool:
         return len(self.values) > 1 and all(value == self.values[0] for value in self.values)
 
+    @property
+    def varies(self) -> bool:
+        return len(self.values) > 1 and not self.constant
+
     @cached_property
     def substantial(self) -> bool:
         """Whether it holds more than a label would: a sentence, or a route that goes somewhere."""
@@ -186,18 +194,28 @@ def _narrowed(found: list[Field]) -> list[Field]:
 
 def _could_be_instead(field: Field, chosen: Field) -> bool:
     """Say whether a field that was no candidate casts doubt on the one that is left."""
-    if chosen.trusted or not field.present:
+    if not field.present:
         return False
+    # Chat data calls its prompt the instruction, so that name says little.
+    weak = chosen.name in _OF_DATASET
     if field.kind is None:
         # The prediction may then be in a form that is not known here.
-        doubtful = chosen.copy and (chosen.name in _OF_DATASET or chosen.name not in _PLAIN)
-        other = field.set_aside or chosen.predicted or all(map(_is_number, field.values))
-        return doubtful and not other
-    if field.copy or not field.substantial or (field.constant and not chosen.constant):
+        if chosen.predicted or field.set_aside or all(map(_is_number, field.values)):
+            return False
+        if chosen.copy:
+            return weak or chosen.kind == "routes" or chosen.name not in _PLAIN
+        return weak and chosen.kind == "instructions" and bool(_TOKEN_IDS.search(field.name))
+    if field.kind != chosen.kind and (chosen.predicted or not chosen.copy):
+        return False
+    if chosen.trusted:
+        return bool(_SYSTEM.fullmatch(field.name)) and field.substantial and field.varies
+    if field.copy or (field.constant and not chosen.constant):
         return False
     if _LABEL.fullmatch(field.name):
-        return field.kind == chosen.kind or (chosen.copy and not chosen.predicted)
-    return field.kind == chosen.kind and (chosen.constant or chosen.copy) and not field.constant
+        return field.substantial or (weak and field.varies)
+    doubtful = chosen.constant or chosen.copy or field.predicted
+    doubtful = doubtful or (weak and not _PROMPT.search(field.name))
+    return doubtful and field.kind == chosen.kind and field.substantial and not field.constant
 
 
 def content_field(

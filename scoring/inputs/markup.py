@@ -38,21 +38,32 @@ _PRINTED = re.compile(
     r"""\[\s*['"][^'"]*['"]\s*[,\]]|['"],\s*['"][^'"]*['"]\s*\]|\{\s*['"]\w+['"]\s*:"""
 )
 _BYTES = re.compile(r"""b(['"]).*\1""", re.DOTALL)
-_SIGN = re.compile(r"&#?\w{1,10};|\[[a-z ]{1,30}\]|[^\w\s.,;:!?'\"()/%&°-]|_")
+_SIGN = re.compile(r"&#?\w{1,10};|[^\w\s.,;:!?'\"()/%&°-]|_")
+_ASIDE = re.compile(r"\[[a-z ]{1,30}\]|\(/\w{1,30}\)")
+_FIRST = re.compile(r"""\w{1,30}:|"(?=.*"\Z)""", re.DOTALL)
+_LAST = re.compile(r"(?<=[^A-Z]\s)[A-Z]{3,30}\Z")
+"""These three are prose in one text, as [sic] is, and a template's if most texts have the same."""
 
 
 @cache
 def _is_markup(sign: str) -> bool:
-    """Tell the signs of code from prose's punctuation, in any script, and a transcriber's [sic]."""
-    if len(sign) > 1:
-        return sign[0] == "&"
-    return sign in "*#_@\\{}[]" or unicodedata.category(sign)[0] in "SC"
+    """Tell the signs of code from the punctuation of prose, in any script."""
+    if sign in "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}":
+        return False
+    return sign[0] in "&*#_@\\{}[]" or unicodedata.category(sign)[0] in "SC"
 
 
 def _signs(text: str) -> set[str]:
+    if not _SIGN.search(text):
+        return set()
     text = _TAG.sub(lambda tag: "" if _UNKNOWN_WORD.fullmatch(tag[0]) else tag[0], text)
-    joiners = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
-    return {sign for sign in _SIGN.findall(text) if _is_markup(sign) and sign not in joiners}
+    return set(filter(_is_markup, _SIGN.findall(_ASIDE.sub("", text))))
+
+
+def _frames(text: str) -> set[str]:
+    text = text.strip()
+    ends = _FIRST.match(text), _LAST.search(text[-40:])
+    return {*_ASIDE.findall(text), *(end[0] for end in ends if end)}
 
 
 class _Cut(NamedTuple):
@@ -156,13 +167,16 @@ class Markup:
                 f"Every text of {source} is empty. Check that it was written to the end, choose "
                 "another field with --field, or score them as they are with --verbatim."
             )
-        signs = {item: _signs(text) for item, text in texts.items() if _SIGN.search(text)}
-        counts = Counter(sign for own in signs.values() for sign in own)
+        frames = {item: _frames(text) for item, text in texts.items()}
+        counts = Counter(frame for own in frames.values() for frame in own)
+        usual = {frame for frame, count in counts.items() if count > max(len(texts) / 2, 1)}
+        signs = {item: _signs(text) | (frames[item] & usual) for item, text in texts.items()}
         # People type an odd sign now and then, so one reference among many does not excuse it.
         foreign = {
             sign
-            for sign in counts
-            if 20 * sum(sign in text for text in self._references) <= len(self._references)
+            for sign in set().union(*signs.values())
+            if 20 * sum(sign.lower() in text.lower() for text in self._references)
+            <= len(self._references)
         }
         marked = [item for item, own in signs.items() if own & foreign]
         if not marked:

@@ -82,6 +82,9 @@ def test_rows_keep_their_benchmarks_rule_and_submission(line):
     assert (result.metrics["sr"], result.metrics["rgs"], result.dataset) == (0, 1, "Toy (REVERIE)")
     entries = Scorer(line.write_split(*rows(ITEMS)), graphs=line.graphs).submission(walks(ITEMS))
     assert entries[0].keys() == {"instr_id", "trajectory"}
+    bare = [{n: v for n, v in row.items() if n != "objId"} for row in rows(items, key)]
+    with pytest.raises(WaywordError, match="as REVERIE does, and no objId"):
+        Scorer(line.write_split(*bare), graphs=line.graphs)(walks(items, key))
     with pytest.raises(WaywordError, match="item 2: the file has rows"):
         Scorer(line.write_split(rows(ITEMS)[0], ITEMS[1]))
 
