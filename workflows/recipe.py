@@ -115,10 +115,6 @@ class Recipe(StoreSettings):
         return [self.policies[name] for name in names if name in self.policies]
 
     @property
-    def follower(self) -> BasePolicySettings:
-        return self.policies[self.decoding.follower]
-
-    @property
     def checkers(self) -> dict[str, CheckerSettings]:
         return {name: m for name, m in self.models.items() if isinstance(m, CheckerSettings)}
 
@@ -247,6 +243,8 @@ class Recipe(StoreSettings):
             self.ablation.check(self.speaker)
         if self.decoding.follow and self.decoding.follower not in self.policies:
             raise ValueError(f"decoding.follow needs [{self.decoding.follower}]")
+        if self.decoding.check and self.decoding.checker not in self.checkers:
+            raise ValueError(f"decoding.check needs [{self.decoding.checker}]")
         return self
 
     @model_validator(mode="after")

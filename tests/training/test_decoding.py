@@ -24,6 +24,7 @@ from wayword.training.policy.follower import Follower
 from wayword.training.speaker.alignment_check import range_overlaps
 from wayword.training.speaker.decoding import search
 from wayword.training.speaker.decoding.consensus import Consensus
+from wayword.training.speaker.decoding.describer import Judges
 from wayword.training.speaker.decoding.expected_spice import expected_spice
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.kefa.settings import KefaSettings
@@ -188,7 +189,9 @@ def test_the_follower_can_overrule_the_consensus(trained):
     )
     assert speaker.describe(episodes[1:], decoding) == agreed[1:]
     chosen = speaker.describe(
-        episodes, decoding.model_copy(update={"follow": 100}), judge := Terse()
+        episodes,
+        decoding.model_copy(update={"follow": 100}),
+        Judges((judge := Terse()).log_probabilities),
     )
     assert [group[0] for group in judge.texts] == agreed != chosen
     assert [len(text) for text in chosen] == [min(map(len, group)) for group in judge.texts]
@@ -200,7 +203,7 @@ def test_a_wrong_turn_costs_a_candidate_its_place(trained):
     texts = ["turn left and stop", "turn right and stop"]
     candidates = [speaker.vocabulary.encode(text.split()) for text in texts]
     routes, decoding = load_split(snapshot, "train"), DecodingSettings(beams=2, turns=1)
-    found = speaker._shortlists(routes, [candidates] * 2, [[], []], decoding)
+    found = speaker._shortlists(routes, [candidates] * 2, [[], []], decoding, Judges())
     assert [shortlist.texts for shortlist in found] == [texts[1:], texts[:1]]
 
 

@@ -10,11 +10,13 @@ import torch
 from pydantic import ValidationError
 
 from wayword.features.episodes import Episode
+from wayword.features.geometry import Floats
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError, listing
 from wayword.scoring.ngrams import ORDERS, NgramWeights
+from wayword.training.checker.trained import StoreChecker, TrainedChecker
 from wayword.training.data.world import load_world
 from wayword.training.engine.checkpoints import check_word_vectors
 from wayword.training.engine.packs import packed_helper
@@ -22,7 +24,7 @@ from wayword.training.layers.knowledge import FactTable
 from wayword.training.loaded import LoadedModel, given_episodes
 from wayword.training.policy.follower import Follower
 from wayword.training.speaker.decoding.consensus import Consensus
-from wayword.training.speaker.decoding.describer import Describer
+from wayword.training.speaker.decoding.describer import Describer, Judges
 from wayword.training.speaker.entities import Facts, load_entities, load_facts
 from wayword.training.speaker.route_text import RouteNarrator
 from wayword.training.speaker.settings import DecodingSettings, SpeakerSettings
@@ -56,6 +58,24 @@ def _carried_consensus(carried: Mapping[str, Any]) -> Consensus:
     return Consensus(ngrams, carried["consensus.things"].numpy())
 
 
+def missing_helper(role: str) -> WaywordError:
+    model, weight = ("policy", "follow") if role == "follower" else ("checker", "check")
+    return WaywordError(
+        f"decoding.{weight} needs a trained {model}. Name one to `wayword generate` or `wayword "
+        f"pack` with --{role}, or set decoding.{weight} to 0."
+    )
+
+
+def expected_errors(
+    checker: StoreChecker, episodes: Sequence[Episode], texts: Sequence[Sequence[str]]
+) -> list[Floats]:
+    """Return how many of each text's spans are expected to be wrong. Stopping short is one more."""
+    return [
+        np.array([own.short + sum(span.wrong for span in own.claims) for own in verdicts])
+        for verdicts in checker(episodes, texts, suggest=False)
+    ]
+
+
 class LoadedSpeaker(LoadedModel[SpeakerSettings]):
     """Describes routes. This is what ``wayword.load`` returns for a speaker."""
 
@@ -66,6 +86,7 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
         self.decoding = DecodingSettings(**(self.carried or {}).get("decoding", {}))
         """How it decodes unless it is told otherwise: as it was packed, or else greedily."""
         self._describers: dict[tuple[str, str, frozenset[str]], Describer] = {}
+        self._checkers: dict[Path, TrainedChecker] = {}
         self._consensus: dict[str, Consensus] = {}
 
     def _facts(self, snapshot: Snapshot) -> Facts:
@@ -147,26 +168,34 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
             del kept[next(iter(kept))]
         return kept[key]
 
+    def _helper(self, role: str, given: Mapping[str, Path]) -> Path:
+        path = given.get(role)
+        if path is None and self.carried is not None:
+            path = packed_helper(self.path, role)
+        if path is None:
+            raise missing_helper(role)
+        return path
+
     def instructions(
         self,
         snapshot: Snapshot,
         episodes: Sequence[Episode],
         decoding: DecodingSettings,
-        follower: Path | None = None,
+        helpers: Mapping[str, Path] | None = None,
         quiet: bool = False,
     ) -> list[str]:
-        """Describe episodes. ``follower`` is the policy of ``decoding.follow``, if not a pack's."""
-        scans, judge = {episode.scan for episode in episodes}, None
-        if decoding.follow:
-            if follower is None and self.carried is not None:
-                follower = packed_helper(self.path, "follower")
-            if follower is None:
-                raise WaywordError(
-                    "decoding.follow needs a trained policy. Name one to `wayword generate` or "
-                    "`wayword pack` with --follower, or set decoding.follow to 0."
-                )
-            judge = Follower(follower, snapshot, scans, str(self.hardware.device))
-        return self.describer(snapshot, scans).describe(episodes, decoding, judge, quiet)
+        """Describe episodes. ``helpers`` are the models that ``decoding`` asks, if not a pack's."""
+        scans, device = {episode.scan for episode in episodes}, str(self.hardware.device)
+        paths = {role: self._helper(role, helpers or {}) for role in decoding.helpers}
+        log_probabilities = errors = None
+        if path := paths.get("follower"):
+            log_probabilities = Follower(path, snapshot, scans, device).log_probabilities
+        if path := paths.get("checker"):
+            if path not in self._checkers:
+                self._checkers[path] = TrainedChecker(path, device)
+            errors = partial(expected_errors, self._checkers[path].on(snapshot))
+        judges = Judges(log_probabilities, errors)
+        return self.describer(snapshot, scans).describe(episodes, decoding, judges, quiet)
 
     def _decoding(self, given: Decoding) -> DecodingSettings:
         try:

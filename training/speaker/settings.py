@@ -80,6 +80,10 @@ class DecodingSettings(Settings):
     """What that agreement is made of."""
     turns: NonNegativeFloat = 0
     """What a candidate loses for each of R2R's turn phrases that the route does not bear out."""
+    check: NonNegativeFloat = 0
+    """What it loses for each span that a checker expects to be wrong, and for stopping short."""
+    checker: str = "checker"
+    """The section of that checker."""
     spice: NonNegativeFloat = 0
     """The weight, on the shortlist, of true SPICE against nine of those samples. It needs Java."""
     follow: NonNegativeFloat = 0
@@ -93,15 +97,22 @@ class DecodingSettings(Settings):
     def greedy(self) -> bool:
         return (self.beams, self.samples) == (1, 0)
 
+    @property
+    def helpers(self) -> dict[str, str]:
+        """The sections of the other models that it asks, by role: ``follower`` and ``checker``."""
+        asked = {"follower": self.follow, "checker": self.check}
+        return {role: getattr(self, role) for role, weight in asked.items() if weight}
+
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
-        count, chooses = self.beams + self.samples, self.references or self.turns or self.follow
+        count = self.beams + self.samples
+        chooses = self.references or self.turns or self.check or self.follow
         if not count:
             raise ValueError("beams and samples cannot both be 0")
         if self.spice and not self.references:
             raise ValueError("spice compares candidates with samples: set references")
         if count == 1 and chooses:
-            raise ValueError("references, turns and follow choose: raise beams or samples")
+            raise ValueError("references, turns, check and follow choose: raise beams or samples")
         if self.samples and count > 1 and not chooses:
             raise ValueError(
                 "set references to choose among the samples, or draw a single text "

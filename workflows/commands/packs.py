@@ -12,11 +12,11 @@ from wayword.workflows.commands.options import (
     Location,
     Replace,
     Sets,
-    model_option,
     place_argument,
     place_option,
 )
 from wayword.workflows.commands.outputs import writing
+from wayword.workflows.commands.speakers import CheckerModel, FollowerModel, named_helpers
 from wayword.workflows.extras import require
 from wayword.workflows.tabular import to_json
 
@@ -27,9 +27,8 @@ def pack(
     recipe: Annotated[
         str | None, Option(help="Gives a speaker's decoding, and the class of your own model.")
     ] = None,
-    follower: Annotated[
-        Location | None, model_option(help="The policy of decoding.follow, if not the recipe's.")
-    ] = None,
+    follower: FollowerModel = None,
+    checker: CheckerModel = None,
     work: CheckpointWork = None,
     sets: Sets = None,
     replace: Replace = False,
@@ -43,6 +42,7 @@ def pack(
     from wayword.pipelines.standalone import portable
     from wayword.training.engine.packs import is_pack
     from wayword.training.loaded import load_model
+    from wayword.training.speaker.loaded import missing_helper
     from wayword.training.speaker.settings import SpeakerSettings
     from wayword.workflows import packing
     from wayword.workflows.recipe_files import load_decoding, load_recipe
@@ -59,12 +59,11 @@ def pack(
     speaks = isinstance(model.settings, SpeakerSettings)
     if not speaks and len(others) < len(sets or ()):
         raise WaywordError(f"{checkpoint} holds a {model.settings.role}, which has no decoding.")
-    helpers = {}
-    if speaks and decoding.follow:
-        follower = follower or (steps.trained_follower(loaded, snapshot) if loaded else None)
-        if follower is None:
-            raise WaywordError("decoding.follow needs a trained policy. Name it with --follower.")
-        helpers["follower"] = follower
+    helpers = named_helpers(decoding, follower, checker)
+    if speaks and loaded and helpers.keys() < decoding.helpers.keys():
+        helpers = steps.trained_helpers(loaded, snapshot) | helpers
+    for role in decoding.helpers.keys() - helpers.keys() if speaks else ():
+        raise missing_helper(role)
     sources = portable(loaded.model_dump(mode="json", exclude_unset=True)) if loaded else None
     with ExitStack() as guards:
         for file in packing.pack_files(out, helpers):

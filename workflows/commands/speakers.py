@@ -35,6 +35,27 @@ from wayword.workflows.tabular import to_json
 
 if TYPE_CHECKING:
     from wayword.features.store.snapshots import Snapshot
+    from wayword.training.speaker.settings import DecodingSettings
+
+
+FollowerModel = Annotated[
+    Location | None, model_option(help="The policy of decoding.follow, if not the recipe's.")
+]
+CheckerModel = Annotated[
+    Location | None, model_option(help="The checker of decoding.check, if not the recipe's.")
+]
+
+
+def named_helpers(
+    decoding: "DecodingSettings", follower: Path | None, checker: Path | None
+) -> dict[str, Path]:
+    """Return the models that the options name, by role. The decoding must ask each."""
+    if follower and not decoding.follow:
+        raise WaywordError("--follower needs a weight, such as --set decoding.follow=1.")
+    if checker and not decoding.check:
+        raise WaywordError("--checker needs a weight, such as --set decoding.check=0.5.")
+    named = {"follower": follower, "checker": checker}
+    return {role: path for role, path in named.items() if path}
 
 
 def _default_out(model: Path, routes: Path | None, split: str) -> Path:
@@ -85,9 +106,8 @@ def generate(
         Location | None, place_option(help="A folder for a picture of each route.")
     ] = None,
     recipe: OtherRecipe = None,
-    follower: Annotated[
-        Location | None, model_option(help="The policy of decoding.follow, if not the recipe's.")
-    ] = None,
+    follower: FollowerModel = None,
+    checker: CheckerModel = None,
     work: CheckpointWork = None,
     sets: Sets = None,
     device: Device = "auto",
@@ -118,8 +138,7 @@ def generate(
     loaded = load_recipe(recipe, sets or ()) if recipe else None
     speaker = LoadedSpeaker(model, device)
     decoding, others = load_decoding(recipe, sets or (), speaker.decoding)
-    if follower and not decoding.follow:
-        raise WaywordError("--follower needs a weight, such as --set decoding.follow=1.")
+    helpers = named_helpers(decoding, follower, checker)
     episodes = read_episodes(routes) if routes else None
     if data:
         scans = {episode.scan for episode in episodes} if episodes else None
@@ -129,10 +148,10 @@ def generate(
     else:
         snapshot = steps.snapshot_for(model, work, recipe, others)
         episodes = episodes or load_split(snapshot, split)
-    if decoding.follow and loaded and not (follower or data):
-        follower = steps.trained_follower(loaded, snapshot)
+    if loaded and not data and helpers.keys() < decoding.helpers.keys():
+        helpers = steps.trained_helpers(loaded, snapshot) | helpers
 
-    read = [routes, model, follower, recipe_file(recipe) if recipe else None]
+    read = [routes, model, *helpers.values(), recipe_file(recipe) if recipe else None]
     read += sources_of(snapshot.store.root)
     if is_pack(model):
         read += config_file(model).parent.iterdir()
@@ -140,7 +159,7 @@ def generate(
         for file in out, *_picture_files(pictures, episodes):
             guards.enter_context(writing(file, "generate", read, replace))
         described = speaker_steps.described(
-            episodes, speaker.instructions(snapshot, episodes, decoding, follower)
+            episodes, speaker.instructions(snapshot, episodes, decoding, helpers)
         )
         if routes or data:
             speaker_steps.write_routes(out, described, routes)

@@ -1,6 +1,6 @@
 """Writing a trained speaker's instructions to files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -65,8 +65,8 @@ class Speaking:
     snapshot: Snapshot
     device: str
     decoding: DecodingSettings
-    follower: Path | None
-    """The policy of ``decoding.follow``, unless the speaker was packed with it."""
+    helpers: Mapping[str, Path]
+    """The models that the decoding asks, by role."""
 
     def generate(self, split: str, out: Path) -> None:
         """Write an instruction for each path of a split."""
@@ -75,5 +75,5 @@ class Speaking:
 
         speaker = LoadedSpeaker(self.checkpoint, self.device)
         episodes = load_split(self.snapshot, split)
-        texts = speaker.instructions(self.snapshot, episodes, self.decoding, self.follower)
+        texts = speaker.instructions(self.snapshot, episodes, self.decoding, self.helpers)
         write_predictions(out, described(episodes, texts))

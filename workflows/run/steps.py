@@ -96,9 +96,12 @@ def fit(job: Job, settings: ModelSettings) -> Path:
     return job.fit(settings).checkpoint
 
 
-def trained_follower(recipe: Recipe, snapshot: Snapshot) -> Path | None:
-    """Return the checkpoint of the policy that chooses among instructions, if it is trained."""
-    return _trained(Job(recipe, snapshot, snapshot.store.root.parent, Journal()), recipe.follower)
+def trained_helpers(recipe: Recipe, snapshot: Snapshot) -> dict[str, Path]:
+    """Return the checkpoints of the models that the decoding asks, of those that are trained."""
+    job = Job(recipe, snapshot, snapshot.store.root.parent, Journal())
+    sections = recipe.decoding.helpers.items()
+    found = {role: _trained(job, recipe.models[section]) for role, section in sections}
+    return {role: checkpoint for role, checkpoint in found.items() if checkpoint}
 
 
 def labelled_routes(

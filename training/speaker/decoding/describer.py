@@ -1,7 +1,7 @@
 """Instructions from a speaker's network: candidates for each route, and the choice among them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,11 +34,17 @@ Texts = list[list[int]]
 """Token ids, without EOS."""
 
 
-class Judge(Protocol):
-    def log_probabilities(
-        self, episodes: Sequence[Episode], texts: Sequence[Sequence[str]]
-    ) -> list[Floats]:
-        """Return, for each of each route's texts, log p(route | text)."""
+PerText = Callable[[Sequence[Episode], Sequence[Sequence[str]]], list[Floats]]
+"""Gives a value for each of each route's texts."""
+
+
+class Judges(NamedTuple):
+    """The other models that ``decoding.follow`` and ``decoding.check`` need."""
+
+    log_probabilities: PerText | None = None
+    """Of the route, given the text."""
+    errors: PerText | None = None
+    """How many are expected in the text."""
 
 
 class _Shortlist(NamedTuple):
@@ -142,21 +148,21 @@ class Describer:
         candidates: list[Texts],
         references: list[Texts],
         decoding: DecodingSettings,
+        judges: Judges,
     ) -> Iterator[_Shortlist]:
+        said = [[self.codec.decode(text) for text in own] for own in candidates]
         values = np.zeros((len(episodes), len(candidates[0])))
         if decoding.references:
             compared = self.codec.as_words(candidates), self.codec.as_words(references)
             values = self._consensus()(*compared).weighted(decoding.weights)
+        if decoding.check:
+            assert judges.errors is not None
+            values -= decoding.check * np.stack(judges.errors(episodes, said))
         size = decoding.shortlist if decoding.follow or decoding.spice else 1
-        for episode, own, drawn, value in zip(
-            episodes, candidates, references, values, strict=True
-        ):
-            texts = [self.codec.decode(text) for text in own]
+        for episode, texts, drawn, value in zip(episodes, said, references, values, strict=True):
             if decoding.turns:
-                said = map(self.codec.tokenised, texts)
-                value -= decoding.turns * wrong_turns(
-                    said, episode, self.world.graphs[episode.scan]
-                )
+                tokenised, graph = map(self.codec.tokenised, texts), self.world.graphs[episode.scan]
+                value -= decoding.turns * wrong_turns(tokenised, episode, graph)
             best: dict[str, float] = {}
             for i in (-value).argsort(kind="stable"):
                 if len(best) < size:
@@ -169,7 +175,7 @@ class Describer:
         episodes: Sequence[Episode],
         shortlists: Sequence[_Shortlist],
         decoding: DecodingSettings,
-        follower: Judge | None,
+        judges: Judges,
     ) -> list[str]:
         """Weigh in the slow judges, each of which is asked once about all the routes."""
         texts = [shortlist.texts for shortlist in shortlists]
@@ -180,8 +186,8 @@ class Describer:
             spice = expected_spice(said, drawn)
             values = [own + decoding.spice * more for own, more in zip(values, spice, strict=True)]
         if decoding.follow:
-            assert follower is not None
-            logs = follower.log_probabilities(episodes, texts)
+            assert judges.log_probabilities is not None
+            logs = judges.log_probabilities(episodes, texts)
             values = [own + decoding.follow * more for own, more in zip(values, logs, strict=True)]
         return [own[value.argmax()] for own, value in zip(texts, values, strict=True)]
 
@@ -189,10 +195,11 @@ class Describer:
         self,
         episodes: Sequence[Episode],
         decoding: DecodingSettings = _GREEDY,
-        follower: Judge | None = None,
+        judges: Judges | None = None,
         quiet: bool = False,
     ) -> list[str]:
-        """Return an instruction for each route. ``decoding.follow`` needs a ``follower``."""
+        """Return an instruction for each route."""
+        judges = judges or Judges()
         routes = self.walk(episodes)
         # Routes that start near each other share viewpoints, which an encoder may read once.
         order = routes.row[routes.first].argsort(kind="stable")
@@ -203,8 +210,8 @@ class Describer:
             for chosen in np.split(order, range(size, len(order), size)):
                 some = [episodes[i] for i in chosen]
                 candidates, references = self._propose(self.encode(routes, chosen), some, decoding)
-                found = self._shortlists(some, candidates, references, decoding)
+                found = self._shortlists(some, candidates, references, decoding, judges)
                 shortlists.update(zip(chosen.tolist(), found, strict=True))
                 bar.update(len(chosen))
         in_order = [shortlists[i] for i in range(len(episodes))]
-        return self._choose(episodes, in_order, decoding, follower)
+        return self._choose(episodes, in_order, decoding, judges)

@@ -21,8 +21,8 @@ class Speakers(Family):
     @classmethod
     def inputs(cls, recipe: Recipe) -> dict[str, set[str]]:
         read = {"decoding", recipe.judge} if recipe.judge else {"decoding"}
-        if recipe.decoding.follow:
-            read |= FAMILIES.get(recipe.follower.role).inputs(recipe)[recipe.decoding.follower]
+        for section in recipe.decoding.helpers.values():
+            read |= FAMILIES.get(recipe.models[section].role).inputs(recipe)[section]
         return {section: {section, *read} for section in recipe.speakers}
 
     def predictors(self) -> Iterator[Predictor]:
@@ -60,16 +60,18 @@ class Speakers(Family):
         self, name: str, settings: SpeakerSettings, decoding: DecodingSettings, split: str
     ) -> Predicted:
         speaker = self.job.fit(settings)
-        models, follower = [speaker], None
-        if decoding.follow:
-            models.append(self.job.fit(self.recipe.follower))
-            follower = models[-1].checkpoint
+        helpers = {
+            role: self.job.fit(self.recipe.models[section])
+            for role, section in decoding.helpers.items()
+        }
+        models = [speaker, *helpers.values()]
         read = self.snapshot.seen_by([split], settings.tables_among(self.snapshot.tables))
         if decoding.references:  # consensus weighs n-grams by the training instructions
             read.append(self.snapshot.partition("episodes", settings.train_split))
         key = made_from([model.checkpoint for model in models], read, departures(decoding))
         file = speaker.checkpoint.parent / "predictions" / key / f"{split}.json"
-        speaking = Speaking(speaker.checkpoint, self.snapshot, settings.device, decoding, follower)
+        asked = {role: helper.checkpoint for role, helper in helpers.items()}
+        speaking = Speaking(speaker.checkpoint, self.snapshot, settings.device, decoding, asked)
         self.job.predict(name, split, [file], partial(speaking.generate, split, file))
         return Predicted(
             speaker.checkpoint,
