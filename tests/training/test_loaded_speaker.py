@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,10 @@ from sample import command, unpack
 from toy import episode, write_json
 
 import wayword
+from wayword.scoring.verdicts import Span, Verdict
 from wayword.training.speaker import loaded
+from wayword.training.speaker.decoding.describer import Judges
+from wayword.training.speaker.settings import DecodingSettings
 
 CHOICE = {"beams": 3, "samples": 8, "temperature": 3, "references": 8, "seed": 2}
 
@@ -88,3 +92,46 @@ def test_a_pack_describes_routes_with_only_a_data_folder(cli, tmp_path):
     cli("generate", "packed", "--data=data").refused("--out")
     cli("generate", "packed", "--data=data", "--split=train").refused("--split")
     cli("generate", "packed", "--count=2").refused("--data")
+
+
+def test_a_checkers_doubts_choose_among_the_candidates(checkpoint):
+    def checker(episodes, texts, suggest):
+        """It doubts every word of a text, or with ``short`` any text by its brevity."""
+
+        def verdict(words):
+            if short:
+                return Verdict(words, [], 1 / (1 + len(words)))
+            return Verdict(words, [Span(i, i + 1, w, 0.4, None) for i, w in enumerate(words)], 0)
+
+        offered.extend([len(text.split()) for text in group] for group in texts)
+        return [[verdict(text.split()) for text in group] for group in texts]
+
+    store = wayword.open_store("work")
+    speaker, routes = (
+        wayword.load(checkpoint).describer(store.snapshot, "s"),
+        store.episodes("train"),
+    )
+    decoding = DecodingSettings(**CHOICE, check=1e4)
+    judges = Judges(errors=partial(loaded.expected_errors, checker))
+    for short, best in ((False, min), (True, max)):  # noqa: B007
+        offered = []
+        chosen = [len(text.split()) for text in speaker.describe(routes, decoding, judges)]
+        assert chosen == list(map(best, offered)) and len(set(offered[0])) > 1
+
+
+@pytest.mark.slow
+def test_a_run_trains_the_checker_that_its_decoding_asks_and_a_pack_carries_it(cli, tmp_path):
+    data = unpack(tmp_path, "data/") / "data"
+    sets = [f"{name}=null" for name in ("discriminative", "generative", "combined", "augmentation")]
+    sets += ["decoding.beams=4", "decoding.check=5", "evaluate.splits=train"]
+    cli(*command("run", data, "work", *sets)).refused("decoding.check needs [checker]")
+    sets.append("checker={iterations=2, hidden_size=8, min_count=1}")
+    (score,) = cli(*command("run", data, "work", *sets), "--json").json["scores"]
+    checkpoint, expected = score["checkpoint"], json.loads(Path(score["predictions"]).read_text())
+    cli("pack", checkpoint, "--out=packed", *as_sets({"beams": 4, "check": 5})).refused("--checker")
+    _, recipe, _, _, *options = command("pack", data, "work", *sets)
+    assert cli("pack", checkpoint, "--out=packed", "--recipe", recipe, *options).status == 0
+    shutil.rmtree("work/runs")
+    store = wayword.open_store("work")
+    texts = wayword.load("packed").describe_many(store, store.episodes("train"))
+    assert texts == [item["text"] for item in expected] and Path("packed/checker").is_dir()
