@@ -110,7 +110,6 @@ class NgramIndex:
         self._tokens = np.diff(self._texts.first[np.append(self._first, self._sizes.sum())])
         spreads = [self._spread(order) for order in range(1, ORDERS + 1)]
         self.weights = NgramWeights(len(self._sizes), spreads)
-        self.idf = self.weights.idf
 
     def _spread(self, order: int) -> tuple[Keys, Ints]:
         """Return the sorted n-grams that more than one path's references have, and how many do."""
@@ -153,7 +152,7 @@ class NgramIndex:
             kinds, owner = max(len(names), 1), np.concatenate([a, b + ours])
             keys, frequency = np.unique(owner * kinds + grams, return_counts=True)
             text, gram = np.divmod(keys, kinds)
-            own, weight = int(np.searchsorted(text, ours)), self.idf(names, order)[gram]
+            own, weight = int(np.searchsorted(text, ours)), self.weights.idf(names, order)[gram]
             norms = np.sqrt(np.bincount(text, (frequency * weight) ** 2, len(lengths)))
 
             # Each n-gram of each candidate, against each of its references.

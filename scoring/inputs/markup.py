@@ -76,7 +76,9 @@ class _Cut(NamedTuple):
 
 def _cut(text: str, kept: Collection[str]) -> _Cut:
     """Cut a text at its tags, apart from those ``kept``. Start and padding tokens just go."""
-    parts, tags, thinking, at = [""], [], False, 0
+    parts = [""]
+    tags: list[str] = []
+    thinking, at = False, 0
     for found in _TAG.finditer(text):
         tag = found[0]
         if _UNKNOWN_WORD.fullmatch(tag) or tag.lower() in kept:
