@@ -10,7 +10,7 @@ from wayword.features.holdout import HoldoutSettings
 from wayword.features.support.settings import Settings
 from wayword.pipelines import settings as store
 from wayword.training.agent.settings import AgentSettings
-from wayword.training.checker.settings import CheckerSettings
+from wayword.training.checker import CheckerSettings, CorruptionSettings
 from wayword.training.engine.settings import LoopSettings
 from wayword.training.policy.generative import GenerativeSettings
 from wayword.training.policy.map import MapSettings, TextEncoderSettings
@@ -70,6 +70,7 @@ SECTIONS = {
     "`[combined]`": CombinedSettings,
     "`[augmentation]`": AugmentationSettings,
     "`[checker]`": CheckerSettings,
+    "`[checker.corruptions]`": CorruptionSettings,
     "`[agent]`": AgentSettings,
     "`[evaluate]`": EvaluationSettings,
     "`[guard]`": GuardSettings,
