@@ -4,21 +4,10 @@ from typing import Any
 
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
-from wayword.features.support.errors import WaywordError
 from wayword.features.text import MAX_TOKENS
-from wayword.scoring.metrics.interface import families, metric_names
 from wayword.training.data.lengths import longest_text
+from wayword.training.engine.selection import selecting_metric
 from wayword.training.speaker.settings import SpeakerSettings
-
-
-def _text_metric(name: str) -> str:
-    names, known = metric_names([name]), families("instructions")
-    if len(names) > 1 or names[0] not in known:
-        raise WaywordError(
-            f"A speaker's select_metric must be one metric of instructions, and not {name}. "
-            f"Those are {', '.join(known)}."
-        )
-    return names[0]
 
 
 def fitted(settings: SpeakerSettings, snapshot: Snapshot) -> SpeakerSettings:
@@ -27,7 +16,9 @@ def fitted(settings: SpeakerSettings, snapshot: Snapshot) -> SpeakerSettings:
     A length never falls below its baseline, so all data that fits that gives the same value.
     """
     least = SpeakerSettings.baseline()
-    found: dict[str, Any] = {"select_metric": _text_metric(settings.select_metric)}
+    found: dict[str, Any] = {
+        "select_metric": selecting_metric(settings.select_metric, "instructions")
+    }
     if settings.standardise is None:
         found["standardise"] = not snapshot.views_from_captions
 
