@@ -43,13 +43,14 @@ class CheckerSettings(ModelSettings):
     rank: ClassVar[int] = 50
 
     name: RunName = "checker"
-    iterations: PositiveInt = 2_000
+    iterations: PositiveInt = 1_200
     optimizer: Literal["adam", "muon"] = "muon"
-    learning_rate: float = Field(5e-3, gt=0)
+    learning_rate: float = Field(7e-3, gt=0)
     schedule: Literal["constant", "cosine"] = "cosine"
     warmup: NonNegativeInt = 40
     weight_decay: NonNegativeFloat = 0.1
     clip: float | None = Field(5, gt=0)
+    validate_every: PositiveInt = 400
     hidden_size: PositiveInt = 128
     """The width of the states of words and of steps."""
     phases: PositiveInt = 2

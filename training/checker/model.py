@@ -22,7 +22,7 @@ from wayword.training.layers.basic import Dropout, Lstm
 
 _SURPRISE_WEIGHT = 1.5
 """At 1 the loss would be the likelihood. The rest keeps fluency a language model by itself."""
-_SIDES_WEIGHT = 1
+_SIDES_WEIGHT = 0.7
 """Of telling left from right and up from down, which are few of the words but matter most."""
 _INVENTED_WEIGHT = 0.3
 _EVIDENCE = 16 + 2 * SECTORS + GEOMETRY
