@@ -8,7 +8,7 @@ from wayword.features.language.parsers import Parser
 from wayword.features.support.progress import progress
 from wayword.features.text import Span, is_word, tokenize
 
-_BATCH = 500
+_BATCH = 4000
 
 
 def split_sentences(tokens: Sequence[str]) -> list[tuple[str, ...]]:
