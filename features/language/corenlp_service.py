@@ -19,8 +19,8 @@ Fixed = list[str | None]
 class DependencyService:
     def __init__(self) -> None:
         # CoreNLP's own pipeline shares one tagger among its threads, as this does. The network
-        # has a core to itself, and cannot keep up with more than a few of them.
-        self._pool = ThreadPoolExecutor(min(max(usable_cores() - 1, 1), 4))
+        # cannot keep up with more than a few of them.
+        self._pool = ThreadPoolExecutor(min(usable_cores(), 4))
         self._lists = jpype.JClass("edu.stanford.nlp.ling.SentenceUtils")
         self._tagging = jpype.JClass("edu.stanford.nlp.tagger.maxent.TestSentence")
         self._official = jpype.JClass("edu.stanford.nlp.parser.nndep.DependencyParser")
