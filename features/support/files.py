@@ -1,19 +1,19 @@
 """Reading users' files, compressed or not, and publishing ours whole or not at all."""
 
 import errno
-import gzip
 import hashlib
 import io
 import json
 import os
 import tempfile
 import zipfile
-import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
+
+from isal import igzip, isal_zlib
 
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import is_remote, upload
@@ -74,10 +74,13 @@ def open_source(path: Path) -> Iterator["io.BufferedReader[Any]"]:
         with io.BufferedReader(path.open("rb"), _BLOCK) as raw:
             magic = raw.peek(4)[:4]
             if magic[:2] == b"\x1f\x8b":
-                yield io.BufferedReader(_Bounded(gzip.GzipFile(fileobj=raw), raw, path), _BLOCK)
+                yield io.BufferedReader(_Bounded(igzip.IGzipFile(fileobj=raw), raw, path), _BLOCK)
             elif magic == b"PK\x03\x04":
                 archive = zipfile.ZipFile(raw)
-                member = open_member(archive, _only_member(path, archive), path)
+                member = open_member(archive, name := _only_member(path, archive), path)
+                if archive.getinfo(name).compress_type == zipfile.ZIP_DEFLATED:
+                    # ISA-L unpacks three times as fast as zlib, and zipfile has no option for it.
+                    vars(member)["_decompressor"] = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
                 yield io.BufferedReader(_Bounded(member, raw, path), _BLOCK)
             elif raw.peek().startswith(_LFS_POINTER):
                 raise WaywordError(
@@ -88,7 +91,7 @@ def open_source(path: Path) -> Iterator["io.BufferedReader[Any]"]:
                 yield raw
     except FileNotFoundError:
         raise WaywordError(f"{path} does not exist. Check the path.") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+    except (EOFError, isal_zlib.error, igzip.BadGzipFile, zipfile.BadZipFile) as error:
         raise WaywordError(
             f"{path} is a damaged or incomplete archive ({error}). Download or copy it again."
         ) from error
