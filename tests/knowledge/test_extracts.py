@@ -13,6 +13,8 @@ from wayword import WaywordError
 from wayword.knowledge import conceptnet, glove
 from wayword.knowledge.conceptnet import top_facts
 from wayword.knowledge.glove import read_vectors
+from wayword.workflows.fetch import checks
+from wayword.workflows.fetch.catalogue import PublicFile
 
 
 @pytest.fixture(autouse=True)
@@ -64,11 +66,14 @@ def test_facts_equal_a_plain_reading(tmp_path, edges, end, mark):
     assert {fact.entity: fact.weight for fact in facts} == plain
 
 
-def test_look_ups_after_a_check_need_no_second_reading(tmp_path, monkeypatch):
-    rows = write_lines(tmp_path / "g.txt", ["sink 1 2", "tap 3 4"])
-    edges = write_lines(tmp_path / "c.csv", [assertion("PartOf", "/c/en/tap", "/c/en/sink", 2)])
-    glove.check_glove(rows)
-    conceptnet.check_assertions(edges)
+def test_look_ups_after_fetch_need_no_second_reading(tmp_path, monkeypatch):
+    monkeypatch.setattr(checks, "_LARGE_BYTES", 0)
+    rows = saved(tmp_path / "g", ["sink 1 2", "tap 3 4"], "\n", "")
+    edges = saved(tmp_path / "c", [assertion("PartOf", "/c/en/tap", "/c/en/sink", 2)], "\n", "")
+    (cut := tmp_path / "cut").write_bytes(rows.read_bytes()[:-4])
+    assert checks.objection(PublicFile("glove", "g", "", 999), rows) is None
+    assert checks.objection(PublicFile("conceptnet", "c", "", 999), edges) is None
+    assert "incomplete archive" in checks.objection(PublicFile("glove", "g", "", 999), cut)
     for module in (conceptnet, glove):
         monkeypatch.delattr(module, "line_blocks")
     assert vectors(rows.rename(tmp_path / "moved"), ["tap", "bed"]) == {"tap": [3, 4]}

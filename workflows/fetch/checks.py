@@ -64,6 +64,18 @@ def _check_items(file: PublicFile, path: Path) -> None:
         raise WaywordError(f"it does not hold items with an {file.id_field}")
 
 
+def _check_knowledge(file: PublicFile, path: Path) -> None:
+    """Read to the end as a build would, so that no build has to."""
+    from wayword.knowledge.conceptnet import check_assertions
+    from wayword.knowledge.glove import check_glove
+
+    next(_content(file, path))
+    if file.input == "glove":
+        check_glove(path)
+    else:
+        check_assertions(path)
+
+
 def _check_content(file: PublicFile, path: Path, unpacked: Path | None = None) -> None:
     if file.objects:
         joined = b"".join(data for _, data in sorted(archived_files(path, lambda _: True)))
@@ -72,6 +84,9 @@ def _check_content(file: PublicFile, path: Path, unpacked: Path | None = None) -
         return
     if path.stat().st_size > _LARGE_BYTES:
         log.info("%s %s.", "Unpacking" if unpacked else "Checking", file.path)
+        if file.input in ("conceptnet", "glove") and starts_with_archive(path):
+            _check_knowledge(file, path)
+            return
     with open(unpacked or os.devnull, "wb") as stream:
         stream.writelines(_content(file, path))
     if file.id_field:
