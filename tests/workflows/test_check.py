@@ -89,7 +89,12 @@ def test_it_finds_errors_in_a_new_house_and_says_what_is_right(trained):
     assert (
         share(any(t == "turn right" and s in ("turn left", "") for t, s in m) for m in mended) > 0.6
     )
-    for text in ("", "...", "Stop."):
+    for text in (
+        "",
+        "...",
+        "Stop.",
+        "Gehen Sie nach links. Betreten Sie die Küche. Warten Sie dort.",
+    ):
         assert share(v.faithfulness for v in verdicts(trained, lambda _, t=text: t)) < 0.3
 
 

@@ -21,6 +21,7 @@ _ERRORS, _ERROR_ODDS = (0, 1, 2, 3), (2, 3, 3, 2)
 _TRIES = 8
 _LONGEST_CLAUSE = 12
 """Tokens. Longer ones are not copied, since they are likely to be true in part."""
+_BARE_ENDINGS = ("stop .", "wait .", "stop there .", "wait there .", "stop")
 _LEVEL = {"up": "through", "down": "through", "straight": "through"}
 """Away from stairs, "down the hall" and "through the hall" are the same."""
 
@@ -245,11 +246,11 @@ class Corrupter:
         if len(draft.clauses) < 2 or draft.short:
             return False
         kept = draft.clauses[: random.randrange((len(draft.clauses) + 1) // 2)]
-        stop = Piece("motion", (random.choice(("stop", "wait")),)), Piece("filler", (".",))
+        stop = claims.pieces(random.choice(_BARE_ENDINGS).split())
         endings = [_marked(stop, RIGHT)], draft.clauses[-1:], []
         ending = random.choice(endings if len(draft.clauses) > 3 else endings[::2])
         if kept and not ending:
-            kept[-1] = [*kept[-1][:-1], (stop[1], RIGHT)]
+            kept[-1] = [*kept[-1][:-1], (Piece("filler", (".",)), RIGHT)]
         draft.clauses, draft.short = kept + ending, True
         return True
 

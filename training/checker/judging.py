@@ -1,6 +1,7 @@
 """Running a checker's network on texts, and turning its numbers into verdicts."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from wayword.features.geometry import Ints
 from wayword.features.support.devices import to_device
-from wayword.features.text import EOS, PAD, Vocabulary
+from wayword.features.text import EOS, PAD, UNK, Vocabulary, is_word
 from wayword.scoring.verdicts import DOUBT, Span, Verdict
 from wayword.training.checker import claims
 from wayword.training.checker.claims import RELATIONS, SIDES, Piece
@@ -53,10 +54,8 @@ class Judge:
         self._model, self._vocabulary = model, vocabulary
         known = set(vocabulary.words)
         self._prepositions = [word for word in _PREPOSITIONS if word in known]
-        nouns = model.nouns.tolist()
-        self._nouns = [
-            word for word, is_noun in zip(vocabulary.words, nouns, strict=True) if is_noun
-        ]
+        nouns = compress(vocabulary.words, model.nouns.tolist())
+        self._nouns = [*nouns, *(word for word in _ROOMS if word in known)]
 
     def _likeliest(self, words: Sequence[str], chances: Tensor) -> str:
         return words[int(chances[self._vocabulary.encode(words)].argmax())]
@@ -104,7 +103,9 @@ class Judge:
                         chances = self._chances(scene, found, row, start, end)
                         suggestion = self._replacement(piece, chances)
                 spans.append(Span(start, end, " ".join(piece.words), chance, suggestion))
-            yield Verdict(text, spans, wrong[row][len(text)] if spans else 1)
+            # Words that the checker does not know say nothing to it, as in another language.
+            unknown = 2 * encoded[row].count(UNK) > sum(map(is_word, text))
+            yield Verdict(text, spans, 1.0 if unknown or not spans else wrong[row][len(text)])
 
     @torch.no_grad()
     def __call__(

@@ -55,15 +55,16 @@ def _with_own_words(
     )
 
 
-def _nouns(episodes: Sequence[Episode]) -> set[str]:
-    """Return the words that more often name a landmark than describe one."""
+def _nouns(episodes: Sequence[Episode], captioned: Sequence[str]) -> set[str]:
+    """Return the words that end landmarks more often than not, and that any captions also use."""
     balance: Counter[str] = Counter()
     for text in (text for episode in episodes for text in episode.instructions):
         for piece in claims.pieces(tokenize(text)):
             if piece.kind == "landmark":
-                balance.subtract(piece.words)
-                balance[piece.words[claims.noun(piece)]] += 2
-    return set(+balance)
+                balance.subtract(piece.words[:-1])
+                balance[piece.words[-1]] += 1
+    seen = set(map(claims.sense, captioned))
+    return {word for word in +balance if not seen or claims.sense(word) in seen}
 
 
 class CheckerTask:
@@ -107,7 +108,8 @@ class CheckerTask:
         )
         torch.manual_seed(settings.seed)
         self.model: Checker = settings.build(len(self.vocabulary), self.card.features["width"], 0)
-        self.model.prepare(self.vocabulary, caption_words(snapshot) or (), _nouns(training))
+        captioned = caption_words(snapshot) or ()
+        self.model.prepare(self.vocabulary, captioned, _nouns(training, captioned))
         if settings.init:
             load_weights(locate(settings.init), self.card, self.model)
         self.model.to(self.device)
