@@ -185,10 +185,12 @@ def test_a_mirrored_route_equals_the_route_in_a_mirrored_house(generated):
     torch.testing.assert_close(mirrored.sights, plain.sights, atol=2e-3, rtol=0)
 
 
-def test_a_route_past_the_limit_is_refused(generated):
+def test_a_route_past_the_limit_or_with_no_heading_is_refused(generated):
     episode = load_split(generated, "train")[0]
     with pytest.raises(WaywordError, match=f"at most {MAX_VIEWPOINTS}"):
         Scenery(generated).steps(replace(episode, path=episode.path[:2] * MAX_VIEWPOINTS))
+    with pytest.raises(WaywordError, match="no heading"):
+        Scenery(generated).steps(replace(episode, heading=math.nan))
 
 
 def test_faithfulness_is_the_share_that_is_right_unless_the_text_stops_short():

@@ -129,6 +129,8 @@ def test_check_prints_doubts_and_keeps_what_passes(trained, cli, tmp_path):
     assert cli(*asked, "--min-faithfulness=0", "--json").json["passed"] == 3 * len(items)
     cli(*asked, "--keep", file).refused("one of the inputs")
     assert json.loads(file.read_text()) == items
+    write_json(file, [item | {"path": item["path"][:1]} for item in items])
+    cli(*asked).refused("only their starts")
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def _plain(clause: Marked) -> Clause:
     return tuple(piece for piece, _ in clause)
 
 
-def _stops(clause: Clause) -> bool:
+def _stops(clause: Sequence[Piece]) -> bool:
     return any(word in STOPS for piece in clause for word in piece.words)
 
 
@@ -247,7 +247,7 @@ class Corrupter:
             return False
         kept = draft.clauses[: random.randrange((len(draft.clauses) + 1) // 2)]
         stop = claims.pieces(random.choice(_BARE_ENDINGS).split())
-        endings = [_marked(stop, RIGHT)], draft.clauses[-1:], []
+        endings: tuple[list[Marked], ...] = [_marked(stop, RIGHT)], draft.clauses[-1:], []
         ending = random.choice(endings if len(draft.clauses) > 3 else endings[::2])
         if kept and not ending:
             kept[-1] = [*kept[-1][:-1], (Piece("filler", (".",)), RIGHT)]

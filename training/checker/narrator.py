@@ -164,7 +164,7 @@ class Narrator(nn.Module):
     def fits(self, scene: Scene, reading: Reading, tokens: Tensor) -> Tensor:
         """Return (B, W, S): how many times likelier each token is in a state than with no route."""
         support = at_words(scene.support, tokens).view(reading.weights.shape)
-        fits = _FLOOR + (1 - _FLOOR) * (support * reading.weights).sum(dim=3)
+        fits: Tensor = _FLOOR + (1 - _FLOOR) * (support * reading.weights).sum(dim=3)
         return fits.masked_fill((tokens == PAD)[..., None], 1)
 
     def forward(self, scene: Scene, tokens: Tensor) -> Alignment:

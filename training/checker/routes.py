@@ -132,6 +132,8 @@ class Scenery:
                 f"{where} has {len(episode.path):,} viewpoints, and a checker reads at most "
                 f"{MAX_VIEWPOINTS}. Cut it into parts."
             )
+        if not np.isfinite(episode.heading):
+            raise WaywordError(f"{where} has no heading, which the first turn needs. Add it.")
         if episode.scan not in self._scans:
             if len(self._scans) == _KEPT_SCANS:
                 del self._scans[next(iter(self._scans))]

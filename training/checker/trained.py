@@ -9,6 +9,7 @@ from typing import Any
 from wayword.features.episodes import Episode
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
 from wayword.features.text import tokenize
 from wayword.scoring.verdicts import Verdict
@@ -38,6 +39,11 @@ class StoreChecker:
         self, routes: Sequence[Episode], texts: Sequence[Sequence[str]], suggest: bool = True
     ) -> list[list[Verdict]]:
         """Judge each route's texts. A route is read once, and so is each different text."""
+        if routes and all(len(route.path) == 1 for route in routes):
+            raise WaywordError(
+                f"Paths {listing(route.path_id for route in routes)} have only their starts, as in "
+                "a test split. Give whole routes to check instructions against."
+            )
         verdicts = []
         for first in range(0, len(routes), _ROUTES):
             groups = texts[first : first + _ROUTES]
