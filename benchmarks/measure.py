@@ -57,7 +57,9 @@ def captions_snapshot(scratch: Path):
     return steps.build(recipe, real_data(), scratch.parent / "captions").snapshot
 
 
-def process_cost(command: list, environment: dict | None = None, repeats: int = 1) -> Cost:
+def process_cost(
+    command: list, environment: dict | None = None, repeats: int = 1, folder: Path | None = None
+) -> Cost:
     """Run a whole process, and return the median of its times and its peak memory."""
     environment = dict(environment or os.environ)
     # An installed package has its bytecode.
@@ -65,7 +67,9 @@ def process_cost(command: list, environment: dict | None = None, repeats: int = 
     costs = []
     for _ in range(repeats):
         launch = [sys.executable, "-c", _LAUNCH, *map(str, command)]
-        done = subprocess.run(launch, env=environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            launch, env=environment, cwd=folder, capture_output=True, text=True, check=False
+        )
         if done.returncode:
             raise RuntimeError(done.stderr)
         costs.append([float(number) for number in done.stdout.split()])

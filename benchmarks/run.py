@@ -19,6 +19,8 @@ NEEDS = {
     "subinstructions": ["WAYWORD_DATA"],
     "pixels": [],
     "agreement": ["WAYWORD_DATA"],
+    "release": ["WAYWORD_DATA"],
+    "commands": ["WAYWORD_DATA"],
     "api": ["WAYWORD_DATA"],
     "agent": ["WAYWORD_DATA"],
     "routes": ["WAYWORD_DATA"],
