@@ -61,7 +61,7 @@ class Follower(nn.Module):
 def main(work, data):
     torch.manual_seed(0)
     store = wayword.open_store(work, "demo")
-    model, training = Follower(store.feature_width), store.environment("train", teacher="fidelity")
+    model, training = Follower(store.feature_width), store.environment("train")
     optimizer = torch.optim.Adam(model.parameters(), 5e-3)
     for step in range(300):
         optimizer.zero_grad()
