@@ -3,6 +3,7 @@
 import math
 import random
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,33 @@ def _environment(store):
     seconds = seconds_per_call(step, 20, 1000)
     yield Figure("environment_steps_per_second", 256 / seconds, ">= 200000")
     yield ratio("environment_step", ">= 10", seconds_per_call(plain, 1, 20), seconds)
+
+
+def _features(store):
+    """Step 64 agents with 2,048 random channels. The plain way always copies all, as float32."""
+    environment = store.environment("val_unseen", features=False, max_steps=10**6)
+    features = torch.rand((len(environment.names), 36, 2048), dtype=torch.float16)
+    environment.world = replace(environment.world, features=features)
+    seen = [environment.reset(environment.batches(64, seed=0)[0])]
+
+    def step():
+        moves = seen[0].valid.sum(dim=1) - 1
+        seen[0] = environment.step(1 + (torch.rand(64) * moves).long())
+        return seen[0]
+
+    def plain():
+        panorama = features.index_select(0, step().row).float()
+        return panorama.gather(1, seen[0].candidate_view[..., None].expand(-1, -1, 2048))
+
+    def both():
+        return step().panorama, seen[0].candidate_features
+
+    slow = seconds_per_call(plain, 5, 100)
+    candidates = seconds_per_call(lambda: step().candidate_features, 5, 100)
+    yield ratio("environment_candidates", ">= 3", slow, candidates)
+    yield ratio("environment_panoramas", ">= 1.5", slow, seconds_per_call(both, 5, 100))
+    environment.dtype = torch.float16
+    yield ratio("environment_panoramas_float16", ">= 3", slow, seconds_per_call(both, 5, 100))
 
 
 def _simulator(store, episode):
@@ -125,6 +153,7 @@ def figures(scratch: Path):
     steps.build(recipe, real_data(), scratch)
     store = wayword.open_store(scratch)
     yield from _environment(store)
+    yield from _features(store)
     yield from _simulator(store, store.episodes("val_unseen")[0])
     yield from _rewards(read_episodes(real_data() / "r2r/R2R_train.json"))
     torch.set_num_threads(threads)
