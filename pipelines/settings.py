@@ -6,7 +6,14 @@ Paths are relative to the data folder, unless they are absolute.
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from wayword.features.holdout import ASIDE, HoldoutSettings
 from wayword.features.store.partitions import TABLE
@@ -58,6 +65,8 @@ class ImageSettings(Settings):
 class CaptionSettings(Settings):
     folder: str = "captions"
     """The folder that holds a ``<scan>.json`` of captions and boxes for each scan."""
+    also: tuple[str, ...] = ()
+    """Further folders of captions, such as NavGPT's. A view's captions are joined."""
     images: bool = False
     """Caption the views of [images] with ``model``, in place of reading ``folder``."""
     model: str = "Salesforce/blip-image-captioning-base"
@@ -74,6 +83,8 @@ class CaptionSettings(Settings):
         if not self.images:
             keys = "model", "prompt", "max_tokens", "detector"
             _refuse_keys(self, keys, "without images = true")
+        elif self.also:
+            raise ValueError("also cannot be used with images = true")
         return self
 
 
@@ -172,6 +183,13 @@ class KnowledgeSettings(Settings):
     """Facts stored for each label. A model reads the first few."""
 
 
+class ObjectSettings(Settings):
+    """REVERIE's candidate objects, of which a policy then learns to name one."""
+
+    file: str
+    """The BBox folder, an archive of it, or BBoxes.json."""
+
+
 class WordSettings(Settings):
     """GloVe vectors of the instructions' own words, for the policies."""
 
@@ -194,6 +212,8 @@ class StoreSettings(Settings):
     urbanwalk: UrbanWalkSettings | None = None
     episodes: dict[str, str] = Field(default_factory=dict)
     """An R2R file for each split."""
+    languages: tuple[str, ...] | None = Field(None, min_length=1)
+    """Which of RxR's languages are kept, among ``en``, ``hi`` and ``te``. By default, English."""
     holdout: HoldoutSettings = HoldoutSettings()
     images: ImageSettings | None = None
     captions: CaptionSettings | None = None
@@ -202,6 +222,7 @@ class StoreSettings(Settings):
     detections: DetectionSettings | None = None
     knowledge: KnowledgeSettings | None = None
     words: WordSettings | None = None
+    objects: ObjectSettings | None = None
     subinstructions: SubinstructionSettings | None = None
     stages: dict[Annotated[str, Field(pattern=f"^{TABLE}$")], dict[str, Any]] = Field(
         default_factory=dict
@@ -228,6 +249,11 @@ class StoreSettings(Settings):
         sections = set(StoreSettings.model_fields) - {"extraction"}
         own = StoreSettings.model_construct(**{name: getattr(self, name) for name in sections})
         return fingerprint(own.departures(without={"extraction"}))
+
+    @field_validator("languages")
+    @classmethod
+    def _as_codes(cls, languages: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return languages and tuple(sorted({name.lower() for name in languages}))
 
     @model_validator(mode="after")
     def _check_aside(self) -> Self:

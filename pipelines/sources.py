@@ -45,6 +45,8 @@ _HOW_TO_GET = {
     "words.glove": _GLOVE,
     "knowledge.glove": _GLOVE,
     "evaluate": "The README of YanyuanQiao/HOP-REVERIE-Challenge links the 2022 release's objects.",
+    "captions": "NavGPT's are in the Dropbox folder that the README of GengzeZhou/NavGPT links.",
+    "objects.file": "Run `wayword fetch --only reverie`.",
     "ablation.fgr2r": "It is in the data folder of YicongHong/Fine-Grained-R2R.",
 }
 _BY_NAME = {
@@ -71,6 +73,8 @@ def named_paths(settings: StoreSettings) -> dict[str, str]:
             named[key] = value
     if settings.urbanwalk or settings.building:
         del named["graphs.folder"]
+    for number, folder in enumerate(settings.captions.also if settings.captions else ()):
+        named[f"captions.also.{number}"] = folder
     if settings.writes_captions:
         del named["captions.folder"]
     return named

@@ -47,6 +47,8 @@ def portable(sections: Mapping[str, Any]) -> Sections:
     for section, values in kept.items():
         for key in values.keys() & set(_PATHS[section]):
             values[key] = _inside_data(str(values[key]))
+    if also := kept.get("captions", {}).get("also"):
+        kept["captions"]["also"] = [_inside_data(str(name)) for name in also]
     kept.get("graphs", {}).pop("scans", None)
     return kept
 
@@ -96,7 +98,9 @@ def _captions(
 ) -> dict[str, Any]:
     """Read captions where there are files of them, unless a captioning model was chosen."""
     folder = asked.get("folder", "captions")
-    chosen = asked.get("images") or asked.keys() - {"folder", "images"}
+    if asked.get("also"):
+        return {"folder": folder, "also": asked["also"]}
+    chosen = asked.get("images") or asked.keys() - {"folder", "images", "also"}
     has_files = any(_has_captions(locate(folder, data), scan) for scan in scans)
     if has_images and (chosen or not has_files):
         return asked | {"images": True}

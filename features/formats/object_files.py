@@ -1,5 +1,6 @@
 """REVERIE's object files: from which viewpoints each object can be seen, and where it is."""
 
+import math
 import re
 import tarfile
 import zipfile
@@ -9,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+from wayword.features.geometry import VIEWS
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import decode
 from wayword.features.support.records import parse_json, read_json
@@ -49,11 +51,11 @@ def archived_files(path: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[
             raise WaywordError(f"{path} is not a whole archive ({error}). {_LAYOUT}") from None
 
 
-def _viewpoints(path: Path, scans: Collection[str]) -> Iterator[tuple[str, Any]]:
-    """Yield each ``<scan>_<viewpoint>`` of some scans with its objects."""
+def _viewpoints(path: Path, scans: Collection[str] | None) -> Iterator[tuple[str, Any]]:
+    """Yield each ``<scan>_<viewpoint>`` of some scans, or of all, with its objects."""
 
     def wanted(name: str) -> bool:
-        return name.rpartition("_")[0] in scans
+        return scans is None or name.rpartition("_")[0] in scans
 
     if path.is_dir():
         folder = path / "BBox" if (path / "BBox").is_dir() else path
@@ -90,3 +92,30 @@ def read_objects(
     except (AttributeError, LookupError, TypeError):
         raise WaywordError(f"{path} does not list objects with visible_pos. {_LAYOUT}") from None
     return visible, listed if path.is_dir() or _ARCHIVE.search(path.name) else None
+
+
+def object_boxes(path: Path) -> list[dict[str, Any]]:
+    """Return a row for each object in each view that shows it, with its box as x1, y1, x2, y2."""
+    rows, place = [], "its start"
+    try:
+        for place, objects in _viewpoints(path, None):
+            scan, _, viewpoint = place.rpartition("_")
+            for name, seen in objects.items():
+                about = {"scan": scan, "viewpoint": viewpoint, "object": name}
+                for view, (x, y, w, h) in zip(seen["visible_pos"], seen["bbox2d"], strict=True):
+                    if (
+                        view not in range(VIEWS)
+                        or min(w, h) < 0
+                        or not math.isfinite(x + y + w + h)
+                    ):
+                        raise ValueError
+                    box = [x, y, x + w, y + h]
+                    rows.append(about | {"name": str(seen["name"]), "view": int(view), "box": box})
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise WaywordError(
+            f"{path}, at {place}: an object has a name, views from 0 to 35 in visible_pos, and for "
+            f"each a box [x, y, width, height] in bbox2d. {_LAYOUT}"
+        ) from None
+    if not rows:
+        raise WaywordError(f"{path} holds no object. {_LAYOUT}")
+    return rows

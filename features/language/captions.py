@@ -1,12 +1,13 @@
-"""Captions and boxes of a scan's views, from files in the layout of LangNav (Pan et al. 2024)."""
+"""Captions and boxes of a scan's views, from files in LangNav's layout or in NavGPT's."""
 
 import math
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from wayword.features.episodes import check_text
-from wayword.features.geometry import VIEWS
+from wayword.features.geometry import COLUMNS, VIEWS
 from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.records import read_json
 from wayword.features.vision.detectors.labels import clean_label
@@ -17,6 +18,8 @@ _LAYOUT = (
     'A scan\'s file maps each viewpoint id to its views "0" to "35", and each view has global_cap '
     "(its caption) and dense_cap (its boxes)."
 )
+_HEADINGS = 8
+_ELEVATIONS = re.compile(r"\s*down:(.*)\n\s*middle:(.*)\n\s*top:(.*)", re.IGNORECASE | re.DOTALL)
 
 
 def caption_file(folder: Path, scan: str) -> Path:
@@ -58,6 +61,22 @@ def _view(record: Any, where: str) -> Row:
     return {"caption": caption, "boxes": [_box(box, where) for box in boxes]}
 
 
+def _from_headings(texts: list[Any], where: str) -> dict[str, Row]:
+    """Give each view the caption of the nearest of NavGPT's 8 headings (Zhou et al. 2024)."""
+    found = [_ELEVATIONS.fullmatch(text) for text in texts if isinstance(text, str)]
+    headings = [match.groups() for match in found if match]
+    if len(headings) != _HEADINGS or len(texts) != _HEADINGS:
+        raise WaywordError(
+            f"{where} holds {excerpt(texts)}. In NavGPT's observations_list, a viewpoint has 8 "
+            "texts, each with the lines down:, middle: and top:."
+        )
+    nearest = [round(column * _HEADINGS / COLUMNS) % _HEADINGS for column in range(COLUMNS)]
+    return {
+        str(view): {"global_cap": headings[nearest[view % COLUMNS]][view // COLUMNS]}
+        for view in range(VIEWS)
+    }
+
+
 def read_captions(path: Path, scan: str, viewpoints: Collection[str]) -> Iterator[Row]:
     """Yield a row for each view of ``viewpoints``, sorted by viewpoint and view."""
     content = read_json(path)
@@ -71,6 +90,8 @@ def read_captions(path: Path, scan: str, viewpoints: Collection[str]) -> Iterato
     numbers = [str(view) for view in range(VIEWS)]
     for name in sorted(viewpoints):
         where, views = f"{path}, viewpoint {name}", content[name]
+        if isinstance(views, list):
+            views = _from_headings(views, where)
         if not isinstance(views, dict):
             raise WaywordError(f"{where} holds {excerpt(views)}. {_LAYOUT}")
         if lost := [number for number in numbers if number not in views]:

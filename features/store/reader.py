@@ -29,6 +29,16 @@ class Detection(NamedTuple):
     """As its source gave it, if it gave one."""
 
 
+class ObjectBox(NamedTuple):
+    """One of REVERIE's candidate objects, in one view."""
+
+    object: str
+    name: str
+    """The true one. A run that reads it must say so."""
+    view: int
+    box: list[float]
+
+
 class Fact(NamedTuple):
     """An edge of ConceptNet that starts at a detected label."""
 
@@ -115,6 +125,13 @@ class StoreReader:
         rows = self._at("detections", scan, viewpoint)
         found = (Detection(*(row[name] for name in Detection._fields)) for row in rows)
         return [detection for detection in found if detection.score >= np.float32(min_score)]
+
+    def objects(self, scan: str, viewpoint: str) -> list[ObjectBox]:
+        """Return a viewpoint's candidate objects, once for each view that shows them."""
+        self.graph(scan).walk([viewpoint], "The objects")
+        rows = self._grouped("objects", "all", "viewpoint").get(viewpoint, [])
+        own = (row for row in rows if row["scan"] == scan)
+        return [ObjectBox(*(row[name] for name in ObjectBox._fields)) for row in own]
 
     def facts(self, label: str) -> list[Fact]:
         """Return what is stored about a detected label, weightiest first."""

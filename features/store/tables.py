@@ -61,6 +61,18 @@ SCHEMAS = {
             ),
         }
     ),
+    "instruction_ids": pa.schema({"path_id": _TEXT, "ids": pa.list_(_TEXT)}),
+    "objects": pa.schema(
+        {
+            "scan": _TEXT,
+            "viewpoint": _TEXT,
+            "object": _TEXT,
+            "name": _TEXT,
+            "view": pa.int8(),
+            "box": pa.list_(pa.float32()),
+        }
+    ),
+    "targets": pa.schema({"path_id": _TEXT, "object": _TEXT}),
     "view_words": pa.schema({"viewpoint": _TEXT, "view": pa.int8(), "words": pa.list_(_TEXT)}),
     "terms": pa.schema({"word": _TEXT}),
     "examined": pa.schema({"viewpoint": _TEXT, "view": pa.int8()}),
@@ -166,3 +178,11 @@ def load_episodes(folder: Path) -> list[Episode]:
 
 def load_split(snapshot: Snapshot, split: str) -> list[Episode]:
     return load_episodes(snapshot.open("episodes", split))
+
+
+def own_ids(snapshot: Snapshot, split: str) -> dict[str, list[str]] | None:
+    """Return a data set's ids of each path's instructions, if the recipe chose its languages."""
+    if "instruction_ids.parquet" not in snapshot.partition("episodes", split).files:
+        return None
+    table = read_table(snapshot.open("episodes", split), "instruction_ids").to_pydict()
+    return dict(zip(table["path_id"], table["ids"], strict=True))

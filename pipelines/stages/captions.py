@@ -32,9 +32,11 @@ from wayword.pipelines.stages.interface import Stage, once_per_worker
 from wayword.pipelines.stages.vision import CaptionBoxes
 
 
-def _write_text(source: Path, scan: str, graph: Path, folder: Path) -> Meta:
+def _write_text(sources: Sequence[Path], scan: str, graph: Path, folder: Path) -> Meta:
     viewpoints = tables.load_graph(graph, scan).index
-    tables.write_rows(folder, "captions", read_captions(source, scan, viewpoints))
+    each = zip(*(read_captions(source, scan, viewpoints) for source in sources), strict=True)
+    rows = (views[0] | {"caption": "; ".join(view["caption"] for view in views)} for views in each)
+    tables.write_rows(folder, "captions", rows)
     return {"captions": VIEWS * len(viewpoints)}
 
 
@@ -49,16 +51,21 @@ class Captions(Stage):
 
     def jobs(self, build: Context) -> Iterator[Job]:
         assert build.settings.captions is not None
-        folder = build.sources.path(build.settings.captions.folder)
+        names = build.settings.captions.folder, *build.settings.captions.also
+        folders = [build.sources.path(name) for name in names]
         for scan, graph in build.tables["graphs"].items():
             try:
-                source = build.sources.get(caption_file(folder, scan))
+                sources = [build.sources.get(caption_file(folder, scan)) for folder in folders]
             except WaywordError as error:
                 yield FailedJob("captions", scan, str(error))
                 continue
-            origin = {"the captions file": source.digest, "the graph": graph.digest}
-            writer = partial(_write_text, source.path, scan, build.folder("graphs", scan))
-            yield self.job(scan, origin, writer, source)
+            origin: dict[str, Any] = {"the captions file": sources[0].digest}
+            origin["the graph"] = graph.digest
+            if sources[1:]:
+                origin["captions.also"] = [source.digest for source in sources[1:]]
+            paths = [source.path for source in sources]
+            writer = partial(_write_text, paths, scan, build.folder("graphs", scan))
+            yield self.job(scan, origin, writer, *sources)
 
 
 def _captions(folder: Path) -> list[str]:

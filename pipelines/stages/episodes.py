@@ -6,11 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wayword.features.datasets.reading import checked_episodes
+from wayword.features.datasets.reading import (
+    by_path,
+    checked_episodes,
+    joined,
+    layout_of,
+    read_entries,
+    read_records,
+)
 from wayword.features.episodes import Episode
 from wayword.features.holdout import HoldoutSettings, keep_aside
 from wayword.features.store.partitions import Meta
-from wayword.features.store.tables import write_episodes
+from wayword.features.store.tables import write_columns, write_episodes
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.records import stream_json_items
 from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import Job
@@ -22,19 +30,48 @@ def _write_sampled(episodes: list[Episode], folder: Path) -> Meta:
     return write_episodes(folder, episodes)
 
 
+def _in_languages(
+    values: Any, path: Path, languages: Collection[str]
+) -> tuple[list[Episode], dict[str, list[str]]]:
+    """Return a file's routes with their instructions in some languages, and the ids of those."""
+    first, records = read_records(values, path)
+    entries = [entry for _, entry in read_entries(layout_of(first), records, path)]
+    held = {entry.language for entry in entries}
+    if lacking := sorted(set(languages) - held):
+        raise WaywordError(
+            f"{path} has nothing in {listing(lacking)}. Its languages are {listing(sorted(held))}."
+        )
+    groups = by_path(entry for entry in entries if entry.language in languages)
+    episodes = [joined(group, path) for group in groups.values()]
+    ids = {
+        name: [e.instruction_id for e in group if e.instruction_id]
+        or [f"{name}_{k}" for k in range(len(episode.instructions))]
+        for (name, group), episode in zip(groups.items(), episodes, strict=True)
+    }
+    return episodes, ids
+
+
 def _write_split(
     split: str,
     files: Mapping[str, Path],
     scans: Collection[str] | None,
     holdout: HoldoutSettings,
+    languages: Collection[str] | None,
     folder: Path,
 ) -> Meta:
     """Write a split's paths in ``scans``. With houses aside, ``files`` has the training one too."""
     left_out = 0
+    ids: dict[str, dict[str, list[str]]] = {}
 
     def chosen(name: str) -> Iterator[Episode]:
         nonlocal left_out
-        for episode in checked_episodes(stream_json_items(files[name]), files[name]):
+        values = stream_json_items(files[name])
+        episodes: Iterable[Episode]
+        if languages:
+            episodes, ids[name] = _in_languages(values, files[name], languages)
+        else:
+            episodes = checked_episodes(values, files[name])
+        for episode in episodes:
             if scans is None or episode.scan in scans:
                 yield episode
             elif name == split:
@@ -47,6 +84,9 @@ def _write_split(
         meta = write_episodes(folder, keep_aside(filled, holdout).get(split, []))
     else:
         meta = write_episodes(folder, chosen(split))
+    if ids:
+        own = ids[split if split in ids else holdout.train]
+        write_columns(folder, "instruction_ids", path_id=list(own), ids=list(own.values()))
     return meta | {"left_out": left_out} if left_out else meta
 
 
@@ -79,6 +119,8 @@ class Episodes(Stage):
         }
         if holdout.aside:
             origin["holdout.aside or holdout.seed"] = holdout.aside, holdout.seed
+        if languages := build.settings.languages:
+            origin["languages"] = languages
         scans = None if build.settings.graphs.scans is None else frozenset(build.scans)
         if scans is not None:
             # Where the choice cuts nothing, the whole split serves.
@@ -86,5 +128,5 @@ class Episodes(Stage):
             if holdout.aside or not (whole and scans.issuperset(whole.meta["scans"])):
                 origin["graphs.scans"] = sorted(scans)
         paths = {name: source.path for name, source in sources.items()}
-        writer = partial(_write_split, split, paths, scans, holdout)
+        writer = partial(_write_split, split, paths, scans, holdout, languages)
         return self.job(split, origin, writer, *sources.values())
