@@ -18,7 +18,7 @@ from wayword.pipelines.settings import StoreSettings
 from wayword.training.agent.settings import AgentSettings
 from wayword.training.checker import CheckerSettings
 from wayword.training.engine.settings import ModelSettings
-from wayword.training.policy.settings import BasePolicySettings, CombinedSettings
+from wayword.training.policy.settings import TRUE_NAMES, BasePolicySettings, CombinedSettings
 from wayword.training.registry import MODELS
 from wayword.training.speaker.settings import (
     AugmentationSettings,
@@ -254,13 +254,24 @@ class Recipe(StoreSettings):
                 "[combined] needs two policies of different kinds, and the recipe has "
                 f"{listing(self.policies) or 'none'}"
             )
+        reads_names = any(policy.objects == "names" for policy in self.pair)
+        if self.combined and reads_names and TRUE_NAMES not in self.combined.name:
+            raise ValueError(f"combined.name must end in {TRUE_NAMES}, since a policy reads those")
+        if self.languages and (self.speakers or self.agent):
+            raise ValueError("languages is for policies: give others a file of one language")
         if self.augmentation and self.augmentation.routes not in (None, *self.splits):
             raise ValueError("augmentation.routes must name a split of [episodes]")
         if self.augmentation and not self.speaker:
             raise ValueError("[augmentation] needs a [speaker] to label its routes")
         for name, policy in self.policies.items():
-            if not self.words or policy.train_split not in self.words.splits:
-                raise ValueError(f"[{name}] needs [words] of its training split")
+            if self.words and policy.train_split not in self.words.splits:
+                raise ValueError(f"[{name}] needs its training split in words.splits")
+            if policy.objects != "none" and not self.objects:
+                raise ValueError(f"{name}.objects needs [objects]")
+            if policy.objects == "detections" and not self.detections:
+                raise ValueError(f'{name}.objects = "detections" needs [detections]')
+            if policy.mirror and self.languages not in (None, ("en",)):
+                raise ValueError(f"{name}.mirror swaps only English words: leave it out")
             if lost := set(policy.augmented) - set(self.splits):
                 raise ValueError(f"{name}.augmented names {listing(lost)}, which [episodes] lacks")
             if policy.augmented_iterations and not (policy.augmented or self.augmentation):

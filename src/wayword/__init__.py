@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from wayword.training.engine.losses import Mean
     from wayword.training.policy.interface import BasePolicy, Policy
     from wayword.training.policy.observation import Decision, Observation
+    from wayword.training.policy.rollout import Choice, rollout
     from wayword.training.policy.settings import BasePolicySettings, PolicySettings
     from wayword.training.policy.split_environment import AgentObservation, NavigationEnvironment
     from wayword.training.speaker.interface import Speaker
@@ -39,6 +40,7 @@ _HOMES = {
     "training.engine.losses": ("Mean",),
     "training.policy.interface": ("BasePolicy", "Policy"),
     "training.policy.observation": ("Decision", "Observation"),
+    "training.policy.rollout": ("Choice", "rollout"),
     "training.policy.settings": ("BasePolicySettings", "PolicySettings"),
     "training.speaker.interface": ("Speaker",),
     "training.speaker.route_text": ("route_text",),
@@ -54,6 +56,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Choice", "rollout",
     "AgentObservation",
     "BasePolicy",
     "BasePolicySettings",

@@ -118,7 +118,7 @@ def test_one_pass_gives_the_scores_of_the_cached_steps(make_task):
     steps, current = [], policy.current_scores
     policy.current_scores = lambda *given: steps.append(current(*given)) or steps[-1]
     text, _ = policy.begin(batch.tokens, 0)
-    known, reach, _, decided = policy.walks(text, task.environment, batch)
+    known, reach, _, _, decided = policy.walks(text, task.environment, batch)
     outputs = policy.encode_walks(text, known, task.environment.world.features, batch.perturbation)
     whole = policy.scores(outputs, known.candidates, torch.arange(reach.shape[1])[None], reach)
     assert len(steps) > 3

@@ -42,7 +42,7 @@ class Packing:
         else:
             table = rows.new_full((self.mask.numel(), *rows.shape[1:]), fill)
             table.index_copy_(0, self._real, rows[: len(self._real)])
-        return table.unflatten(0, self.mask.shape)
+        return table.reshape(*self.mask.shape, *rows.shape[1:])
 
 
 def largest(counts: Tensor, bound: int) -> int:

@@ -1,7 +1,7 @@
 """Many agents in the store's graphs at once. A step is a pure function of tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ class Item(NamedTuple):
     """One instruction of an episode."""
 
     id: str
-    """As ``<path_id>_<k>``."""
+    """As ``<path_id>_<k>``, unless the store keeps the data set's own ids."""
     text: str
     episode: Episode
 
@@ -128,10 +128,12 @@ class Environment:
         return entries
 
 
-def items_of(episodes: Sequence[Episode]) -> list[Item]:
-    """List some episodes' instructions, in order."""
+def items_of(
+    episodes: Sequence[Episode], ids: Mapping[str, Sequence[str]] | None = None
+) -> list[Item]:
+    """List some episodes' instructions, in order. ``ids`` are a data set's own, by path."""
     items = [
-        Item(f"{episode.path_id}_{k}", text, episode)
+        Item(ids[episode.path_id][k] if ids else f"{episode.path_id}_{k}", text, episode)
         for episode in episodes
         for k, text in enumerate(episode.instructions)
     ]

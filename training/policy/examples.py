@@ -1,7 +1,8 @@
 """Instructions with their routes, as arrays that batches are cut from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,6 +30,8 @@ class Batch:
     view: Tensor
     """(B,): the view that each agent starts out facing."""
     perturbation: Perturbation | None = None
+    target: Tensor | None = None
+    """(B,): for a policy that names objects, the target's slot at the goal, or else -1."""
     eta: float = 0
     """In training, the chance that a step takes the policy's own sample, and not the teacher's."""
 
@@ -36,6 +39,13 @@ class Batch:
     def agents(self) -> Agents:
         """The agents before their first action."""
         return Agents(self.paths[:, 0], self.view, torch.zeros_like(self.view, dtype=torch.bool))
+
+    def repeated(self, times: int) -> "Batch":
+        """Return a batch in which each instruction stands several times in a row."""
+        each = torch.arange(len(self.view), device=self.view.device).repeat_interleave(times)
+        tensors: dict[str, Any] = {k: v[each] for k, v in vars(self).items() if torch.is_tensor(v)}
+        perturbation = self.perturbation.of(each) if self.perturbation else None
+        return replace(self, **tensors, perturbation=perturbation)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Fitting a policy, as far as can be done without loading torch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,8 +13,9 @@ from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
 from wayword.training.data.lengths import longest_text
 from wayword.training.engine.runs import Run
+from wayword.training.engine.selection import selecting_metric
 from wayword.training.policy.rules import Rules
-from wayword.training.policy.settings import BasePolicySettings, route_metric
+from wayword.training.policy.settings import BasePolicySettings
 
 _ROOM = 1.5
 """A default that is too small becomes this many times what the training data needs."""
@@ -33,9 +34,9 @@ def _fitted(
     """
     given, found = settings.model_fields_set, dict[str, object]()
     if "select_metric" in given:
-        found["select_metric"] = route_metric(settings.select_metric)
+        found["select_metric"] = selecting_metric(settings.select_metric, "routes")
     else:
-        found["select_metric"] = rules.main_metric()
+        found["select_metric"] = rules.main_metric(settings.objects != "none")
     for key, needed in needs.items():
         if key not in given and getattr(settings, key) < needed:
             bounds = type(settings).model_fields[key].metadata
@@ -49,10 +50,18 @@ def policy_run(
     settings: BasePolicySettings,
     augmented: Sequence[Partition],
     runs: Path,
-    rules: Rules | None = None,
+    rules_of: Callable[[str], Rules] = lambda split: Rules(),
 ) -> Run:
-    """Return a policy's run. ``rules`` choose its checkpoint, and are by default R2R's."""
-    rules = rules or Rules()
+    """Return the run of a policy, or if it has a ``reward``, of that stage alone.
+
+    ``rules_of`` gives the rules that judge a split's routes.
+    """
+    rules = rules_of(settings.select_split)
+    rewarding = rules_of(settings.train_split) if settings.reward else None
+    targets = snapshot.tables.get("targets", {}).get(settings.train_split)
+    if "objects" not in settings.model_fields_set and targets and targets.meta["targets"]:
+        inputs = "detections" if "detections" in snapshot.tables else "views"
+        settings = settings.model_copy(update={"objects": inputs})
     training = [snapshot.partition("episodes", settings.train_split), *augmented]
     lengths = (pc.list_value_length(paths) for paths in _column(snapshot, training, "path"))
     longest = max(pc.max(each).as_py() or 1 for each in lengths)
@@ -64,12 +73,17 @@ def policy_run(
     settings = _fitted(settings, needs, rules)
     routes = [*training, snapshot.partition("episodes", settings.select_split)]
     scans = {scan for partition in routes for scan in partition.meta["scans"]}
-    seen = snapshot.of_scans(scans, ("graphs", "views"))
+    seen = snapshot.of_scans(scans, settings.tables_among(snapshot.tables))
+    if settings.objects != "none":
+        seen.append(snapshot.partition("targets", settings.train_split))
+    if "words" in snapshot.tables:
+        seen.append(snapshot.partition("words", settings.train_split))
 
     def work(folder: Path) -> None:
         from wayword.features.support.devices import choose_hardware
         from wayword.training.engine.checkpoints import load_weights
         from wayword.training.engine.loop import train
+        from wayword.training.policy.reward import RewardTask
         from wayword.training.policy.task import PolicyTask, PretrainingTask
 
         hardware = choose_hardware(settings.device, settings.precision)
@@ -78,11 +92,13 @@ def policy_run(
             pretraining = folder / "pretraining"
             train(PretrainingTask(task, first), first, hardware, pretraining, "log_likelihood")
             load_weights(pretraining, task.card, task.model)
-        train(task, settings, hardware, folder, settings.select_metric)
+        stage = RewardTask(task, rewarding) if rewarding else task
+        train(stage, settings, hardware, folder, settings.select_metric)
 
-    words = snapshot.partition("words", settings.train_split)
     also = rules.identity(settings.select_metric)
-    run = Run(runs, settings, [*routes, *seen, words], work, also)
+    if rewarding and settings.reward:
+        also += rewarding.identity(settings.reward.metric)
+    run = Run(runs, settings, [*routes, *seen], work, also)
     for key in settings.limits_for(longest):
         if getattr(settings, key) < longest and run.why_stale():
             raise WaywordError(

@@ -9,8 +9,9 @@ from wayword.training.engine.losses import Losses
 from wayword.training.layers.basic import Dropout
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
-from wayword.training.policy.imitation import imitation_losses
-from wayword.training.policy.layers import ViewEncoder, WordVectors
+from wayword.training.policy.imitation import Samples, imitation_losses, sampled_walks
+from wayword.training.policy.layers import ObjectNamer, ViewEncoder, WordVectors
+from wayword.training.policy.objects import Objects
 from wayword.training.policy.observation import Decision, Observation, State
 from wayword.training.policy.settings import BasePolicySettings, PolicySettings
 
@@ -42,6 +43,8 @@ class BasePolicy(nn.Module, Generic[Text, History]):
         super().__init__()
         self.settings = settings
         self.words = WordVectors(settings, words, glove_width)
+        if settings.objects != "none":
+            self.namer = ObjectNamer(self.words.size, width)
 
     def prepare(self, vocabulary: Vocabulary) -> None:
         """Set up what depends on the words themselves, before training. Keep it in the weights."""
@@ -58,6 +61,15 @@ class BasePolicy(nn.Module, Generic[Text, History]):
         """Return the state after each agent's action (B,). By default it is what was pending."""
         state: History = pending
         return state
+
+    def object_scores(self, tokens: Tensor, objects: Objects) -> Tensor:
+        """Score the objects (B, O) that can be seen where each instruction's walk ended."""
+        scores: Tensor = self.namer(self.words, tokens, objects)
+        return scores
+
+    def sample(self, environment: Environment, batch: Batch) -> Samples:
+        """Walk a batch by the policy's own samples, for the reward stage."""
+        return sampled_walks(self, environment, batch, self.settings)
 
     def draw_eta(self) -> float:
         """Return the next training batch's ``eta``."""

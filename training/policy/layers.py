@@ -1,16 +1,23 @@
-"""The layers through which a policy reads words and views."""
+"""The layers through which a policy reads words, views and objects."""
 
 import torch
 from torch import Tensor, nn
 
-from wayword.features.text import EOS, UNK
+from wayword.features.text import EOS, PAD, UNK
+from wayword.training.layers.basic import Lstm
 from wayword.training.layers.panorama import attend_tiled, panorama_angles
+from wayword.training.layers.sight import normalised
+from wayword.training.layers.transformer import attention_mask
+from wayword.training.policy.objects import BOX, Objects
 from wayword.training.policy.observation import Observation
 from wayword.training.policy.settings import BasePolicySettings, PolicySettings
 
+_OWN_WIDTH = 128
+_OBJECT_SIZE = 64
+
 
 class WordVectors(nn.Module):
-    """Frozen GloVe, and a learned vector for each word that has none."""
+    """Frozen GloVe, and a learned vector for each word that has none. Its ``width`` may be 0."""
 
     glove: Tensor
     known: Tensor
@@ -18,6 +25,8 @@ class WordVectors(nn.Module):
     def __init__(self, settings: BasePolicySettings, words: int, width: int) -> None:
         super().__init__()
         size, self.dropout = settings.embedding_size, settings.word_dropout
+        if not width:
+            width, size = size or _OWN_WIDTH, None
         self.register_buffer("glove", torch.zeros(words, width))
         self.register_buffer("known", torch.zeros(words, 1, dtype=torch.bool))
         # About the spread of GloVe's own values.
@@ -63,3 +72,29 @@ class ViewEncoder(nn.Module):
         return attend_tiled(
             seen.features, seen.row, angles, query, torch.ones_like(angles[..., 0]), scale
         )
+
+
+class ObjectNamer(nn.Module):
+    """Scores each object by its box, view and labels, and by what it attends to in the text."""
+
+    def __init__(self, word_size: int, width: int) -> None:
+        super().__init__()
+        size = _OBJECT_SIZE
+        self.reader = Lstm(word_size, size, batch_first=True)
+        self.box, self.label = nn.Linear(BOX, size), nn.Linear(word_size, size, bias=False)
+        self.view = nn.Linear(width, size, bias=False)
+        self.judge = nn.Sequential(nn.Linear(2 * size + 1, size), nn.GELU())
+        self.output = nn.Linear(size, 1, bias=False)
+
+    def forward(self, embed: WordVectors, tokens: Tensor, objects: Objects) -> Tensor:
+        """Return (B, O), for instructions (B, W)."""
+        words, labels = embed(tokens), embed(objects.words)
+        mask, text = attention_mask(tokens != PAD)[:, None], self.reader(words)[0]
+        label = self.label((labels * objects.weights[..., None]).sum(dim=2))
+        things = self.box(objects.box) + label + 0.3 * self.view(normalised(objects.image, None))
+        read = (things @ text.mT / _OBJECT_SIZE**0.5 + mask).softmax(dim=2) @ text
+        # Whether the text says a label's very word, which holds for words that training never met.
+        said = (objects.words[..., None] == tokens[:, None, None]).any(dim=3)
+        match = objects.weights.masked_fill(~said | (objects.words <= EOS), 0).amax(2, keepdim=True)
+        scores: Tensor = self.output(self.judge(torch.cat([things, things * read, 4 * match], 2)))
+        return scores[..., 0]

@@ -41,10 +41,11 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
 
     def _in_scan(self, snapshot: Snapshot, scan: str) -> Environment:
         key = str(snapshot.store.root), snapshot.id, scan
-        self._kept[key] = self._kept.pop(key, None) or self.environment(snapshot, [scan])
+        kept = self._kept.pop(key) if key in self._kept else self.environment(snapshot, [scan])
+        self._kept[key] = kept
         if len(self._kept) > _KEPT_SCANS:
             del self._kept[next(iter(self._kept))]
-        return self._kept[key]
+        return kept
 
     def follow(
         self, store: StoreReader, scan: str, start: str, heading: float, instruction: str

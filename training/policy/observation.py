@@ -150,7 +150,7 @@ class Observation:
             return None
         views = VIEWS * self._agents.row[:, None] + self.candidate_view
         found = self.features.flatten(0, 1).index_select(0, views.flatten())
-        return found.to(self._dtype).unflatten(0, views.shape)
+        return found.to(self._dtype).view(*views.shape, -1)
 
     @cached_property
     def _packing(self) -> Packing:

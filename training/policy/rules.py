@@ -19,8 +19,8 @@ BY_PATH_ALONE = ("R2R", "R4R", "RxR")
 """The benchmarks that judge by the reference path, and so need nothing that the store lacks."""
 _LOGGED = ("sr", "spl", "cls", "sdtw")
 
-Judge = Callable[[Sequence[str], Sequence[Sequence[str]]], dict[str, float]]
-"""Maps instructions' ids and their routes, as viewpoints' ids, to metrics."""
+
+Entries = Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,9 @@ class Rules:
         options: dict[str, Any] = {"benchmark": self.benchmark, "rule": self.rule, **self.files}
         return Scorer(references, graphs=graphs, metrics=metrics, **options)
 
-    def main_metric(self) -> str:
-        if self.dataset is None:
+    def main_metric(self, names_objects: bool) -> str:
+        """Return the benchmark's main metric, among those that a policy can have."""
+        if self.dataset is None or names_objects:
             return benchmark_named(self.benchmark).main_metrics[0]
         try:
             return self._scorer(self.dataset, self.graphs, None).main_metric
@@ -60,13 +61,30 @@ class Rules:
         code = families()[metric], benchmark_named(self.benchmark)
         return found + [digest for digest in map(source_digest, code) if digest]
 
-    def judge(
-        self, episodes: Sequence[Episode], graphs: Mapping[str, NavGraph], metric: str
-    ) -> Judge:
-        """Return what scores walks of some episodes, refusing now if it could not."""
+    def scorer(
+        self, episodes: Sequence[Episode], graphs: Mapping[str, NavGraph], metrics: Sequence[str]
+    ) -> Scorer:
+        """Return the scorer of some episodes' bare routes, refusing now if it lacks a metric."""
         if self.dataset:
-            scorer = self._scorer(self.dataset, self.graphs, [metric])
+            scorer = self._scorer(self.dataset, self.graphs, metrics)
         else:
-            scorer = self._scorer(episodes, graphs, [*_LOGGED, metric])
+            scorer = self._scorer(episodes, graphs, metrics)
         scorer.check("routes")
-        return scorer.corpus
+        return scorer
+
+    def judge(
+        self,
+        episodes: Sequence[Episode],
+        graphs: Mapping[str, NavGraph],
+        metric: str,
+        names_objects: bool,
+    ) -> Callable[[Entries], Mapping[str, float]]:
+        """Return what maps a submission for some episodes to a metric, and to others to log."""
+        if self.dataset and names_objects:
+            self.main_metric(names_objects=False)  # which refuses rules that lack a file
+            whole = self._scorer(self.dataset, self.graphs, None)
+            return lambda entries: whole(entries, partial=True).metrics
+        scorer = self.scorer(episodes, graphs, [metric] if self.dataset else [*_LOGGED, metric])
+        return lambda entries: scorer.corpus(
+            [entry["instr_id"] for entry in entries], [entry["trajectory"] for entry in entries]
+        )

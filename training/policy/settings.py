@@ -1,6 +1,7 @@
 """The sections of a recipe that all policies share."""
 
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -9,11 +10,12 @@ from pydantic import (
     PositiveInt,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
-from wayword.features.support.errors import WaywordError
 from wayword.features.support.settings import Settings
 from wayword.features.text import MAX_TOKENS
+from wayword.training.engine.selection import selecting_metric
 from wayword.training.engine.settings import (
     LoopSettings,
     ModelSettings,
@@ -23,22 +25,36 @@ from wayword.training.engine.settings import (
 )
 
 TeacherName = Literal["shortest", "supervised", "fidelity"]
+ObjectInputs = Literal["none", "views", "detections", "names"]
 
+TRUE_NAMES = "+true-names"
+"""Stands in the name of any run that reads the objects' names, and so beside all its scores."""
 MAX_STEPS = 20
 """The decisions that an episode is allowed, unless its data has longer routes."""
 
 
-def route_metric(name: str) -> str:
-    """Return the scorer's name for one metric of routes, or refuse."""
-    from wayword.scoring.metrics.interface import families, metric_names
+class PolicyRewardSettings(Settings):
+    """A second stage of a policy's training, on the scores of its own walks."""
 
-    names, known = metric_names([name]), families("routes")
-    if len(names) > 1 or names[0] not in known:
-        raise WaywordError(
-            f"A policy's select_metric must be one metric of routes, and not {name}. "
-            f"Those are {', '.join(known)}."
-        )
-    return names[0]
+    iterations: PositiveInt = 500
+    """How many batches the stage trains on."""
+    batch_size: PositiveInt = 16
+    """The instructions in a batch."""
+    learning_rate: float = Field(default=1e-4, gt=0)
+    """The stage's step size."""
+    validate_every: PositiveInt = 100
+    """Iterations between two validations."""
+    samples: int = Field(default=8, ge=2, le=64)
+    """The walks that are drawn for each instruction."""
+    metric: str = "spl"
+    """A walk's reward: any metric of routes, by the benchmark's own rule."""
+    imitation: NonNegativeFloat = 0.1
+    """The weight of the teacher's cross-entropy along those walks, which teaches where all fail."""
+
+    @field_validator("metric")
+    @classmethod
+    def _check_metric(cls, name: str, info: ValidationInfo) -> str:
+        return name if is_stored(info) else selecting_metric(name, "routes")
 
 
 class BasePolicySettings(ModelSettings):
@@ -59,7 +75,8 @@ class BasePolicySettings(ModelSettings):
     it is set, it is the benchmark's main one."""
 
     embedding_size: PositiveInt | None = None
-    """If set, word vectors are projected to this size. The paper reads GloVe as it is."""
+    """If set, word vectors are projected to this size. The paper reads GloVe as it is. Without
+    [words], vectors of this size are learned, or by default of 128."""
     learned_words: Literal["missing", "all"] = "missing"
     """Which words get a learned vector: those ``missing`` from GloVe, or ``all``."""
     feature_dropout: Rate = 0
@@ -89,11 +106,47 @@ class BasePolicySettings(ModelSettings):
     """The most tokens of an instruction, EOS included. Unless it is set, it grows to fit the
     training texts. The share of texts that it cuts is logged."""
 
+    objects: ObjectInputs = "none"
+    """What it sees of each object, besides its box and view, to name one: ``views`` for no more,
+    ``detections``, or the true ``names``. Unless it is set, it follows what the store holds."""
+    reward: PolicyRewardSettings | None = None
+    """A second stage of training, on the scores of its own walks."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _say_true_names(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or values.get("objects") != "names":
+            return values
+        name = str(values.get("name", getattr(cls, "kind", "policy")))
+        return values | {"name": name if TRUE_NAMES in name else name + TRUE_NAMES}
+
+    @model_validator(mode="after")
+    def _check_graphs(self, info: ValidationInfo) -> Self:
+        if self.cuda_graphs and self.reward and not is_stored(info):
+            raise ValueError(
+                "cuda_graphs cannot replay the reward stage, which scores its walks on the host. "
+                "Fit with reward = null and cuda_graphs first: that stage is kept"
+            )
+        return self
+
     @field_validator("select_metric")
     @classmethod
     def _check_metric(cls, name: str, info: ValidationInfo) -> str:
         # A stored model must open without the code of the metric that chose it.
-        return name if is_stored(info) or ":" in name else route_metric(name)
+        return name if is_stored(info) or ":" in name else selecting_metric(name, "routes")
+
+    def tables_among(self, stored: Collection[str]) -> tuple[str, ...]:
+        """Return the tables that following an instruction reads, of those that a store has."""
+        if self.objects == "none" or "objects" not in stored:
+            return "graphs", "views"
+        if self.objects == "detections":
+            return "graphs", "views", "objects", "detections"
+        return "graphs", "views", "objects"
+
+    def rewarded(self, reward: PolicyRewardSettings, start: str) -> Self:
+        """Return the settings of a reward stage that goes on from the checkpoint ``start``."""
+        stage = reward.model_dump(include=set(LoopSettings.model_fields))
+        return self.model_copy(update=stage | {"reward": reward, "init": start})
 
     def limits_for(self, longest: int) -> dict[str, int]:
         """Say what the limits on a walk should be, for routes of ``longest`` viewpoints."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from wayword.features.geometry import COLUMNS, snap
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_split
+from wayword.features.store.tables import load_split, own_ids
 from wayword.features.support.devices import choose_hardware, upload
 from wayword.features.support.errors import WaywordError, listing
 from wayword.training.data.narration import SIDES, move_text, view_texts
@@ -92,7 +92,7 @@ class NavigationEnvironment(Environment):
         if (precision := str(dtype).removeprefix("torch.")) not in _DTYPES:
             raise WaywordError(f"Give a dtype among {listing(_DTYPES)}, not {dtype}.")
         episodes = load_split(snapshot, split)
-        self._items = {item.id: item for item in items_of(episodes)}
+        self._items = {item.id: item for item in items_of(episodes, own_ids(snapshot, split))}
         scans, place = (episode.scan for episode in episodes), choose_hardware(device).device
         super().__init__(load_world(snapshot, scans, place, torch.float16, features))
         self._paths, self._lengths = self.references(episodes)

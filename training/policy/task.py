@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
@@ -19,23 +20,43 @@ from wayword.features.support.locations import locate
 from wayword.features.text import PAD, Vocabulary
 from wayword.training.data.world import load_world
 from wayword.training.engine.batches import LengthBatches, round_up
-from wayword.training.engine.checkpoints import ModelCard, load_weights, starting_from
+from wayword.training.engine.checkpoints import ModelCard, starting_from
 from wayword.training.engine.losses import Losses, values
 from wayword.training.engine.settings import LoopSettings
 from wayword.training.engine.shapes import fixed_shapes
 from wayword.training.policy.environment import Environment, items_of
 from wayword.training.policy.examples import Batch, encode_examples
 from wayword.training.policy.interface import BasePolicy
+from wayword.training.policy.naming import name_objects, naming_loss
 from wayword.training.policy.navigation import Member, Plan, navigate
+from wayword.training.policy.objects import ObjectTable
 from wayword.training.policy.perturbation import Perturber
 from wayword.training.policy.rules import Rules
 from wayword.training.policy.settings import BasePolicySettings
+from wayword.training.policy.warm_start import start_from
 
 log = logging.getLogger(__name__)
 
 _WIDTHS = 6
 """Under fixed shapes, how many widths a batch of text may have. With the short last batches of two
 kinds of epoch, and a policy's two values of eta, that makes 16 sets of shapes."""
+
+
+def _target_slots(
+    snapshot: Snapshot, split: str, episodes: Sequence[Episode], objects: ObjectTable
+) -> Ints:
+    table = read_table(snapshot.open("targets", split), "targets").to_pydict()
+    slots = objects.slots(episodes, dict(zip(table["path_id"], table["object"], strict=True)))
+    if (slots < 0).all():
+        raise WaywordError(
+            f"No path of {split} ends in sight of its target. Give objects.file of the same "
+            'release, or set the policy\'s objects to "none".'
+        )
+    if lost := int((slots < 0).sum()):
+        log.warning(
+            "%d of %d paths end out of sight of a target, and teach no naming.", lost, len(slots)
+        )
+    return slots
 
 
 class PolicyTask:
@@ -63,9 +84,11 @@ class PolicyTask:
             )
         scans = (episode.scan for episode in training + checking + extra)
         self.environment = Environment(load_world(snapshot, scans, hardware.device, hardware.dtype))
-        self._check_ids = [item.id for item in items_of(checking)]
-        graphs = self.environment.world.graphs
-        self._judge = (rules or Rules()).judge(checking, graphs, settings.select_metric)
+        self.training, self._check_items = training, items_of(checking)
+        graphs, names_objects = self.environment.world.graphs, settings.objects != "none"
+        self._judge = (rules or Rules()).judge(
+            checking, graphs, settings.select_metric, names_objects
+        )
         vocabulary = Vocabulary.count(
             (text for e in training for text in e.instructions), settings.min_count
         )
@@ -88,15 +111,25 @@ class PolicyTask:
             self.examples.length[self._mixed], settings.batch_size, settings.seed
         )
 
-        table = read_table(snapshot.open("words", settings.train_split), "vectors").to_pydict()
-        vectors = dict(zip(table["word"], table["vector"], strict=True))
+        self._objects = None
+        if names_objects:
+            self._objects = ObjectTable(snapshot, self.environment, vocabulary, settings.objects)
+            self._targets = np.full(len(training) + len(extra), -1)
+            self._targets[: len(training)] = _target_slots(
+                snapshot, settings.train_split, training, self._objects
+            )
+
+        vectors = {}
+        if "words" in snapshot.tables:
+            table = read_table(snapshot.open("words", settings.train_split), "vectors").to_pydict()
+            vectors = dict(zip(table["word"], table["vector"], strict=True))
         self.card = ModelCard(
             settings.kind,
             settings.model_dump(mode="json"),
             snapshot.id,
             list(vocabulary.words),
             view_source(snapshot),
-            len(table["vector"][0]),
+            len(next(iter(vectors.values()), ())),
         )
         width = self.card.features["width"]
         self._perturb = Perturber(settings, vocabulary, width)
@@ -105,13 +138,14 @@ class PolicyTask:
             len(vocabulary), width, self.card.glove_width
         )
         known = [i for i, word in enumerate(vocabulary.words) if word in vectors]
-        self.model.words.known[known] = True
-        self.model.words.glove[known] = torch.tensor(
-            [vectors[vocabulary.words[i]] for i in known]
-        ).view(len(known), self.card.glove_width)
+        if known:
+            self.model.words.known[known] = True
+            self.model.words.glove[known] = torch.tensor(
+                [vectors[vocabulary.words[i]] for i in known]
+            )
         self.model.prepare(vocabulary)
         if settings.init:
-            load_weights(locate(settings.init), self.card, self.model)
+            start_from(locate(settings.init), self.card, self.model)
         self.model.to(hardware.device)
         self.parts, self.replayable = [self.model], self.model.replayable
         log.info(
@@ -142,17 +176,28 @@ class PolicyTask:
             if len(chosen) == batch_size:
                 grain = round_up(width, 4 * _WIDTHS) // _WIDTHS
                 width = min(width, round_up(self.examples.length[chosen].max() + 1, grain))
-        return self._perturb(self.examples.batch(chosen, width))
+        batch = self._perturb(self.examples.batch(chosen, width))
+        if self._objects is None:
+            return batch
+        return replace(batch, target=torch.from_numpy(self._targets[self.examples.route[chosen]]))
+
+    def with_naming(self, losses: Losses, batch: Batch) -> Losses:
+        """Add the loss of naming the targets, for a policy that does."""
+        if self._objects is None:
+            return losses
+        naming = naming_loss(self.model, self._objects, batch)
+        return {**losses, "loss": naming + losses["loss"], "naming": naming}
 
     def losses(self, batch: Batch) -> Losses:
-        losses: Losses = self.model(self.environment, batch)
-        return losses
+        return self.with_naming(self.model(self.environment, batch), batch)
 
     def validate(self, model: BasePolicy[Any, Any]) -> dict[str, float]:
-        members = {self.card.kind: Member(model, self.check_examples)}
-        walks = navigate(self.environment, members, Plan(self.settings.max_steps), self.hardware)
-        routes = [self.environment.names[walk.route].tolist() for walk in walks]
-        return self._judge(self._check_ids, routes)
+        member, plan = Member(model, self.check_examples), Plan(self.settings.max_steps)
+        walks = navigate(self.environment, {self.card.kind: member}, plan, self.hardware)
+        entries = self.environment.submission(self._check_items, [walk.route for walk in walks])
+        if self._objects:
+            name_objects(entries, member, self._objects, walks, self.hardware)
+        return dict(self._judge(entries))
 
 
 class PretrainingTask:

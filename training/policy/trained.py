@@ -1,6 +1,8 @@
 """Routes from trained policies, in the leaderboard's layout."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,13 @@ from wayword.scoring.metrics.interface import families
 from wayword.training.engine.archives import checkpoint_file
 from wayword.training.policy.environment import items_of
 from wayword.training.policy.loaded import LoadedFollower
-from wayword.training.policy.navigation import Plan, Walk, navigate
+from wayword.training.policy.naming import name_objects
+from wayword.training.policy.navigation import Member, Plan, Walk, navigate
+from wayword.training.policy.objects import ObjectTable
 from wayword.training.policy.rules import Rules
 from wayword.training.policy.traces import trace_row
+
+log = logging.getLogger(__name__)
 
 
 class Navigator:
@@ -27,6 +33,7 @@ class Navigator:
         snapshot: Snapshot,
         episodes: Sequence[Episode],
         device: str = "auto",
+        ids: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.policies = [LoadedFollower(path, device) for path in checkpoints]
         kinds, first = [policy.card.kind for policy in self.policies], self.policies[0]
@@ -41,7 +48,7 @@ class Navigator:
                 f"{checkpoints[0]} and {checkpoints[1]} were trained on different view features. "
                 "To be combined, they must be trained on one store."
             )
-        self._episodes, self.items = episodes, items_of(episodes)
+        self._episodes, self.items = episodes, items_of(episodes, ids)
         self.environment = first.environment(snapshot, (episode.scan for episode in episodes))
         self._members = {p.card.kind: p.member(episodes, self.environment) for p in self.policies}
 
@@ -79,17 +86,30 @@ class Navigator:
 
     def try_betas(self, betas: Sequence[float], rules: Rules, metric: str) -> dict[float, float]:
         """Return a metric's value under each beta, best first."""
-        judge = rules.judge(self._episodes, self.environment.world.graphs, metric)
-        ids, values = [item.id for item in self.items], {}
-        for beta in betas:
-            routes = [self.environment.names[walk.route].tolist() for walk in self.walk(beta)]
-            values[beta] = judge(ids, routes)[metric]
+        graphs = self.environment.world.graphs
+        judge = rules.judge(self._episodes, graphs, metric, self._namer is not None)
+        values = {beta: judge(self.submission(self.walk(beta)))[metric] for beta in betas}
         more_is_better = metric not in families()[metric].lower_is_better
         ranked = sorted(values, key=values.__getitem__, reverse=more_is_better)
         return {beta: values[beta] for beta in ranked}
 
+    @cached_property
+    def _namer(self) -> tuple[Member, ObjectTable] | None:
+        """The last policy that names objects, with them, if there is one and the store has any."""
+        naming = [policy for policy in self.policies if policy.settings.objects != "none"]
+        if not naming or "objects" not in self._snapshot.tables:
+            return None
+        policy, inputs = naming[-1], naming[-1].settings.objects
+        if inputs == "names":
+            log.warning("%s reads the objects' true names. Say so with its scores.", policy.path)
+        table = ObjectTable(self._snapshot, self.environment, policy.vocabulary, inputs)
+        return self._members[policy.card.kind], table
+
     def submission(self, walks: Sequence[Walk]) -> list[dict[str, Any]]:
-        return self.environment.submission(self.items, [walk.route for walk in walks])
+        entries = self.environment.submission(self.items, [walk.route for walk in walks])
+        if self._namer:
+            name_objects(entries, *self._namer, walks, self.policies[0].hardware)
+        return entries
 
     def traces(self, own: Sequence[Walk], beta: float = 0.5) -> list[dict[str, Any]]:
         """Return the trace of walks that were ``traced``, and of any references."""

@@ -8,7 +8,7 @@ from typing import cast
 
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_split
+from wayword.features.store.tables import load_split, own_ids
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import publish_json, read_record
 from wayword.features.support.locations import locate
@@ -42,7 +42,9 @@ def navigate(
     from wayword.scoring.storage.traces import write_traces
     from wayword.training.policy.trained import Navigator
 
-    navigator = Navigator(checkpoints, snapshot, load_split(snapshot, split), device)
+    navigator = Navigator(
+        checkpoints, snapshot, load_split(snapshot, split), device, own_ids(snapshot, split)
+    )
     beta = navigator.by_rank(beta) if by_rank else beta
     walks = navigator.walk(beta, backtrack, traced=trace is not None)
     if trace:
@@ -84,7 +86,7 @@ def _benchmarks_record(snapshot: Snapshot) -> Path:
 
 def record_benchmarks(recipe: Recipe, snapshot: Snapshot, data: Path) -> None:
     """Note whose splits choose checkpoints, for `wayword fit` on a machine without the files."""
-    if recipe.words is None:  # which every policy needs
+    if not (recipe.policies or recipe.words):
         return
     record = read_record(file := _benchmarks_record(snapshot)) or {}
     splits = dict(record.get("splits", {}))

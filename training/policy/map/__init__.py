@@ -72,6 +72,8 @@ class MapSettings(BasePolicySettings):
     it is set, it grows to fit the training routes."""
     max_steps: Annotated[int, Was(20)] = Field(80, ge=1, le=1000)
     """The most moves in an episode, counting those through viewpoints that it knows."""
+    travel_cost: NonNegativeFloat = 0
+    """What each metre of the way there takes off a viewpoint's score, when it navigates."""
     text_encoder: TextEncoderSettings | None = None
     """A pretrained text encoder to start from. It needs the ``vision`` extra."""
 

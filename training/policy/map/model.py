@@ -17,20 +17,20 @@ from torch.nn import functional as F
 from wayword.features.support.devices import uncached_autocast
 from wayword.features.text import PAD, Vocabulary
 from wayword.training.engine.batches import round_up
-from wayword.training.engine.losses import Losses
+from wayword.training.engine.losses import Losses, Mean
 from wayword.training.engine.shapes import fixed_shapes
 from wayword.training.layers.basic import Dropout, without_autocast
 from wayword.training.layers.packing import Packing, largest
 from wayword.training.layers.transformer import MASKED, Block, attention_mask
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
-from wayword.training.policy.imitation import summed_losses
+from wayword.training.policy.imitation import Samples, summed_losses
 from wayword.training.policy.interface import BasePolicy
 from wayword.training.policy.map import MapSettings
 from wayword.training.policy.map.inputs import CandidateVectors, Reader
 from wayword.training.policy.map.pretrained import PretrainedText
 from wayword.training.policy.map.topological_map import Candidates, TopologicalMap
-from wayword.training.policy.map.walks import Walks, walk
+from wayword.training.policy.map.walks import Walks, routes_walked, walk
 from wayword.training.policy.observation import Decision, Observation, Perturbation
 
 _POINTER = 32
@@ -40,7 +40,7 @@ _SPENT, _FLOOR = 30, -40
 
 Both are finite for the sake of those who ask how likely a given route is.
 """
-_GROUP = 22
+_GROUP = 32
 """Walks are trained in groups of about this many that are of like size, and need little padding."""
 
 
@@ -189,7 +189,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
 
         def readable(number: int, own: Tensor) -> Tensor:
             cache = memory.cache[number].flatten(0, 1).index_copy_(0, written, own.flatten(0, 1))
-            return cache.index_select(0, read.flatten()).unflatten(0, read.shape)
+            return cache.index_select(0, read.flatten()).view(*read.shape, -1)
 
         bias = self._bias(known, agents, visit, memory.mask[agents_in_batch])
         outputs = self._encode(states, packing, bias, readable)
@@ -226,7 +226,10 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         """
         fresh = known.enter(seen)
         candidates, reach = known.candidates, known.reach(known.visits.clamp(min=1) - 1)
-        scores = _pooled(self.current_scores(memory, known, seen, fresh, reach), candidates.group)
+        scores = self.current_scores(memory, known, seen, fresh, reach)
+        if self.settings.travel_cost:
+            scores = scores - self.settings.travel_cost * reach.nan_to_num(posinf=0)
+        scores = _pooled(scores, candidates.group)
         spent = (known.visits == self.settings.max_visits)[:, None] & ~candidates.stop
         scores = torch.where(spent, scores - _SPENT, scores)
         scores = scores.masked_fill(known.reach(known.here) == math.inf, MASKED)
@@ -262,33 +265,50 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
             score = partial(self.current_scores, self._new_memory(text, slots))
             return walk(environment, batch, self.settings, score)
 
-    def losses(self, environment: Environment, batch: Batch) -> Losses:
-        """Return the cross-entropy of the teacher's viewpoints, summed along each walk."""
+    def _scored_walks(self, environment: Environment, batch: Batch) -> tuple[Walks, Tensor]:
+        """Walk a batch, and then score every visit's candidates (B, T, L) with gradients."""
         text, _ = self.begin(batch.tokens, 0)
         walks = self.walks(text, environment, batch)
-        right = walks.map.candidates.target[:, None] == walks.label[..., None]
-        right &= walks.reach < math.inf
-        # Past a one-way edge, the teacher's choice may be out of reach.
-        decided = walks.decided & right.any(dim=2)
-        visits = torch.arange(decided.shape[1], device=decided.device)[None]
         order = walks.map.size.argsort(stable=True)
+        visits = torch.arange(walks.reach.shape[1], device=order.device)[None]
         groups = 1 if fixed_shapes(order.device) else math.ceil(len(order) / _GROUP)
         texts = [part.index_select(0, order).tensor_split(groups) for part in text.keys_values]
-        totals = []
+        found = []
         for agents, *keys_values in zip(order.tensor_split(groups), *texts, strict=True):
-            known = walks.map.of(agents)
+            known, own_text = walks.map.of(agents), Text(text.mask[agents], keys_values)
             perturbation = batch.perturbation.of(agents) if batch.perturbation else None
-            outputs = self.encode_walks(
-                Text(text.mask[agents], keys_values),
-                known,
-                environment.world.features,
-                perturbation,
-            )
-            reach, wanted = (t[agents, :, : known.width] for t in (walks.reach, right))
+            outputs = self.encode_walks(own_text, known, environment.world.features, perturbation)
+            reach = walks.reach[agents, :, : known.width]
             scores = self.scores(outputs, known.candidates, visits, reach)
-            losses = scores.logsumexp(dim=2) - scores.masked_fill(~wanted, MASKED).logsumexp(dim=2)
-            totals.append(losses.masked_fill(~decided[agents], 0).sum())
-        return summed_losses(torch.stack(totals).sum(), decided)
+            found.append(F.pad(scores, (0, walks.map.width - known.width), value=MASKED))
+        return walks, torch.cat(found).index_select(0, order.argsort())
+
+    def losses(self, environment: Environment, batch: Batch) -> Losses:
+        """Return the cross-entropy of the teacher's viewpoints, summed along each walk."""
+        walks, scores = self._scored_walks(environment, batch)
+        logs, decided = _log_probabilities(walks, scores, walks.label)
+        return summed_losses(-logs.sum(), decided)
+
+    def sample(self, environment: Environment, batch: Batch) -> Samples:
+        walks, scores = self._scored_walks(environment, batch)
+        taught, _ = _log_probabilities(walks, scores, walks.label)
+        # After its last visit, an agent chooses among its stops.
+        spent = (
+            torch.arange(1, scores.shape[1] + 1, device=scores.device) == self.settings.max_visits
+        )
+        scores = scores.masked_fill(spent[:, None] & ~walks.map.candidates.stop[:, None], MASKED)
+        logs, _ = _log_probabilities(walks, scores, walks.chosen)
+        imitation = Mean(-taught.sum(), walks.decided[:, 0].sum())
+        return Samples(routes_walked(environment, walks), logs.sum(dim=1), imitation)
+
+
+def _log_probabilities(walks: Walks, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return (B, T): each visit's of choosing a row, or 0, and whether there was such a choice."""
+    right = (walks.map.candidates.target[:, None] == rows[..., None]) & (walks.reach < math.inf)
+    # Past a one-way edge, the teacher's choice may be out of reach.
+    decided = walks.decided & right.any(dim=2)
+    logs = scores.masked_fill(~right, MASKED).logsumexp(dim=2) - scores.logsumexp(dim=2)
+    return logs.masked_fill(~decided, 0), decided
 
 
 def _attend(queries: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The map policy's training walks, which go straight to whichever viewpoint is chosen."""
 
+import heapq
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wayword.training.layers.transformer import MASKED
 from wayword.training.policy.environment import Agents, Environment
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.map import MapSettings
@@ -28,6 +30,8 @@ class Walks(NamedTuple):
     """(B, T, L): metres to each candidate at each visit, or infinity where it was not on offer."""
     label: Tensor
     """(B, T): the row that the teacher chose."""
+    chosen: Tensor
+    """(B, T): the row that the agent chose."""
     decided: Tensor
     """(B, T): whether the agent made that visit."""
 
@@ -42,10 +46,11 @@ class _Explorer:
         self, environment: Environment, batch: Batch, settings: MapSettings, score: Scorer | None
     ) -> None:
         self._environment, self._batch, self._score = environment, batch, score
-        self._teacher = settings.teacher
+        self._teacher, self._last = settings.teacher, settings.max_visits - 1
         self.map = TopologicalMap(Observation(environment, batch.agents), settings.max_visits)
         self.reach: list[Tensor] = []
         self.labels: list[Tensor] = []
+        self.chosen: list[Tensor] = []
 
     def begin(self, tokens: Tensor, steps: int) -> tuple[None, None]:
         return None, None
@@ -67,7 +72,11 @@ class _Explorer:
         self.labels.append(label)
         _, slot = (candidates.offered & (candidates.target == label[:, None])).max(dim=1)
         if self._score:
-            slot = sample_or_obey(decision.log_probabilities, slot, self._batch.eta)
+            scores = decision.log_probabilities
+            if seen.step == self._last:
+                scores = scores.masked_fill(~candidates.stop, MASKED)
+            slot = sample_or_obey(scores, slot, self._batch.eta)
+        self.chosen.append(own(candidates.target, slot))
         row = torch.where(seen.done, seen.row, own(self.map.rows, own(candidates.visit, slot)))
         return Choice(own(candidates.action, slot), Agents(row, seen.view, seen.done))
 
@@ -82,4 +91,26 @@ def walk(
     width = explorer.map.width
     reach = [F.pad(each, (0, width - each.shape[1]), value=math.inf) for each in explorer.reach]
     decided = ~torch.stack([step.seen.done for step in steps], dim=1)
-    return Walks(explorer.map, torch.stack(reach, 1), torch.stack(explorer.labels, 1), decided)
+    label, chosen = torch.stack(explorer.labels, dim=1), torch.stack(explorer.chosen, dim=1)
+    return Walks(explorer.map, torch.stack(reach, dim=1), label, chosen, decided)
+
+
+def routes_walked(environment: Environment, walks: Walks) -> list[list[int]]:
+    """Return the rows along each walk, which takes the shortest known way to each choice."""
+    world, routes = environment.world, []
+    tables = walks.map.rows[:, 0], walks.chosen, walks.decided.sum(dim=1)
+    for start, chosen, count in zip(*(table.tolist() for table in tables), strict=True):
+        route = [start]
+        for goal in chosen[:count]:
+            visited, ways, done = set(route), [(0.0, [route[-1]])], set()
+            while (way := heapq.heappop(ways))[1][-1] != goal:
+                metres, rows = way
+                if (here := rows[-1]) in visited and here not in done:
+                    done.add(here)
+                    edges = zip(world.neighbour[here].tolist(), world.metres[here], strict=True)
+                    for there, length in edges:
+                        if there >= 0:
+                            heapq.heappush(ways, (metres + length, [*rows, there]))
+            route += way[1][1:]
+        routes.append(route)
+    return routes

@@ -1,7 +1,8 @@
 """The policies' steps: labelling their extra routes, training, and walking a split."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
+from typing import cast
 
 from wayword.features.holdout import held_out_splits
 from wayword.features.store.partitions import Partition
@@ -79,16 +80,27 @@ class Policies(Family):
 
     def fit(self, settings: BasePolicySettings) -> Fitted:
         augmented = [self.snapshot.partition("episodes", split) for split in settings.augmented]
-        rules = policy_steps.rules_of(
-            self.recipe, self.snapshot, settings.select_split, self.job.data
+        rules_of = cache(
+            partial(policy_steps.rules_of, self.recipe, self.snapshot, data=self.job.data)
         )
+        rules_of(settings.select_split)  # so that a missing file is refused before any labelling
         labeller = None
         if settings.augmented_iterations and self.recipe.augmentation:
             shards, labeller = self.label()
             augmented += shards
-        run = policy_run(self.snapshot, settings, augmented, self.job.runs, rules)
-        fitted = self.job.train(settings.name, run)
-        return fitted._replace(system=fingerprint(fitted.system, labeller))
+        plain = settings.model_copy(update={"reward": None})
+        run = policy_run(self.snapshot, plain, augmented, self.job.runs, rules_of)
+        first = self.job.train(settings.name, run)
+        system = fingerprint(first.system, labeller)
+        if (reward := settings.reward) is None:
+            return first._replace(system=system)
+        stage = cast(BasePolicySettings, first.settings).rewarded(reward, str(first.checkpoint))
+        run = policy_run(self.snapshot, stage, [], self.job.runs, rules_of)
+        return Fitted(
+            self.job.train(f"{settings.name} reward", run).checkpoint,
+            first.settings.model_copy(update={"reward": reward}),
+            fingerprint(system, departures(reward)),
+        )
 
     def _walk(
         self, name: str, members: Sequence[BasePolicySettings], backtrack: bool, split: str
@@ -106,7 +118,9 @@ class Policies(Family):
         how: list[object] = [beta, backtrack]
         if max(versions) > 1:
             how.append(versions)
-        key = made_from(checkpoints, snapshot.seen_by([split], ("graphs", "views")), *how)
+        each = (cast(BasePolicySettings, member.settings) for member in fitted)
+        tables = {table for settings in each for table in settings.tables_among(snapshot.tables)}
+        key = made_from(checkpoints, snapshot.seen_by([split], tables), *how)
         ending = "-backtracking" if backtrack else ""
         file = folder / "predictions" / key / f"{split}{ending}.json"
         trace = trace_of(file) if recipe.evaluate.traces and not backtrack else None
