@@ -122,6 +122,19 @@ def check_vocabulary(path: Path, card: ModelCard, words: list[str]) -> None:
         )
 
 
+def another_shape(path: Path, card: ModelCard, expected: ModelCard) -> WaywordError:
+    """Return the refusal of a checkpoint whose weights do not fit a new model."""
+    changed = [
+        f"{key} {value} and {expected.settings.get(key)}"
+        for key, value in card.settings.items()
+        if value != expected.settings.get(key) and key != "init"
+    ]
+    return WaywordError(
+        f"{path} holds a {card.kind} of another shape than this {expected.kind}. Its settings "
+        f"and these differ: {listing(changed, 20)}."
+    )
+
+
 def load_weights(path: Path, expected: ModelCard, model: torch.nn.Module) -> None:
     """Start a new model from a checkpoint, which must match it in words and shapes.
 
@@ -133,15 +146,7 @@ def load_weights(path: Path, expected: ModelCard, model: torch.nn.Module) -> Non
     theirs = {name: tensor.shape for name, tensor in state["model"].items()}
     ours = {name: tensor.shape for name, tensor in model.state_dict().items()}
     if theirs != ours:
-        changed = [
-            f"{key} {value} and {expected.settings.get(key)}"
-            for key, value in card.settings.items()
-            if value != expected.settings.get(key) and key != "init"
-        ]
-        raise WaywordError(
-            f"{path} holds a {card.kind} of another shape than this {expected.kind}. Its settings "
-            f"and these differ: {listing(changed, 20)}."
-        )
+        raise another_shape(path, card, expected)
     model.load_state_dict(state["model"])
 
 

@@ -5,8 +5,12 @@ from typing import Any
 
 import torch
 
-from wayword.features.support.errors import WaywordError, listing
-from wayword.training.engine.checkpoints import ModelCard, check_word_vectors, load_checkpoint
+from wayword.training.engine.checkpoints import (
+    ModelCard,
+    another_shape,
+    check_word_vectors,
+    load_checkpoint,
+)
 from wayword.training.policy.interface import BasePolicy
 
 
@@ -27,25 +31,16 @@ def start_from(path: Path, card: ModelCard, model: BasePolicy[Any, Any]) -> None
             len(card.vocabulary) + 1, card.features["width"], card.glove_width
         ).state_dict()
     ours, given = model.state_dict(), dict(state["model"])
-    misfits = [name for name in given.keys() ^ ours.keys() if not name.startswith("namer.")]
+    if any(not name.startswith("namer.") for name in given.keys() ^ ours.keys()):
+        raise another_shape(path, theirs, card)
     for name in given.keys() & ours.keys():
         weights, shape = ours[name], list(ours[name].shape)
         axes = [axis for axis, size in enumerate(shape) if larger[name].shape[axis] != size]
         if axes:
             shape[axes[0]] = len(theirs.vocabulary)
         if list(given[name].shape) != shape:
-            misfits.append(name)
-        elif axes:
+            raise another_shape(path, theirs, card)
+        if axes:
             weights.index_copy_(axes[0], new_rows, given[name].index_select(axes[0], old_rows))
         else:
             weights.copy_(given[name])
-    if misfits:
-        changed = [
-            f"{key} {value} and {card.settings.get(key)}"
-            for key, value in theirs.settings.items()
-            if value != card.settings.get(key) and key != "init"
-        ]
-        raise WaywordError(
-            f"{path} holds a {theirs.kind} of another shape than this {card.kind}, in "
-            f"{listing(sorted(misfits), 3)}. Its settings and these differ: {listing(changed, 20)}."
-        )
