@@ -14,7 +14,12 @@ from wayword.training.checker import CheckerSettings, CorruptionSettings
 from wayword.training.engine.settings import LoopSettings
 from wayword.training.policy.generative import GenerativeSettings
 from wayword.training.policy.map import MapSettings, TextEncoderSettings
-from wayword.training.policy.settings import BasePolicySettings, CombinedSettings, PolicySettings
+from wayword.training.policy.settings import (
+    BasePolicySettings,
+    CombinedSettings,
+    PolicyRewardSettings,
+    PolicySettings,
+)
 from wayword.training.speaker.alignment.settings import AlignedSettings
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import (
@@ -49,6 +54,7 @@ SECTIONS = {
     "`[extraction]`": store.ExtractionSettings,
     "`[views]`": store.ViewSettings,
     "`[detections]`": store.DetectionSettings,
+    "`[objects]`": store.ObjectSettings,
     "`[knowledge]`": store.KnowledgeSettings,
     "`[words]`": store.WordSettings,
     "`[subinstructions]`": store.SubinstructionSettings,
@@ -64,6 +70,7 @@ SECTIONS = {
     "`[ablation]`": AblationSettings,
     "Every policy": BasePolicySettings,
     "Recurrent policies, and your own": PolicySettings,
+    "A policy's `reward`": PolicyRewardSettings,
     "`[generative]`": GenerativeSettings,
     "`[map]`": MapSettings,
     "`[map.text_encoder]`": TextEncoderSettings,
