@@ -66,7 +66,8 @@ class PlainGenerativePolicy(nn.Module):
         views = self._tiled(
             seen.features[seen.row], panorama_angles().to(seen.row.device)[seen.column]
         )
-        agent, actions = seen.agent, self._tiled(seen.image, seen.angles)
+        count = int(seen.valid[~seen.done].sum())  # the rest are spare rows
+        agent, actions = seen.agent[:count], self._tiled(seen.image, seen.angles)[:count]
         hidden = cell = views.new_zeros((len(agent), self.cell.hidden_size))
         memory = []
         for panorama, action in [*((v, a[agent]) for v, a in history), (views, actions)]:

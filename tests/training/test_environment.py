@@ -1,4 +1,5 @@
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -95,7 +96,13 @@ def test_observations_and_moves(ladder):
     agents = standing(ladder, "BZA", [math.pi / 2, 0, 0])
     agents.done[2] = True
     seen = Observation(ladder, agents)
-    assert seen.valid.sum(dim=1).tolist() == [4, 1, 1] and seen.agent.tolist() == [0, 0, 0, 0, 1]
+    assert seen.valid.sum(dim=1).tolist() == [4, 1, 1] and seen.agent[:5].tolist() == [
+        0,
+        0,
+        0,
+        0,
+        1,
+    ]
     # STOP, back to A, on to C, left to F, and Z's STOP.
     assert seen.image[:5, 0].tolist() == [0, 21, 15, 12, 0]
     np.testing.assert_allclose(
@@ -107,15 +114,15 @@ def test_observations_and_moves(ladder):
     assert agents.done.tolist() == [False, False, True]
 
 
-@given(st.lists(st.booleans(), min_size=12, max_size=12), st.booleans(), st.booleans())
-def test_packing_loses_nothing(flags, fixed, rounded):
+@given(st.lists(st.booleans(), min_size=12, max_size=12), st.booleans())
+def test_packing_loses_nothing(flags, fixed):
     mask, table = torch.tensor(flags).view(3, 4), torch.arange(24.0).view(3, 4, 2).requires_grad_()
-    with forcing_fixed_shapes() if fixed else torch.autocast("cpu", enabled=rounded):
+    with forcing_fixed_shapes() if fixed else nullcontext():
         packing = Packing(mask, multiple=8)
     again = packing.spread(packing.take(table), -1)
     assert again.equal(torch.where(mask[..., None], table, -1))
     assert torch.autograd.grad(again.sum(), table)[0][..., 0].equal(mask.float())
-    assert len(packing) == (12 if fixed else round_up(sum(flags), 8 if rounded else 1))
+    assert len(packing) == (12 if fixed else round_up(sum(flags), 8))
 
 
 def test_features_must_cover_the_whole_graph(cli, line):

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from wayword.training.engine.batches import round_up
 from wayword.training.engine.shapes import fixed_shapes
-from wayword.training.layers.basic import autocasts
 
 
 class Packing:
@@ -15,7 +14,7 @@ class Packing:
     there is a row for every entry of the mask, which is the one capacity that can never overflow.
 
     Args:
-        multiple: Under autocast, C is rounded up to this, so that compiled kernels are met again.
+        multiple: C is rounded up to this, so that a CPU meets its compiled kernels again.
     """
 
     def __init__(self, mask: Tensor, multiple: int = 1) -> None:
@@ -24,8 +23,7 @@ class Packing:
             self.index = torch.arange(mask.numel(), device=mask.device)
             return
         self.index = self._real = mask.flatten().nonzero()[:, 0]
-        extra = round_up(len(self._real), multiple) - len(self._real)
-        if extra and autocasts(mask.device):
+        if extra := round_up(len(self._real), multiple) - len(self._real):
             self.index = torch.cat([self._real, self._real[:1].expand(extra)])
 
     def __len__(self) -> int:
