@@ -11,7 +11,6 @@ from wayword.features.support.devices import choose_hardware
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
-from wayword.training.layers import word_scores
 from wayword.training.layers.shared_lstm import shared_lstm, word_gates
 from wayword.training.mirror import mirrored_words
 from wayword.training.policy import backtracking, navigation
@@ -58,7 +57,6 @@ def loss_of(task, batch, objective=None):
 @pytest.mark.parametrize("wide", [0, 100])
 def test_generative_policy_equals_the_plain_one(make_task, monkeypatch, wide):
     monkeypatch.setattr(generative, "_WIDE", wide)
-    monkeypatch.setattr(word_scores, "_CPU_ROWS", 100)
     task = make_task("generative", eta=0.6)
     fast, plain, batch = (
         task.model,

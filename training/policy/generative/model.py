@@ -15,7 +15,6 @@ from wayword.training.engine.batches import round_up
 from wayword.training.engine.losses import Losses, Mean
 from wayword.training.layers.basic import Lstm, lstm_cell, without_autocast
 from wayword.training.layers.shared_lstm import shared_lstm, word_gates
-from wayword.training.layers.word_scores import word_scores
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.generative import GenerativeSettings
@@ -106,8 +105,10 @@ class GenerativePolicy(Policy):
             weights = scores.masked_fill(~mask[:, None], -math.inf).softmax(dim=2)
             context = torch.bmm(weights.to(dtype), values)
         mixed = (self.mix(states) + context.to(states.dtype)).tanh()
-        scores = word_scores(mixed.flatten(0, 1), self.output, targets.flatten())
-        return scores.view_as(targets).masked_fill(targets == PAD, 0)
+        # In bf16 a probability keeps more of its logarithm than a log-softmax would.
+        chances = self.output(mixed).softmax(dim=2).gather(2, targets[..., None])[..., 0]
+        logs: Tensor = chances.float().clamp(min=torch.finfo(torch.float32).tiny).log()
+        return logs.masked_fill(targets == PAD, 0)
 
     def decide(self, text: State, state: State, seen: Observation) -> Decision:
         _, _, memory, depth = state
