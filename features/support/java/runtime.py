@@ -24,8 +24,9 @@ INSTALL_JAVA = (
     "openjdk) and put it on PATH, or set JAVA_HOME."
 )
 
-QUICK_COMPILER = "-XX:TieredStopAtLevel=1"
-"""Leaves out Java's optimising compiler, which in a run of seconds costs more than it saves."""
+SHORT_RUN = ("-XX:TieredStopAtLevel=1", "-Xmn64m")
+"""Options for a run of seconds, in which Java's optimising compiler costs more than it saves, and
+new objects are better put in memory that has been used before."""
 
 
 def find_java() -> Path:

@@ -12,19 +12,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from wayword.features.support.files import cache_folder, publishing
+from wayword.features.support.files import cache_folder, open_source, publishing
 from wayword.scoring.jars import coco_file
 
 
 def _converted() -> pa.Table:
     """Read the official table as a row for each phrase, with its paraphrases a line each."""
     # Each entry is three lines: a probability, which METEOR never reads, and the two phrases.
-    lines = csv.read_csv(
-        coco_file("meteor/data/paraphrase-en.gz"),
-        csv.ReadOptions(column_names=["line"], block_size=1 << 22),
-        csv.ParseOptions(delimiter="\x01", quote_char=False, ignore_empty_lines=False),
-        csv.ConvertOptions(column_types={"line": pa.string()}),
-    )["line"].combine_chunks()
+    with open_source(coco_file("meteor/data/paraphrase-en.gz")) as stream:
+        lines = csv.read_csv(
+            stream,
+            csv.ReadOptions(column_names=["line"], block_size=1 << 22),
+            csv.ParseOptions(delimiter="\x01", quote_char=False, ignore_empty_lines=False),
+            csv.ConvertOptions(column_types={"line": pa.string()}),
+        )["line"].combine_chunks()
     entries = np.arange(0, len(lines), 3)
     runs = pc.run_end_encode(lines.take(entries + 1))
     others = pa.ListArray.from_arrays(np.append(0, runs.run_ends), lines.take(entries + 2))

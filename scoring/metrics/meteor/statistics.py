@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from wayword.features.geometry import Floats
-from wayword.features.support.java.runtime import QUICK_COMPILER, JavaWorker
+from wayword.features.support.java.runtime import SHORT_RUN, JavaWorker
 from wayword.features.support.progress import progress
 from wayword.scoring.jars import coco_file
 from wayword.scoring.metrics.meteor.paraphrases import write_paraphrases
@@ -38,7 +38,7 @@ def meteor(statistics: Floats) -> Floats:
 
 def _align(keys: list[str]) -> list[list[float]]:
     texts = list(dict.fromkeys(text for key in keys for text in key.split("\n")))
-    jar, options = coco_file("meteor/meteor-1.5.jar"), ["-Xmx2g", QUICK_COMPILER]
+    jar, options = coco_file("meteor/meteor-1.5.jar"), ["-Xmx2g", *SHORT_RUN]
     service = "wayword.scoring.metrics.meteor.service:MeteorService"
     with (
         closing(JavaWorker(service, [jar], options)) as worker,

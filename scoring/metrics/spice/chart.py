@@ -37,7 +37,7 @@ _UNSEEN = 1 << 20
 
 # Without reference counts, which would cost more than the arithmetic. So none of these allocates.
 _compiled: Any = njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True)
-# A first run pays for compiling, and a way in from Python is half of that for a small function.
+# A first run pays for compiling, so this kind has no way in from Python.
 _inner: Any = njit(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
 RULE = np.dtype(
@@ -72,13 +72,13 @@ class Chart(NamedTuple):
     """Rows outside a state's two bounds hold nothing."""
 
 
-def _aligned(count: int) -> Scores:
+def aligned(count: int) -> Scores:
     """Allocate floats that begin a cache line, so that fewer vectors lie across two."""
     spare = np.empty(count + 16, np.float32)
     return spare[-spare.ctypes.data % 64 // 4 :][:count]
 
 
-def new_chart(grammar: Grammar, tags: Scores, memory: Scores | None = None) -> Chart:
+def new_chart(grammar: Grammar, tags: Scores, memory: Scores) -> Chart:
     """Return the chart of some sentences, given the scores of their tags, (tags, words, sentences).
 
     Each sentence takes about 26 KB times the square of the number of words. The chart takes over
@@ -88,8 +88,8 @@ def new_chart(grammar: Grammar, tags: Scores, memory: Scores | None = None) -> C
     entries = sentences * np.array([0, words, *range(words - 2, 0, -1)])
     row = -(-entries // LANES) * LANES
     table = states * np.cumsum([0, *row])
-    if memory is None or len(memory) < table[-1] + LANES:
-        memory = _aligned(table[-1] + LANES)
+    if len(memory) < table[-1] + LANES:
+        memory = aligned(table[-1] + LANES)
     first_rows = memory[: table[2]].reshape(states, -1)
     first_rows.fill(_NONE)
     first_rows[grammar.is_tag, : words * sentences] = tags.reshape(len(tags), -1)

@@ -10,7 +10,7 @@ from typing import Any
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.java.maven import fetch
-from wayword.features.support.java.runtime import QUICK_COMPILER, JavaWorker, find_java
+from wayword.features.support.java.runtime import SHORT_RUN, JavaWorker, find_java
 from wayword.features.support.progress import progress
 from wayword.scoring.jars import PARSER, SPICE_CORENLP, coco_file
 from wayword.scoring.metrics.spice.graph import SceneTuple, concept_words, merge_tuples
@@ -24,7 +24,7 @@ MAX_SENTENCE_TOKENS = 300
 _LIBRARIES = (
     "SceneGraphParser-1.0 Meteor-1.5 ejml-0.23 guava-19.0 json-simple-1.1.1 slf4j-api-1.7.12"
 )
-_JAVA_OPTIONS = ("-Xmx6g", "-Xms768m", QUICK_COMPILER)
+_JAVA_OPTIONS = ("-Xmx6g", "-Xms768m", *SHORT_RUN)
 _BATCH = 1024
 _EMPTY_MAP = b"\xac\xed\0\5sr\0\x1ejava.util.Collections$EmptyMapY6\x14\x85Z\xdc\xe7\xd0\2\0\0xp"
 """``Collections.emptyMap()``, as Java serialises it."""

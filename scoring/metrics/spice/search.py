@@ -84,9 +84,10 @@ class Search:
         tags = np.full((sentences[0].shape[1], words, len(sentences)), -np.inf, np.float32)
         for number, own in enumerate(sentences):
             tags[:, : len(own), number] = own.T
-        table = chart.new_chart(self._grammar, tags, getattr(self._thread, "memory", None))
-        if words**2 <= _BATCH_AREA:
-            self._thread.memory = table.scores
+        if not hasattr(self._thread, "memory"):
+            # Room for any batch, with its rows' padding. Pages cost nothing until they are used.
+            self._thread.memory = chart.aligned(len(self._names) * _BATCH_AREA * 2 // 3)
+        table = chart.new_chart(self._grammar, tags, self._thread.memory)
         chart.fill(self._grammar, table)
         stack, listing = np.empty((2, 64 * words), np.int32)
         lengths = (

@@ -5,7 +5,6 @@ JavaScript printer and the LMDB cache). It leaves out what no rule reads: named 
 of CoreNLP's three dependency graphs. The search for trees is ours, and gives CoreNLP's very trees.
 """
 
-import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +21,6 @@ _MOST_THREADS = 12
 """Each keeps a chart of about 170 MB, and more would wait for their turn at SPICE's rules."""
 _LONG = 80
 """Charts grow with the square of the length, so sentences of this many tokens take turns."""
-_TAG = re.compile(r"\((\S+) w\)")
 
 Tuples = list[list[str]]
 
@@ -51,9 +49,9 @@ class SpiceService:
 
         self._list = jpype.JClass("java.util.ArrayList")
         self._reader = jpype.JClass("java.io.StringReader")
-        self._label, self._annotation = _nlp("ling.CoreLabel"), _nlp("pipeline.Annotation")
-        self._tree_reader = _nlp("trees.PennTreeReader")
-        self._factory = _nlp("trees.LabeledScoredTreeFactory")(self._label.factory())
+        self._sentences, self._annotation = _nlp("ling.Sentence"), _nlp("pipeline.Annotation")
+        self._tree_reader, self._tree_tools = _nlp("trees.PennTreeReader"), _nlp("trees.Trees")
+        self._factory = _nlp("trees.LabeledScoredTreeFactory")(_nlp("ling.CoreLabel").factory())
         self._graphs = _nlp("semgraph.SemanticGraphFactory")
         self._tokens_key = _nlp("ling.CoreAnnotations$TokensAnnotation").class_
         self._sentences_key = _nlp("ling.CoreAnnotations$SentencesAnnotation").class_
@@ -102,22 +100,19 @@ class SpiceService:
             result.append([join(sentence.get(self._tokens_key), " ") for sentence in sentences])
         return result
 
-    def _tokens(self, sentence: str, position: int) -> list[Any]:
-        tokens = []
-        for index, word in enumerate(sentence.split(" "), 1):
-            token = self._label()
-            token.setWord(word)
-            token.setValue(word)
+    def _tokens(self, sentence: str, position: int) -> Any:
+        words = sentence.split(" ")
+        tokens = self._sentences.toCoreLabelList(*words)
+        for index, (token, word) in enumerate(zip(tokens.toArray(), words, strict=True), 1):
             token.setOriginalText(word)
             token.setIndex(index)
             token.setSentIndex(position)
-            tokens.append(token)
         return tokens
 
     def _official_tree(self, sentence: str) -> str | None:
         # The annotator's own method: the parser's getBestParse breaks ties another way.
         try:
-            tokens = self._list(self._tokens(sentence, 0))
+            tokens = self._tokens(sentence, 0)
             trees = self._best_trees.invoke(self._annotator.result(), None, tokens)
         except jpype.JException:
             return None
@@ -146,13 +141,11 @@ class SpiceService:
 
     def _tuples(self, position: int, sentence: str, brackets: str) -> Tuples | None:
         tokens, tree = self._tokens(sentence, position), self._read_tree(brackets)
-        leaves, tags = tree.getLeaves().toArray(), _TAG.findall(brackets)
-        for leaf, tag, token in zip(leaves, tags, tokens, strict=True):
-            leaf.setLabel(token)
-            token.setTag(tag)
+        self._tree_tools.setLeafLabels(tree, tokens)
+        self._tree_tools.setLeafTagsIfUnset(tree)
         tree.indexSpans(0)
         parsed, document = self._annotation(sentence), self._annotation(sentence)
-        parsed.set(self._tokens_key, self._list(tokens))
+        parsed.set(self._tokens_key, tokens)
         document.set(self._sentences_key, self._list([parsed]))
         structures, extras = self._converter
         try:
