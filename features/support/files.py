@@ -27,6 +27,7 @@ MAX_EXPANSION = 200
 _FREE_BYTES = 64 << 20
 _MAX_BLANK_LINES = 100_000
 _BLOCK = 1 << 20
+_DAMAGED = (EOFError, cast(type[Exception], isal_zlib.error), igzip.BadGzipFile, zipfile.BadZipFile)
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
@@ -74,7 +75,8 @@ def open_source(path: Path) -> Iterator["io.BufferedReader[Any]"]:
         with io.BufferedReader(path.open("rb"), _BLOCK) as raw:
             magic = raw.peek(4)[:4]
             if magic[:2] == b"\x1f\x8b":
-                yield io.BufferedReader(_Bounded(igzip.IGzipFile(fileobj=raw), raw, path), _BLOCK)
+                content = igzip.IGzipFile(fileobj=raw)  # type: ignore[no-untyped-call]
+                yield io.BufferedReader(_Bounded(content, raw, path), _BLOCK)
             elif magic == b"PK\x03\x04":
                 archive = zipfile.ZipFile(raw)
                 member = open_member(archive, name := _only_member(path, archive), path)
@@ -91,7 +93,7 @@ def open_source(path: Path) -> Iterator["io.BufferedReader[Any]"]:
                 yield raw
     except FileNotFoundError:
         raise WaywordError(f"{path} does not exist. Check the path.") from None
-    except (EOFError, isal_zlib.error, igzip.BadGzipFile, zipfile.BadZipFile) as error:
+    except _DAMAGED as error:
         raise WaywordError(
             f"{path} is a damaged or incomplete archive ({error}). Download or copy it again."
         ) from error

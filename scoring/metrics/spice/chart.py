@@ -167,7 +167,7 @@ def best_tree(
         length += 1
         if state < 0:
             continue
-        best, left, right, middle = -np.inf, WORD, -1, end
+        best, left, right, middle = -np.inf, WORD, -1, int(end)
         if grammar.is_tag[state]:
             best = _score(chart, sentence, state, start, end)
         # The unary rules come last, as a split at the end.
