@@ -56,10 +56,10 @@ _HOMES = {
 }
 
 __all__ = [
-    "Choice", "rollout",
     "AgentObservation",
     "BasePolicy",
     "BasePolicySettings",
+    "Choice",
     "DatasetLayout",
     "Decision",
     "Entry",
@@ -85,6 +85,7 @@ __all__ = [
     "load",
     "open_store",
     "plot_routes",
+    "rollout",
     "route_text",
     "use_simulator",
 ]

@@ -159,7 +159,8 @@ class Narrator(nn.Module):
         lengths = (order % self.phases)[:, None] * (_JUMPS + 1) + ahead.clamp(0, _JUMPS)
         odds = jumps.flatten(2).gather(2, lengths.flatten().expand(*jumps.shape[:2], -1))
         odds = odds.unflatten(2, ahead.shape) * landing[:, None]
-        return odds / (odds.sum(dim=3, keepdim=True) + 1e-20)
+        chances: Tensor = odds / (odds.sum(dim=3, keepdim=True) + 1e-20)
+        return chances
 
     def fits(self, scene: Scene, reading: Reading, tokens: Tensor) -> Tensor:
         """Return (B, W, S): how many times likelier each token is in a state than with no route."""

@@ -1,6 +1,5 @@
 """The sections of a recipe that all speakers share: training, decoding and labelling."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -189,7 +188,7 @@ class SpeakerSettings(ModelSettings):
             raise ValueError("cuda_graphs cannot replay a speaker that reads routes as text")
         network = getattr(type(self), "network", None)
         # Our own are named by strings, so that reading a recipe loads no torch. They all replay.
-        if inspect.isclass(network) and not network.replayable:
+        if isinstance(network, type) and not getattr(network, "replayable", False):
             raise ValueError(
                 f"cuda_graphs needs a speaker that sets replayable = True, and "
                 f"{network.__name__} does not"
