@@ -19,7 +19,12 @@ from wayword.workflows.recipe_files import load_recipe
 
 log = logging.getLogger(__name__)
 
-_RECIPES = {"r2r": 2048, "r2r-policies": 2048, "r2r-captions-best": 320}
+_RECIPES = {
+    "r2r": 2048,
+    "r2r-policies": 2048,
+    "r2r-captions-best": 320,
+    "r2r-captions-checker": 320,
+}
 """The recipes whose models are tried, with the width of their views."""
 
 
