@@ -42,6 +42,17 @@ def _routes(
     return [e for e in drawn if (e.scan, e.path[0], e.path[-1]) not in taken][: settings.count]
 
 
+def _decodings(settings: AugmentationSettings) -> list[DecodingSettings]:
+    """Return a decoding for each of a route's instructions."""
+    if not settings.temperature:
+        return [DecodingSettings()]
+    temperature = max(settings.temperature, 0.01)
+    return [
+        DecodingSettings(beams=0, samples=1, temperature=temperature, seed=settings.seed + number)
+        for number in range(settings.instructions)
+    ]
+
+
 class Labelling:
     """Routes labelled by a speaker, as partitions of the store. Finished ones are kept."""
 
@@ -87,19 +98,14 @@ class Labelling:
         routes = _routes(snapshot, settings, self._source, self._reserved)
         scans = {route.scan for route in routes}
         model = LoadedSpeaker(self._speaker, device).describer(snapshot, scans)
-        decoding = DecodingSettings()
-        if settings.temperature:
-            temperature = max(settings.temperature, 0.01)
-            decoding = DecodingSettings(
-                beams=0, samples=1, temperature=temperature, seed=settings.seed
-            )
         starts = range(0, len(routes), _SHARD)
         log.info("Labelling %d routes with the speaker.", len(routes))
 
         def write(shard: Sequence[Episode], folder: Path) -> dict[str, object]:
+            rounds = [model.describe(shard, each, quiet=True) for each in _decodings(settings)]
             labelled = [
-                replace(e, instructions=(text,))
-                for e, text in zip(shard, model.describe(shard, decoding, quiet=True), strict=True)
+                replace(episode, instructions=tuple(texts))
+                for episode, *texts in zip(shard, *rounds, strict=True)
             ]
             return write_episodes(folder, labelled) | {"shards": len(starts)}
 

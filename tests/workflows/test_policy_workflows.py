@@ -255,6 +255,20 @@ def test_labelling_resumes_and_exports(cli, policy_build, work, monkeypatch):
     assert not checked & {(item["path"][0], item["path"][-1]) for item in items}
 
 
+def test_several_instructions_for_each_route(cli, work):
+    def augment(out, *sets):
+        sets = "augmentation.count=30", *sets
+        return cli("augment", "demo", *options(work, *sets), "--out", out)
+
+    augment("greedy.json", "augmentation.instructions=3").refused("temperature")
+    assert augment("one.json", "augmentation.temperature=1").status == 0
+    assert augment("three.json", "augmentation.temperature=1", "augmentation.instructions=3").out
+    one, three = (json.loads(Path(name).read_text()) for name in ("one.json", "three.json"))
+    assert [item["instructions"][:1] for item in three] == [item["instructions"] for item in one]
+    assert {len(item["instructions"]) for item in three} == {3}
+    assert sum(len(set(item["instructions"])) == 3 for item in three) > 20
+
+
 def test_the_fields_augmentation_files(cli, policy_build, work, monkeypatch):
     def fit(items, *changes):
         (work / "aug.json.gz").write_bytes(gzip.compress(json.dumps(items).encode("utf-8-sig")))

@@ -264,5 +264,13 @@ class AugmentationSettings(Settings):
     """Seeds the routes, and any sampled instructions."""
     temperature: NonNegativeFloat = 0
     """Above 0, instructions are sampled, and so vary as people's do. At 0 they are greedy."""
+    instructions: int = Field(default=1, ge=1, le=100)
+    """How many are sampled for each route. More than one needs a ``temperature``."""
     routes: str | None = None
     """A split of [episodes] to label, in place of sampled routes."""
+
+    @model_validator(mode="after")
+    def _check_instructions(self) -> Self:
+        if self.instructions > 1 and not self.temperature:
+            raise ValueError("greedy instructions would all be the same: set temperature above 0")
+        return self
