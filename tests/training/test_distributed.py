@@ -9,11 +9,9 @@ from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 from toy import POLICY_SETS
 
-from wayword.features.support.devices import choose_hardware
 from wayword.training.engine.checkpoints import load_checkpoint
-from wayword.training.policy.task import PolicyTask
 from wayword.training.registry import MODELS
-from wayword.training.speaker.task import SpeakerTask
+from wayword.workflows.gpu.checks import make_trainer
 
 
 @pytest.fixture
@@ -26,19 +24,15 @@ def group(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", MODELS.ours)
 def test_every_model_gives_the_same_gradients_when_wrapped(policy_build, group, kind):
-    settings = MODELS.get(kind)(hidden_size=16, batch_size=4)
-    snapshot, hardware = policy_build[3], choose_hardware("cpu", "fp32")
-    if settings.role == "speaker":
-        task = SpeakerTask(snapshot, settings, hardware)
-    else:
-        task = PolicyTask(snapshot, settings, [], hardware)
-    plain, gradients = task.model, []
+    settings = MODELS.get(kind)(hidden_size=16, batch_size=4, device="cpu", precision="fp32")
+    trainer = make_trainer(policy_build[3], settings)
+    plain, gradients = trainer._objective, []
     wrapped = DistributedDataParallel(plain)
     # A second pass is refused if the first left a parameter without its gradient.
-    for task.model in (plain, wrapped, wrapped):
+    for objective in (plain, wrapped, wrapped):
         torch.manual_seed(0)
         plain.zero_grad()
-        task.losses(*task.batch(0))["loss"].backward()
+        objective(*trainer.task.batch(0))["loss"].backward()
         gradients.append([parameter.grad.clone() for parameter in plain.parameters()])
     torch.testing.assert_close(gradients[0], gradients[2])
 
