@@ -3,9 +3,11 @@ theme: {name: readthedocs, highlightjs: false}
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn, absolute_links: warn}
 nav:
   - index.md
-  - Start: [tutorial.md]
-  - Scoring: [scoring.md, metrics.md, datasets.md, figures.md, ratings.md, checker.md, queries.md, report.md]
-  - Your own code: [api.md, models.md, agents.md, simulator.md, architecture.md]
-  - Training: [fetch.md, recipes.md, store.md, settings.md, speaker.md, policies.md, gpu.md, pixels.md, building.md]
-  - Operating: [upkeep.md, schedules.md, clusters.md]
-  - Reference: [papers.md, formats.md, benchmarks.md]
+  - tutorial.md
+  - Score a system: [scoring.md, metrics.md, datasets.md, checker.md]
+  - Analyse results: [figures.md, queries.md, report.md]
+  - Train models: [recipes.md, store.md, training.md, speaker.md, policies.md, pixels.md]
+  - Use models: [models.md, agents.md, building.md]
+  - Bring your own code: [api.md, simulator.md, extending.md]
+  - Keep it running: [upkeep.md, clusters.md]
+  - Look up: [settings.md, formats.md, papers.md, benchmarks.md]

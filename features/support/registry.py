@@ -101,7 +101,7 @@ class Registry(Generic[Member]):
         if not (inspect.isclass(member) and self._base in member.__mro__):
             raise WaywordError(
                 f"{given!r} is not one of Wayword's {self._family}: it lacks their base class. "
-                "See docs/architecture.md."
+                "See docs/extending.md."
             )
         added: Any = member
         if "kind" not in vars(added):

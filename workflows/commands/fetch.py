@@ -75,7 +75,7 @@ def fetch(
     elif only is None:
         files = [file for file in files if file.input not in catalogue.OTHER_BENCHMARKS]
     if only is not None and not files:
-        raise WaywordError(f"{recipe} names none of these public files. See docs/fetch.md.")
+        raise WaywordError(f"{recipe} names none of these public files. See docs/store.md.")
     found = folder.survey(files, Path(data))
     if found.missing and not dry_run:
         if any(file.under_terms for file in found.missing):
