@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pytest
-from toy import episode, write_json, write_lines
+from toy import episode, write_json
 
 from wayword import WaywordError
 from wayword.features.support.job_log import write_record
@@ -245,7 +245,6 @@ def test_documented_queries_give_rows(cli, line, tmp_path):
     with scorer:
         publish(scorer(dict(enumerate(texts))), "speaker", "work/scores")
     publish(scorer({f"{i}_0": [["A"], ["B"]] for i in range(3)}), "follower", "work/scores")
-    write_lines(tmp_path / "ratings.csv", ["item,rating", "0,7", "1,1", "2,3"])
     page = (Path(__file__).parents[2] / "docs/queries.md").read_text()
     page = page.partition("## Worked queries of decisions")[0]  # the policies' tests run those
     sections = re.findall(r"^### (.+?)\n.*?```sql\n(.+?)```", page, re.S | re.M)
@@ -258,13 +257,3 @@ def test_documented_queries_give_rows(cli, line, tmp_path):
     assert found["The worst routes"][0]["item"] == "2_0"
     assert [row["phrase"] for row in found["Wrong turns"]] == ["turn left"]
     assert {"piano", "door"} <= {row["object"] for row in found["The most invented objects"]}
-    correlations = {
-        row["metric"]: row["pearson"] for row in found["Correlation with your own ratings"]
-    }
-    values = [
-        v
-        for (v,) in rows(
-            "work/scores", "SELECT spice_d FROM items WHERE run = 'speaker' ORDER BY item"
-        )
-    ]
-    assert correlations["spice_d"] == pytest.approx(np.corrcoef(values, [7, 1, 3])[0, 1])

@@ -43,6 +43,13 @@ def test_the_page_of_settings_is_current_and_whole():
         )
 
 
+def test_the_modules_that_the_manual_names_exist():
+    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    folders = "features|knowledge|scoring|pipelines|training|workflows|examples|tests|benchmarks"
+    named = set(re.findall(rf"`((?:{folders})/[\w/]+\.(?:py|sql|toml))`", pages))
+    assert len(named) > 20 and {name for name in named if not (ROOT / name).exists()} == set()
+
+
 def test_the_release_has_one_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == version
