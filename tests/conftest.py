@@ -10,6 +10,7 @@ from sample import command, unpack
 from toy import POLICY_SETS, Line
 
 from wayword.features.support.files import cache_folder
+from wayword.scoring.metrics.interface import METRICS
 from wayword.workflows.cli import main
 
 settings.register_profile(
@@ -38,6 +39,14 @@ def jars(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WAYWORD_CACHE", str(cache))
         yield shared
+
+
+@pytest.fixture(scope="module", autouse=True)
+def only_our_metrics():
+    """A metric that one file's tests name would otherwise be among the defaults of later files."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(METRICS, "_members", dict(METRICS._members))
+        yield
 
 
 @pytest.fixture

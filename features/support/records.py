@@ -155,7 +155,10 @@ class _Window:
 
 
 def stream_json_items(path: Path) -> Iterator[Any]:
-    """Stream the items of a JSON list, of any length, or the values of a JSON Lines file."""
+    """Stream the items of a JSON list, of any length, or the values of a JSON Lines file.
+
+    Lists that follow each other, as in files that were joined, give all their items.
+    """
     with open_source(path) as stream, _json_errors(path, placed=False):
         window = _Window(stream, path)
         while window.peek():

@@ -317,7 +317,7 @@ def test_the_fields_augmentation_files(cli, policy_build, work, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("text", ['[{"a": [1.5, {}]}, [0], 3]', '{"a": [1.5, {}]}\r\n\r\n[0]\n3'])
+@pytest.mark.parametrize("text", ['[{"a": [1.5, {}]}, [0], 3]', '{"a": [1.5, {}]}\r\n\r\n[[0]]\n3'])
 def test_streamed_json(tmp_path, text):
     (tmp_path / "x").write_text(text, encoding="utf-8-sig")
     assert list(records.stream_json_items(tmp_path / "x")) == [{"a": [1.5, {}]}, [0], 3]

@@ -70,8 +70,12 @@ def test_missing_extra_gives_the_install_command(cli, monkeypatch):
 @pytest.mark.slow
 def test_demo_from_a_wheel_outside_the_checkout(cli, tmp_path):
     source = tmp_path / "source"
-    hidden = shutil.ignore_patterns(".*", "work", "data", "build", "*.egg-info")
-    shutil.copytree(ROOT, source, symlinks=True, ignore=hidden)
+    hidden = shutil.ignore_patterns(".*", "work", "data", "build", "site")
+
+    def ignore(folder, names):
+        return hidden(folder, names) if folder == str(ROOT) else {"wayword.egg-info"}
+
+    shutil.copytree(ROOT, source, symlinks=True, ignore=ignore)
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
