@@ -90,6 +90,7 @@ def test_sampled_routes_are_different_shortest_walks(tmp_path):
         list(sample_routes([graph], 1, (8, 9), 5, seed=1))
 
 
+@pytest.mark.slow
 def test_routes_are_not_sampled_in_held_out_houses(cli, demo_work):
     cli("sample", "demo", "--work", demo_work, "--out", "routes.json", "--count", 500)
     assert {r["scan"] for r in json.loads(Path("routes.json").read_text())} == {

@@ -153,6 +153,7 @@ def test_missing_scan_is_named(cli, house):
     cli(*house.command("build")).refused("has no t.json", "wayword fetch")
 
 
+@pytest.mark.slow
 def test_sentence_vectors_equal_the_encoders_own(cli, house):
     from safetensors.torch import load_file, save_file
     from transformers import AutoModel, AutoTokenizer

@@ -88,6 +88,7 @@ def test_action_views_are_about_a_fifth(data):
     assert len(counts) == 10_567 and 0.15 < sum(counts) / (36 * len(counts)) < 0.21
 
 
+@pytest.mark.slow
 def test_real_detr_equals_its_own_pipeline(data):
     from transformers import pipeline
 
@@ -106,6 +107,7 @@ def test_real_detr_equals_its_own_pipeline(data):
     )
 
 
+@pytest.mark.slow
 def test_hub_detector_in_a_build_examines_only_action_views(cli, line):
     line.write_graph("s", {"A": (0, 0, 0), "B": (2, 0, 0), "C": (9, 9, 0)}, ["AB"])
     line.write_skyboxes()

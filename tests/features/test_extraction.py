@@ -44,6 +44,7 @@ def random_weights(name, path, seed=0):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("precision", "least"), [("fp32", 0.99999), ("bf16", 0.998)])
 def test_real_resnet_agrees_with_a_plain_loop(data, device, precision, least):
@@ -59,6 +60,7 @@ def test_real_resnet_agrees_with_a_plain_loop(data, device, precision, least):
     assert torch.cosine_similarity(model(views.to(device)).cpu(), plain).min() >= least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "width"),
     [("resnet152.tv_in1k", 2048), ("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 192)],

@@ -34,6 +34,7 @@ def endless(path, start, repeated):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 def test_refusals_under_a_memory_cap(line):
     folder = line.folder

@@ -99,6 +99,7 @@ def as_equirectangular(strip):
     return strip[row, 512 * face + column]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["strip", "faces", "large faces", "zip", "equirectangular"])
 def test_views_equal_the_simulator(cli, data, tmp_path, layout):
     expected = data / "expected/skybox"

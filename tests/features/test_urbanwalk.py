@@ -72,6 +72,7 @@ def test_bad_annotations(tmp_path, table, change, message):
         read_frames(write_json(tmp_path / "a.json", content))
 
 
+@pytest.mark.slow
 def test_recipe_trains_a_speaker_that_follows_the_goals(cli, tmp_path):
     folder = tmp_path / "data/urbanwalk"
     write_json(folder / "annotations.json", annotations(range(600)))

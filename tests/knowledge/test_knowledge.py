@@ -68,6 +68,7 @@ def test_empty_conceptnet_is_an_error(tmp_path):
             top_facts(tmp_path / name, ["sink"], 3)
 
 
+@pytest.mark.slow
 def test_real_assertions_and_database_agree(data, tmp_path):
     text = gzip.decompress((data / "knowledge/conceptnet-vg-assertions.csv.gz").read_bytes())
     (tmp_path / "edges.csv").write_bytes(

@@ -17,6 +17,8 @@ from wayword.features.support.java.runtime import find_java
 from wayword.pipelines.beam.flink_server import libraries, server_jar
 from wayword.pipelines.beam.pool import WorkerPool
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def quick_java(monkeypatch):

@@ -66,6 +66,7 @@ def bucket(server, monkeypatch, tmp_path):
     s3fs.S3FileSystem.clear_instance_cache()
 
 
+@pytest.mark.slow
 def test_a_whole_run_on_s3_equals_a_local_one(cli, bucket, tmp_path):
     files, root = bucket
     data, work = unpack(tmp_path, "data/") / "data", f"{root}/my work"
@@ -179,6 +180,7 @@ def test_credentials_in_an_address_are_refused(cli, line, address):
     assert not line.work.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "faults", "status"), [("InternalError", 2, 0), ("AccessDenied", 1, 3)]
 )

@@ -17,6 +17,7 @@ from wayword.pipelines.beam import watch
 from wayword.pipelines.beam.loopback import confine_python
 
 
+@pytest.mark.slow
 def test_processes_build_the_local_store(cli, line, monkeypatch):
     row = {"scan": "s", "viewpoint": "A", "view": 0, "label": "sofa", "score": 1}
     write_lines(line.folder / "d.jsonl", [json.dumps(row)])
@@ -37,6 +38,7 @@ def test_failed_job_spares_the_others(tmp_path, flags):
     assert not list(tmp_path.glob("tmp/*"))
 
 
+@pytest.mark.slow
 def test_killed_worker_fails_at_once_and_the_next_run_finishes(tmp_path):
     with driving(tmp_path, "hold nap nap", *PROCESSES) as driver:
         driver.holder().kill()
@@ -47,6 +49,7 @@ def test_killed_worker_fails_at_once_and_the_next_run_finishes(tmp_path):
         assert [outcome["error"] for outcome in driver.answer()] == [None] * 3
 
 
+@pytest.mark.slow
 def test_worker_that_falls_silent_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setenv("WAYWORD_WORKER_TIMEOUT", "5")
     with driving(tmp_path, "hold", PROCESSES[0]) as driver:
@@ -54,6 +57,7 @@ def test_worker_that_falls_silent_is_given_up(tmp_path, monkeypatch):
         assert "no sign of life for 5 s" in driver.answer(40)[0]["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "sent", "raised"),
     [
@@ -71,12 +75,14 @@ def test_interruption_comes_out_as_itself(tmp_path, flags, sent, raised):
     assert not list(tmp_path.glob("tmp/*"))
 
 
+@pytest.mark.slow
 def test_workers_end_with_a_killed_driver(tmp_path):
     with driving(tmp_path, "hold", *PROCESSES) as driver:
         assert driver.holder() in driver.family.members
         driver.process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), PROCESSES], ids=["in process", "processes"])
 def test_full_disk_is_one_plain_error(tmp_path, flags):
     with driving(tmp_path, "fill", *flags) as driver:

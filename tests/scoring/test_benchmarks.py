@@ -58,6 +58,7 @@ def test_every_item_equals_the_official_evaluators(data, benchmark, name, rule, 
         )
 
 
+@pytest.mark.slow
 def test_the_2022_release_is_not_judged_by_the_first_ones_rule_unasked(data):
     root = data / "benchmarks/reverie"
     split, where = root / "v2/REVERIE_val_seen.json.gz", {"graphs": data / "connectivity"}

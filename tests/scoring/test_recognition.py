@@ -184,6 +184,7 @@ def test_files_of_one_name_do_not_pass_for_each_other(line):
     assert not agree(whole, last) and agree(whole, whole.partition("|of.")[0])
 
 
+@pytest.mark.slow
 def test_the_digests_are_those_of_the_published_files(data):
     text, items = official_splits.digests(data)
     assert text == official.SPLITS_FILE.read_text()

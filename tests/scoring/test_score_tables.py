@@ -87,6 +87,7 @@ def test_more_metrics_of_the_same_predictions_accumulate(dataset, tmp_path):
     assert dict(rows(tmp_path / "s", "SELECT metric, value FROM leaderboard")) == expected
 
 
+@pytest.mark.slow
 def test_many_jobs_and_readers(scorer, tmp_path):
     results = [scorer(sentences(seed)) for seed in range(4)]
 
@@ -230,6 +231,7 @@ def test_routes_and_instructions_are_not_compared(line):
         compare(scorer({"1_0": [["A"]]}), Scorer(line.dataset, metrics="cider")({1: "go"}))
 
 
+@pytest.mark.slow
 def test_documented_queries_give_rows(cli, line, tmp_path):
     texts = [
         "Turn right and stop at the sofa.",

@@ -62,6 +62,7 @@ def test_spice_d(counts, directions, paper, released):
 graphs = st.lists(st.lists(st.sampled_from(list(SYNSETS)), min_size=1, max_size=3), max_size=8)
 
 
+@pytest.mark.slow
 @given(graphs, graphs)
 def test_sql_matching_equals_a_plain_loop(candidate, reference):
     def match(a, b):
@@ -99,6 +100,7 @@ def test_merging():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     "WAYWORD_OLD_JAVA" not in os.environ, reason="WAYWORD_OLD_JAVA names no Java 8 or 11"
 )
@@ -151,6 +153,7 @@ REFERENCES = [
 PREDICTIONS = {1: "Walk past the sofa. Turn left.", 2: "Stop at the table."}
 
 
+@pytest.mark.slow
 def test_only_new_sentences_are_parsed_and_seen_text_needs_no_java(
     tmp_path, cold_cache, caplog, request
 ):
@@ -188,6 +191,7 @@ def test_no_java(cli, cold_cache, no_java, tmp_path):
     assert "cider" in cli(*command, "--metrics", "spice,cider").refused("Install Java").out
 
 
+@pytest.mark.slow
 def test_two_scorers_at_once_then_a_damaged_cache(tmp_path, cold_cache):
     folder = tmp_path / "my runs/é"
     files = write_json(folder / "p.json", PREDICTIONS), write_json(folder / "d.json", REFERENCES)
@@ -216,6 +220,7 @@ def test_two_scorers_at_once_then_a_damaged_cache(tmp_path, cold_cache):
     assert json.loads(result)["metrics"]["spice"] > 0 and imported == "set()"
 
 
+@pytest.mark.slow
 def test_empty_prediction_and_long_reference(tmp_path):
     long = "Walk past the table and then go through the door. " * 18 + "Stop at the piano."
     dataset = write_json(

@@ -13,6 +13,8 @@ from wayword.scoring.jars import PARSER
 from wayword.scoring.metrics.spice.parser import SpiceParser
 from wayword.scoring.protocols import prepare
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def parser():

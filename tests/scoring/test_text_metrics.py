@@ -67,6 +67,7 @@ def test_ngram_metrics_equal_pycocoevalcap(items):
     assert [rouge_l(*item) for item in items] == pytest.approx(theirs["rouge_l"][1], abs=1e-12)
 
 
+@pytest.mark.slow
 def test_meteor_edge_cases_equal_the_jar(official_meteor):
     references = [
         ["walk up the stairs", "go to the u.s. flag"],
@@ -81,6 +82,7 @@ def test_meteor_edge_cases_equal_the_jar(official_meteor):
     assert meteor(statistics.sum(axis=0)) == pytest.approx(corpus, abs=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["r2r", "coco"])
 def test_each_item_equals_pycocoevalcap(data, protocol, official_meteor, tmp_path, monkeypatch):
     scorer = Scorer(
@@ -157,6 +159,7 @@ def split_of(path, first="walk past the couch and then stop"):
     return write_json(path, [episode(1, "A", first), *others])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["r2r", "coco"])
 def test_line_breaks_and_bars(tmp_path, protocol):
     def score(first):

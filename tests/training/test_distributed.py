@@ -52,6 +52,7 @@ def on_two_ranks(folder, stop_at, *arguments):
             process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "own", "stop_at"),
     [

@@ -133,6 +133,7 @@ def test_features_must_cover_the_whole_graph(cli, line):
         Environment(load_world(line.snapshot(), "s", CPU, torch.float32))
 
 
+@pytest.mark.slow
 def test_replaying_each_teacher_on_real_r2r(data, tmp_path):
     unused = ("speaker", "subinstructions", "knowledge", "detections")
     snapshot = steps.build(

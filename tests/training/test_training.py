@@ -84,6 +84,7 @@ def test_finished_run_is_reused_and_new_settings_get_a_new_folder(cli, demo_work
     assert Path(first.out.strip()).exists()
 
 
+@pytest.mark.slow
 def test_printed_path_goes_into_the_next_commands(cli, demo_build, demo_work):
     script = Path(__file__).parents[2] / "training/fit.py"
     arguments = map(str, fit_demo(demo_work)[1:])
@@ -97,6 +98,7 @@ def test_printed_path_goes_into_the_next_commands(cli, demo_build, demo_work):
     assert scored["metrics"]["cider"] == pytest.approx(best, abs=0.02)
 
 
+@pytest.mark.slow
 def test_training_imports_no_pipeline_or_scoring_engine(demo_work):
     heavy = "{'apache_beam', 'duckdb', 'gensim', 'jpype', 'stanza'}"
     code = f"import atexit, sys; atexit.register(lambda: print({heavy} & sys.modules.keys()))\n"

@@ -188,6 +188,7 @@ def test_an_unreadable_reply_is_asked_for_again_once(cli, command, server, sql):
     assert sql("SELECT sum(pl) AS metres FROM items") == [{"metres": 2}]
 
 
+@pytest.mark.slow
 def test_passing_errors_are_retried(run, server):
     faults = iter(
         [

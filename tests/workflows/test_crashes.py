@@ -11,6 +11,8 @@ from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps
 from wayword.workflows.upkeep import checks as upkeep
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def campaign(tmp_path_factory):

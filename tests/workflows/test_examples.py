@@ -19,6 +19,7 @@ def success(name, *arguments, path=""):
     return float(done.stdout.split()[-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("follower.py", 0.5), ("text_agent.py", 1)])
 def test_agents_reach_their_goals(demo_build, name, least):
     _, data, work, _ = demo_build
@@ -29,6 +30,7 @@ def test_the_simulator_loop_arrives(cli, demo_build):
     assert success("simulator_loop.py", demo_build[1], path=cli("simulator").out.strip()) == 1
 
 
+@pytest.mark.slow
 def test_the_speaker_learns(cli, demo_build, demo_work, monkeypatch):
     monkeypatch.chdir(EXAMPLES)
     sets = "speaker=null", "models.gru.class=gru_speaker:GruSpeaker", "evaluate.metrics=bleu_4"

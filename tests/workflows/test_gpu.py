@@ -19,6 +19,7 @@ CASES = [pytest.param(check, "cpu") for check in checks.ON_ANY_DEVICE] + [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS.ours)
 @pytest.mark.parametrize(("check", "device"), CASES)
 def test_each_model_passes_each_check(generated, check, device, name):
@@ -34,6 +35,7 @@ def test_generated_houses_have_the_shapes_of_r2r(generated):
     assert 27 < np.mean([len(text.split()) for e in episodes for text in e.instructions]) < 34
 
 
+@pytest.mark.slow
 def test_a_failed_check_is_named_and_the_others_still_run(cli, monkeypatch):
     def step(trainer):
         raise RuntimeError("out of memory")

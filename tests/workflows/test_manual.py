@@ -111,6 +111,7 @@ SHORT = {
 }
 
 
+@pytest.mark.slow
 def test_the_tutorial(cli, mirror):
     page = (ROOT / "docs/tutorial.md").read_text()
     commands = [

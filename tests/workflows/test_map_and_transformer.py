@@ -13,6 +13,8 @@ from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps
 from wayword.workflows.run.models import run_models
 
+pytestmark = pytest.mark.slow
+
 LOOP = "hidden_size=32 batch_size=24 optimizer=muon learning_rate=1e-2 schedule=cosine dropout=0"
 # With so few routes the policy would learn the views by heart, and the turns alone give the route.
 MAP = (

@@ -13,6 +13,8 @@ from toy import Line, episode, write_json
 
 import wayword
 
+pytestmark = pytest.mark.slow
+
 RECIPE = """
 [episodes]
 train = "Toy_train.json"

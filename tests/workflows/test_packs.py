@@ -50,6 +50,7 @@ def bare_store(cli):
     return wayword.open_store("elsewhere")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPEAKERS)
 def test_a_speaker_says_what_generate_does_wherever_it_goes(cli, checkpoints, name):
     sets = [f"--set=decoding.{key}={value}" for key, value in CONSENSUS.items()]
@@ -70,6 +71,7 @@ def test_a_speaker_says_what_generate_does_wherever_it_goes(cli, checkpoints, na
     assert [item["text"] for item in again] == chosen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_follower_walks_as_navigate_does_wherever_it_goes(cli, checkpoints, name):
     walked = predictions(cli, "navigate", checkpoints[name])
@@ -87,6 +89,7 @@ def test_a_follower_walks_as_navigate_does_wherever_it_goes(cli, checkpoints, na
     assert predictions(cli, "navigate", folder, "--work=elsewhere") == walked
 
 
+@pytest.mark.slow
 def test_a_pack_holds_the_follower_that_its_decoding_asks(cli, checkpoints):
     options = "--set=decoding.beams=3", "--set=decoding.follow=5"
     cli("pack", checkpoints["speaker"], "--out=packed", *options).refused("--follower")

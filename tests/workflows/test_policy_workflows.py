@@ -80,6 +80,7 @@ def work(trained, tmp_path):
     return Path(shutil.copytree(trained[0], tmp_path / "work"))
 
 
+@pytest.mark.slow
 def test_policies_learn_and_a_second_run_does_nothing(cli, trained, policy_build, work):
     runs = trained[1]
     assert list(runs) == [
@@ -98,6 +99,7 @@ def test_policies_learn_and_a_second_run_does_nothing(cli, trained, policy_build
     assert (again.status, again.err) == (0, "") and "combined-backtracking val_unseen" in again.out
 
 
+@pytest.mark.slow
 def test_analysis_views(cli, trained, work):
     def rows(query):
         return cli("sql", f"{query} AND run = 'combined' AND split = 'val_unseen'", "--json").json
@@ -131,6 +133,7 @@ def test_analysis_views(cli, trained, work):
     assert len(queries) >= 3 and all(cli("sql", query, "--json").json for query in queries)
 
 
+@pytest.mark.slow
 def test_navigate_then_score_with_a_trace(cli, trained, policy_build, work):
     checkpoints = [
         work / trained[1][kind].checkpoint.relative_to(trained[0])
@@ -160,6 +163,7 @@ def test_navigate_then_score_with_a_trace(cli, trained, policy_build, work):
     cli("generate", checkpoints[0]).refused("holds a generative model")
 
 
+@pytest.mark.slow
 def test_test_split_gives_a_valid_submission(cli, trained, policy_build, work):
     items = json.loads((policy_build[1] / "Demo_val_unseen.json").read_text())
     test = write_json(
@@ -197,6 +201,7 @@ def test_test_split_gives_a_valid_submission(cli, trained, policy_build, work):
     assert ours == checked and len(ours) == 3 * len(items)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crash_at", [3, 9])
 def test_generative_resume_is_exact_in_either_stage(cli, work, monkeypatch, crash_at):
     quick = [
@@ -230,6 +235,7 @@ def test_generative_resume_is_exact_in_either_stage(cli, work, monkeypatch, cras
     )
 
 
+@pytest.mark.slow
 def test_labelling_resumes_and_exports(cli, policy_build, work, monkeypatch):
     monkeypatch.setattr(augmentation, "_SHARD", 40)
     describe, sizes = Describer.describe, []
@@ -255,6 +261,7 @@ def test_labelling_resumes_and_exports(cli, policy_build, work, monkeypatch):
     assert not checked & {(item["path"][0], item["path"][-1]) for item in items}
 
 
+@pytest.mark.slow
 def test_several_instructions_for_each_route(cli, work):
     def augment(out, *sets):
         sets = "augmentation.count=30", *sets
@@ -269,6 +276,7 @@ def test_several_instructions_for_each_route(cli, work):
     assert sum(len(set(item["instructions"])) == 3 for item in three) > 20
 
 
+@pytest.mark.slow
 def test_the_fields_augmentation_files(cli, policy_build, work, monkeypatch):
     def fit(items, *changes):
         (work / "aug.json.gz").write_bytes(gzip.compress(json.dumps(items).encode("utf-8-sig")))
@@ -364,6 +372,7 @@ def test_r4r(cli, line):
     ).refused("nothing to join")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("split", "counts"),
     [("train", (25_921, 233_532)), ("val_seen", (115, 1_035)), ("val_unseen", (5_026, 45_234))],

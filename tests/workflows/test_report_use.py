@@ -76,6 +76,7 @@ def overlap(a, b):
     return all(a[p] < b[p] + b[size] - 2 and b[p] < a[p] + a[size] - 2 for p, size in sides)
 
 
+@pytest.mark.slow
 def test_the_map_tells_floors_direction_and_heading(browser, scored):
     with opened(browser, scored[0]) as page:
         for item in ("2559_2", "7158_1", "374_1"):

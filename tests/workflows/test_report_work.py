@@ -59,6 +59,7 @@ def work(trained, tmp_path):
     return Path(shutil.copytree(trained[0], tmp_path / "work"))
 
 
+@pytest.mark.slow
 def test_page_of_a_work_folder(cli, work, trained, speaker):
     written = cli("report", "--json").json
     assert (written["scorings"], written["curves"]) == (2, 3)

@@ -189,6 +189,7 @@ def test_build_waits_for_a_gc_that_has_begun(cli, line):
     assert order == ["gc"]
 
 
+@pytest.mark.slow
 def test_only_one_holds_an_exclusive_lease(tmp_path):
     inside, counts = [], []
 
