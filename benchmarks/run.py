@@ -23,6 +23,7 @@ NEEDS = {
     "commands": ["WAYWORD_DATA"],
     "api": ["WAYWORD_DATA"],
     "agent": ["WAYWORD_DATA"],
+    "checker": ["WAYWORD_DATA"],
     "routes": ["WAYWORD_DATA"],
     "corpus": ["WAYWORD_DATA"],
     "search": ["WAYWORD_DATA"],

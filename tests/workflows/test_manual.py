@@ -9,6 +9,7 @@ import shutil
 import threading
 import tomllib
 import zipfile
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -108,6 +109,7 @@ SHORT = {
         "augmentation.count=20 augmentation.min_steps=2 generative.pretrain_iterations=2 "
         "generative.iterations=2 discriminative.iterations=2"
     ),
+    "r2r-captions-checker": "checker.iterations=2",
 }
 
 
@@ -119,15 +121,22 @@ def test_the_tutorial(cli, mirror):
         for block in re.findall(r"```sh\n(.*?)```", page, re.S)
         for c in block.splitlines()
     ]
-    printed, short = {}, []
+    printed, short = defaultdict(str), []
     for command in commands:
         if command[0] == "run":
-            short += (f"--set={assignment}" for assignment in SHORT[command[1]].split())
-        done = cli(*command, *short * (command[0] == "run"))
+            own = [f"--set={assignment}" for assignment in SHORT[command[1]].split()]
+            # The policies' recipe must ask for the speaker that is already trained.
+            short = short + own if command[1] == "r2r-captions-policies" else own
+            command += short
+        done = cli(*command)
         assert done.status == 0, done.err
-        printed[command[0]] = done.out
+        printed[command[0]] += done.out
     assert list(printed) == ["fetch", "run", "table", "compare", "plot", "report", "sql"]
     assert re.search(r"fit +speaker +0 +1", printed["run"]), "the speaker trained again"
     (expected,) = re.findall(r"```text\n(.*?)```", page, re.S)
-    assert re.findall(r"[A-Za-z]+", printed["table"]) == re.findall(r"[A-Za-z]+", expected)
+    tables = re.sub(r"(?m)^R2R.*", "", printed["table"])
+    assert re.findall(r"[A-Za-z]+", tables) == re.findall(r"[A-Za-z]+", expected)
     assert Path("route.pdf").read_bytes().startswith(b"%PDF") and Path("work/report.html").exists()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(code, names := {})
+    assert names["verdict"].tokens == names["instruction"].split()
