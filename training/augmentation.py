@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from wayword.features.datasets.r4r import extend_some
 from wayword.features.episodes import Episode
 from wayword.features.sampling import sample_routes
 from wayword.features.store.leases import Lease
@@ -107,6 +108,9 @@ class Labelling:
                 replace(episode, instructions=tuple(texts))
                 for episode, *texts in zip(shard, *rounds, strict=True)
             ]
+            if settings.joined:
+                graphs = model.world.graphs
+                labelled = list(extend_some(labelled, graphs, settings.joined, settings.seed))
             return write_episodes(folder, labelled) | {"shards": len(starts)}
 
         # No snapshot names a shard, so only this keeps `wayword gc` from one half written.

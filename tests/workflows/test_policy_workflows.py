@@ -277,6 +277,25 @@ def test_several_instructions_for_each_route(cli, work):
 
 
 @pytest.mark.slow
+def test_labelled_routes_are_joined_as_r4rs_are(cli, policy_build, work):
+    def augment(out, *sets):
+        assert cli("augment", "demo", *options(work, *sets), "--out", out).status == 0
+        return json.loads(Path(out).read_text())
+
+    alone, mixed = augment("alone.json"), augment("mixed.json", "augmentation.joined=0.5")
+    graphs = policy_build[1] / "connectivity"
+    assert cli("r4r", "alone.json", "--graphs", graphs, "--out", "pairs.json").status == 0
+
+    def content(item):
+        return item["scan"], item["heading"], *item["path"], *item["instructions"]
+
+    pairs = set(map(content, json.loads(Path("pairs.json").read_text())))
+    joined = set(map(content, mixed)) - set(map(content, alone))
+    assert len(mixed) == len(alone) and joined <= pairs
+    assert 0.35 < len(joined) / len(alone) < 0.65
+
+
+@pytest.mark.slow
 def test_the_fields_augmentation_files(cli, policy_build, work, monkeypatch):
     def fit(items, *changes):
         (work / "aug.json.gz").write_bytes(gzip.compress(json.dumps(items).encode("utf-8-sig")))
