@@ -27,6 +27,7 @@ from wayword.training.checker.claims import SIDES, sense
 from wayword.training.checker.trained import StoreChecker, TrainedChecker
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps
+from wayword.workflows.run.families.interface import Job
 from wayword.workflows.run.journal import Journal
 
 OBJECTS = (
@@ -157,7 +158,7 @@ def figures(scratch: Path):
     data, work = real_data(), Path(os.environ.get("WAYWORD_WORK", scratch))
     recipe = load_recipe("r2r-captions-checker")
     snapshot = steps.build(recipe, data, work).snapshot
-    checkpoint = steps.fit(recipe, recipe.models["checker"], snapshot, work, Journal())
+    checkpoint = steps.fit(Job(recipe, snapshot, work, Journal()), recipe.models["checker"])
     torch.set_num_threads(1)
     checker, episodes = (
         TrainedChecker(checkpoint, "cpu").on(snapshot),

@@ -35,7 +35,7 @@ def _sets(recipe: str) -> list[str]:
             changes = [f"iterations={iterations}", f"log_every={iterations // 3}"]
             changes.append(f"precision={os.environ.get('WAYWORD_PRECISION', 'auto')}")
             if model in ("speaker", "transformer"):
-                changes += "alignment_start=0", "reward=null"
+                changes += "alignment_start=0", "reward=null", "max_length=80"
             else:
                 changes.append("augmented_iterations=0")
             sets += (f"{model}.{change}" for change in changes)
