@@ -1,6 +1,7 @@
 """What the last release built, trained and scored keeps its worth."""
 
 import json
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,22 @@ def test_checkpoints_give_the_same_instructions_and_routes(cli, scores):
             walked = [pytest.approx(step, abs=1e-5) for step in old.pop("trajectory", [])]
             assert new.get("trajectory", []) == walked, score["run"]
             assert new.items() >= old.items(), score["run"]
+
+
+@pytest.mark.parametrize("run", ["speaker", "transformer", "discriminative", "generative", "map"])
+def test_packs_of_format_1_give_their_checkpoints_results(cli, scores, run):
+    """Version 0.3 packed these from the five models. Never write the archive again."""
+    with zipfile.ZipFile(Path(__file__).parents[1] / "packs-1.zip") as archive:
+        archive.extractall()
+    speaks = run in ("speaker", "transformer")
+    done = cli("generate" if speaks else "navigate", f"packs/{run}", "--out", "new.json")
+    assert done.status == 0, done.err
+
+    def outputs(file):
+        items = read(file)
+        return [i["text"] if speaks else [step[0] for step in i["trajectory"]] for i in items]
+
+    assert outputs("new.json") == outputs(scores[run]["predictions"])
 
 
 @pytest.mark.parametrize("model", ["speaker", "transformer", "map"])
