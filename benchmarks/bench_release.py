@@ -1,7 +1,7 @@
-"""Training, labelling and navigating, against the release before the training was rebuilt.
+"""Training and using each model, against the release before the training was rebuilt.
 
 Both sides run that release's recipes on R2R at the same time, each on one core. An iteration's time
-is that of the last two thirds of a short run from scratch. Labelling and navigating are whole
+is that of the last two thirds of a short run from scratch. The others are whole
 commands, with the release's checkpoints. ``WAYWORD_PRECISION=fp32`` times a processor's other path.
 """
 
@@ -16,13 +16,15 @@ from statistics import fmean
 
 from measure import SUBSETS, process_cost, ratio, real_data
 
+from wayword.features.support.files import cache_folder
+
 _RELEASE = "a4d0de9"
 _MAIN = [sys.executable, "-c", "from wayword.workflows.cli import main; main()"]
 _MODELS = {
     "speaker": ("r2r-captions-policies", 90, ">= 0.9"),
     "discriminative": ("r2r-captions-policies", 90, ">= 0.9"),
     "generative": ("r2r-captions-policies", 45, ">= 0.9"),
-    "transformer": ("r2r-captions-best", 210, ">= 0.9"),
+    "transformer": ("r2r-captions-best", 450, ">= 0.9"),
     "map": ("r2r-captions-best", 150, ">= 1.5"),
 }
 """Each model's recipe, its iterations, and its target."""
@@ -57,11 +59,16 @@ def figures(scratch: Path):
     subprocess.run(["git", "checkout", "--quiet", _RELEASE], cwd=release, check=True)
     sides = {release: scratch / "old", root: scratch / "new"}
     sides[release].mkdir()
+    # Neither side may find the other's parses.
+    for work in sides.values():
+        work.with_suffix(".cache").mkdir()
+        (work.with_suffix(".cache") / "jars").symlink_to(cache_folder() / "jars")
     if built := os.environ.get("WAYWORD_RELEASE_WORK"):
         shutil.copytree(Path(built, "store"), sides[release] / "store")
 
     def seconds(code: Path, *arguments: object) -> float:
         own = os.environ | {"PYTHONPATH": str(code / "src"), "OMP_NUM_THREADS": "1"}
+        own["WAYWORD_CACHE"] = str(sides[code].with_suffix(".cache"))
         return process_cost([*_MAIN, *arguments, "--work=."], own, folder=sides[code]).seconds
 
     def of_both(*arguments: object) -> list[float]:
@@ -83,3 +90,10 @@ def figures(scratch: Path):
     yield ratio("labelling", ">= 2", *of_both("augment", files[best], *_sets(best)))
     (checkpoint,) = sides[release].glob("runs/map/*/best.pt")
     yield ratio("navigating", ">= 2", *of_both("navigate", checkpoint, "--out=routes.json"))
+
+    # The release's decoding chooses among 56 candidates, and by true SPICE among the best eight.
+    routes = json.loads((real_data() / "r2r/R2R_val_seen.json").read_text())[:150]
+    (scratch / "routes.json").write_text(json.dumps(routes))
+    (checkpoint,) = sides[release].glob("runs/transformer/*/best.pt")
+    options = f"--routes={scratch / 'routes.json'}", f"--recipe={files[best]}", *_sets(best)
+    yield ratio("choosing", ">= 3", *of_both("generate", checkpoint, *options, "--out=said.json"))
