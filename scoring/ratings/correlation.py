@@ -42,44 +42,59 @@ def _divided(numerator: Floats, first: Floats, second: Floats) -> Floats:
     return np.where(varies, numerator / np.sqrt(np.where(varies, first * second, 1)), np.nan)
 
 
-def _centred(values: Floats, weights: Floats) -> Floats:
-    """Centre and scale (N,) or (S, N) values in each of S resamples."""
-    total = np.maximum(weights.sum(axis=1, keepdims=True), 1)
-    scaled = values / (np.ptp(values) or 1)
-    return np.asarray(scaled - (weights * scaled).sum(axis=1, keepdims=True) / total)
+def _standardised(values: Floats) -> Floats:
+    """Bring values near 0 and 1, where sums of their squares lose no digits."""
+    return np.asarray((values - values.mean()) / (np.ptp(values) or 1))
+
+
+def _from_sums(n: Floats, x: Floats, y: Floats, xy: Floats, xx: Floats, yy: Floats) -> Floats:
+    """Return Pearson's r from the weighted sums of 1, x, y, xy, x squared and y squared."""
+    n = np.maximum(n, 1)
+    return _divided(xy - x * y / n, xx - x * x / n, yy - y * y / n)
 
 
 def pearson(x: Floats, y: Floats, weights: Floats) -> Floats:
-    """Return r for each row of weights (S, N)."""
-    x, y = _centred(x, weights), _centred(y, weights)
-    xy, xx, yy = (np.einsum("sn,sn,sn->s", weights, a, b) for a, b in ((x, y), (x, x), (y, y)))
-    return _divided(xy, xx, yy)
+    """Return r for each row of weights (S, N), over the items whose x is not NaN."""
+    has, terms = np.isfinite(x), np.zeros((len(x), 6))
+    x, y = _standardised(x[has]), _standardised(y[has])
+    terms[has] = np.column_stack([np.ones(len(x)), x, y, x * y, x * x, y * y])
+    return _from_sums(*(weights @ terms).T)
 
 
 def _ties(values: Floats, weights: Floats) -> tuple[Floats, np.ndarray]:
     """Return the weight (S, K) of each different value, from the least, and each item's place."""
     _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
     starts = np.cumsum(counts) - counts
-    return np.add.reduceat(weights[:, np.argsort(values)], starts, axis=1), place
+    return np.add.reduceat(weights.take(np.argsort(values), axis=1), starts, axis=1), place
 
 
 def _ranks(values: Floats, weights: Floats) -> Floats:
+    """Return (S, N): each item's rank in each resample, as a share of that resample's items."""
     tied, place = _ties(values, weights)
-    return np.asarray((tied.cumsum(axis=1) - tied / 2)[:, place])
+    ranks = (tied.cumsum(axis=1) - tied / 2) / np.maximum(tied.sum(axis=1, keepdims=True), 1)
+    return np.asarray(ranks.take(place, axis=1))
 
 
 def spearman(x: Floats, y: Floats, weights: Floats) -> Floats:
     """Return rho, with ties at their mean rank, for each row of weights (S, N)."""
-    return pearson(_ranks(x, weights), _ranks(y, weights), weights)
+    x, y = _ranks(x, weights), _ranks(y, weights)
+    firsts = (np.einsum("sn,sn->s", weights, ranks) for ranks in (x, y))
+    seconds = (np.einsum("sn,sn,sn->s", weights, a, b) for a, b in ((x, y), (x, x), (y, y)))
+    return _from_sums(weights.sum(axis=1), *firsts, *seconds)
 
 
 def kendall(x: Floats, y: Floats, weights: Floats) -> Floats:
     """Return tau-b for each row of weights (S, N)."""
-    concordance = np.zeros(len(weights))
+    # Sums of so few whole numbers are exact in float32.
+    counts, concordance = weights.astype(np.float32), np.zeros(len(weights))
+    x_place, y_place = (np.unique(v, return_inverse=True)[1].astype(np.float32) for v in (x, y))
     for start in range(0, len(x), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        signs = np.sign(x[:, None] - x[rows]) * np.sign(y[:, None] - y[rows])
-        concordance += ((weights @ signs) * weights[:, rows]).sum(axis=1)
+        end = start + _ROWS_AT_ONCE
+        signs = np.sign(x_place[:end, None] - x_place[start:end])
+        signs *= np.sign(y_place[:end, None] - y_place[start:end])
+        # A pair with an earlier item is met only here, and counts in both of its orders.
+        signs[:start] *= 2
+        concordance += ((counts[:, :end] @ signs) * weights[:, start:end]).sum(axis=1)
     pairs = weights.sum(axis=1) ** 2
     x_untied, y_untied = (pairs - (_ties(v, weights)[0] ** 2).sum(axis=1) for v in (x, y))
     return _divided(concordance, x_untied, y_untied)
@@ -92,7 +107,7 @@ def _weights(paths: Sequence[str], samples: int, seed: int) -> Floats:
     names, path_of = np.unique(paths, return_inverse=True)
     chances = np.full(len(names), 1 / len(names))
     drawn = np.random.default_rng(seed).multinomial(len(names), chances, samples)
-    return np.vstack([np.ones(len(names)), drawn])[:, path_of]
+    return np.vstack([np.ones(len(names)), drawn]).take(path_of, axis=1)
 
 
 def _interval(resampled: Floats) -> tuple[float, float]:
@@ -106,7 +121,7 @@ def _lead(first: Floats, second: Floats, ratings: Floats, weights: Floats) -> tu
     both = np.isfinite(first) & np.isfinite(second)
     if both.sum() < MIN_RATED:
         return np.nan, np.nan
-    ours, theirs = (pearson(m[both], ratings[both], weights[:, both]) for m in (first, second))
+    ours, theirs = (pearson(np.where(both, m, np.nan), ratings, weights) for m in (first, second))
     lead = (ours - theirs).round(9)
     resampled = lead[1:][np.isfinite(lead[1:])]
     if not len(resampled):
@@ -147,8 +162,9 @@ def correlate(
     found = {}
     for name, values in metrics.items():
         has = np.isfinite(values)
+        own = weights if has.all() else weights.compress(has, axis=1)
         drawn = {
-            author: coefficient(values[has], ratings[has], weights[:, has])
+            author: coefficient(values[has], ratings[has], own)
             for author, coefficient in COEFFICIENTS.items()
         }
         against = {other: leads[name, other] for other in metrics if other != name}

@@ -3,6 +3,7 @@
 import csv
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scipy import stats
 from toy import episode, write_json
 
 from wayword.scoring import Scorer, publish
+from wayword.scoring.ratings import correlation
 from wayword.scoring.ratings.correlation import COEFFICIENTS, correlate
 
 SENTENCE = "turn left and walk past the sofa then turn right into the hall and stop"
@@ -39,7 +41,8 @@ def test_weights_give_what_scipy_gives_for_repeated_items(rows):
     x, y, weights = np.array([(0, 1, 2), *rows]).T
     for author, coefficient in COEFFICIENTS.items():
         expected = PLAIN[author](np.repeat(x, weights), np.repeat(y, weights)).statistic
-        (found,) = coefficient(x / 7, y * 1e-6, weights[None].astype(float))
+        with mock.patch.object(correlation, "_ROWS_AT_ONCE", 4):
+            (found,) = coefficient(x / 7, y * 1e-6, weights[None].astype(float))
         assert found == pytest.approx(expected, abs=1e-9, nan_ok=True)
 
 
