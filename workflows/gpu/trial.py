@@ -19,12 +19,7 @@ from wayword.workflows.recipe_files import load_recipe
 
 log = logging.getLogger(__name__)
 
-_RECIPES = {
-    "r2r": 2048,
-    "r2r-policies": 2048,
-    "r2r-captions-best": 320,
-    "r2r-captions-checker": 320,
-}
+_RECIPES = {"r2r": 2048, "r2r-policies": 2048, "r2r-captions-best": 320}
 """The recipes whose models are tried, with the width of their views."""
 
 
@@ -34,6 +29,7 @@ def packaged_models(names: Sequence[str], device: str) -> list[tuple[ModelSettin
         model.name: (model.model_copy(update={"device": device}), width)
         for recipe, width in _RECIPES.items()
         for model in load_recipe(recipe).models.values()
+        if model.name == model.kind  # and not a second model of a kind
     }
     if unknown := [name for name in names if name not in found]:
         raise WaywordError(f"There is no model {listing(unknown)}. Choose among {listing(found)}.")
