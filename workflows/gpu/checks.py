@@ -24,7 +24,7 @@ from wayword.training.policy.task import PolicyTask
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.task import SpeakerTask
 
-_SMALL = {"hidden_size": 32, "batch_size": 8, "precision": "fp32", "alignment_start": 0}
+_SMALL = {"hidden_size": 32, "heads": 4, "batch_size": 8, "precision": "fp32", "alignment_start": 0}
 _STILL = dict.fromkeys(("dropout", "feature_dropout", "word_dropout", "eta", "own_walks"), 0)
 """With these, and no mirror, nothing is drawn at random, so that any two paths can be compared."""
 
