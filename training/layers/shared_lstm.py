@@ -1,8 +1,8 @@
 """An LSTM for many sequences that read few texts, each from a start of its own.
 
 A step's candidates all decode their agent's instruction. ``nn.LSTM`` would multiply the same words
-by the same weights for each of them, forwards and twice backwards. At the paper's sizes, sharing them
-makes an iteration on one CPU core 1.2 times as fast.
+by the same weights for each of them, forwards and twice backwards. At the paper's sizes, sharing
+them makes an iteration on one CPU core 1.2 times as fast.
 """
 
 from typing import Any
