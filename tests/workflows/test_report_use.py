@@ -119,7 +119,9 @@ def test_links_hold_names_and_choices_are_kept(browser, scored):
             "CSS.highlights.get('found').size"
         )
         search.fill("\u201cstop five steps\u201d")
-        link = page.url.partition("#")[2]
+        expect(heading).to_contain_text("2559_2")
+        # `page.url` hears of a new address only some time after the page has set it.
+        link = page.evaluate("location.hash").removeprefix("#")
         search.fill("")
         page.get_by_label("Metric").select_option("spl")
         expect(heading).to_contain_text("2559_2")
