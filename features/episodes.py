@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,3 +72,11 @@ def parse_episode(record: dict[str, Any], where: object) -> Episode:
         heading,
         tuple(check_text(text, where) for text in instructions),
     )
+
+
+def group_by_scan(episodes: Iterable[Episode]) -> dict[str, list[Episode]]:
+    """Return each scan's episodes. Both the scans and their episodes keep their order."""
+    groups: dict[str, list[Episode]] = {}
+    for episode in episodes:
+        groups.setdefault(episode.scan, []).append(episode)
+    return groups

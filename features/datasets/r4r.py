@@ -1,6 +1,5 @@
 """R4R (Jain et al. 2019): R2R's paths, joined in pairs."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wayword.features.episodes import Episode
+from wayword.features.episodes import Episode, group_by_scan
 from wayword.features.navgraph import GraphFolder, NavGraph
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.records import id_as_given
@@ -31,13 +30,6 @@ class _Joiner:
         return before[:-1] + self._graph.shortest_path(before[-1], after[0]) + after[1:]
 
 
-def _by_scan(episodes: Sequence[Episode]) -> dict[str, list[Episode]]:
-    groups: dict[str, list[Episode]] = defaultdict(list)
-    for episode in episodes:
-        groups[episode.scan].append(episode)
-    return groups
-
-
 def _joined_text(first: str, second: str) -> str:
     return f"{first.rstrip()} {second.lstrip()}"
 
@@ -53,7 +45,7 @@ def join_paths(episodes: Sequence[Episode], graphs: GraphFolder) -> Iterator[dic
             "join."
         )
     numbers = count()
-    for scan, group in _by_scan(episodes).items():
+    for scan, group in group_by_scan(episodes).items():
         graph = graphs[scan]
         joiner = _Joiner(group, graph)
         for a, b in np.argwhere(joiner.follows).tolist():
@@ -85,7 +77,7 @@ def extend_some(
     follow stays as it is.
     """
     random = np.random.default_rng(seed)
-    for scan, group in _by_scan(episodes).items():
+    for scan, group in group_by_scan(episodes).items():
         graph = graphs[scan]
         joiner = _Joiner(group, graph)
         for number, first in enumerate(group):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from wayword.features.episodes import Episode
+from wayword.features.episodes import Episode, group_by_scan
 from wayword.features.store.scan_views import viewpoints_with_views
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph, load_split, read_table
@@ -21,9 +21,7 @@ def _refuse(what: str, lost: dict[tuple[str, str], list[str]], split: str, fix: 
 
 def check_episodes(snapshot: Snapshot, split: str, episodes: Sequence[Episode]) -> None:
     """Refuse routes that leave the graph, or pass where there are no features or detections."""
-    by_scan: dict[str, list[Episode]] = {}
-    for episode in episodes:
-        by_scan.setdefault(episode.scan, []).append(episode)
+    by_scan = group_by_scan(episodes)
     if unknown := sorted(by_scan.keys() - snapshot.table("graphs").keys()):
         paths = (episode.path_id for scan in unknown for episode in by_scan[scan])
         raise WaywordError(
