@@ -232,7 +232,7 @@ def test_routes_and_instructions_are_not_compared(line):
 
 
 @pytest.mark.slow
-def test_documented_queries_give_rows(cli, line, tmp_path):
+def test_documented_queries_give_rows(cli, line):
     texts = [
         "Turn right and stop at the sofa.",
         "Turn left and pass the red piano.",
