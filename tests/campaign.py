@@ -1,15 +1,18 @@
 """Disturb `wayword run` at seeded moments, run it again, and compare with an undisturbed run.
 
 python tests/campaign.py --trials 50 kill
+python tests/campaign.py every-file
 python tests/campaign.py --trials 10 term interrupt overlap file-limit
 python tests/campaign.py --trials 10 --small-disk /mnt/20MB full-disk
 """
 
 import argparse
 import hashlib
+import itertools
 import multiprocessing
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -27,11 +30,13 @@ from wayword.features.support.job_log import read_records
 from wayword.scoring.storage.tables import list_scorings, standing
 from wayword.training.engine.checkpoints import load_checkpoint
 from wayword.workflows.cli import main
+from wayword.workflows.run.predictions import trace_of, why_stale
 from wayword.workflows.upkeep import checks as upkeep
 
 SIGNALS = {"kill": signal.SIGKILL, "term": signal.SIGTERM, "interrupt": signal.SIGINT}
 CODES = {"kill": {-9}, "term": {143, -15}, "interrupt": {130}, "overlap": set()}
-CODES |= {"file-limit": {3, 5}, "full-disk": {3, 5}}
+CODES |= {"file-limit": {3, 5}, "full-disk": {3, 5}, "every-file": {-9}}
+_PUBLISHED = "published "
 
 # With the libraries loaded already, each moment falls in real work.
 _PROCESSES = multiprocessing.get_context("forkserver")
@@ -40,8 +45,22 @@ _PROCESSES.set_forkserver_preload(
 )
 
 
-def _child(arguments, messages, file_limit):
+def _follow_publishing(last):
+    """Log each file as it is published, and die at once after the one numbered ``last``."""
+    replace, numbers = Path.replace, itertools.count()
+
+    def followed(path, target):
+        replace(path, target)
+        print(f"{_PUBLISHED}{target}", file=sys.stderr, flush=True)
+        if next(numbers) == last:
+            os.killpg(0, signal.SIGKILL)
+
+    Path.replace = followed
+
+
+def _child(arguments, messages, file_limit, last_file):
     os.setsid()
+    _follow_publishing(last_file)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.dup2(messages.fileno(), 2)
@@ -55,9 +74,10 @@ def _child(arguments, messages, file_limit):
 
 
 class Running:
-    def __init__(self, arguments, file_limit=None):
+    def __init__(self, arguments, file_limit=None, last_file=None):
         self._messages, theirs = _PROCESSES.Pipe(duplex=False)
-        self.process = _PROCESSES.Process(target=_child, args=(arguments, theirs, file_limit))
+        given = arguments, theirs, file_limit, last_file
+        self.process = _PROCESSES.Process(target=_child, args=given)
         self.process.start()
         theirs.close()
         self._log = os.fdopen(os.dup(self._messages.fileno()))
@@ -88,11 +108,18 @@ def result_of(work):
     )
 
 
+def _is_sealed(predictions):
+    """Predictions are trusted only once the hashes of the file and of its trace are recorded."""
+    files = filter(Path.exists, (predictions, trace_of(predictions)))
+    return why_stale(list(files)) is None
+
+
 def finished_files(work):
     """What a second run has no cause to write again."""
     done = (path.with_name("best.pt") for path in work.glob("runs/*/*/done.json"))
-    patterns = "store/*/*/commit.json", "runs/**/predictions/*/*.json", "scores/*.parquet"
-    files = [*done, *(path for pattern in patterns for path in work.glob(pattern))]
+    predicted = filter(_is_sealed, work.glob("runs/**/predictions/*/*.json"))
+    patterns = "store/*/*/commit.json", "scores/*.parquet"
+    files = [*done, *predicted, *(path for pattern in patterns for path in work.glob(pattern))]
     return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
 
 
@@ -103,6 +130,7 @@ class Campaign:
         running = Running(command("run", self.data, work := folder / "undisturbed", *sets))
         assert running.wait() == 0, running.log
         self.expected = result_of(work)
+        self.published = re.findall(f"{_PUBLISHED}(.*)", running.log)
         self.sizes = [path.stat().st_size for path in work.rglob("*") if path.is_file()]
         (record,) = read_records(work / "scores")
         clock = record["seconds"] - sum(s["seconds"] for s in record["stages"])
@@ -141,7 +169,10 @@ class Campaign:
         """Return the stage that was disturbed. Raise if the next run's result is another."""
         work = (self.small_disk if kind == "full-disk" else self.folder) / f"{kind}-{seed}"
         arguments = command("run", self.data, work, *self.sets)
-        code = self._disturb(kind, arguments, work, random.Random(f"{kind} {seed}"))
+        if kind == "every-file":
+            code = Running(arguments, last_file=seed).wait()
+        else:
+            code = self._disturb(kind, arguments, work, random.Random(f"{kind} {seed}"))
         assert code in {0, *CODES[kind]}, code
         records = read_records(work / "scores")
         assert all(record["status"] != "running" for record in records)
@@ -160,7 +191,8 @@ class Campaign:
         again = Running(arguments)
         assert again.wait() == 0, again.log
         assert result_of(work) == self.expected
-        assert kept.items() <= finished_files(work).items()
+        rewritten = dict(kept.items() - finished_files(work).items())
+        assert not rewritten, list(rewritten)
         assert all(f"Resuming from iteration {number}." in again.log for number in saved)
         assert upkeep.verify(work)[1] == []
         shutil.rmtree(work)
@@ -179,7 +211,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         campaign = Campaign(Path(scratch), options.set, options.small_disk)
         for kind in options.kinds:
-            stages = Counter(campaign.trial(kind, seed) for seed in range(options.trials))
-            print(
-                f"{kind}: all {options.trials} recovered. Disturbed in: {dict(stages)}", flush=True
-            )
+            trials = len(campaign.published) if kind == "every-file" else options.trials
+            stages = Counter(campaign.trial(kind, seed) for seed in range(trials))
+            print(f"{kind}: all {trials} recovered. Disturbed in: {dict(stages)}", flush=True)

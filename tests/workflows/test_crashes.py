@@ -31,6 +31,16 @@ def test_disturbed_run_ends_as_an_undisturbed_one(campaign, kind, seed):
     assert kind != "file-limit" or stage != "after the end"
 
 
+@pytest.mark.parametrize("name", ["val_seen.json", "val_seen.json.sha256", "val_seen.scored"])
+def test_kill_between_the_files_of_a_prediction(campaign, name):
+    (number, *_) = (
+        number
+        for number, path in enumerate(campaign.published)
+        if "runs/discriminative/" in path and path.endswith(name)
+    )
+    assert campaign.trial("every-file", number) != "after the end"
+
+
 def during_iteration(monkeypatch, number, action):
     step, done = Trainer.step, []
 
