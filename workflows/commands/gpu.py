@@ -14,10 +14,11 @@ from wayword.workflows.tabular import Format, render, to_json
 def _timing_cells(row: dict[str, Any]) -> list[str]:
     cells = [row["model"], "yes" if row["graphs"] else "no"]
     if "failure" in row:
-        return [*cells, "", "", row["failure"]]
+        return [*cells, "", "", "", row["failure"]]
     busy = "" if row["busy"] is None else f"{row['busy']:.0%}"
+    memory = "" if row["gigabytes"] is None else f"{row['gigabytes']:.1f}"
     whole = f"{row['run_minutes']:.1f} min for {row['iterations']:,} iterations"
-    return [*cells, f"{row['milliseconds']:.1f}", busy, whole]
+    return [*cells, f"{row['milliseconds']:.1f}", busy, memory, whole]
 
 
 def gpu(
@@ -48,7 +49,7 @@ def gpu(
     else:
         outcomes = [[row["model"], row["check"], row["failure"] or "passed"] for row in checks]
         print(render(["model", "check", "outcome"], outcomes, Format.text), end="\n\n")
-        columns = ["model", "graphs", "ms an iteration", "GPU busy", "its recipe, at that pace"]
+        columns = ["model", "graphs", "ms each", "GPU busy", "GB", "its recipe, at that pace"]
         print(render(columns, [_timing_cells(row) for row in timings], Format.text))
         print(f"\nOn {name}, with torch {torch.__version__}, in {houses} generated houses.")
     if any(row.get("failure") for row in checks + timings):

@@ -17,6 +17,8 @@ class Pace(NamedTuple):
     """Of one iteration."""
     busy: float | None
     """The share of that time in which a kernel runs. None on a CPU."""
+    gigabytes: float | None
+    """The most of the GPU's memory that torch held, the features included. None on a CPU."""
 
 
 def _seconds_per_iteration(trainer: Trainer, seconds: float) -> float:
@@ -48,8 +50,11 @@ def pace(trainer: Trainer, seconds: float) -> Pace:
 
     The kernels are profiled afterwards, since profiling slows the host.
     """
+    device = trainer.hardware.device
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
     _seconds_per_iteration(trainer, seconds)
     each = _seconds_per_iteration(trainer, seconds)
-    if trainer.hardware.device.type != "cuda":
-        return Pace(each, None)
-    return Pace(each, _kernel_seconds(trainer) / each)
+    if device.type != "cuda":
+        return Pace(each, None, None)
+    return Pace(each, _kernel_seconds(trainer) / each, torch.cuda.max_memory_reserved(device) / 1e9)

@@ -65,6 +65,7 @@ def _timing(
     return {
         "milliseconds": 1000 * found.seconds,
         "busy": found.busy,
+        "gigabytes": found.gigabytes,
         "run_minutes": model.iterations * found.seconds / 60,
     }
 
