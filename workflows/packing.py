@@ -21,7 +21,7 @@ from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.summaries import scale_note, shown
 from wayword.workflows.tabular import Format, render
 
-_OF_THIS_MACHINE = {"init": None, "device": "auto", "cuda_graphs": False}
+_OF_THIS_MACHINE = {"init": None, "device": "auto", "cuda_graphs": None}
 _TERMS = """\
 Wayword's own licence is MIT, and does not cover this model, which takes the terms of what it was
 trained on. R2R, the field's other benchmarks, and features or captions of their views derive from

@@ -11,6 +11,8 @@ from wayword.training.engine.loop import _merit
 from wayword.training.engine.losses import Mean
 from wayword.training.engine.muon import Muon
 from wayword.training.engine.settings import LoopSettings
+from wayword.training.policy.generative import GenerativeSettings
+from wayword.training.policy.map import MapSettings
 
 
 def test_stacked_muon_equals_torchs():
@@ -65,6 +67,20 @@ def test_graphs_are_refused_where_they_cannot_be_had(monkeypatch):
     monkeypatch.setattr(distributed, "world_size", lambda: 2)
     with pytest.raises(WaywordError, match="one process"):
         settings.check_device("cuda")
+
+
+def test_graphs_are_the_default_only_where_they_can_be_had(monkeypatch):
+    settings = MapSettings()
+    assert settings.asks_for_graphs("cuda", replayable=True)
+    assert not settings.asks_for_graphs("cuda", replayable=False)
+    assert not settings.asks_for_graphs("cpu", replayable=True)
+    assert not MapSettings(cuda_graphs=False).asks_for_graphs("cuda", replayable=True)
+    assert not MapSettings(text_encoder={}).asks_for_graphs("cuda", replayable=True)
+    for kind in (GenerativeSettings, LoopSettings):
+        assert not kind(name="mine").asks_for_graphs("cuda", replayable=True)
+        assert kind(name="mine", cuda_graphs=True).asks_for_graphs("cuda", replayable=True)
+    monkeypatch.setattr(distributed, "world_size", lambda: 2)
+    assert not settings.asks_for_graphs("cuda", replayable=True)
 
 
 def test_a_process_takes_its_own_gpu_only_if_it_trains_on_one(monkeypatch):

@@ -6,9 +6,11 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from toy import needs_gpu
 
 from wayword.features.store.tables import load_graph, load_split
+from wayword.features.support.errors import WaywordError
 from wayword.training.engine.trainer import Trainer
 from wayword.training.registry import MODELS
 from wayword.workflows.gpu import checks
@@ -25,6 +27,19 @@ CASES = [pytest.param(check, "cpu") for check in checks.ON_ANY_DEVICE] + [
 def test_each_model_passes_each_check(generated, check, device, name):
     ((settings, _),) = packaged_models([name], device)
     check(generated, settings)
+
+
+@needs_gpu
+def test_graphs_are_replayed_by_default_and_say_when_they_do_not_fit(generated):
+    ((settings, _),) = packaged_models(["map"], "cuda")
+    trainer = checks.make_trainer(generated, settings, cuda_graphs=None, batch_size=256)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(0.001)
+    try:
+        with pytest.raises(WaywordError, match="set cuda_graphs to false"):
+            trainer.step()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
 
 
 def test_generated_houses_have_the_shapes_of_r2r(generated):

@@ -41,6 +41,7 @@ class CheckerSettings(ModelSettings):
     network: ClassVar[Any] = "wayword.training.checker.model:Checker"
     loaded: ClassVar[str] = "wayword.training.checker.trained:TrainedChecker"
     rank: ClassVar[int] = 50
+    graphs_by_default: ClassVar[bool] = True
 
     name: RunName = "checker"
     iterations: PositiveInt = 1_200

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from wayword.features.support.devices import leaves, to_device
+from wayword.features.support.errors import WaywordError
 from wayword.training.engine.task import Arguments
 
 _MAX_GRAPHS = 512
@@ -52,7 +53,13 @@ class Replayer:
         outer = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(outer)
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            losses = self._run(batch)
+            try:
+                losses = self._run(batch)
+            except torch.OutOfMemoryError as error:
+                raise WaywordError(
+                    "The GPU ran out of memory. CUDA graphs pad each batch to fixed shapes, so set "
+                    "cuda_graphs to false, or lower batch_size."
+                ) from error
         outer.wait_stream(self._stream)
         return {name: value.clone() for name, value in losses.items()}
 

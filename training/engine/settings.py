@@ -29,6 +29,9 @@ def is_stored(info: ValidationInfo) -> bool:
 class LoopSettings(Settings):
     """What the training loop needs, whatever the model."""
 
+    graphs_by_default: ClassVar[bool] = False
+    """Whether its CUDA graphs have passed on a GPU, and need little memory for their padding."""
+
     name: RunName
     """The run's name, in the scores and under ``runs/``."""
     iterations: PositiveInt = 80_000
@@ -65,8 +68,16 @@ class LoopSettings(Settings):
     """``auto``, ``cpu``, ``cuda`` or ``cuda:N``."""
     precision: Precision = "auto"
     """``bf16``, ``fp32``, or ``auto`` for bf16 where the hardware has it."""
-    cuda_graphs: bool = False
-    """Replay each iteration as a CUDA graph, on one GPU. It has never run on one."""
+    cuda_graphs: bool | None = None
+    """Replay each iteration as a CUDA graph, on one GPU. Unless it is set, Wayword's models do so
+    wherever they can, but for the generative policy and a map with a text encoder."""
+
+    def asks_for_graphs(self, kind: str, replayable: bool) -> bool:
+        """Say whether a stage is to be replayed, on a ``kind`` of device."""
+        if self.cuda_graphs is not None:
+            return self.cuda_graphs
+        alone = kind == "cuda" and distributed.world_size() == 1
+        return self.graphs_by_default and replayable and alone
 
     def check_device(self, kind: str | None = None) -> None:
         """Refuse a GPU or graphs that cannot be had. ``kind`` is the device's, if it is chosen."""

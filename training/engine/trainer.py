@@ -54,7 +54,7 @@ class Trainer:
             # Pretraining, or a user's model, may leave some parameters out.
             self._objective = DistributedDataParallel(self._objective, find_unused_parameters=True)
         self.replayer = None
-        if settings.cuda_graphs:
+        if settings.asks_for_graphs(hardware.device.type, task.replayable):
             if not task.replayable:
                 raise WaywordError(
                     f"cuda_graphs cannot replay this training of {settings.name}, whose "

@@ -125,7 +125,7 @@ class BasePolicySettings(ModelSettings):
         if self.cuda_graphs and self.reward and not is_stored(info):
             raise ValueError(
                 "cuda_graphs cannot replay the reward stage, which scores its walks on the host. "
-                "Fit with reward = null and cuda_graphs first: that stage is kept"
+                "Leave it unset, or fit with reward = null first: that stage is kept"
             )
         return self
 

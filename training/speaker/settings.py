@@ -181,8 +181,7 @@ class SpeakerSettings(ModelSettings):
         if self.reward:
             raise ValueError(
                 "cuda_graphs cannot replay the reward stage, which scores its samples on the host. "
-                "Fit with reward = null and cuda_graphs first, and then with the reward and "
-                "without cuda_graphs: the first stage is kept"
+                "Leave it unset, or fit with reward = null first: that stage is kept"
             )
         if self.reads_text:
             raise ValueError("cuda_graphs cannot replay a speaker that reads routes as text")

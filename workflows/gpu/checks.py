@@ -30,7 +30,11 @@ _STILL = dict.fromkeys(("dropout", "feature_dropout", "word_dropout", "eta", "ow
 
 
 def make_trainer(snapshot: Snapshot, settings: ModelSettings, **changes: Any) -> Trainer:
-    """Start training a model, with those of the changes that its settings have."""
+    """Start training a model, with those of the changes that its settings have.
+
+    It takes plain steps, unless the changes ask for ``cuda_graphs``.
+    """
+    changes = {"cuda_graphs": False} | changes
     known = {key: value for key, value in changes.items() if key in type(settings).model_fields}
     changed: Any = settings.model_copy(update=known)
     hardware = choose_hardware(changed.device, changed.precision)
@@ -85,6 +89,8 @@ def graphs_train_as_plain_steps_do(snapshot: Snapshot, settings: ModelSettings) 
     with forcing_fixed_shapes():
         expected = _losses(plain, 40)
     first = _losses(replayed, 20)
+    # A validation that moved the weights would leave the graphs training their old places.
+    replayed.task.validate(replayed.averaged.eval())
     with _refusing_waits():
         second = _losses(replayed, 20)
     if not (replayed.replayer and replayed.replayer.graphs):

@@ -78,11 +78,11 @@ def run_timings(
     for model, width in models:
         for cuda_graphs in (False, True) if model.device != "cpu" else (False,):
             row = {"model": model.name, "graphs": cuda_graphs, "iterations": model.iterations}
+            # A trainer and its replayer refer to each other, and hold the GPU's memory.
+            gc.collect()
+            torch.cuda.empty_cache()
             try:
                 yield row | _timing(store_of(width), model, cuda_graphs, seconds)
             except Exception as error:
                 log.exception("%s could not be timed.", model.name)
                 yield row | {"failure": _failure(error)}
-            # A trainer and its replayer refer to each other, and hold the GPU's memory.
-            gc.collect()
-            torch.cuda.empty_cache()

@@ -10,5 +10,6 @@ class DiscriminativeSettings(PolicySettings):
     kind: ClassVar[str] = "discriminative"
     network: ClassVar[Any] = "wayword.training.policy.discriminative.model:DiscriminativePolicy"
     rank: ClassVar[int] = 1
+    graphs_by_default: ClassVar[bool] = True
 
     name: RunName = "discriminative"

@@ -41,6 +41,7 @@ class MapSettings(BasePolicySettings):
     kind: ClassVar[str] = "map"
     network: ClassVar[Any] = "wayword.training.policy.map.model:MapPolicy"
     rank: ClassVar[int] = 3
+    graphs_by_default: ClassVar[bool] = True
 
     name: RunName = "map"
     batch_size: Annotated[PositiveInt, Was(25)] = 64
@@ -76,6 +77,10 @@ class MapSettings(BasePolicySettings):
     """What each metre of the way there takes off a viewpoint's score, when it navigates."""
     text_encoder: TextEncoderSettings | None = None
     """A pretrained text encoder to start from. It needs the ``vision`` extra."""
+
+    def asks_for_graphs(self, kind: str, replayable: bool) -> bool:
+        """Those of a text encoder have not been tried on a GPU, so they must be asked for."""
+        return super().asks_for_graphs(kind, replayable and self.text_encoder is None)
 
     def limits_for(self, longest: int) -> dict[str, int]:
         """Going back for another candidate takes several steps."""

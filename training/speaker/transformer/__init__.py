@@ -12,6 +12,7 @@ class TransformerSettings(AlignedSettings):
     kind: ClassVar[str] = "transformer"
     network: ClassVar[Any] = "wayword.training.speaker.transformer.model:TransformerSpeaker"
     rank: ClassVar[int] = 3
+    graphs_by_default: ClassVar[bool] = True
 
     name: RunName = "transformer"
     hidden_size: PositiveInt = 128
