@@ -88,7 +88,7 @@ def test_r4r_is_chosen_by_its_own_metric_even_where_its_files_are_not(fit, line)
     assert fit("map", build=False).out == first.out
 
 
-def test_reverie_is_chosen_by_where_its_objects_are_seen(fit, line):
+def test_reverie_is_chosen_by_where_its_objects_are_seen(fit, line, cli):
     item = episode(2, "ABC") | {"id": "2_7", "objId": 7, "instructions_l": ["walk"], "ix": 0}
     line.write_split(item, split="val_seen")
     fit("map").refused("cannot be chosen", "objects")
@@ -105,8 +105,11 @@ def test_reverie_is_chosen_by_where_its_objects_are_seen(fit, line):
     anywhere, far = seen_from("ABCD"), seen_from("D")
     assert '"osr": 1.0' in validated(anywhere) and anywhere.out != far.out
     assert recorded(fit("map", "evaluate.objects=BBox"))["select_metric"] == "spl"
+    moved = shutil.copytree(line.folder, line.folder.with_name("moved"))
     shutil.rmtree(line.folder / "BBox")
     fit("map", "evaluate.objects=BBox", build=False).refused("BBox", "--data")
+    sets = "--set=evaluate.objects=BBox", "--set=map.seed=1"
+    assert recorded(cli("fit", line.recipe, "map", "--work", line.work, "--data", moved, *sets))
 
 
 @pytest.mark.parametrize("kind", ["discriminative", "map"])

@@ -76,7 +76,7 @@ def refuse_leaks(job: Job) -> None:
 def _trained(job: Job, settings: ModelSettings) -> Path | None:
     """Return a model's checkpoint if it is up to date, and train nothing."""
     with suppress(Waiting):
-        dry = Job(job.recipe, job.snapshot, job.work, Journal(dry_run=True))
+        dry = Job(job.recipe, job.snapshot, job.work, Journal(dry_run=True), job.data)
         return dry.fit(settings).checkpoint
     return None
 
