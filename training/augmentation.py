@@ -4,7 +4,9 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wayword.features.datasets.r4r import extend_some
 from wayword.features.episodes import Episode
@@ -13,10 +15,14 @@ from wayword.features.store.leases import Lease
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_episodes, load_graph, write_episodes
+from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.features.support.progress import progress
 from wayword.training.engine.identity import departures
 from wayword.training.speaker.settings import AugmentationSettings, DecodingSettings
+
+if TYPE_CHECKING:
+    from wayword.training.checker.trained import StoreChecker
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +60,17 @@ def _decodings(settings: AugmentationSettings) -> list[DecodingSettings]:
     ]
 
 
+def _faithful(episodes: Sequence[Episode], checker: "StoreChecker", least: float) -> list[Episode]:
+    """Keep the instructions that are at least so faithful, and the routes that have any."""
+    verdicts = checker(episodes, [episode.instructions for episode in episodes], suggest=False)
+    kept = []
+    for episode, own in zip(episodes, verdicts, strict=True):
+        passes = (verdict.faithfulness >= least for verdict in own)
+        if texts := tuple(compress(episode.instructions, passes)):
+            kept.append(replace(episode, instructions=texts))
+    return kept
+
+
 class Labelling:
     """Routes labelled by a speaker, as partitions of the store. Finished ones are kept."""
 
@@ -64,9 +81,13 @@ class Labelling:
         speaker: Path,
         train_split: str,
         reserved: Sequence[str],
+        checker: Path | None = None,
     ) -> None:
-        """``reserved`` are the splits in the training scans whose routes must stay new."""
-        self._reserved = reserved
+        """``reserved`` are the splits in the training scans whose routes must stay new.
+
+        ``checker`` is the checkpoint that ``min_faithfulness`` asks.
+        """
+        self._reserved, self._checker = reserved, checker
         self._snapshot, self._settings, self._speaker = snapshot, settings, speaker
         self._source = source = snapshot.partition("episodes", settings.routes or train_split)
         seen = [
@@ -81,6 +102,8 @@ class Labelling:
         read = [file_digest(speaker), departures(settings), source.digest, seen]
         if decoder := departures(DecodingSettings()):  # its version, once that is past the first
             read.append(decoder)
+        if checker:
+            read.append(file_digest(checker))
         self._inputs = fingerprint(1, *read)
 
     def _shard(self, number: int) -> Partition | None:
@@ -90,15 +113,23 @@ class Labelling:
         """Return all the shards, or none if any is still to be written."""
         first = self._shard(0)
         found = [self._shard(number) for number in range(first.meta["shards"] if first else 0)]
-        return [shard for shard in found if shard] if all(found) else []
+        shards = [shard for shard in found if shard] if all(found) else []
+        if shards and not any(shard.meta["paths"] for shard in shards):
+            raise WaywordError(
+                f"No labelled instruction has a faithfulness of {self._settings.min_faithfulness}. "
+                "Lower augmentation.min_faithfulness, or train the speaker for longer."
+            )
+        return shards
 
     def finish(self, device: str) -> None:
+        from wayword.training.checker.trained import TrainedChecker
         from wayword.training.speaker.loaded import LoadedSpeaker
 
         snapshot, settings = self._snapshot, self._settings
         routes = _routes(snapshot, settings, self._source, self._reserved)
         scans = {route.scan for route in routes}
         model = LoadedSpeaker(self._speaker, device).describer(snapshot, scans)
+        checker = TrainedChecker(self._checker, device).on(snapshot) if self._checker else None
         starts = range(0, len(routes), _SHARD)
         log.info("Labelling %d routes with the speaker.", len(routes))
 
@@ -108,6 +139,8 @@ class Labelling:
                 replace(episode, instructions=tuple(texts))
                 for episode, *texts in zip(shard, *rounds, strict=True)
             ]
+            if checker:
+                labelled = _faithful(labelled, checker, settings.min_faithfulness)
             if settings.joined:
                 graphs = model.world.graphs
                 labelled = list(extend_some(labelled, graphs, settings.joined, settings.seed))
@@ -120,3 +153,8 @@ class Labelling:
                 if self._shard(number) is None:
                     writer = partial(write, routes[start : start + _SHARD])
                     snapshot.store.write("labelled", str(number), self._inputs, writer)
+        if checker:
+            kept = sum(shard.meta["instructions"] for shard in self.shards())
+            log.info(
+                "The checker kept %d of %d instructions.", kept, len(routes) * settings.instructions
+            )

@@ -263,6 +263,8 @@ class Recipe(StoreSettings):
             raise ValueError("augmentation.routes must name a split of [episodes]")
         if self.augmentation and not self.speaker:
             raise ValueError("[augmentation] needs a [speaker] to label its routes")
+        if self.augmentation and self.augmentation.filter not in (None, *self.checkers):
+            raise ValueError(f"augmentation.min_faithfulness needs [{self.augmentation.filter}]")
         for name, policy in self.policies.items():
             if self.words and policy.train_split not in self.words.splits:
                 raise ValueError(f"[{name}] needs its training split in words.splits")

@@ -73,7 +73,7 @@ def extend_some(
 ) -> Iterator[Episode]:
     """Yield each episode, and with the chance ``share`` join one that may follow to its end.
 
-    All have as many instructions, and the k-th is joined to the k-th. An episode that none may
+    The k-th instruction is joined to the k-th, as far as both have one. An episode that none may
     follow stays as it is.
     """
     random = np.random.default_rng(seed)

@@ -2,12 +2,14 @@ import gzip
 import json
 import re
 import shutil
+import statistics
 from pathlib import Path
 
 import pytest
 import torch
 from toy import POLICY_SETS, episode, write_json
 
+import wayword
 from wayword import WaywordError
 from wayword.features.datasets.reading import read_episodes
 from wayword.features.support import records
@@ -274,6 +276,41 @@ def test_several_instructions_for_each_route(cli, work):
     assert [item["instructions"][:1] for item in three] == [item["instructions"] for item in one]
     assert {len(item["instructions"]) for item in three} == {3}
     assert sum(len(set(item["instructions"])) == 3 for item in three) > 20
+
+
+@pytest.mark.slow
+def test_a_checker_keeps_only_the_faithful_labels(cli, policy_build, demo_work):
+    work, snapshot = demo_work, policy_build[3].id
+    sets = ["augmentation.count=30", "augmentation.temperature=1", "augmentation.instructions=3"]
+    sets.append("speaker.iterations=40")
+
+    def augment(out, *more):
+        return cli("augment", "demo", *options(work, *sets, *more), "--out", out)
+
+    def pairs(name):
+        items = json.loads(Path(name).read_text())
+        return [
+            (item["scan"], item["path"], item["heading"], text)
+            for item in items
+            for text in item["instructions"]
+        ]
+
+    augment("none.json", "augmentation.min_faithfulness=0.5").refused("needs [checker]")
+    sets += ["checker.iterations=40", "checker.hidden_size=32"]
+    assert augment("all.json").status == 0
+    checkpoint = cli("fit", "demo", "checker", *options(work, *sets)).out.strip()
+    store = wayword.open_store(work, snapshot=snapshot)
+    verdicts = wayword.load(checkpoint).check_many(store, pairs("all.json"))
+    values = [verdict.faithfulness for verdict in verdicts]
+    least = statistics.mean(values)
+    expected = [
+        pair for pair, value in zip(pairs("all.json"), values, strict=True) if value >= least
+    ]
+    sets.append(f"augmentation.min_faithfulness={least}")
+    assert f"kept {len(expected)} of 90" in augment("kept.json").err
+    assert pairs("kept.json") == expected and 0 < len(expected) < 90
+    assert "kept" in augment("other.json", "checker.seed=1").err
+    augment("none.json", "augmentation.min_faithfulness=1").refused("Lower augmentation.min")
 
 
 @pytest.mark.slow

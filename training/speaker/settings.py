@@ -265,10 +265,19 @@ class AugmentationSettings(Settings):
     """Above 0, instructions are sampled, and so vary as people's do. At 0 they are greedy."""
     instructions: int = Field(default=1, ge=1, le=100)
     """How many are sampled for each route. More than one needs a ``temperature``."""
+    min_faithfulness: float = Field(default=0, ge=0, le=1)
+    """Above 0, a checker judges each instruction, and only those this faithful are kept."""
+    checker: str = "checker"
+    """The section of that checker."""
     joined: float = Field(default=0, ge=0, le=1)
     """The share of the labelled routes that go on with a second one, as R4R's do."""
     routes: str | None = None
     """A split of [episodes] to label, in place of sampled routes."""
+
+    @property
+    def filter(self) -> str | None:
+        """The section of the checker that it asks, if it asks one."""
+        return self.checker if self.min_faithfulness else None
 
     @model_validator(mode="after")
     def _check_instructions(self) -> Self:

@@ -30,6 +30,8 @@ class Policies(Family):
         for section, settings in recipe.policies.items():
             if settings.augmented_iterations and recipe.augmentation:
                 read[section] |= {"augmentation", next(iter(recipe.speakers))}
+                if checker := recipe.augmentation.filter:
+                    read[section].add(checker)
         if recipe.combined:
             first, second = (read[recipe.section_of(policy)] for policy in recipe.pair)
             read["combined"] = {"combined", *first, *second}
@@ -67,15 +69,22 @@ class Policies(Family):
         for policy in recipe.policies.values():
             unreserved |= {policy.train_split, *policy.augmented}
         reserved = [split for split in houses if split not in unreserved]
+        checkers = [self.job.fit(recipe.models[augmentation.filter])] if augmentation.filter else []
         labelling = Labelling(
-            self.snapshot, augmentation, fitted.checkpoint, speaker.train_split, reserved
+            self.snapshot,
+            augmentation,
+            fitted.checkpoint,
+            speaker.train_split,
+            reserved,
+            checkers[0].checkpoint if checkers else None,
         )
         why = None if labelling.shards() else "not labelled by this speaker yet"
         if distributed.rank() == 0:
             self.job.journal.do("label", "routes", why, partial(labelling.finish, speaker.device))
         distributed.barrier()
         source = self.snapshot.partition("episodes", augmentation.routes or speaker.train_split)
-        system = fingerprint(fitted.system, departures(augmentation), source.digest)
+        filters = (checker.system for checker in checkers)
+        system = fingerprint(fitted.system, departures(augmentation), source.digest, *filters)
         return labelling.shards(), system
 
     def fit(self, settings: BasePolicySettings) -> Fitted:
