@@ -10,4 +10,4 @@ nav:
   - Use models: [models.md, agents.md, building.md]
   - Bring your own code: [api.md, simulator.md, extending.md]
   - Keep it running: [upkeep.md, clusters.md]
-  - Look up: [settings.md, formats.md, papers.md, benchmarks.md, checked.md]
+  - Look up: [settings.md, formats.md, papers.md, reproduction.md, benchmarks.md, checked.md]
