@@ -33,7 +33,7 @@ def test_disturbed_run_ends_as_an_undisturbed_one(campaign, kind, seed):
 
 @pytest.mark.parametrize("name", ["val_seen.json", "val_seen.json.sha256", "val_seen.scored"])
 def test_kill_between_the_files_of_a_prediction(campaign, name):
-    (number, *_) = (
+    number = next(
         number
         for number, path in enumerate(campaign.published)
         if "runs/discriminative/" in path and path.endswith(name)

@@ -69,23 +69,24 @@ class Policies(Family):
         for policy in recipe.policies.values():
             unreserved |= {policy.train_split, *policy.augmented}
         reserved = [split for split in houses if split not in unreserved]
-        checkers = [self.job.fit(recipe.models[augmentation.filter])] if augmentation.filter else []
+        checker = self.job.fit(recipe.models[augmentation.filter]) if augmentation.filter else None
         labelling = Labelling(
             self.snapshot,
             augmentation,
             fitted.checkpoint,
             speaker.train_split,
             reserved,
-            checkers[0].checkpoint if checkers else None,
+            checker.checkpoint if checker else None,
         )
         why = None if labelling.shards() else "not labelled by this speaker yet"
         if distributed.rank() == 0:
             self.job.journal.do("label", "routes", why, partial(labelling.finish, speaker.device))
         distributed.barrier()
         source = self.snapshot.partition("episodes", augmentation.routes or speaker.train_split)
-        filters = (checker.system for checker in checkers)
-        system = fingerprint(fitted.system, departures(augmentation), source.digest, *filters)
-        return labelling.shards(), system
+        made_by = [fitted.system, departures(augmentation), source.digest]
+        if checker:
+            made_by.append(checker.system)
+        return labelling.shards(), fingerprint(*made_by)
 
     def fit(self, settings: BasePolicySettings) -> Fitted:
         augmented = [self.snapshot.partition("episodes", split) for split in settings.augmented]
