@@ -26,6 +26,7 @@ from wayword.training.policy.rollout import greedy, rollout
 from wayword.training.policy.task import PolicyTask
 
 SMALL = {"hidden_size": 16, "projection_size": 3, "angle_size": 8, "batch_size": 6, "layers": 2}
+TOLERANT = {"teacher": "shortest", "tolerance": 0.5}
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -111,6 +112,35 @@ def test_the_teachers_own_walk_ends_at_the_goal(make_task, teacher):
     assert own(walks.map.rows, last).equal(batch.paths[:, -1])
 
 
+@pytest.mark.parametrize("own_walks", [0, 1])
+def test_the_shared_labels_loss_equals_a_plain_sum_over_viewpoints(make_task, own_walks):
+    task = make_task(restless=True, teacher="shortest", tolerance=2, own_walks=own_walks)
+    environment, (batch,) = task.environment, task.batch(0)
+    walks, scores = task.model._scored_walks(environment, batch)
+    task.model._scored_walks = lambda *_: (walks, scores)
+    known, total, seen_twice = walks.map.candidates, 0, False
+    for agent, visit in walks.decided.nonzero().tolist():
+        costs, chances = {}, {}
+        offered = walks.reach[agent, visit].isfinite().nonzero()[:, 0]
+        for slot, chance in zip(offered, scores[agent, visit, offered].softmax(0), strict=True):
+            target = known.target[agent, slot]
+            left = environment.distance(target, batch.paths[agent, -1]).item()
+            cost = walks.reach[agent, visit, slot] + (1.5 if known.stop[agent, slot] else 1) * left
+            costs[target.item()] = min(costs.get(target.item(), math.inf), cost.item())
+            chances[target.item()] = chances.get(target.item(), 0) + chance.item()
+        seen_twice |= len(costs) < len(offered)
+        weights = np.exp(-np.array([*costs.values()]) / 2)
+        total -= weights @ np.log([*chances.values()]) / weights.sum()
+    assert seen_twice
+    found = task.losses(batch)["loss"].value().item()
+    assert found == pytest.approx(total / len(batch.view), rel=1e-4)
+
+
+def test_a_tolerance_is_refused_for_the_teacher_that_follows_the_reference():
+    with pytest.raises(ValueError, match='tolerance needs teacher = "shortest"'):
+        MapSettings(tolerance=0.5)
+
+
 @torch.no_grad()
 def test_one_pass_gives_the_scores_of_the_cached_steps(make_task):
     task = make_task(mirror=True, feature_dropout=0.3, batch_size=24, own_walks=1)
@@ -129,12 +159,17 @@ def test_one_pass_gives_the_scores_of_the_cached_steps(make_task):
         )
 
 
+@pytest.mark.parametrize("teaching", [{}, TOLERANT])
 @pytest.mark.parametrize("own_walks", [0, 1])
-def test_groups_of_walks_equal_one_batch_of_fixed_shapes(make_task, monkeypatch, own_walks):
+def test_groups_of_walks_equal_one_batch_of_fixed_shapes(
+    make_task, monkeypatch, own_walks, teaching
+):
     monkeypatch.setattr(model, "_GROUP", 4)
     # The shape of the noise differs, so the samples would too.
     monkeypatch.setattr(torch.Tensor, "exponential_", lambda noise: noise.fill_(1))
-    task = make_task(restless=True, mirror=True, feature_dropout=0.3, own_walks=own_walks)
+    task = make_task(
+        restless=True, mirror=True, feature_dropout=0.3, own_walks=own_walks, **teaching
+    )
 
     def gradients():
         torch.manual_seed(0)
@@ -216,9 +251,9 @@ def test_a_mirrored_episode_equals_a_mirrored_house(make_task):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("own_walks", [0, 1])
-def test_training_reaches_every_weight(make_task, own_walks, precision, device):
-    task = make_task(precision, device, own_walks=own_walks, mirror=True, word_dropout=0.1)
+@pytest.mark.parametrize("teaching", [{"own_walks": 0}, {"own_walks": 1}, TOLERANT])
+def test_training_reaches_every_weight(make_task, teaching, precision, device):
+    task = make_task(precision, device, mirror=True, word_dropout=0.1, **teaching)
     Trainer(task, task.settings, task.hardware).step()
     for name, parameter in task.model.named_parameters():
         assert parameter.grad.isfinite().all() and parameter.grad.any(), name

@@ -64,6 +64,9 @@ class MapSettings(BasePolicySettings):
     """The share of the states that is dropped."""
     teacher: Annotated[Literal["shortest", "fidelity"], Was("shortest")] = "fidelity"
     """``fidelity`` points at the reference's next viewpoint, and ``shortest`` towards the goal."""
+    tolerance: NonNegativeFloat = 0
+    """Lets the ``shortest`` teacher share its label among viewpoints. The share of one whose way
+    to the goal is longer by this many metres is e times smaller."""
     own_walks: float = Field(0.5, ge=0, le=1)
     """The share of the batches that the policy walks itself. The teacher walks the others."""
     eta: Annotated[float, Was(1 / 3)] = Field(1, ge=0, le=1)
@@ -106,6 +109,12 @@ class MapSettings(BasePolicySettings):
     def departures(self, without: Collection[str] = ()) -> dict[str, Any]:
         """That key is part of the names of that version's runs."""
         return super().departures(without) | {"average_over": "batch"}
+
+    @model_validator(mode="after")
+    def _check_tolerance(self) -> Self:
+        if self.tolerance and self.teacher != "shortest":
+            raise ValueError('tolerance needs teacher = "shortest". With any other, set it to 0')
+        return self
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:

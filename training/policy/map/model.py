@@ -29,6 +29,7 @@ from wayword.training.policy.interface import BasePolicy
 from wayword.training.policy.map import MapSettings
 from wayword.training.policy.map.inputs import CandidateVectors, Reader
 from wayword.training.policy.map.pretrained import PretrainedText
+from wayword.training.policy.map.teachers import shared_label
 from wayword.training.policy.map.topological_map import Candidates, TopologicalMap
 from wayword.training.policy.map.walks import Walks, routes_walked, walk
 from wayword.training.policy.observation import Decision, Observation, Perturbation
@@ -283,15 +284,27 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
             found.append(F.pad(scores, (0, walks.map.width - known.width), value=MASKED))
         return walks, torch.cat(found).index_select(0, order.argsort())
 
+    def _taught(
+        self, environment: Environment, batch: Batch, walks: Walks, scores: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return (B, T): each visit's log-likelihood of the teacher's label, and if it had one."""
+        logs, decided = _log_probabilities(walks, scores, walks.label)
+        if tolerance := self.settings.tolerance:
+            known, goal = walks.map.candidates, batch.paths[:, -1]
+            shares = shared_label(known, walks.reach, goal, environment, tolerance)
+            each = _pooled(scores.log_softmax(dim=2), known.group[:, None].expand_as(scores))
+            logs = (shares * each).sum(dim=2).masked_fill(~decided, 0)
+        return logs, decided
+
     def losses(self, environment: Environment, batch: Batch) -> Losses:
         """Return the cross-entropy of the teacher's viewpoints, summed along each walk."""
         walks, scores = self._scored_walks(environment, batch)
-        logs, decided = _log_probabilities(walks, scores, walks.label)
+        logs, decided = self._taught(environment, batch, walks, scores)
         return summed_losses(-logs.sum(), decided)
 
     def sample(self, environment: Environment, batch: Batch) -> Samples:
         walks, scores = self._scored_walks(environment, batch)
-        taught, _ = _log_probabilities(walks, scores, walks.label)
+        taught, _ = self._taught(environment, batch, walks, scores)
         # After its last visit, an agent chooses among its stops.
         spent = (
             torch.arange(1, scores.shape[1] + 1, device=scores.device) == self.settings.max_visits
@@ -320,7 +333,7 @@ def _attend(queries: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
 
 
 def _pooled(scores: Tensor, group: Tensor) -> Tensor:
-    """Replace each score (B, L) by the log-sum-exp of its group's."""
-    peak = scores.scatter_reduce(1, group, scores, "amax").gather(1, group)
-    total = torch.zeros_like(scores).scatter_add_(1, group, (scores - peak).exp())
-    return peak + total.gather(1, group).log()
+    """Replace each score (..., L) by the log-sum-exp of its group's."""
+    peak = scores.detach().scatter_reduce(-1, group, scores.detach(), "amax").gather(-1, group)
+    total = torch.zeros_like(scores).scatter_add(-1, group, (scores - peak).exp())
+    return peak + total.gather(-1, group).log()
