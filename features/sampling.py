@@ -1,6 +1,7 @@
 """New routes through navigation graphs."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -21,12 +22,20 @@ def _viewpoint_counts(graph: NavGraph, most: int) -> np.ndarray:
 
 
 def sample_routes(
-    graphs: Sequence[NavGraph], count: int, steps: tuple[int, int], min_metres: float, seed: int
+    graphs: Sequence[NavGraph],
+    count: int,
+    steps: tuple[int, int],
+    min_metres: float,
+    seed: int,
+    objects: Counter[tuple[str, str]] | None = None,
 ) -> Iterator[Episode]:
     """Draw different shortest routes with ``steps`` viewpoints, evenly, with random start headings.
 
     R2R's routes have 4 to 7 viewpoints and are at least 5 metres long. If there are fewer than
     ``count`` such routes, all of them are given.
+
+    ``objects`` counts those at each scan and viewpoint. With it, a route's chance is in proportion
+    to the count at its goal, and it may be drawn again.
     """
     random = np.random.default_rng(seed)
     found = []
@@ -41,7 +50,18 @@ def sample_routes(
             "metres "
             "long. Lower --min-steps or --min-metres."
         )
-    for number, drawn in enumerate(random.choice(first[-1], min(count, first[-1]), replace=False)):
+    if objects is None:
+        chosen = random.choice(first[-1], min(count, first[-1]), replace=False)
+    else:
+        goals = ((g.scan, g.viewpoints[goal]) for g, ends in found for goal in ends[:, 1].tolist())
+        weights = np.array([objects[goal] for goal in goals])
+        if not weights.any():
+            raise WaywordError(
+                "No route ends in sight of an object. Give objects.file for these houses, or set "
+                "augmentation.towards_objects to false."
+            )
+        chosen = random.choice(first[-1], count, p=weights / weights.sum())
+    for number, drawn in enumerate(chosen):
         which = int(np.searchsorted(first, drawn, "right")) - 1
         graph, ends = found[which]
         nodes = graph.shortest_path(*ends[drawn - first[which]].tolist())

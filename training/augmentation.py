@@ -14,7 +14,7 @@ from wayword.features.sampling import sample_routes
 from wayword.features.store.leases import Lease
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_episodes, load_graph, write_episodes
+from wayword.features.store.tables import count_objects, load_episodes, load_graph, write_episodes
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.features.support.progress import progress
@@ -43,8 +43,9 @@ def _routes(
     }
     graphs = [load_graph(snapshot.open("graphs", scan), scan) for scan in source.meta["scans"]]
     steps = settings.min_steps, settings.max_steps
+    objects = count_objects(snapshot) if settings.towards_objects else None
     drawn = sample_routes(
-        graphs, settings.count + len(taken), steps, settings.min_metres, settings.seed
+        graphs, settings.count + len(taken), steps, settings.min_metres, settings.seed, objects
     )
     return [e for e in drawn if (e.scan, e.path[0], e.path[-1]) not in taken][: settings.count]
 
@@ -104,6 +105,8 @@ class Labelling:
             read.append(decoder)
         if checker:
             read.append(file_digest(checker))
+        if settings.towards_objects:
+            read.append(snapshot.partition("objects", "all").digest)
         self._inputs = fingerprint(1, *read)
 
     def _shard(self, number: int) -> Partition | None:

@@ -265,6 +265,8 @@ class Recipe(StoreSettings):
             raise ValueError("[augmentation] needs a [speaker] to label its routes")
         if self.augmentation and self.augmentation.filter not in (None, *self.checkers):
             raise ValueError(f"augmentation.min_faithfulness needs [{self.augmentation.filter}]")
+        if self.augmentation and self.augmentation.towards_objects and not self.objects:
+            raise ValueError("augmentation.towards_objects needs [objects]")
         for name, policy in self.policies.items():
             if self.words and policy.train_split not in self.words.splits:
                 raise ValueError(f"[{name}] needs its training split in words.splits")

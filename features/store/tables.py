@@ -1,5 +1,6 @@
 """The files inside each Parquet partition: their schemas, and how to write and read them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -178,6 +179,16 @@ def load_episodes(folder: Path) -> list[Episode]:
 
 def load_split(snapshot: Snapshot, split: str) -> list[Episode]:
     return load_episodes(snapshot.open("episodes", split))
+
+
+def count_objects(snapshot: Snapshot) -> Counter[tuple[str, str]] | None:
+    """Count the candidate objects in sight at each scan and viewpoint, if the store has any."""
+    if "objects" not in snapshot.tables:
+        return None
+    place = ["scan", "viewpoint"]
+    boxes = read_table(snapshot.open("objects", "all"), "objects", [*place, "object"])
+    rows = boxes.group_by(place).aggregate([("object", "count_distinct")]).to_pylist()
+    return Counter({(row["scan"], row["viewpoint"]): row["object_count_distinct"] for row in rows})
 
 
 def own_ids(snapshot: Snapshot, split: str) -> dict[str, list[str]] | None:

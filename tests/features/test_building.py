@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,16 @@ def test_sampled_routes_are_different_shortest_walks(tmp_path):
     assert len(list(sample_routes([graph], 50, (7, 7), 5, seed=1))) == 4
     with pytest.raises(WaywordError, match="--min-steps"):
         list(sample_routes([graph], 1, (8, 9), 5, seed=1))
+
+
+def test_goals_are_drawn_in_proportion_to_their_objects(tmp_path):
+    rows = ["viewpoint,x,y,links", "a,0,0,b", "b,1,0,c", "c,2,0,"]
+    graph = read_building(write_lines(tmp_path / "t.csv", rows), "s")
+    objects = Counter({("s", "a"): 3, ("s", "c"): 1, ("elsewhere", "b"): 9})
+    goals = Counter(r.path[-1] for r in sample_routes([graph], 2000, (2, 3), 0, 1, objects))
+    assert goals == pytest.approx({"a": 1500, "c": 500}, abs=80)
+    with pytest.raises(WaywordError, match="No route ends in sight of an object"):
+        list(sample_routes([graph], 1, (2, 3), 0, 1, Counter()))
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
 from wayword.training.policy import navigation
 from wayword.training.policy.map import MapSettings, model
+from wayword.training.policy.map.inputs import ObjectCount
 from wayword.training.policy.map.teachers import along_reference
 from wayword.training.policy.map.topological_map import TopologicalMap, own
 from wayword.training.policy.navigation import Member, Plan, navigate
@@ -32,10 +33,17 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 @pytest.fixture
 def make_task(generated):
-    def make(precision="fp32", device="cpu", restless=False, store=generated, **changes):
+    def make(
+        precision="fp32", device="cpu", restless=False, counting=False, store=generated, **changes
+    ):
         settings = MapSettings(**SMALL | {"max_visits": 7} | changes)
         task = PolicyTask(store, settings, [], choose_hardware(device, precision))
         policy, current = task.model.eval(), task.model.current_scores
+        if counting:  # the generated houses have no objects
+            policy.object_count = ObjectCount(SMALL["hidden_size"]).to(device)
+            task.environment.object_count = torch.randint(4, task.environment.names.shape).to(
+                device
+            )
         if restless:
             policy.current_scores = lambda *given: current(*given) - 3 * given[1].candidates.stop
         return task
@@ -56,7 +64,7 @@ def observation(places, adjacent, row):
     target = torch.tensor([ends + [row] * (len(places) - len(ends))])
     beside = Neighbours(target, torch.zeros_like(target), places[target])
     here = target[:, 0]
-    where = {"row": here, "position": places[here], "heading": torch.zeros(1)}
+    where = {"row": here, "position": places[here], "heading": torch.zeros(1), "object_count": None}
     return SimpleNamespace(**where, step=0, done=here < 0, valid=valid, neighbours=beside)
 
 
@@ -141,9 +149,12 @@ def test_a_tolerance_is_refused_for_the_teacher_that_follows_the_reference():
         MapSettings(tolerance=0.5)
 
 
+@pytest.mark.parametrize("counting", [False, True])
 @torch.no_grad()
-def test_one_pass_gives_the_scores_of_the_cached_steps(make_task):
-    task = make_task(mirror=True, feature_dropout=0.3, batch_size=24, own_walks=1)
+def test_one_pass_gives_the_scores_of_the_cached_steps(make_task, counting):
+    task = make_task(
+        counting=counting, mirror=True, feature_dropout=0.3, batch_size=24, own_walks=1
+    )
     policy, (batch,) = task.model, task.batch(0)
     steps, current = [], policy.current_scores
     policy.current_scores = lambda *given: steps.append(current(*given)) or steps[-1]
@@ -159,7 +170,7 @@ def test_one_pass_gives_the_scores_of_the_cached_steps(make_task):
         )
 
 
-@pytest.mark.parametrize("teaching", [{}, TOLERANT])
+@pytest.mark.parametrize("teaching", [{}, TOLERANT | {"counting": True}])
 @pytest.mark.parametrize("own_walks", [0, 1])
 def test_groups_of_walks_equal_one_batch_of_fixed_shapes(
     make_task, monkeypatch, own_walks, teaching
@@ -182,8 +193,8 @@ def test_groups_of_walks_equal_one_batch_of_fixed_shapes(
 
 
 def test_it_sees_nothing_that_the_agent_has_not_seen(make_task):
-    """Views, edges and places that were never in sight may be anything, and so may the goal."""
-    task = make_task(restless=True, max_visits=3)
+    """Views, objects, edges and places never in sight may be anything, and so may the goal."""
+    task = make_task(restless=True, counting=True, max_visits=3)
     environment, policy = task.environment, task.model
     batch = task.examples.batch(np.array([0]))
 
@@ -203,9 +214,20 @@ def test_it_sees_nothing_that_the_agent_has_not_seen(make_task):
     environment.world = replace(environment.world, features=features, graphs={})
     environment.position[unseen], environment.target[unvisited] = math.nan, 0
     environment.valid[unvisited], environment._distances = False, None
+    environment.object_count[unvisited] = 99
     assert follow()[1].equal(logs)
+    environment.object_count[rows[1]] += 5
+    assert not follow()[1].equal(logs)
+    environment.object_count[rows[1]] -= 5
     features[rows[1]] = features[rows[1]].flip(0)
     assert not follow()[1].equal(logs)
+
+
+def test_a_map_that_counts_objects_refuses_a_store_without_any(make_task):
+    task = make_task(counting=True)
+    task.environment.object_count = None
+    with pytest.raises(WaywordError, match=r"Add \[objects\]"):
+        routes_of(task)
 
 
 @pytest.mark.parametrize("backtrack", [False, True])
@@ -251,7 +273,9 @@ def test_a_mirrored_episode_equals_a_mirrored_house(make_task):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("teaching", [{"own_walks": 0}, {"own_walks": 1}, TOLERANT])
+@pytest.mark.parametrize(
+    "teaching", [{"own_walks": 0}, {"own_walks": 1}, TOLERANT | {"counting": True}]
+)
 def test_training_reaches_every_weight(make_task, teaching, precision, device):
     task = make_task(precision, device, mirror=True, word_dropout=0.1, **teaching)
     Trainer(task, task.settings, task.hardware).step()

@@ -86,6 +86,35 @@ def test_true_names_are_read_only_when_asked_and_the_scores_say_so(reverie, line
     torch.testing.assert_close(before, after, rtol=0, atol=0)
 
 
+def test_labelled_routes_end_only_where_there_are_objects(reverie, run, line, cli):
+    sets = ["speaker={iterations=1, hidden_size=8, min_count=1, attention_loss=false}"]
+    sets.append("speaker.knowledge=none")
+    sets.append("augmentation={count=40, min_steps=2, min_metres=0, towards_objects=true}")
+    run(*sets).refused("towards_objects needs [objects]")
+
+    def goals_without(name):
+        write_json(line.folder / f"BBox/s_{name}.json", {name: {}})
+        _, recipe, *sources = line.command("build", "objects.file=BBox", *sets)
+        assert cli("build", recipe, *sources).status == 0
+        assert cli("fit", recipe, "speaker", *sources).status == 0
+        assert cli("augment", recipe, *sources[2:], "--out", f"{name}.json").status == 0
+        return {item["path"][-1] for item in json.loads(Path(f"{name}.json").read_text())}
+
+    assert goals_without("B") == set("ACD")
+    assert goals_without("C") == set("AD")
+
+
+def test_a_map_counts_objects_and_may_start_from_one_that_did_not(reverie, line):
+    sets = "discriminative=null", "map={iterations=1, hidden_size=8, min_count=1}"
+    assert reverie().status == 0
+    seen = wayword.open_store(line.work).environment("val_seen").reset()
+    assert seen.object_count.tolist() == [3] * 6
+    plain = reverie(*sets, "map.objects=none").json["scores"][0]["checkpoint"]
+    counting = reverie(*sets, f"map.init={plain}").json["scores"][0]["checkpoint"]
+    before, after = (load_checkpoint(Path(path))[1]["model"] for path in (plain, counting))
+    assert "object_count.cues.weight" in after.keys() - before.keys()
+
+
 def test_a_box_that_is_none_is_refused(reverie, line):
     write_json(
         line.folder / "BBox/s_B.json",

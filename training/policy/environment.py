@@ -1,6 +1,7 @@
 """Many agents in the store's graphs at once. A step is a pure function of tensors."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -39,9 +40,12 @@ class Item(NamedTuple):
 
 
 class Environment:
-    """The viewpoints of some scans. Each table has a row for each, and a column for each action."""
+    """The viewpoints of some scans. Each table has a row for each, and a column for each action.
 
-    def __init__(self, world: World) -> None:
+    ``objects`` counts the candidate objects at each scan and viewpoint, if the store has any.
+    """
+
+    def __init__(self, world: World, objects: Counter[tuple[str, str]] | None = None) -> None:
         if world.features.shape[1] != VIEWS:
             raise WaywordError(
                 "A policy chooses among a panorama's views, and this store has single frames."
@@ -79,6 +83,9 @@ class Environment:
         self.elevation = by_action(0, world.elevation, torch.float32)
         self.metres = by_action(0, world.metres, torch.float32)
         self.position = table(positions, torch.float32)
+        self.object_count = None
+        if objects is not None:
+            self.object_count = table(np.array([objects[at] for at in world.rows]), torch.long)
         self._distances = table(np.concatenate(distances), torch.float32)
         self._places, self._starts = table(places, torch.long), table(starts, torch.long)
 

@@ -7,6 +7,7 @@ from typing import Any
 from wayword.features.episodes import Episode
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import count_objects
 from wayword.training.data.world import load_world
 from wayword.training.loaded import LoadedModel, given_episodes
 from wayword.training.policy.environment import Environment
@@ -32,7 +33,8 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
     def environment(self, snapshot: Snapshot, scans: Iterable[str]) -> Environment:
         """Load some scans, with the views that the policy was trained on."""
         device, dtype = self.hardware.device, self.hardware.dtype
-        return Environment(load_world(self.reads(snapshot), scans, device, dtype))
+        world = load_world(self.reads(snapshot), scans, device, dtype)
+        return Environment(world, count_objects(snapshot))
 
     def member(self, episodes: Sequence[Episode], environment: Environment) -> Member:
         """Return the policy, ready to follow some episodes' instructions."""

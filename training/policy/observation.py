@@ -153,6 +153,12 @@ class Observation:
         return found.to(self._dtype).view(*views.shape, -1)
 
     @cached_property
+    def object_count(self) -> Tensor | None:
+        """(B,): how many candidate objects each can see. None if the store has no objects."""
+        counts = self._environment.object_count
+        return None if counts is None else self._here(counts)
+
+    @cached_property
     def _packing(self) -> Packing:
         return Packing(self.valid & ~self.done[:, None], multiple=16)
 

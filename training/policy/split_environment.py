@@ -12,7 +12,7 @@ from torch import Tensor
 
 from wayword.features.geometry import COLUMNS, snap
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_split, own_ids
+from wayword.features.store.tables import count_objects, load_split, own_ids
 from wayword.features.support.devices import choose_hardware, upload
 from wayword.features.support.errors import WaywordError, listing
 from wayword.training.data.narration import SIDES, move_text, view_texts
@@ -94,7 +94,8 @@ class NavigationEnvironment(Environment):
         episodes = load_split(snapshot, split)
         self._items = {item.id: item for item in items_of(episodes, own_ids(snapshot, split))}
         scans, place = (episode.scan for episode in episodes), choose_hardware(device).device
-        super().__init__(load_world(snapshot, scans, place, torch.float16, features))
+        world = load_world(snapshot, scans, place, torch.float16, features)
+        super().__init__(world, count_objects(snapshot))
         self._paths, self._lengths = self.references(episodes)
         self._routes = {episode.path_id: number for number, episode in enumerate(episodes)}
         if max_steps is None:

@@ -12,7 +12,7 @@ from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_episodes, load_split, read_table
+from wayword.features.store.tables import count_objects, load_episodes, load_split, read_table
 from wayword.features.store.view_source import view_source
 from wayword.features.support.devices import Hardware, to_device
 from wayword.features.support.errors import WaywordError, listing
@@ -83,9 +83,10 @@ class PolicyTask:
                 "name their split in augmentation.routes."
             )
         scans = (episode.scan for episode in training + checking + extra)
-        self.environment = Environment(load_world(snapshot, scans, hardware.device, hardware.dtype))
+        world = load_world(snapshot, scans, hardware.device, hardware.dtype)
+        self.environment = Environment(world, count_objects(snapshot))
         self.training, self._check_items = training, items_of(checking)
-        graphs, names_objects = self.environment.world.graphs, settings.objects != "none"
+        graphs, names_objects = world.graphs, settings.objects != "none"
         self._judge = (rules or Rules()).judge(
             checking, graphs, settings.select_metric, names_objects
         )

@@ -13,12 +13,14 @@ from wayword.training.engine.checkpoints import (
 )
 from wayword.training.policy.interface import BasePolicy
 
+_FOR_OBJECTS = "namer.", "object_count."
+
 
 def start_from(path: Path, card: ModelCard, model: BasePolicy[Any, Any]) -> None:
     """Give a new policy a checkpoint's weights.
 
-    A word that both know takes its trained rows, and a new word keeps its first ones. So does an
-    object namer that the checkpoint lacks.
+    A word that both know takes its trained rows, and a new word keeps its first ones. So do the
+    layers for objects, if the checkpoint lacks them.
     """
     theirs, state = load_checkpoint(path)
     check_word_vectors(path, theirs, card.glove_width)
@@ -31,7 +33,7 @@ def start_from(path: Path, card: ModelCard, model: BasePolicy[Any, Any]) -> None
             len(card.vocabulary) + 1, card.features["width"], card.glove_width
         ).state_dict()
     ours, given = model.state_dict(), dict(state["model"])
-    if any(not name.startswith("namer.") for name in given.keys() ^ ours.keys()):
+    if any(not name.startswith(_FOR_OBJECTS) for name in given.keys() ^ ours.keys()):
         raise another_shape(path, theirs, card)
     for name in given.keys() & ours.keys():
         weights, shape = ours[name], list(ours[name].shape)

@@ -259,6 +259,9 @@ class AugmentationSettings(Settings):
     """The most viewpoints in a route."""
     min_metres: NonNegativeFloat = 5
     """The least length of a route."""
+    towards_objects: bool = False
+    """Draw routes in proportion to the objects in sight at their goals, as REVERIE's are. A route
+    may then be drawn more than once."""
     seed: NonNegativeInt = 0
     """Seeds the routes, and any sampled instructions."""
     temperature: NonNegativeFloat = 0

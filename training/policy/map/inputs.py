@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from wayword.features.geometry import VIEWS
+from wayword.features.support.errors import WaywordError
 from wayword.training.layers.basic import Lstm
 from wayword.training.layers.packing import Packing
 from wayword.training.layers.sight import Sight, normalised
@@ -83,4 +84,27 @@ class CandidateVectors(nn.Module):
         geometry = mirrored(packing.take(candidates.geometry), sign)
         kind = self.hops(packing.take(2 * candidates.hops.clamp(max=_HOPS - 1) + candidates.stop))
         vectors: Tensor = kind + self.geometry(geometry) + self.direct(geometry) + sight
+        return vectors
+
+
+class ObjectCount(nn.Module):
+    """Tells a candidate how many objects were in sight at its visit. A goal must have one."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.cues = nn.Linear(3, size, bias=False)
+
+    def forward(self, candidates: Candidates, packing: Packing, counts: Tensor | None) -> Tensor:
+        """Return (C, size), given the counts (N, visits) at each of the agents' visits."""
+        if counts is None:
+            raise WaywordError(
+                "This map has learned to stop where it sees objects, and the store holds none. "
+                "Add [objects] to the recipe, or use a map that was trained without them."
+            )
+        count, stop = (
+            packing.take(counts.gather(1, candidates.visit)),
+            packing.take(candidates.stop),
+        )
+        many = count.log1p() - 1
+        vectors: Tensor = self.cues(torch.stack([many, many * stop, (count == 0) * stop], dim=1))
         return vectors

@@ -27,7 +27,7 @@ from wayword.training.policy.examples import Batch
 from wayword.training.policy.imitation import Samples, summed_losses
 from wayword.training.policy.interface import BasePolicy
 from wayword.training.policy.map import MapSettings
-from wayword.training.policy.map.inputs import CandidateVectors, Reader
+from wayword.training.policy.map.inputs import CandidateVectors, ObjectCount, Reader
 from wayword.training.policy.map.pretrained import PretrainedText
 from wayword.training.policy.map.teachers import shared_label
 from wayword.training.policy.map.topological_map import Candidates, TopologicalMap
@@ -82,6 +82,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
             self.pretrained = PretrainedText(encoder, words, longest, self.words.size)
         self.reader = Reader(self.words.size, size)
         self.options = CandidateVectors(settings, width)
+        self.object_count = None if settings.objects == "none" else ObjectCount(size)
         self.blocks = nn.ModuleList(Block(size, settings.heads, settings.dropout) for _ in layers)
         self.text_pairs = nn.Linear(size, 2 * size * settings.layers, bias=False)
         self.norm = nn.LayerNorm(size)
@@ -146,6 +147,8 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         candidates, rows = known.candidates, known.rows[:, :-1]
         packing = Packing(candidates.real, multiple=64)
         states = self.options(candidates, packing, rows, features, perturbation)
+        if self.object_count:
+            states = states + self.object_count(candidates, packing, known.object_counts)
         agents, visits = (torch.arange(count, device=rows.device) for count in rows.shape)
         bias = self._bias(known, agents, visits.expand_as(rows), text.mask)
         by_visit = (agents[:, None] * len(visits) + candidates.visit).flatten()
@@ -181,6 +184,9 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         perturbation = seen.perturbation.of(agents) if seen.perturbation else None
         rows = seen.row[agents, None]
         states = self.options(candidates, packing, rows, seen.features, perturbation)
+        if self.object_count:
+            counts = None if known.object_counts is None else known.object_counts[agents]
+            states = states + self.object_count(candidates, packing, counts)
 
         agents_in_batch, words = memory.agents[agents], memory.mask.shape[1]
         first = agents_in_batch[:, None] * memory.cache.shape[2]

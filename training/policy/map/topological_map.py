@@ -78,6 +78,8 @@ class TopologicalMap:
         self._origin, self._heading = seen.position, seen.heading
         self.rows = seen.row.new_full((count, max_visits + 1), -1)
         """The viewpoint of each visit."""
+        self.object_counts = None if seen.object_count is None else torch.zeros_like(self.rows)
+        """How many candidate objects could be seen at each visit."""
         self.metres = seen.position.new_full((count, max_visits + 1, max_visits + 1), math.inf)
         """From each visit to each other."""
         self.behind = self.metres.new_zeros((*self.metres.shape, 2))
@@ -188,6 +190,8 @@ class TopologicalMap:
         edges_out[:, spare].fill_(math.inf)
         self._connect(visit, known.length.masked_fill(~arrives, math.inf), edges_out)
         self.rows.scatter_(1, visit[:, None], new_row)
+        if self.object_counts is not None and seen.object_count is not None:
+            self.object_counts.scatter_(1, visit[:, None], seen.object_count[:, None])
         known.offered.masked_fill_(arrives, False)
 
         # Each action's best known way from the start. STOP's is the way that led here.
