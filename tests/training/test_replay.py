@@ -11,6 +11,7 @@ from wayword.training.checker.task import CheckerTask
 from wayword.training.engine.capture import shapes_of
 from wayword.training.engine.shapes import MAX_SHAPES, forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
+from wayword.training.policy.map.inputs import ObjectCount
 from wayword.training.policy.task import PolicyTask, PretrainingTask
 from wayword.training.registry import MODELS
 from wayword.training.speaker.task import SpeakerTask
@@ -29,6 +30,7 @@ CASES = {
     "generative": ("generative", POLICY | {"teacher": "fidelity"}),
     "pretraining": ("generative", POLICY),
     "map": ("map", POLICY | {"own_walks": 1, "max_visits": 5}),
+    "tolerant map": ("map", POLICY | {"max_visits": 5, "teacher": "shortest", "tolerance": 1}),
     "taught map": ("map", POLICY | {"own_walks": 0, "max_visits": 5, "teacher": "shortest"}),
     "checker": ("checker", SMALL),
 }
@@ -43,6 +45,9 @@ def trainer_on_meta(snapshot, case):
         task = CheckerTask(snapshot, settings, META)
     else:
         task = PolicyTask(snapshot, settings, [], META)
+    if case == "tolerant map":  # as on REVERIE, whose objects the generated houses lack
+        task.model.object_count = ObjectCount(settings.hidden_size).to(META.device)
+        task.environment.object_count = torch.ones_like(task.environment.target[:, 0])
     if case == "pretraining":
         task = PretrainingTask(task, settings)
     trainer = Trainer(task, settings, META)
