@@ -101,10 +101,8 @@ class ObjectCount(nn.Module):
                 "This map has learned to stop where it sees objects, and the store holds none. "
                 "Add [objects] to the recipe, or use a map that was trained without them."
             )
-        count, stop = (
-            packing.take(counts.gather(1, candidates.visit)),
-            packing.take(candidates.stop),
-        )
+        count = packing.take(counts.gather(1, candidates.visit))
+        stop = packing.take(candidates.stop)
         many = count.log1p() - 1
         vectors: Tensor = self.cues(torch.stack([many, many * stop, (count == 0) * stop], dim=1))
         return vectors
