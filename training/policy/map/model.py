@@ -294,13 +294,13 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         self, environment: Environment, batch: Batch, walks: Walks, scores: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return (B, T): each visit's log-likelihood of the teacher's label, and if it had one."""
-        logs, decided = _log_probabilities(walks, scores, walks.label)
-        if tolerance := self.settings.tolerance:
-            known, goal = walks.map.candidates, batch.paths[:, -1]
-            shares = shared_label(known, walks.reach, goal, environment, tolerance)
-            each = _pooled(scores.log_softmax(dim=2), known.group[:, None].expand_as(scores))
-            logs = (shares * each).sum(dim=2).masked_fill(~decided, 0)
-        return logs, decided
+        if not self.settings.tolerance:
+            return _log_probabilities(walks, scores, walks.label)
+        known, goal = walks.map.candidates, batch.paths[:, -1]
+        shares = shared_label(known, walks.reach, goal, environment, self.settings.tolerance)
+        each = _pooled(scores.log_softmax(dim=2), known.group[:, None].expand_as(scores))
+        _, decided = _on_offer(walks, walks.label)
+        return (shares * each).sum(dim=2).masked_fill(~decided, 0), decided
 
     def losses(self, environment: Environment, batch: Batch) -> Losses:
         """Return the cross-entropy of the teacher's viewpoints, summed along each walk."""
@@ -321,11 +321,16 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         return Samples(routes_walked(environment, walks), logs.sum(dim=1), imitation)
 
 
-def _log_probabilities(walks: Walks, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Return (B, T): each visit's of choosing a row, or 0, and whether there was such a choice."""
+def _on_offer(walks: Walks, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the candidates (B, T, L) that offered each visit a row (B, T), and if any did."""
     right = (walks.map.candidates.target[:, None] == rows[..., None]) & (walks.reach < math.inf)
     # Past a one-way edge, the teacher's choice may be out of reach.
-    decided = walks.decided & right.any(dim=2)
+    return right, walks.decided & right.any(dim=2)
+
+
+def _log_probabilities(walks: Walks, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return (B, T): each visit's of choosing a row, or 0, and whether there was such a choice."""
+    right, decided = _on_offer(walks, rows)
     logs = scores.masked_fill(~right, MASKED).logsumexp(dim=2) - scores.logsumexp(dim=2)
     return logs.masked_fill(~decided, 0), decided
 

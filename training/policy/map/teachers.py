@@ -55,4 +55,4 @@ def shared_label(
     cost = reach + torch.where(candidates.stop, _STOPPING_SHORT * left, left)[:, None]
     group = candidates.group[:, None].expand_as(reach)
     least = torch.full_like(cost, math.inf).scatter_reduce_(2, group, cost, "amin")
-    return (-least / tolerance).clamp(min=MASKED).softmax(dim=2).float()
+    return (-least / tolerance).clamp(min=MASKED).softmax(dim=2)
