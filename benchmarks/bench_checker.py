@@ -22,12 +22,12 @@ from wayword.features.support.records import read_json
 from wayword.features.text import tokenize
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.verdicts import DOUBT
-from wayword.training.checker.agreement import macro_f1
 from wayword.training.checker.claims import SIDES, sense
-from wayword.training.checker.trained import StoreChecker, TrainedChecker
+from wayword.training.checker.inference import StoreChecker, TrainedChecker
+from wayword.training.checker.task import macro_f1
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps
-from wayword.workflows.run.families.interface import Job
+from wayword.workflows.run.job import Job
 from wayword.workflows.run.journal import Journal
 
 OBJECTS = (

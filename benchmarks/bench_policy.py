@@ -20,7 +20,7 @@ from products import product_figures
 
 from wayword.features.support.devices import choose_hardware, to_device
 from wayword.training.engine.trainer import Trainer
-from wayword.training.policy.generative import GenerativeSettings
+from wayword.training.policy.generative.settings import GenerativeSettings
 from wayword.training.policy.task import PolicyTask
 
 _WARM_UP, _TIMED, _REPEATS = 8, 3, 5

@@ -10,10 +10,10 @@ from wayword.features.holdout import HoldoutSettings
 from wayword.features.support.settings import Settings
 from wayword.pipelines import settings as store
 from wayword.training.agent.settings import AgentSettings
-from wayword.training.checker import CheckerSettings, CorruptionSettings
+from wayword.training.checker.settings import CheckerSettings, CorruptionSettings
 from wayword.training.engine.settings import LoopSettings
-from wayword.training.policy.generative import GenerativeSettings
-from wayword.training.policy.map import MapSettings, TextEncoderSettings
+from wayword.training.policy.generative.settings import GenerativeSettings
+from wayword.training.policy.map.settings import MapSettings, TextEncoderSettings
 from wayword.training.policy.settings import (
     BasePolicySettings,
     CombinedSettings,
@@ -30,10 +30,9 @@ from wayword.training.speaker.settings import (
     RewardSettings,
     SpeakerSettings,
 )
-from wayword.training.speaker.transformer import TransformerSettings
+from wayword.training.speaker.transformer.settings import TransformerSettings
 from wayword.workflows.recipe import EvaluationSettings
-from wayword.workflows.run.ablation_settings import AblationSettings
-from wayword.workflows.run.guard_settings import GuardSettings
+from wayword.workflows.run.settings import AblationSettings, GuardSettings
 
 PAGE = Path(__file__).parents[1] / "docs/settings.md"
 INTRODUCTION = """\

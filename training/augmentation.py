@@ -18,11 +18,11 @@ from wayword.features.store.tables import count_objects, load_episodes, load_gra
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.features.support.progress import progress
-from wayword.training.engine.identity import departures
+from wayword.training.engine.keys import departures
 from wayword.training.speaker.settings import AugmentationSettings, DecodingSettings
 
 if TYPE_CHECKING:
-    from wayword.training.checker.trained import StoreChecker
+    from wayword.training.checker.inference import StoreChecker
 
 log = logging.getLogger(__name__)
 
@@ -125,8 +125,8 @@ class Labelling:
         return shards
 
     def finish(self, device: str) -> None:
-        from wayword.training.checker.trained import TrainedChecker
-        from wayword.training.speaker.loaded import LoadedSpeaker
+        from wayword.training.checker.inference import TrainedChecker
+        from wayword.training.speaker.inference import LoadedSpeaker
 
         snapshot, settings = self._snapshot, self._settings
         routes = _routes(snapshot, settings, self._source, self._reserved)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.registry import Registry
-from wayword.training.engine.identity import stored_settings
+from wayword.training.engine.keys import stored_settings
 from wayword.training.engine.settings import ModelSettings
 from wayword.training.policy.settings import BasePolicySettings
 from wayword.training.speaker.settings import SpeakerSettings
@@ -31,7 +31,7 @@ MODELS = Registry(
     "models",
     ModelSettings,
     ["wayword.training.speaker", "wayword.training.policy", "wayword.training"],
-    folders=True,
+    named="settings",
     adapt=_member,
 )
 

@@ -17,8 +17,8 @@ from wayword.workflows.extras import require
 if TYPE_CHECKING:
     import torch
 
-    from wayword.training.data.dataset import RouteDataset
     from wayword.training.policy.split_environment import NavigationEnvironment
+    from wayword.training.speaker.dataset import RouteDataset
 
 
 class FeatureStore(StoreReader):
@@ -27,7 +27,7 @@ class FeatureStore(StoreReader):
     def dataset(self, split: str) -> "RouteDataset":
         """Return a torch ``Dataset`` of a split's routes with their features."""
         require("training")
-        from wayword.training.data.dataset import RouteDataset
+        from wayword.training.speaker.dataset import RouteDataset
 
         return RouteDataset(self.snapshot, split)
 

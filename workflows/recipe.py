@@ -16,7 +16,7 @@ from wayword.features.support.errors import listing
 from wayword.features.support.settings import Settings
 from wayword.pipelines.settings import StoreSettings
 from wayword.training.agent.settings import AgentSettings
-from wayword.training.checker import CheckerSettings
+from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.settings import ModelSettings
 from wayword.training.policy.settings import TRUE_NAMES, BasePolicySettings, CombinedSettings
 from wayword.training.registry import MODELS
@@ -25,8 +25,7 @@ from wayword.training.speaker.settings import (
     DecodingSettings,
     SpeakerSettings,
 )
-from wayword.workflows.run.ablation_settings import AblationSettings
-from wayword.workflows.run.guard_settings import GuardSettings
+from wayword.workflows.run.settings import AblationSettings, GuardSettings
 
 
 class EvaluationSettings(Settings):

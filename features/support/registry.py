@@ -1,6 +1,7 @@
 """Finding the members of a family, such as the metrics: our own, and those that users bring."""
 
 import importlib
+import importlib.util
 import inspect
 import pkgutil
 import sys
@@ -63,7 +64,7 @@ def source_digest(member: type, rivals: type | None = None) -> str | None:
 class Registry(Generic[Member]):
     """The subclasses of ``base`` that have a ``kind``, by that name and in order of ``rank``.
 
-    Ours are found in the modules of ``packages``, or with ``folders`` in their subfolders alone.
+    Ours are found in ``packages``: in their modules, or in the module ``named`` of each subfolder.
     Others come from the entry-point group ``wayword.<family>``, or from :meth:`add`. ``adapt``
     turns what a user names into a member.
     """
@@ -73,20 +74,25 @@ class Registry(Generic[Member]):
         family: str,
         base: type[Member],
         packages: Sequence[str],
-        folders: bool = False,
+        named: str | None = None,
         adapt: Callable[[Any, str | None], Any] = lambda given, _: given,
     ) -> None:
         self._family, self._base, self._adapt = family, base, adapt
-        self._packages, self._folders = packages, folders
+        self._packages, self._named = packages, named
+
+    def _module_names(self) -> Iterator[str]:
+        for package in map(importlib.import_module, self._packages):
+            yield package.__name__
+            for found in pkgutil.iter_modules(getattr(package, "__path__", ())):
+                name = f"{package.__name__}.{found.name}"
+                if self._named is None:
+                    yield name
+                elif found.ispkg and importlib.util.find_spec(f"{name}.{self._named}"):
+                    yield f"{name}.{self._named}"
 
     @cached_property
     def _members(self) -> dict[str, Any]:
-        modules = (
-            importlib.import_module(found.name)
-            for package in map(importlib.import_module, self._packages)
-            for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-            if found.ispkg or not self._folders
-        )
+        modules = map(importlib.import_module, self._module_names())
         values = (value for module in modules for value in vars(module).values())
         classes = (v for v in values if inspect.isclass(v) and self._base in v.__mro__)
         return {member.kind: member for member in classes if hasattr(member, "kind")}

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from wayword.features.navgraph import NavGraph
     from wayword.features.simulator import use_simulator
     from wayword.pipelines.stages.interface import Stage
-    from wayword.training.data.dataset import RouteDataset, RouteItem, RouteItems
+    from wayword.training.speaker.dataset import RouteDataset, RouteItem, RouteItems
     from wayword.training.engine.losses import Mean
     from wayword.training.policy.interface import BasePolicy, Policy
     from wayword.training.policy.observation import Decision, Observation
@@ -48,7 +48,7 @@ _HOMES = {
     "training.speaker.settings": ("KnowledgeSettings", "SpeakerSettings"),
     "training.speaker.texts": ("TextBatch",),
     "training.speaker.tokenizer": ("Tokenizer",),
-    "training.data.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
+    "training.speaker.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
     "training.policy.split_environment": ("AgentObservation", "NavigationEnvironment"),
     "workflows.api": ("FeatureStore", "open_store"),
     "workflows.figures.route_plot": ("plot_routes",),

@@ -18,12 +18,12 @@ from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import tokenize
 from wayword.scoring.verdicts import Span, Verdict
-from wayword.training.checker import CheckerSettings, CorruptionSettings, alignment, claims
-from wayword.training.checker.agreement import macro_f1
+from wayword.training.checker import alignment, claims
 from wayword.training.checker.corruptions import INVENTED, REPLACED, RIGHT, UNKNOWN, Corrupter
 from wayword.training.checker.judging import Judge
 from wayword.training.checker.routes import MAX_VIEWPOINTS, Scenery, route_batch
-from wayword.training.checker.task import CheckerTask
+from wayword.training.checker.settings import CheckerSettings, CorruptionSettings
+from wayword.training.checker.task import CheckerTask, macro_f1
 from wayword.training.engine.shapes import forcing_fixed_shapes
 
 CPU = Hardware(torch.device("cpu"), torch.float32)

@@ -11,8 +11,8 @@ from wayword.training.engine.loop import _merit
 from wayword.training.engine.losses import Mean
 from wayword.training.engine.muon import Muon
 from wayword.training.engine.settings import LoopSettings
-from wayword.training.policy.generative import GenerativeSettings
-from wayword.training.policy.map import MapSettings
+from wayword.training.policy.generative.settings import GenerativeSettings
+from wayword.training.policy.map.settings import MapSettings
 
 
 def test_stacked_muon_equals_torchs():

@@ -11,7 +11,7 @@ from toy import episode, write_json
 
 import wayword
 from wayword.scoring.verdicts import Span, Verdict
-from wayword.training.speaker import loaded
+from wayword.training.speaker import inference
 from wayword.training.speaker.decoding.describer import Judges
 from wayword.training.speaker.settings import DecodingSettings
 
@@ -70,7 +70,7 @@ def test_a_scan_is_read_once_and_few_are_kept(checkpoint, monkeypatch):
     monkeypatch.setattr(speaker, "_new_describer", lambda *_: object())
     first = speaker.describer(snapshot, ["s"])
     assert speaker.describer(snapshot, ["s"]) is first
-    speaker.describer(snapshot, map(str, range(loaded._KEPT_SCANS)))
+    speaker.describer(snapshot, map(str, range(inference._KEPT_SCANS)))
     assert speaker.describer(snapshot, ["s"]) is not first
 
 
@@ -112,7 +112,7 @@ def test_a_checkers_doubts_choose_among_the_candidates(checkpoint):
         store.episodes("train"),
     )
     decoding = DecodingSettings(**CHOICE, check=1e4)
-    judges = Judges(errors=partial(loaded.expected_errors, checker))
+    judges = Judges(errors=partial(inference.expected_errors, checker))
     for short, best in ((False, min), (True, max)):  # noqa: B007
         offered = []
         chosen = [len(text.split()) for text in speaker.describe(routes, decoding, judges)]

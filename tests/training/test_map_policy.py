@@ -17,8 +17,9 @@ from wayword.features.text import PAD, UNK
 from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
 from wayword.training.policy import navigation
-from wayword.training.policy.map import MapSettings, model
+from wayword.training.policy.map import model
 from wayword.training.policy.map.inputs import ObjectCount
+from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.map.teachers import along_reference
 from wayword.training.policy.map.topological_map import TopologicalMap, own
 from wayword.training.policy.navigation import Member, Plan, navigate

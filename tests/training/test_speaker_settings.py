@@ -5,8 +5,8 @@ from toy import episode
 
 from wayword import WaywordError
 from wayword.features.support.devices import choose_hardware
-from wayword.training.engine.identity import departures, stored_settings
-from wayword.training.speaker.fitted import fitted
+from wayword.training.engine.keys import departures, stored_settings
+from wayword.training.speaker.fit import fitted
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings
 from wayword.training.speaker.task import SpeakerTask

@@ -15,9 +15,9 @@ from wayword.features.support.settings import Settings, Was
 from wayword.scoring import Scorer, compare, publish
 from wayword.scoring.storage.tables import list_scorings
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
-from wayword.training.engine.identity import LABELS, departures, stored_settings
+from wayword.training.engine.keys import LABELS, departures, stored_settings
 from wayword.training.engine.runs import Run
-from wayword.training.policy.discriminative import DiscriminativeSettings
+from wayword.training.policy.discriminative.settings import DiscriminativeSettings
 from wayword.training.registry import MODELS
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import DecodingSettings

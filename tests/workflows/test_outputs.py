@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from wayword import WaywordError
-from wayword.workflows.commands.outputs import writing
+from wayword.workflows.outputs import writing
 
 
 def write(out, text, command="export", replace=False, home=None):

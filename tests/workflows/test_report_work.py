@@ -17,7 +17,7 @@ from wayword.features.text import tokenize
 from wayword.scoring import Scorer, open_scores, publish
 from wayword.scoring.storage.tables import list_scorings
 from wayword.training.speaker.explain import explain
-from wayword.training.speaker.loaded import LoadedSpeaker
+from wayword.training.speaker.inference import LoadedSpeaker
 from wayword.training.speaker.routes import walk_routes
 from wayword.workflows import extras
 from wayword.workflows.recipe_files import load_recipe

@@ -14,9 +14,10 @@ from torch.nn import functional as F
 
 from wayword.features.support.devices import uncached_autocast
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
-from wayword.training.checker import CheckerSettings, claims
+from wayword.training.checker import claims
 from wayword.training.checker.narrator import Alignment, Narrator, Scene, at_words
 from wayword.training.checker.routes import GEOMETRY, SECTORS, RouteBatch, places_of_senses
+from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.losses import Losses, Mean
 from wayword.training.layers.basic import Dropout, Lstm
 

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wayword.features.text import PAD
-from wayword.training.checker import CheckerSettings, alignment
+from wayword.training.checker import alignment
 from wayword.training.checker.routes import GEOMETRY, SECTORS, RouteBatch
+from wayword.training.checker.settings import CheckerSettings
 from wayword.training.layers.basic import Dropout, Lstm, without_autocast
 
 _JUMPS = 8

@@ -7,6 +7,7 @@ from random import Random
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from wayword.features.episodes import Episode
@@ -20,21 +21,29 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.locations import locate
 from wayword.features.text import Vocabulary, tokenize
 from wayword.scoring.verdicts import DOUBT
-from wayword.training.checker import CheckerSettings, claims
-from wayword.training.checker.agreement import macro_f1
+from wayword.training.checker import claims
 from wayword.training.checker.corruptions import Corrupter, Draft
 from wayword.training.checker.judging import Judge, padded_tokens
 from wayword.training.checker.model import Checker, Drafts
 from wayword.training.checker.routes import RouteBatch, Scenery, route_batch
+from wayword.training.checker.settings import CheckerSettings
+from wayword.training.data.mirror import mirrored_words
 from wayword.training.engine import distributed
 from wayword.training.engine.batches import LengthBatches, round_up
 from wayword.training.engine.checkpoints import ModelCard, load_weights, starting_from
 from wayword.training.engine.losses import Losses
 from wayword.training.engine.shapes import fixed_shapes
 from wayword.training.engine.task import Arguments
-from wayword.training.mirror import mirrored_words
 
 log = logging.getLogger(__name__)
+
+
+def macro_f1(flagged: NDArray[np.bool_], wrong: NDArray[np.bool_]) -> float:
+    """Return the mean of the F1 of finding wrong items and the F1 of finding right ones."""
+    mistakes = (flagged != wrong).sum()
+    hits = (flagged & wrong).sum(), (~flagged & ~wrong).sum()
+    return float(np.mean([2 * hit / max(1, 2 * hit + mistakes) for hit in hits]))
+
 
 _FIXED_WIDTHS = 6
 """With an epoch's short last batch, these make at most 12 sets of shapes."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wayword.features.support.files import fingerprint, read_record
-from wayword.training.engine.identity import departures, recorded_departures
+from wayword.training.engine.keys import departures, recorded_departures
 from wayword.training.engine.settings import ModelSettings
 
 

@@ -3,17 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveInt,
-    ValidationInfo,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationInfo
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.registry import load_class
 from wayword.features.support.settings import Settings
+from wayword.scoring.metrics.interface import Kind, families, metric_names
 from wayword.training.engine import distributed
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -127,3 +122,14 @@ class ModelSettings(LoopSettings):
         return (load_class(network) if isinstance(network, str) else network)(
             self, words, width, glove_width
         )
+
+
+def selecting_metric(name: str, scores: Kind) -> str:
+    """Return the scorer's name for one metric of instructions or of routes, or refuse."""
+    names, known = metric_names([name]), families(scores)
+    if len(names) > 1 or names[0] not in known:
+        raise WaywordError(
+            f"This model's select_metric must be one metric of {scores}, and not {name}. "
+            f"Those are {', '.join(known)}."
+        )
+    return names[0]

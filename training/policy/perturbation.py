@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from wayword.features.text import Vocabulary
-from wayword.training.mirror import mirrored_words
+from wayword.training.data.mirror import mirrored_words
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.observation import Perturbation
 from wayword.training.policy.settings import BasePolicySettings

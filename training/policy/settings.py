@@ -15,13 +15,13 @@ from pydantic import (
 
 from wayword.features.support.settings import Settings
 from wayword.features.text import MAX_TOKENS
-from wayword.training.engine.selection import selecting_metric
 from wayword.training.engine.settings import (
     LoopSettings,
     ModelSettings,
     Rate,
     RunName,
     is_stored,
+    selecting_metric,
 )
 
 TeacherName = Literal["shortest", "supervised", "fidelity"]
@@ -61,7 +61,7 @@ class BasePolicySettings(ModelSettings):
     """What all policies share."""
 
     role: ClassVar[str] = "policy"
-    loaded: ClassVar[str] = "wayword.training.policy.loaded:LoadedFollower"
+    loaded: ClassVar[str] = "wayword.training.policy.inference:LoadedFollower"
     navigation_version: ClassVar[int] = 1
     """Raised when a checkpoint would walk other routes. Its predictions then go stale."""
 

@@ -124,7 +124,7 @@ class SpeakerSettings(ModelSettings):
     """What all speakers share."""
 
     role: ClassVar[str] = "speaker"
-    loaded: ClassVar[str] = "wayword.training.speaker.loaded:LoadedSpeaker"
+    loaded: ClassVar[str] = "wayword.training.speaker.inference:LoadedSpeaker"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Named groups of settings."""
     tuned: ClassVar[Collection[str]] = ()

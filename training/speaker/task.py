@@ -1,20 +1,24 @@
 """The speaker with its training data."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import nn
 
+from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
+from wayword.features.navgraph import NavGraph
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.store.view_source import view_source
 from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import locate
-from wayword.features.text import Vocabulary
+from wayword.features.text import Vocabulary, tokenize
+from wayword.scoring.scorer import Scorer
 from wayword.training.data.lengths import report_cut
 from wayword.training.data.world import load_world
 from wayword.training.engine import distributed
@@ -26,16 +30,39 @@ from wayword.training.engine.task import Arguments
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer
 from wayword.training.speaker.entities import load_entities, load_facts
-from wayword.training.speaker.fitted import fitted
+from wayword.training.speaker.fit import fitted
 from wayword.training.speaker.interface import Speaker
 from wayword.training.speaker.route_text import RouteNarrator
 from wayword.training.speaker.routes import RouteBatch, walk_routes
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.texts import TextBatch, Texts, encode_texts, load_spans
 from wayword.training.speaker.tokenizer import Codec
-from wayword.training.speaker.validation import Validation
 
 log = logging.getLogger(__name__)
+
+
+class Validation:
+    """Scores a text for each of some routes by BLEU-4, CIDEr and the metric that chooses."""
+
+    def __init__(
+        self, episodes: Sequence[Episode], graphs: Mapping[str, NavGraph], chooses: str
+    ) -> None:
+        self._ids = [episode.path_id for episode in episodes]
+        metrics = {"bleu_4", "cider", chooses}
+        # Where all routes have the same references, CIDEr is 0 for any text. The scorer refuses to
+        # report that, and training keeps the latest of checkpoints that tie.
+        if len({frozenset(tuple(tokenize(t)) for t in e.instructions) for e in episodes}) == 1:
+            metrics.remove("cider")
+        self._scorer = Scorer(episodes, graphs=graphs, metrics=metrics)
+        self._scorer.check("instructions")
+
+    def __call__(self, texts: Sequence[str]) -> dict[str, float]:
+        scores = self._scorer.corpus(self._ids, texts)
+        scores.setdefault("cider", 0.0)
+        return scores
+
+    def close(self) -> None:
+        self._scorer.close()
 
 
 class SpeakerTask:

@@ -6,8 +6,8 @@ from pathlib import Path
 from wayword.features.support.errors import WaywordError
 from wayword.scoring.inputs.references import read_references
 from wayword.scoring.verdicts import Checking
-from wayword.workflows.commands.outputs import sources_of
 from wayword.workflows.extras import require
+from wayword.workflows.outputs import sources_of
 from wayword.workflows.run import steps
 
 
@@ -24,7 +24,7 @@ class CheckerSource:
         device: str = "auto",
     ) -> None:
         require("training")
-        from wayword.training.checker.trained import TrainedChecker
+        from wayword.training.checker.inference import TrainedChecker
 
         if data and (work or recipe):
             raise WaywordError("Give either --data, or a store by --work and --recipe.")

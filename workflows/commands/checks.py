@@ -18,8 +18,8 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import writing
 from wayword.workflows.commands.scores import IdColumn, TextColumn
+from wayword.workflows.outputs import writing
 
 
 def check(

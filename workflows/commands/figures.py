@@ -21,8 +21,8 @@ from wayword.workflows.commands.options import (
     Work,
     place_option,
 )
-from wayword.workflows.commands.outputs import writing
 from wayword.workflows.commands.queries import Subset
+from wayword.workflows.outputs import writing
 from wayword.workflows.tabular import Format
 
 if TYPE_CHECKING:

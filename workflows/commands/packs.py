@@ -15,9 +15,9 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import writing
 from wayword.workflows.commands.speakers import CheckerModel, FollowerModel, named_helpers
 from wayword.workflows.extras import require
+from wayword.workflows.outputs import writing
 from wayword.workflows.tabular import to_json
 
 
@@ -42,7 +42,7 @@ def pack(
     from wayword.pipelines.standalone import portable
     from wayword.training.engine.packs import is_pack
     from wayword.training.loaded import load_model
-    from wayword.training.speaker.loaded import missing_helper
+    from wayword.training.speaker.inference import missing_helper
     from wayword.training.speaker.settings import SpeakerSettings
     from wayword.workflows import packing
     from wayword.workflows.recipe_files import load_decoding, load_recipe

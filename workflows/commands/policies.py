@@ -24,8 +24,8 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import sources_of, writing
 from wayword.workflows.extras import require
+from wayword.workflows.outputs import sources_of, writing
 from wayword.workflows.run.journal import Journal
 from wayword.workflows.tabular import to_json
 
@@ -65,7 +65,7 @@ def navigate(
     """
     require("training")
     from wayword.workflows.recipe_files import recipe_file
-    from wayword.workflows.run import policy_steps, steps
+    from wayword.workflows.run import policies, steps
 
     first = checkpoints[0]
     if instruction is not None:
@@ -76,11 +76,11 @@ def navigate(
         if data and (work or recipe):
             raise WaywordError("Give --data, or else a store with --work and --recipe.")
         if data:
-            snapshot = policy_steps.scan_from_data(first, data, scan, sets or ())
+            snapshot = policies.scan_from_data(first, data, scan, sets or ())
         else:
             snapshot = steps.snapshot_for(first, work, recipe, sets or ())
         item = scan, start, heading, instruction
-        route = policy_steps.follow(checkpoints, snapshot, item, beta, backtrack, device)
+        route = policies.follow(checkpoints, snapshot, item, beta, backtrack, device)
         print(to_json({"route": route}) if as_json else "\n".join(route))
         return
     if scan or start or heading or data:
@@ -95,7 +95,7 @@ def navigate(
     with writing(out, "navigate", read, replace), ExitStack() as traced:
         if trace:
             traced.enter_context(writing(trace, "navigate --trace", [*read, out], replace))
-        count = policy_steps.navigate(
+        count = policies.navigate(
             checkpoints, snapshot, split, out, trace, beta, backtrack, device, by_rank=True
         )
     print(to_json({"predictions": out, "items": count}) if as_json else out)

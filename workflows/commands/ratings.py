@@ -19,7 +19,7 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import writing
+from wayword.workflows.outputs import writing
 from wayword.workflows.tabular import Format, render, to_json
 
 if TYPE_CHECKING:

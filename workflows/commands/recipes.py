@@ -97,7 +97,7 @@ def fit(
     from wayword.training.engine.runs import publish_newest
     from wayword.workflows.recipe_files import load_recipe
     from wayword.workflows.run import steps
-    from wayword.workflows.run.families.interface import Job
+    from wayword.workflows.run.job import Job
 
     loaded = load_recipe(recipe, sets or ())
     if model not in loaded.models:

@@ -29,8 +29,8 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import sources_of, writing
 from wayword.workflows.extras import require
+from wayword.workflows.outputs import sources_of, writing
 from wayword.workflows.tabular import to_json
 
 if TYPE_CHECKING:
@@ -122,9 +122,9 @@ def generate(
     require("training")
     from wayword.features.datasets.reading import read_episodes
     from wayword.features.store.tables import load_split
-    from wayword.training.speaker.loaded import LoadedSpeaker
+    from wayword.training.speaker.inference import LoadedSpeaker
     from wayword.workflows.recipe_files import load_decoding, load_recipe, recipe_file
-    from wayword.workflows.run import speaker_steps, steps
+    from wayword.workflows.run import speakers, steps
     from wayword.workflows.run.standalone import snapshot_from_data
 
     if data and (work or split):
@@ -144,7 +144,7 @@ def generate(
         scans = {episode.scan for episode in episodes} if episodes else None
         detections = speaker.settings.reads_facts or speaker.settings.reads_text
         snapshot = snapshot_from_data(speaker, data, scans, others, detections)
-        episodes = episodes or speaker_steps.some_routes(snapshot, count or 10)
+        episodes = episodes or speakers.some_routes(snapshot, count or 10)
     else:
         snapshot = steps.snapshot_for(model, work, recipe, others)
         episodes = episodes or load_split(snapshot, split)
@@ -158,13 +158,13 @@ def generate(
     with ExitStack() as guards:
         for file in out, *_picture_files(pictures, episodes):
             guards.enter_context(writing(file, "generate", read, replace))
-        described = speaker_steps.described(
+        described = speakers.described(
             episodes, speaker.instructions(snapshot, episodes, decoding, helpers)
         )
         if routes or data:
-            speaker_steps.write_routes(out, described, routes)
+            speakers.write_routes(out, described, routes)
         else:
-            speaker_steps.write_predictions(out, described)
+            speakers.write_predictions(out, described)
         if pictures:
             _draw(snapshot, described, pictures, data)
     print(to_json({"predictions": out, "items": len(described)}) if as_json else out)
@@ -191,7 +191,7 @@ def follow(
     require("training")
     from wayword.features.splits import plain_name
     from wayword.scoring import Scorer, publish
-    from wayword.training.policy.follower import score_by_following
+    from wayword.training.policy.inference import score_by_following
     from wayword.workflows.run import steps
     from wayword.workflows.summaries import result_summary
 

@@ -24,8 +24,8 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.outputs import sources_of, writing
 from wayword.workflows.extras import require
+from wayword.workflows.outputs import sources_of, writing
 from wayword.workflows.tabular import to_json
 
 log = logging.getLogger(__name__)

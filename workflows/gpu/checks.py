@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector
 
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.devices import choose_hardware
-from wayword.training.checker import CheckerSettings
+from wayword.training.checker.settings import CheckerSettings
 from wayword.training.checker.task import CheckerTask
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.settings import ModelSettings

@@ -13,7 +13,7 @@ from wayword.features.support.job_log import read_records
 from wayword.features.support.progress import progress
 from wayword.scoring.storage.tables import Scoring, list_scorings, read_folder, standing
 from wayword.scoring.storage.transcripts import transcript_note
-from wayword.workflows.commands.outputs import writing
+from wayword.workflows.outputs import writing
 from wayword.workflows.report.chunks import Chunker
 from wayword.workflows.report.curves import chosen_runs, lines_by_kind, read_curves
 from wayword.workflows.report.items import Gap, describe_items

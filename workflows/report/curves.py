@@ -12,7 +12,7 @@ from wayword.features.support.files import fingerprint, read_record
 from wayword.features.support.locations import files_under
 from wayword.scoring.storage.names import matching, stem
 from wayword.scoring.storage.tables import Scoring
-from wayword.training.engine.identity import LABELS
+from wayword.training.engine.keys import LABELS
 
 Points = list[tuple[int, float]]
 """Iterations and values."""

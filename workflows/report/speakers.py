@@ -60,7 +60,7 @@ def _objects(
 def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Explained:
     require("training")
     from wayword.training.speaker.explain import explain
-    from wayword.training.speaker.loaded import LoadedSpeaker
+    from wayword.training.speaker.inference import LoadedSpeaker
     from wayword.workflows.run.steps import snapshot_for
 
     checkpoint = origin.folder / "best.pt"

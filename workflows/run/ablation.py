@@ -23,7 +23,7 @@ def _alignment(run: Scored, snapshot: Snapshot, labels: Path, journal: Journal) 
 
     def measure() -> None:
         from wayword.training.speaker.alignment_check import measure_alignment
-        from wayword.training.speaker.loaded import LoadedSpeaker
+        from wayword.training.speaker.inference import LoadedSpeaker
 
         items = read_fgr2r(labels, with_ranges=True)
         speaker = LoadedSpeaker(run.checkpoint).describer(snapshot, {i.episode.scan for i in items})

@@ -8,7 +8,7 @@ from typing import Any
 from wayword.features.store.snapshots import Snapshot
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
-from wayword.workflows.run.families.interface import FAMILIES, Job
+from wayword.workflows.run.job import FAMILIES, Job
 from wayword.workflows.run.journal import Journal
 from wayword.workflows.run.recipe_run import raise_failures
 

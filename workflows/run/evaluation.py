@@ -18,9 +18,9 @@ from wayword.scoring.metrics.interface import Kind, families, metric_names
 from wayword.scoring.storage.receipts import Receipt
 from wayword.scoring.storage.traces import attach_traces
 from wayword.workflows.run import steps
-from wayword.workflows.run.families.checkers import RecipeChecker
-from wayword.workflows.run.families.interface import Job, Predicted, Predictor
+from wayword.workflows.run.checkers import RecipeChecker
 from wayword.workflows.run.guard import breaches
+from wayword.workflows.run.job import Job, Predicted, Predictor
 from wayword.workflows.run.parts import chosen_paths, split_file
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from wayword.scoring import Result
 from wayword.scoring.metrics.interface import families
 from wayword.scoring.signatures import agree
 from wayword.scoring.storage.tables import Scoring, results_of
-from wayword.workflows.run.families.interface import Predictor
-from wayword.workflows.run.guard_settings import GuardSettings
+from wayword.workflows.run.job import Predictor
+from wayword.workflows.run.settings import GuardSettings
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from wayword.training.engine.runs import publish_newest
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
 from wayword.workflows.run.evaluation import Evaluation, Scored
-from wayword.workflows.run.families.interface import Job, Predictor, sections_of
 from wayword.workflows.run.guard import check_guard
+from wayword.workflows.run.job import Job, Predictor, sections_of
 from wayword.workflows.run.journal import Journal, Waiting
 
 

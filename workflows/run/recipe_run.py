@@ -14,8 +14,8 @@ from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
 from wayword.workflows.run.ablation import ablation_rows
 from wayword.workflows.run.evaluation import Scored
-from wayword.workflows.run.families.interface import sections_of
 from wayword.workflows.run.guard import GuardError
+from wayword.workflows.run.job import sections_of
 from wayword.workflows.run.journal import Journal, Waiting
 from wayword.workflows.run.models import run_models
 from wayword.workflows.run.trials import plan_recipe

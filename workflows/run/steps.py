@@ -25,10 +25,9 @@ from wayword.workflows.builds import chosen_build
 from wayword.workflows.extras import require, require_detectron2
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_files import load_recipe
-from wayword.workflows.run.families.interface import Job
-from wayword.workflows.run.families.policies import Policies
+from wayword.workflows.run.job import Job
 from wayword.workflows.run.journal import Journal, Waiting
-from wayword.workflows.run.policy_steps import record_benchmarks
+from wayword.workflows.run.policies import Policies, record_benchmarks
 
 if TYPE_CHECKING:
     from wayword.pipelines.build import BuildReport

@@ -13,7 +13,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_files import load_recipe, revised
-from wayword.workflows.run.families.interface import sections_of
+from wayword.workflows.run.job import sections_of
 
 MAX_RUNS = 10_000
 _LONGEST_LABEL = 60

@@ -17,7 +17,7 @@ from wayword.training.layers.basic import Lstm, lstm_cell, without_autocast
 from wayword.training.layers.shared_lstm import shared_lstm, word_gates
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
-from wayword.training.policy.generative import GenerativeSettings
+from wayword.training.policy.generative.settings import GenerativeSettings
 from wayword.training.policy.interface import Policy
 from wayword.training.policy.observation import Decision, Observation, State
 from wayword.training.policy.rollout import Bystander, along_references

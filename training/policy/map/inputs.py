@@ -9,7 +9,7 @@ from wayword.training.layers.basic import Lstm
 from wayword.training.layers.packing import Packing
 from wayword.training.layers.sight import Sight, normalised
 from wayword.training.layers.transformer import sinusoids
-from wayword.training.policy.map import MapSettings
+from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.map.topological_map import GEOMETRY, Candidates, mirrored
 from wayword.training.policy.observation import Perturbation
 

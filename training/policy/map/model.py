@@ -26,9 +26,9 @@ from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.imitation import Samples, summed_losses
 from wayword.training.policy.interface import BasePolicy
-from wayword.training.policy.map import MapSettings
 from wayword.training.policy.map.inputs import CandidateVectors, ObjectCount, Reader
 from wayword.training.policy.map.pretrained import PretrainedText
+from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.map.teachers import shared_label
 from wayword.training.policy.map.topological_map import Candidates, TopologicalMap
 from wayword.training.policy.map.walks import Walks, routes_walked, walk

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import EOS, PAD, UNK
-from wayword.training.policy.map import TextEncoderSettings
+from wayword.training.policy.map.settings import TextEncoderSettings
 
 _EPSILON = 1e-12
 

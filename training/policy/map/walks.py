@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from wayword.training.layers.transformer import MASKED
 from wayword.training.policy.environment import Agents, Environment
 from wayword.training.policy.examples import Batch
-from wayword.training.policy.map import MapSettings
+from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.map.teachers import along_reference, towards_goal
 from wayword.training.policy.map.topological_map import TopologicalMap, own
 from wayword.training.policy.observation import Decision, Observation

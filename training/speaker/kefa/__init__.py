@@ -1,5 +1,1 @@
 """The KEFA speaker (Zeng et al., 2023): its settings, its network and its losses."""
-
-from wayword.training.speaker.kefa.settings import KefaSettings
-
-__all__ = ["KefaSettings"]

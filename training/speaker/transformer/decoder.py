@@ -10,7 +10,7 @@ from wayword.features.text import UNK
 from wayword.training.layers.attention import Attention
 from wayword.training.layers.basic import Dropout, Linear
 from wayword.training.layers.transformer import MASKED, Block, KeyValueCache, attention_mask
-from wayword.training.speaker.transformer import TransformerSettings
+from wayword.training.speaker.transformer.settings import TransformerSettings
 
 
 class WordDecoder(nn.Module):

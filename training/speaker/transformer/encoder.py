@@ -10,7 +10,7 @@ from wayword.training.layers.sight import Sight, normalised
 from wayword.training.layers.transformer import Block, attention_mask, sinusoids
 from wayword.training.speaker.alignment.grounding import Grounding
 from wayword.training.speaker.routes import RouteBatch
-from wayword.training.speaker.transformer import TransformerSettings
+from wayword.training.speaker.transformer.settings import TransformerSettings
 
 _MOVE, _PLACE, _FREQUENCIES = 10, 6, 4
 

@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from wayword.features.text import Vocabulary
+from wayword.training.data.mirror import mirrored_words
 from wayword.training.engine.losses import Losses
 from wayword.training.layers.knowledge import FactTable
-from wayword.training.mirror import mirrored_words
 from wayword.training.speaker.alignment.model import AlignedSpeaker
 from wayword.training.speaker.interface import State
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.texts import TextBatch
-from wayword.training.speaker.transformer import TransformerSettings
 from wayword.training.speaker.transformer.decoder import WordDecoder
 from wayword.training.speaker.transformer.encoder import StepEncoder
+from wayword.training.speaker.transformer.settings import TransformerSettings
 
 
 class TransformerSpeaker(AlignedSpeaker):

@@ -13,10 +13,10 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
 from wayword.features.text import tokenize
 from wayword.scoring.verdicts import Verdict
-from wayword.training.checker import CheckerSettings
-from wayword.training.checker.fitting import scans_read
+from wayword.training.checker.fit import scans_read
 from wayword.training.checker.judging import Judge
 from wayword.training.checker.routes import Scenery
+from wayword.training.checker.settings import CheckerSettings
 from wayword.training.loaded import LoadedModel, given_episodes
 
 _ROUTES = 1024

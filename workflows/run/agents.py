@@ -22,7 +22,7 @@ from wayword.training.agent.replies import Budget, Replies, Tokens
 from wayword.training.agent.settings import OF_NO_EFFECT, AgentSettings
 from wayword.workflows.extras import require
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.families.interface import Family, Predicted, Predictor
+from wayword.workflows.run.job import Family, Predicted, Predictor
 from wayword.workflows.run.predictions import made_from, why_stale
 
 _USUAL_REPLY = 150

@@ -93,7 +93,8 @@ class Family:
         return None
 
 
-FAMILIES = Registry("families", Family, ["wayword.workflows.run.families"])
+_MODULES = "speakers", "policies", "checkers", "agents"
+FAMILIES = Registry("families", Family, [f"wayword.workflows.run.{name}" for name in _MODULES])
 
 
 def sections_of(recipe: Recipe) -> dict[str, set[str]]:

@@ -16,13 +16,13 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError, listing
 from wayword.scoring.ngrams import ORDERS, NgramWeights
-from wayword.training.checker.trained import StoreChecker, TrainedChecker
+from wayword.training.checker.inference import StoreChecker, TrainedChecker
 from wayword.training.data.world import load_world
 from wayword.training.engine.checkpoints import check_word_vectors
 from wayword.training.engine.packs import packed_helper
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.loaded import LoadedModel, given_episodes
-from wayword.training.policy.follower import Follower
+from wayword.training.policy.inference import Follower
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer, Judges
 from wayword.training.speaker.entities import Facts, load_entities, load_facts

@@ -1,12 +1,15 @@
-"""The settings that follow from the data."""
+"""Fitting a speaker, as far as can be done without loading torch."""
 
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.text import MAX_TOKENS
 from wayword.training.data.lengths import longest_text
-from wayword.training.engine.selection import selecting_metric
+from wayword.training.engine.runs import Run
+from wayword.training.engine.settings import selecting_metric
 from wayword.training.speaker.settings import SpeakerSettings
 
 
@@ -39,3 +42,25 @@ def fitted(settings: SpeakerSettings, snapshot: Snapshot) -> SpeakerSettings:
     if settings.max_generated is None:
         found["max_generated"] = max(words, least["max_generated"])
     return settings.model_copy(update=found)
+
+
+def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Run:
+    """Return one stage of training: on the reward if ``settings`` has one."""
+    settings = fitted(settings, snapshot)
+    splits = settings.train_split, settings.select_split
+    inputs = snapshot.seen_by(splits, settings.tables_among(snapshot.tables))
+    if settings.aligns:
+        inputs.append(snapshot.partition("subinstructions", settings.train_split))
+
+    def work(folder: Path) -> None:
+        from wayword.features.support.devices import choose_hardware
+        from wayword.training.engine.loop import train
+        from wayword.training.speaker.reward import RewardTask
+        from wayword.training.speaker.task import SpeakerTask
+
+        hardware = choose_hardware(settings.device, settings.precision)
+        task = (RewardTask if settings.reward else SpeakerTask)(snapshot, settings, hardware)
+        with closing(task):
+            train(task, settings, hardware, folder, settings.select_metric)
+
+    return Run(runs, settings, inputs, work)

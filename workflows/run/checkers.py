@@ -6,10 +6,10 @@ from functools import cached_property
 from wayword.features.episodes import Episode
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.scoring.verdicts import Checking, Verdict
-from wayword.training.checker import CheckerSettings
-from wayword.training.checker.fitting import checker_run, scans_read
+from wayword.training.checker.fit import checker_run, scans_read
+from wayword.training.checker.settings import CheckerSettings
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.families.interface import Family, Fitted, Job, Predictor
+from wayword.workflows.run.job import Family, Fitted, Job, Predictor
 
 
 class Checkers(Family):
@@ -42,7 +42,7 @@ class RecipeChecker:
 
     @cached_property
     def _loaded(self) -> Checking:
-        from wayword.training.checker.trained import TrainedChecker
+        from wayword.training.checker.inference import TrainedChecker
 
         checkpoint = self._job.fit(self._settings).checkpoint
         return TrainedChecker(checkpoint, self._settings.device).on(self._job.snapshot)

@@ -1,27 +1,102 @@
-"""Routes from trained policies, in the leaderboard's layout."""
+"""Trained policies, which follow instructions in any store of their kind."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
 
 from wayword.features.episodes import Episode
+from wayword.features.geometry import Floats
+from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import count_objects
 from wayword.features.store.view_source import view_source
+from wayword.features.support.devices import to_device
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.scoring.metrics.interface import families
+from wayword.training.data.world import load_world
 from wayword.training.engine.archives import checkpoint_file
-from wayword.training.policy.environment import items_of
-from wayword.training.policy.loaded import LoadedFollower
+from wayword.training.loaded import LoadedModel, given_episodes
+from wayword.training.policy.environment import Environment, items_of
+from wayword.training.policy.examples import encode_examples
 from wayword.training.policy.naming import name_objects
-from wayword.training.policy.navigation import Member, Plan, Walk, navigate
+from wayword.training.policy.navigation import BATCH, Member, Plan, Walk, navigate
 from wayword.training.policy.objects import ObjectTable
+from wayword.training.policy.rollout import along_references
 from wayword.training.policy.rules import Rules
+from wayword.training.policy.settings import BasePolicySettings
 from wayword.training.policy.traces import trace_row
 
+if TYPE_CHECKING:
+    from wayword.scoring import Result, Scorer
+
 log = logging.getLogger(__name__)
+
+
+ITEM = "scan", "start", "heading", "instruction"
+"""What is given of each instruction to follow."""
+_KEPT_SCANS = 8
+"""How many scans are kept loaded between calls."""
+
+
+class LoadedFollower(LoadedModel[BasePolicySettings]):
+    """What ``wayword.load`` gives for a policy."""
+
+    family = BasePolicySettings
+
+    def __init__(self, path: Path, device: str = "auto") -> None:
+        super().__init__(path, device)
+        self._kept: dict[tuple[str, str, str], Environment] = {}
+
+    def environment(self, snapshot: Snapshot, scans: Iterable[str]) -> Environment:
+        """Load some scans, with the views that the policy was trained on."""
+        device, dtype = self.hardware.device, self.hardware.dtype
+        world = load_world(self.reads(snapshot), scans, device, dtype)
+        return Environment(world, count_objects(snapshot))
+
+    def member(self, episodes: Sequence[Episode], environment: Environment) -> Member:
+        """Return the policy, ready to follow some episodes' instructions."""
+        limit = self.settings.max_length
+        return Member(self.model, encode_examples(episodes, environment, self.vocabulary, limit))
+
+    def _in_scan(self, snapshot: Snapshot, scan: str) -> Environment:
+        key = str(snapshot.store.root), snapshot.id, scan
+        kept = self._kept.pop(key) if key in self._kept else self.environment(snapshot, [scan])
+        self._kept[key] = kept
+        if len(self._kept) > _KEPT_SCANS:
+            del self._kept[next(iter(self._kept))]
+        return kept
+
+    def follow(
+        self, store: StoreReader, scan: str, start: str, heading: float, instruction: str
+    ) -> list[str]:
+        """Return the ids of the viewpoints walked, from ``start`` on. The heading is in radians."""
+        return self.follow_many(store, [(scan, start, heading, instruction)])[0]
+
+    def follow_many(self, store: StoreReader, items: Iterable[Any]) -> list[list[str]]:
+        """Follow many instructions at once, and return their routes in order.
+
+        An item is a tuple of :meth:`follow`'s last four arguments, a mapping with their names, or
+        an episode that has one instruction.
+        """
+        episodes = given_episodes(store, items, ITEM)
+        by_scan: dict[str, list[int]] = {}
+        for number, episode in enumerate(episodes):
+            by_scan.setdefault(episode.scan, []).append(number)
+        routes, plan = {}, Plan(self.settings.max_steps)
+        for scan, numbers in by_scan.items():
+            environment = self._in_scan(store.snapshot, scan)
+            members = {self.card.kind: self.member([episodes[n] for n in numbers], environment)}
+            walks = navigate(environment, members, plan, self.hardware, quiet=True)
+            for number, walk in zip(numbers, walks, strict=True):
+                routes[number] = environment.names[walk.route].tolist()
+        return [routes[number] for number in range(len(episodes))]
 
 
 class Navigator:
@@ -122,3 +197,42 @@ class Navigator:
             trace_row(self.environment, item, {key: w[i] for key, w in walks.items()}, limit)
             for i, item in enumerate(self.items)
         ]
+
+
+class Follower:
+    """Says how likely a policy is to walk a route, given each of some texts."""
+
+    def __init__(
+        self, checkpoint: Path, snapshot: Snapshot, scans: set[str], device: str = "auto"
+    ) -> None:
+        self._policy = LoadedFollower(checkpoint, device)
+        self._environment = self._policy.environment(snapshot, scans)
+
+    @torch.no_grad()
+    def log_probabilities(
+        self, episodes: Sequence[Episode], texts: Sequence[Sequence[str]]
+    ) -> list[Floats]:
+        """Return, for each of each route's texts, log p(its moves and its STOP | text)."""
+        told = [replace(e, instructions=tuple(t)) for e, t in zip(episodes, texts, strict=True)]
+        policy, examples, _ = self._policy.member(told, self._environment)
+        logs = np.zeros(len(examples))
+        with self._policy.hardware.autocast():
+            for chosen in examples.by_length(BATCH):
+                batch = to_device(examples.batch(chosen), self._policy.hardware.device)
+                walk = along_references(policy, self._environment, batch)
+                each = torch.stack([step.log_probability(step.action) for step in walk])
+                logs[chosen] = each.sum(dim=0).cpu().numpy()
+        return np.split(logs, np.cumsum([len(group) for group in texts])[:-1])
+
+
+def score_by_following(
+    scorer: "Scorer", checkpoints: Sequence[Path], snapshot: Snapshot, device: str = "auto"
+) -> "Result":
+    """Score the routes that policies walk by the instructions of ``Scorer.following``.
+
+    The result's signature names those policies and what they saw.
+    """
+    navigator = Navigator(checkpoints, snapshot, [*scorer.references.episodes.values()], device)
+    result = scorer(navigator.submission(navigator.walk()))
+    signature = f"{result.signature}|judge:{navigator.identity[:12]}"
+    return replace(result, signature=signature, fields={})

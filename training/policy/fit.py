@@ -13,7 +13,7 @@ from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
 from wayword.training.data.lengths import longest_text
 from wayword.training.engine.runs import Run
-from wayword.training.engine.selection import selecting_metric
+from wayword.training.engine.settings import selecting_metric
 from wayword.training.policy.rules import Rules
 from wayword.training.policy.settings import BasePolicySettings
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import BAG, Snapshot
-from wayword.training.checker import CheckerSettings
+from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.runs import Run
 
 

@@ -1,0 +1,84 @@
+"""The settings of the checker."""
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from wayword.features.support.settings import Settings
+from wayword.training.engine.settings import ModelSettings, Rate, RunName
+
+
+class CorruptionSettings(Settings):
+    """How often each kind of error is made, relative to the others. 0 leaves a kind out."""
+
+    turn: NonNegativeFloat = 4
+    """Left and right are swapped."""
+    motion: NonNegativeFloat = 2
+    """A landmark is passed, entered or climbed in another way."""
+    landmark: NonNegativeFloat = 3
+    """Another room or object is named."""
+    insertion: NonNegativeFloat = 4
+    """A clause of another route is added."""
+    clause: NonNegativeFloat = 1
+    """A clause of another route replaces one."""
+    repetition: NonNegativeFloat = 1.5
+    """A clause is said again."""
+    truncation: NonNegativeFloat = 1.5
+    """More than half of the clauses are left out."""
+    mismatch: NonNegativeFloat = 0.5
+    """The whole instruction is another route's."""
+
+    @model_validator(mode="after")
+    def _check_kinds(self) -> Self:
+        if not self.truncation:
+            raise ValueError("truncation must be above 0, or saying nothing would pass the checker")
+        return self
+
+
+class CheckerSettings(ModelSettings):
+    kind: ClassVar[str] = "checker"
+    role: ClassVar[str] = "checker"
+    network: ClassVar[Any] = "wayword.training.checker.model:Checker"
+    loaded: ClassVar[str] = "wayword.training.checker.inference:TrainedChecker"
+    rank: ClassVar[int] = 50
+    graphs_by_default: ClassVar[bool] = True
+
+    name: RunName = "checker"
+    iterations: PositiveInt = 1_200
+    optimizer: Literal["adam", "muon"] = "muon"
+    learning_rate: float = Field(7e-3, gt=0)
+    schedule: Literal["constant", "cosine"] = "cosine"
+    warmup: NonNegativeInt = 40
+    weight_decay: NonNegativeFloat = 0.1
+    clip: float | None = Field(5, gt=0)
+    validate_every: PositiveInt = 400
+    hidden_size: PositiveInt = 128
+    """The width of the states of words and of steps."""
+    phases: PositiveInt = 2
+    """The states that each step has in the alignment, such as turning and then walking."""
+    topics: PositiveInt = 2
+    """The distributions of words that each state has. The words so far choose among them."""
+    projection_size: PositiveInt = 32
+    """The width to which the view in each direction is reduced."""
+    caption_words: PositiveInt = 320
+    """How many of the captions' commonest words get weights. Others are only matched by name."""
+    dropout: Rate = 0.15
+    """The share of the states that is dropped."""
+    feature_dropout: Rate = 0.2
+    """The share of the views' channels that is dropped, for a whole route."""
+    word_dropout: Rate = 0.1
+    """The share of the words that the critic reads as unknown in training."""
+    mirror: bool = True
+    """Train half the routes in the house's mirror image, with left and right swapped."""
+    min_count: PositiveInt = 5
+    """A word that is rarer in the training instructions is unknown."""
+    max_length: PositiveInt = 96
+    """Training instructions are cut to this many tokens. Those that are checked never are."""
+    corruptions: CorruptionSettings = CorruptionSettings()
+    """The errors that it learns from, as the section [checker.corruptions]."""
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.hidden_size % 2:
+            raise ValueError("hidden_size must be even")
+        return self

@@ -1,0 +1,123 @@
+"""The settings of the map policy."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from wayword.features.support.settings import Settings, Was
+from wayword.features.support.weights import encoder_files, hub_model
+from wayword.training.engine.settings import Rate, RunName
+from wayword.training.policy.settings import BasePolicySettings
+
+
+class TextEncoderSettings(Settings):
+    """A pretrained model with BERT's layers, whose reading is added to the word vectors."""
+
+    model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """Its name on the Hugging Face hub, or its folder as seen from the working folder."""
+    layers: PositiveInt = 2
+    """How many of its first layers are used."""
+    width: PositiveInt = 384
+    """Its width. A checkpoint opens without the model, and so must be told."""
+    heads: PositiveInt = 12
+    """Its attention's heads, likewise."""
+    tune: bool = False
+    """Train its weights too. That needs a low learning rate."""
+
+    def departures(self, without: Collection[str] = ()) -> dict[str, Any]:
+        """The model counts by its files' content, and not by its name."""
+        return super().departures({"model", *without})
+
+    def folder(self, download: bool = True) -> Path | None:
+        """Return None if it is still to be downloaded."""
+        if (local := Path(self.model).expanduser()).is_dir():
+            return local
+        return hub_model(self.model, download, encoder_files)
+
+
+class MapSettings(BasePolicySettings):
+    kind: ClassVar[str] = "map"
+    network: ClassVar[Any] = "wayword.training.policy.map.model:MapPolicy"
+    rank: ClassVar[int] = 3
+    graphs_by_default: ClassVar[bool] = True
+
+    name: RunName = "map"
+    batch_size: Annotated[PositiveInt, Was(25)] = 64
+    learning_rate: Annotated[float, Was(1e-4)] = Field(3e-4, gt=0)
+    weight_decay: Annotated[NonNegativeFloat, Was(5e-4)] = 0
+    clip: Annotated[float | None, Was(None)] = Field(10, gt=0)
+    hidden_size: Annotated[int, Was(512)] = Field(128, gt=0, multiple_of=2)
+    """The width of the transformer."""
+    layers: Annotated[PositiveInt, Was(3)] = 2
+    """The transformer's layers."""
+    heads: PositiveInt = 4
+    """The heads of each layer's attention. Each looks less far back than the one before."""
+    projection_size: Annotated[PositiveInt, Was(256)] = 24
+    """The width to which each of a panorama's 12 directions is reduced."""
+    angle_size: Annotated[int, Was(128)] = Field(64, gt=0, multiple_of=4)
+    """The width of the layer that reads a move's geometry."""
+    feature_scale: NonNegativeFloat = 1
+    """Multiplies the view features, once they are normalised. 0 blanks the views."""
+    dropout: Annotated[Rate, Was(0.5)] = 0.1
+    """The share of the states that is dropped."""
+    teacher: Annotated[Literal["shortest", "fidelity"], Was("shortest")] = "fidelity"
+    """``fidelity`` points at the reference's next viewpoint, and ``shortest`` towards the goal."""
+    tolerance: NonNegativeFloat = 0
+    """Lets the ``shortest`` teacher share its label among viewpoints. The share of one whose way
+    to the goal is longer by this many metres is e times smaller."""
+    own_walks: float = Field(0.5, ge=0, le=1)
+    """The share of the batches that the policy walks itself. The teacher walks the others."""
+    eta: Annotated[float, Was(1 / 3)] = Field(1, ge=0, le=1)
+    """In those batches, the chance that a choice is the policy's sample."""
+    max_visits: int = Field(15, ge=2, le=100)
+    """The most different viewpoints that are visited. It then goes to the best of them. Unless
+    it is set, it grows to fit the training routes."""
+    max_steps: Annotated[int, Was(20)] = Field(80, ge=1, le=1000)
+    """The most moves in an episode, counting those through viewpoints that it knows."""
+    travel_cost: NonNegativeFloat = 0
+    """What each metre of the way there takes off a viewpoint's score, when it navigates."""
+    text_encoder: TextEncoderSettings | None = None
+    """A pretrained text encoder to start from. It needs the ``vision`` extra."""
+
+    def asks_for_graphs(self, kind: str, replayable: bool) -> bool:
+        """Those of a text encoder have not been tried on a GPU, so they must be asked for."""
+        return super().asks_for_graphs(kind, replayable and self.text_encoder is None)
+
+    def limits_for(self, longest: int) -> dict[str, int]:
+        """Going back for another candidate takes several steps."""
+        return {"max_visits": longest, "max_steps": 4 * longest}
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        return (*super().extras, "vision") if self.text_encoder else super().extras
+
+    def pretrained_files(self, download: bool) -> list[Path] | None:
+        if self.text_encoder is None:
+            return []
+        return encoder_files(folder) if (folder := self.text_encoder.folder(download)) else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_average(cls, values: Any) -> Any:
+        """Version 0.2 recorded this key, with the only value that it could have."""
+        if isinstance(values, dict) and values.get("average_over") == "batch":
+            return {key: value for key, value in values.items() if key != "average_over"}
+        return values
+
+    def departures(self, without: Collection[str] = ()) -> dict[str, Any]:
+        """That key is part of the names of that version's runs."""
+        return super().departures(without) | {"average_over": "batch"}
+
+    @model_validator(mode="after")
+    def _check_tolerance(self) -> Self:
+        if self.tolerance and self.teacher != "shortest":
+            raise ValueError('tolerance needs teacher = "shortest". With any other, set it to 0')
+        return self
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.hidden_size % self.heads:
+            raise ValueError("hidden_size must be a multiple of heads")
+        return self

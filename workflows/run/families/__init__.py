@@ -1,1 +1,0 @@
-"""What each family of models brings to `wayword run`: how it is fitted, and what it predicts."""

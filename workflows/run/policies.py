@@ -1,0 +1,298 @@
+"""The policies' steps: labelling their extra routes, training, and walking a split."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import cast
+
+from wayword.features.holdout import held_out_splits
+from wayword.features.store.partitions import Partition
+from wayword.features.store.reader import StoreReader
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.tables import load_split, own_ids
+from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.files import fingerprint, publish_json, read_record
+from wayword.features.support.locations import locate
+from wayword.scoring import Scorer
+from wayword.scoring.benchmarks.interface import benchmark_named
+from wayword.training.augmentation import Labelling
+from wayword.training.data.leaks import houses_of
+from wayword.training.engine import distributed
+from wayword.training.engine.keys import departures
+from wayword.training.policy.fit import policy_run
+from wayword.training.policy.rules import BY_PATH_ALONE, Rules
+from wayword.training.policy.settings import BasePolicySettings
+from wayword.workflows.recipe import Recipe
+from wayword.workflows.run.job import Family, Fitted, Job, Predicted, Predictor
+from wayword.workflows.run.parts import split_file
+from wayword.workflows.run.predictions import made_from, trace_of
+from wayword.workflows.run.speakers import Speakers
+
+log = logging.getLogger(__name__)
+
+
+def navigate(
+    checkpoints: Sequence[Path],
+    snapshot: Snapshot,
+    split: str,
+    out: Path,
+    trace: Path | None,
+    beta: float,
+    backtrack: bool,
+    device: str,
+    by_rank: bool = False,
+) -> int:
+    """Write a route for each instruction of a split, and return how many there are.
+
+    Of two policies, ``beta`` weighs the second, or with ``by_rank`` the one that is listed last.
+    """
+    from wayword.scoring.storage.traces import write_traces
+    from wayword.training.policy.inference import Navigator
+
+    navigator = Navigator(
+        checkpoints, snapshot, load_split(snapshot, split), device, own_ids(snapshot, split)
+    )
+    beta = navigator.by_rank(beta) if by_rank else beta
+    walks = navigator.walk(beta, backtrack, traced=trace is not None)
+    if trace:
+        write_traces(trace, navigator.traces(walks, beta))
+    publish_json(out, navigator.submission(walks), indent=None)
+    return len(walks)
+
+
+def scan_from_data(model: Path, data: Path, scan: str, sets: Sequence[str]) -> Snapshot:
+    """Build what a policy needs of one scan, with no work folder."""
+    from wayword.training.policy.inference import LoadedFollower
+    from wayword.workflows.run.standalone import snapshot_from_data
+
+    return snapshot_from_data(LoadedFollower(model, "cpu"), data, {scan}, sets, detections=False)
+
+
+def follow(
+    checkpoints: Sequence[Path],
+    snapshot: Snapshot,
+    item: tuple[str, str, float, str],
+    beta: float,
+    backtrack: bool,
+    device: str,
+) -> list[str]:
+    """Return the route for one scan, start, heading and instruction."""
+    from wayword.training.loaded import given_episodes
+    from wayword.training.policy.inference import ITEM, Navigator
+
+    episodes = given_episodes(StoreReader(snapshot), [item], ITEM)
+    navigator = Navigator(checkpoints, snapshot, episodes, device)
+    (entry,) = navigator.submission(navigator.walk(navigator.by_rank(beta), backtrack))
+    return [viewpoint for viewpoint, _, _ in entry["trajectory"]]
+
+
+def _benchmarks_record(snapshot: Snapshot) -> Path:
+    return snapshot.store.root / "source" / snapshot.id / "benchmarks"
+
+
+def record_benchmarks(recipe: Recipe, snapshot: Snapshot, data: Path) -> None:
+    """Note whose splits choose checkpoints, for `wayword fit` on a machine without the files."""
+    if not (recipe.policies or recipe.words):
+        return
+    record = read_record(file := _benchmarks_record(snapshot)) or {}
+    splits = dict(record.get("splits", {}))
+    choosing = {"val_seen", *(policy.select_split for policy in recipe.policies.values())}
+    for split in choosing.intersection(recipe.splits):
+        with suppress(WaywordError):  # which training will raise again
+            splits[split] = _benchmark(recipe, split, data)
+    if (found := {"data": str(data.absolute()), "splits": splits}) != record:
+        publish_json(file, found)
+
+
+def _benchmark(recipe: Recipe, split: str, data: Path) -> str | None:
+    """Name a split's benchmark, if its file is at hand."""
+    if recipe.urbanwalk or not (file := split_file(recipe, split, data)).is_file():
+        return None
+    return Scorer(file).benchmark
+
+
+def rules_of(recipe: Recipe, snapshot: Snapshot, split: str, data: Path | None) -> Rules:
+    """Return the rules that `wayword run` scores a split's routes by.
+
+    A store that version 0.2 built records no benchmark. Without the split's file, R2R's are taken.
+    """
+    record, wanted = read_record(_benchmarks_record(snapshot)) or {}, recipe.evaluate
+    data = data or locate(record.get("data", "data"))
+    benchmark = wanted.benchmark or _benchmark(recipe, split, data)
+    benchmark = benchmark or record.get("splits", {}).get(split) or "R2R"
+    if (kind := benchmark_named(benchmark).kind) in BY_PATH_ALONE:
+        return Rules(kind, wanted.rule)
+    files = {key: locate(name, data) for key, name in wanted.files.items()}
+    dataset, graphs = split_file(recipe, split, data), locate(recipe.graphs.folder, data)
+    if lost := [file for file in (dataset, graphs, *files.values()) if not file.exists()]:
+        raise WaywordError(
+            f"Choosing a checkpoint by the benchmark's rules needs {listing(lost)}. Name the "
+            "folder of the recipe's sources with --data."
+        )
+    return Rules(benchmark, wanted.rule, dataset, graphs, files)
+
+
+def combined_beta(job: Job, fitted: Sequence[Fitted]) -> tuple[Path, float]:
+    """Return two policies' folder, and the second's best weight where its checkpoint was chosen."""
+    combined, checkpoints = job.recipe.combined, [member.checkpoint for member in fitted]
+    settings = [cast(BasePolicySettings, member.settings) for member in fitted]
+    assert combined is not None
+    split, metric = settings[-1].select_split, settings[-1].select_metric
+    how: list[object] = [combined.betas, metric]
+    if max(versions := [member.navigation_version for member in settings]) > 1:
+        how.append(versions)
+    name = made_from(checkpoints, job.snapshot.seen_by([split], ("graphs", "views")), *how)
+    folder = job.runs / combined.name / name
+    if len(combined.betas) == 1:
+        return folder, combined.betas[0]
+    record = folder / "beta.json"
+
+    def choose() -> None:
+        from wayword.training.policy.inference import Navigator
+
+        episodes = load_split(job.snapshot, split)
+        navigator = Navigator(checkpoints, job.snapshot, episodes, settings[-1].device)
+        rules = rules_of(job.recipe, job.snapshot, split, job.data)
+        values = navigator.try_betas(combined.betas, rules, metric)
+        best = next(iter(values))
+        log.info("Chose beta %g by %s on %s.", best, metric, split)
+        publish_json(record, {"beta": best, "split": split, metric: values})
+
+    job.journal.do("choose", "beta", None if read_record(record) else "not chosen yet", choose)
+    return folder, float(read_record(record)["beta"])
+
+
+class Policies(Family):
+    kind = "policy"
+    rank = 2
+
+    @classmethod
+    def inputs(cls, recipe: Recipe) -> dict[str, set[str]]:
+        read = {section: {section} for section in recipe.policies}
+        for section, settings in recipe.policies.items():
+            if settings.augmented_iterations and recipe.augmentation:
+                read[section] |= {"augmentation", next(iter(recipe.speakers))}
+                if checker := recipe.augmentation.filter:
+                    read[section].add(checker)
+        if recipe.combined:
+            first, second = (read[recipe.section_of(policy)] for policy in recipe.pair)
+            read["combined"] = {"combined", *first, *second}
+        return read
+
+    def predictors(self) -> Iterator[Predictor]:
+        for section, settings in self.recipe.policies.items():
+            yield self._predictor(settings.name, section, [settings])
+        if combined := self.recipe.combined:
+            yield self._predictor(combined.name, "combined", self.recipe.pair)
+            if combined.backtracking:
+                name = f"{combined.name}-backtracking"
+                yield self._predictor(name, "combined", self.recipe.pair, backtrack=True)
+
+    def _predictor(
+        self, name: str, section: str, members: list[BasePolicySettings], backtrack: bool = False
+    ) -> Predictor:
+        return Predictor(name, section, "routes", partial(self._walk, name, members, backtrack))
+
+    def extra_splits(self, settings: BasePolicySettings) -> Sequence[str]:
+        augmentation = self.recipe.augmentation
+        if settings.augmented_iterations and augmentation and augmentation.routes:
+            return *settings.augmented, augmentation.routes
+        return settings.augmented
+
+    def label(self) -> tuple[list[Partition], str]:
+        """Return the routes of [augmentation], and a digest of all that made them but a seed."""
+        recipe, speaker, augmentation = self.recipe, self.recipe.speaker, self.recipe.augmentation
+        assert speaker and augmentation
+        # The reward narrows a speaker's language, and a policy learns best from varied text.
+        fitted = Speakers(self.job).fit_likelihood(speaker)
+        houses = houses_of(self.snapshot)
+        unreserved = {speaker.train_split, recipe.holdout.train, augmentation.routes}
+        unreserved |= held_out_splits(houses, recipe.holdout)
+        for policy in recipe.policies.values():
+            unreserved |= {policy.train_split, *policy.augmented}
+        reserved = [split for split in houses if split not in unreserved]
+        checker = self.job.fit(recipe.models[augmentation.filter]) if augmentation.filter else None
+        labelling = Labelling(
+            self.snapshot,
+            augmentation,
+            fitted.checkpoint,
+            speaker.train_split,
+            reserved,
+            checker.checkpoint if checker else None,
+        )
+        why = None if labelling.shards() else "not labelled by this speaker yet"
+        if distributed.rank() == 0:
+            self.job.journal.do("label", "routes", why, partial(labelling.finish, speaker.device))
+        distributed.barrier()
+        source = self.snapshot.partition("episodes", augmentation.routes or speaker.train_split)
+        made_by = [fitted.system, departures(augmentation), source.digest]
+        if checker:
+            made_by.append(checker.system)
+        return labelling.shards(), fingerprint(*made_by)
+
+    def fit(self, settings: BasePolicySettings) -> Fitted:
+        augmented = [self.snapshot.partition("episodes", split) for split in settings.augmented]
+        rules = cache(partial(rules_of, self.recipe, self.snapshot, data=self.job.data))
+        rules(settings.select_split)  # so that a missing file is refused before any labelling
+        labeller = None
+        if settings.augmented_iterations and self.recipe.augmentation:
+            shards, labeller = self.label()
+            augmented += shards
+        plain = settings.model_copy(update={"reward": None})
+        run = policy_run(self.snapshot, plain, augmented, self.job.runs, rules)
+        first = self.job.train(settings.name, run)
+        system = fingerprint(first.system, labeller)
+        if (reward := settings.reward) is None:
+            return first._replace(system=system)
+        stage = cast(BasePolicySettings, first.settings).rewarded(reward, str(first.checkpoint))
+        run = policy_run(self.snapshot, stage, [], self.job.runs, rules)
+        return Fitted(
+            self.job.train(f"{settings.name} reward", run).checkpoint,
+            first.settings.model_copy(update={"reward": reward}),
+            fingerprint(system, departures(reward)),
+        )
+
+    def _walk(
+        self, name: str, members: Sequence[BasePolicySettings], backtrack: bool, split: str
+    ) -> Predicted:
+        recipe, snapshot = self.recipe, self.snapshot
+        fitted = [self.job.fit(settings) for settings in members]
+        checkpoints = [member.checkpoint for member in fitted]
+        model, folder = checkpoints[0], checkpoints[0].parent
+        beta, betas = 0.5, None
+        if recipe.combined and len(members) > 1:
+            folder, beta = combined_beta(self.job, fitted)
+            model = folder
+            betas = recipe.combined.betas
+        versions = [settings.navigation_version for settings in members]
+        how: list[object] = [beta, backtrack]
+        if max(versions) > 1:
+            how.append(versions)
+        each = (cast(BasePolicySettings, member.settings) for member in fitted)
+        tables = {table for settings in each for table in settings.tables_among(snapshot.tables)}
+        key = made_from(checkpoints, snapshot.seen_by([split], tables), *how)
+        ending = "-backtracking" if backtrack else ""
+        file = folder / "predictions" / key / f"{split}{ending}.json"
+        trace = trace_of(file) if recipe.evaluate.traces and not backtrack else None
+        device = members[-1].device
+        write = partial(
+            navigate,
+            checkpoints,
+            snapshot,
+            split,
+            file,
+            trace,
+            beta,
+            backtrack,
+            device,
+        )
+        self.job.predict(name, split, [file, trace] if trace else [file], write)
+        return Predicted(
+            model,
+            file,
+            settings=recipe.settings_of([member.settings for member in fitted]),
+            system=fingerprint([member.system for member in fitted], betas, backtrack, versions),
+            trace=trace,
+        )
