@@ -51,7 +51,7 @@ def open_session() -> Session:
         raise_on_status=False,
     )
     session = Session()
-    # A range counts the bytes as they are sent, so they must not be compressed on the way.
+    # A range counts the bytes as they are sent, so by default they are not compressed on the way.
     session.headers["Accept-Encoding"] = "identity"
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=retry))
@@ -68,9 +68,8 @@ def _resuming(file: PublicFile, target: Path, note: Path) -> dict[str, str]:
 
 
 def _copy(response: Response, stream: IO[bytes], file: PublicFile) -> None:
-    size, length = stream.tell(), response.headers.get("Content-Length", "")
-    total = size + int(length) if length.isdecimal() else None
-    with progress(file.path, total, "B", initial=size, unit_scale=True) as bar:
+    total = _whole_size(response)
+    with progress(file.path, total, "B", initial=stream.tell(), unit_scale=True) as bar:
         for block in response.iter_content(_BLOCK):
             if not stream.tell() and WEB_PAGE.match(block):
                 raise WaywordError("the server sent a web page, perhaps about a quota or a login")
@@ -94,7 +93,10 @@ def _whole_size(response: Response) -> int | None:
 
 def _request(session: Session, file: PublicFile, url: str, target: Path, note: Path) -> bool:
     asked = _resuming(file, target, note)
-    with session.get(url, headers=asked, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+    # JSON packs well. Its hash vouches for it, even if the rest later comes unpacked.
+    packs = file.sha256 and file.path.endswith(".json")
+    headers = asked or ({"Accept-Encoding": "gzip"} if packs else {})
+    with session.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         status = response.status_code
         start = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
         goes_on = bool(asked and status == 206 and start and int(start[1]) == target.stat().st_size)
