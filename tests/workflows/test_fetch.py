@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 from toy import assertion
 
+from wayword.features.datasets import official
 from wayword.features.support import progress
 from wayword.workflows.fetch import catalogue, download, transfer
 
@@ -151,6 +152,7 @@ def test_pinned_hashes_are_those_of_the_real_files(cli, server, data):
 @pytest.mark.parametrize(
     ("recipe", "inputs"),
     [
+        ("r2r-quick", "episodes graphs captions"),
         ("r2r-no-knowledge", "episodes graphs features"),
         ("r2r-captions", "episodes graphs captions conceptnet glove"),
         ("r2r-captions-ablation", "episodes graphs fgr2r captions conceptnet glove"),
@@ -163,6 +165,49 @@ def test_recipe_chooses_its_inputs(cli, server, recipe, inputs):
     assert list(json.loads(outcome.out)["inputs"]) == inputs.split()
     assert bool(outcome.status) == (recipe in ("r2r", "r2r-pixels"))
     assert not server.asked and not Path("data").exists()
+
+
+def test_only_a_recipes_scans_are_fetched(cli, site):
+    fetch = "fetch", "r2r-no-knowledge", "--accept-terms", "--only", "graphs"
+    assert cli(*fetch, "--set", "graphs.scans=['t']").status == 0
+    assert site.asked == ["connectivity/t_connectivity.json"]
+    # A list of some scans would stay, and would mislead once the others had come.
+    assert not Path("data/connectivity/scans.txt").exists()
+    assert cli(*fetch, "--set", "graphs.scans=['s']").status == 0
+    assert Path("data/connectivity/scans.txt").read_text() == "s\nt\n"
+
+
+def test_quick_recipe_fetches_the_houses_of_its_splits_and_no_others(cli):
+    houses = official.houses()
+    scans = houses["train"] | houses["val_unseen"]
+    wanted = {f"r2r/R2R_{split}.json" for split in ("train", "val_seen", "val_unseen")}
+    wanted |= {f"connectivity/{scan}_connectivity.json" for scan in scans}
+    wanted |= {f"captions/{scan}.json" for scan in scans}
+    assert set(cli("fetch", "r2r-quick", "--dry-run", "--json").json["missing"]) == wanted
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_json_travels_packed_and_goes_on_unpacked(cli, server, monkeypatch, breaks):
+    whole, asked = json.dumps(list(range(100_000))).encode(), []
+    file = catalogue.PublicFile(
+        "episodes", TRAIN, server.url, len(whole), hashlib.sha256(whole).hexdigest()
+    )
+    monkeypatch.setattr(catalogue, "public_files", lambda: [file])
+
+    def answer(handler):
+        asked.append(handler.headers["Accept-Encoding"])
+        if asked[-1] == "gzip":
+            body = gzip.compress(whole)
+            sent = body[: len(body) // 2] if breaks else body
+            return handler.reply(sent, len(body), headers={"Content-Encoding": "gzip"})
+        start = int(handler.headers["Range"][6:-1])
+        stated = {"Content-Range": f"bytes {start}-{len(whole) - 1}/{len(whole)}"}
+        handler.reply(whole[start:], len(whole) - start, 206, stated)
+
+    server.files[TRAIN] = answer
+    assert cli("fetch", "--accept-terms").status == 0
+    assert Path("data", TRAIN).read_bytes() == whole
+    assert asked == (["gzip", "identity"] if breaks else ["gzip"])
 
 
 @pytest.mark.parametrize(

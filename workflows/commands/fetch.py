@@ -56,11 +56,11 @@ def fetch(
     if sets and not recipe:
         raise WaywordError("--set changes a recipe. Name one.")
     files = catalogue.public_files()
-    sources = {}
+    sources, scans = {}, None
     if recipe:
         loaded = load_recipe(recipe, sets or ())
         judging = {f"evaluate.{key}": name for key, name in loaded.evaluate.files.items()}
-        sources = named_paths(loaded) | judging
+        sources, scans = named_paths(loaded) | judging, loaded.graphs.scans
     others = {
         name: how_to_get(key, name)
         for key, name in sources.items()
@@ -76,13 +76,13 @@ def fetch(
         files = [file for file in files if file.input not in catalogue.OTHER_BENCHMARKS]
     if only is not None and not files:
         raise WaywordError(f"{recipe} names none of these public files. See docs/store.md.")
-    found = folder.survey(files, Path(data))
+    found = folder.survey(catalogue.of_scans(files, scans), Path(data))
     if found.missing and not dry_run:
         if any(file.under_terms for file in found.missing):
             _agree(catalogue.TERMS, accept_terms)
         folder.fetch_missing(found, mirror)
     if not dry_run:
-        folder.list_scans(found)
+        folder.list_scans(files, Path(data))
     found.errors += [
         f"{locate(name, Path(data))} is missing, and fetch cannot supply it. {hint}"
         for name, hint in others.items()

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -76,6 +76,13 @@ class PublicFile:
     @property
     def under_terms(self) -> bool:
         return self.input not in ("classes", "conceptnet", "glove")
+
+    @property
+    def scan(self) -> str | None:
+        """The scan whose graph or captions it holds. Other files have none."""
+        if self.input not in ("graphs", "captions"):
+            return None
+        return PurePosixPath(self.path).stem.removesuffix("_connectivity")
 
 
 _UNPINNED = (
@@ -166,8 +173,7 @@ def supplying(files: Sequence[PublicFile], source: str) -> list[PublicFile]:
     return [
         file
         for file in files
-        if (path := PurePosixPath(file.path)) == wanted
-        or (file.input in ("graphs", "captions") and path.parent == wanted)
+        if (path := PurePosixPath(file.path)) == wanted or (file.scan and path.parent == wanted)
     ]
 
 
@@ -176,3 +182,8 @@ def named_in(files: Sequence[PublicFile], sources: Mapping[str, str]) -> list[Pu
     names = (re.sub(r"^r4r/R4R_", "r2r/R2R_", source) for source in sources.values())
     named = {file for name in names for file in supplying(files, name)}
     return [file for file in files if file in named]
+
+
+def of_scans(files: Sequence[PublicFile], scans: Collection[str] | None) -> list[PublicFile]:
+    """Leave out the graphs and captions of other scans, as a build with ``graphs.scans`` does."""
+    return [file for file in files if not scans or file.scan is None or file.scan in scans]

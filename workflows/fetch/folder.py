@@ -23,6 +23,13 @@ _FAILURES_IN_A_ROW = 3
 STATES = ("fetched", "present", "differs", "missing")
 
 
+def _place(file: PublicFile, data: Path) -> Path:
+    """Say where a file is, or belongs. The build reads a scan's files either plain or packed."""
+    path = data / file.path
+    packed = path.with_name(f"{path.name}.gz")
+    return packed if file.scan and not os.path.lexists(path) and packed.exists() else path
+
+
 @dataclass
 class Survey:
     data: Path
@@ -42,11 +49,7 @@ class Survey:
         return {name: {state: found[state] for state in STATES} for name, found in counts.items()}
 
     def look(self, file: PublicFile) -> str:
-        path = self.data / file.path
-        # The build reads either form of the files in these folders.
-        packed = path.with_name(f"{path.name}.gz")
-        if file.input in ("graphs", "captions") and not os.path.lexists(path) and packed.exists():
-            path = packed
+        path = _place(file, self.data)
         if not os.path.lexists(path):
             self.states[file] = "missing"
         elif wrong := objection(file, path):
@@ -102,15 +105,13 @@ def fetch_missing(found: Survey, mirror: str | None) -> None:
             _fetch_input(found, name, mirror)
 
 
-def list_scans(found: Survey) -> None:
+def list_scans(files: Sequence[PublicFile], data: Path) -> None:
     """Write ``scans.txt`` beside the graphs, once all are there. Others' pre-training reads it."""
-    graphs = {file: state for file, state in found.states.items() if file.input == "graphs"}
-    if not graphs or "missing" in graphs.values():
+    graphs = [file for file in files if file.input == "graphs"]
+    if not graphs or not all(_place(file, data).exists() for file in graphs):
         return
-    paths = [found.data / file.path for file in graphs]
-    listed = paths[0].with_name("scans.txt")
+    listed = (data / graphs[0].path).with_name("scans.txt")
     # A lab's shared folder may be one that this user can only read.
     if not os.path.lexists(listed) and os.access(listed.parent, os.W_OK):
-        scans = sorted(path.name.removesuffix("_connectivity.json") for path in paths)
         with publishing(listed) as temporary:
-            temporary.write_bytes("".join(f"{scan}\n" for scan in scans).encode())
+            temporary.write_bytes("".join(sorted(f"{file.scan}\n" for file in graphs)).encode())
