@@ -7,22 +7,9 @@ from wayword.features.support.errors import listing
 from wayword.scoring import Result
 from wayword.scoring.metrics.interface import Kind, families
 from wayword.scoring.result import Variety, fields_read
+from wayword.scoring.scale import scale_note, shown
 from wayword.scoring.storage.transcripts import transcript_note
 from wayword.workflows.tabular import Format, render
-
-_TEXT_NOTE = "Text metrics are shown times 100."
-_ROUTE_NOTE = "Distances (pl, ne and gp) are metres; the other route metrics run from 0 to 1."
-
-
-def shown(metric: str, value: float, sign: str = "") -> str:
-    return (
-        f"{100 * value:{sign}.2f}" if metric in families("instructions") else f"{value:{sign}.3f}"
-    )
-
-
-def scale_note(metrics: Sequence[str]) -> str:
-    notes = [(_TEXT_NOTE, families("instructions")), (_ROUTE_NOTE, families("routes"))]
-    return " ".join(note for note, names in notes if any(metric in names for metric in metrics))
 
 
 def _variety_note(variety: Variety) -> str:

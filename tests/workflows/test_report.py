@@ -128,7 +128,7 @@ def test_leaderboard_ranks_within_a_signature(page):
     for words in ("ranked apart", "partial: 3 missing", "no interval"):
         expect(partial).to_contain_text(words)
     expect(routes).not_to_contain_text("ranked apart")
-    assert routes.locator("[data-metric=sr] span").all_text_contents() == ["0.500", "0.000"]
+    assert routes.locator("[data-metric=sr] span").all_text_contents() == ["50.0", "0.0"]
     routes.get_by_role("button", name="ne", exact=True).click()
     assert routes.locator("[data-metric=ne] span").all_text_contents() == ["4.00", "8.00"]
 

@@ -44,7 +44,7 @@ class Unit(StrEnum):
 
 
 def _differences_table(differences: Sequence["Difference"], a: str, b: str, style: Format) -> str:
-    from wayword.workflows.summaries import shown
+    from wayword.scoring.scale import shown
 
     rows = [
         [
@@ -127,7 +127,7 @@ def compare(
     """
     from wayword.scoring import compare as compare_results
     from wayword.scoring.metrics.interface import metric_names
-    from wayword.workflows.summaries import scale_note
+    from wayword.scoring.scale import scale_note
 
     first, second = sides = _sides(scores, (run_a, run_b), split, dataset, subset)
     loaded, a = [[scoring.load() for scoring in side] for side in sides], first[0]

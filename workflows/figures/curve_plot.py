@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from wayword.features.support.errors import WaywordError, listing
 from wayword.scoring.metrics.interface import families
+from wayword.scoring.scale import scale
 from wayword.scoring.storage.tables import list_scorings, standing
 from wayword.workflows.figures.charts import STYLE, Charts
-from wayword.workflows.figures.results_table import in_metres
 from wayword.workflows.figures.table_formats import metric_title, split_title
 from wayword.workflows.report.curves import Curve, chosen_runs, lines_by_kind, read_curves
 
@@ -32,11 +32,11 @@ def _panels(curves: Sequence[Curve], names: Sequence[str]) -> list[tuple[str, Pa
             name = series["name"]
             if names and name.lower() not in names:
                 continue
-            scale = 100 if name in families() and not in_metres(name) else 1
+            factor = scale(name) if name in families() else 1
             said = metric_title(name) if name in families() else name.replace("_", " ")
             panel = panels.setdefault((kind, f"{split_title(series['split'])}: {said}"), {})
             for iteration, value in series["points"]:
-                panel.setdefault(line.label, {}).setdefault(iteration, []).append(scale * value)
+                panel.setdefault(line.label, {}).setdefault(iteration, []).append(factor * value)
     return [(title, panel) for (_, title), panel in panels.items()]
 
 

@@ -9,7 +9,8 @@ from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.item_files import read_items
 from wayword.features.support.records import field_name, fields
 from wayword.scoring.metrics.interface import families
-from wayword.workflows.figures.results_table import Row, Table, in_metres
+from wayword.scoring.scale import in_metres
+from wayword.workflows.figures.results_table import Row, Table
 from wayword.workflows.figures.table_formats import metric_title
 
 _LAYOUT = "Give it the columns system and split, and one for each metric, such as sr."

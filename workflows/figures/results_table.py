@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from wayword.scoring.metrics.interface import families
+from wayword.scoring.scale import decimals, scale
 from wayword.scoring.signatures import shared_part
 from wayword.scoring.significance import mean_interval
 from wayword.scoring.storage.groups import as_seeds, comparable, systems
@@ -50,8 +51,8 @@ class Row:
         seeds = self.seeds(split)
         if not seeds or not all(metric in seed.metrics for seed in seeds):
             return Cell(self.quoted.get((split, metric), ""))
-        scale, digits = (1, 2) if in_metres(metric) else (100, 1)
-        values = scale * np.array([seed.metrics[metric] for seed in seeds])
+        digits = decimals(metric)
+        values = scale(metric) * np.array([seed.metrics[metric] for seed in seeds])
         mean, margin = mean_interval(values)
         cell = Cell(f"{mean:.{digits}f}")
         if len(seeds) > 1:
@@ -60,10 +61,6 @@ class Row:
         if any(seed.is_sparse(metric) for seed in seeds):
             cell = cell._replace(items=round(np.mean([seed.counts[metric] for seed in seeds])))
         return cell
-
-
-def in_metres(metric: str) -> bool:
-    return metric in families() and metric in families()[metric].metres
 
 
 def _with_best(cells: Sequence[Cell], metric: str) -> list[Cell]:

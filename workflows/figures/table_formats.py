@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from wayword.features.support.errors import listing
+from wayword.scoring.scale import scale_note
 from wayword.scoring.storage.manner import manner_in_words
 from wayword.workflows.figures.results_table import Cell, Column, Row, Spread, Table
 from wayword.workflows.tabular import Format, Marked, latex_text, render
@@ -55,7 +56,7 @@ def _caption(
             yield f"{split_title(split)}: {about}"
     if any(metric == "cider" for _, metric in columns):
         yield max(scoring.cider_note for scoring in table.scorings)
-    yield "Distances are metres, and the other metrics are times 100."
+    yield scale_note(metric for _, metric in columns)
     yield _seed_note(table, splits, spread)
     if any(cell.items is not None for row in cells for cell in row):
         yield "n counts the items that have a value."

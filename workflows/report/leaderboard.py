@@ -6,6 +6,7 @@ from typing import Any
 
 from wayword.scoring.metrics.interface import families
 from wayword.scoring.result import Result
+from wayword.scoring.scale import decimals, scale, scale_note
 from wayword.scoring.significance import compare_all, intervals, resample
 from wayword.scoring.storage.tables import Scoring
 
@@ -77,6 +78,7 @@ def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
             {
                 "rows": rows,
                 "metrics": names,
+                "units": scale_note(names),
                 "rank": _first(_RANKING, names),
                 "samples": SAMPLES,
                 "apart": places[key[:3]] > 1,
@@ -87,15 +89,8 @@ def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 def metric_styles(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
     """Say how each metric is shown, and whether more is better (1) or worse (-1)."""
-    metres = {name for family in families().values() for name in family.metres}
     lower = {name for family in families().values() for name in family.lower_is_better}
-    styles = {"instructions": (100, 1), "routes": (1, 3), "metres": (1, 2)}
-    kinds = {n: "metres" if n in metres else row["kind"] for row in rows for n in row["values"]}
     return {
-        name: {
-            "scale": styles[kind][0],
-            "digits": styles[kind][1],
-            "better": -1 if name in lower else 1,
-        }
-        for name, kind in kinds.items()
+        name: {"scale": scale(name), "digits": decimals(name), "better": -1 if name in lower else 1}
+        for name in dict.fromkeys(name for row in rows for name in row["values"])
     }

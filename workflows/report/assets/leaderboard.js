@@ -87,8 +87,6 @@ function boardCard(index, board, tests) {
   const references = board.rows.map((row) => index.scorings[row].references).sort(by((text) => text.length, -1))[0];
   if (board.rank) draw(board.metrics.find((name) => name === address.values[key]) ?? board.rank);
   else replace(holder, gap("No metric was computed for these runs."));
-  const units =
-    first.kind === "routes" ? "Distances (pl, ne and gp) are metres, and the rest run from 0 to 1." : "Times 100.";
   return html(
     "section",
     { class: "card board" },
@@ -96,7 +94,7 @@ function boardCard(index, board, tests) {
     board.apart && gap("Other runs on this split have another signature, and are ranked apart."),
     references && html("p", { class: "hint about" }, references),
     holder,
-    hint(units, " Signature: ", html("code", {}, first.signature)),
+    hint(board.units, " Signature: ", html("code", {}, first.signature)),
   );
 }
 

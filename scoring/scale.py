@@ -1,0 +1,38 @@
+"""The scale on which people read scores, which is the papers': times 100, or metres.
+
+Stored, SQL and JSON values are unscaled.
+"""
+
+from collections.abc import Iterable
+
+from wayword.scoring.metrics.interface import families
+
+
+def in_metres(metric: str) -> bool:
+    family = families().get(metric)
+    return family is not None and metric in family.metres
+
+
+def scale(metric: str) -> int:
+    """Return the factor from a stored value to the one that is printed or drawn."""
+    return 1 if in_metres(metric) else 100
+
+
+def decimals(metric: str) -> int:
+    """Return how many decimals a paper's table gives."""
+    return 2 if in_metres(metric) else 1
+
+
+def shown(metric: str, value: float, sign: str = "") -> str:
+    """Write a stored value for people. With a ``sign`` of "+", a gain has one too."""
+    return f"{scale(metric) * value:{sign}.2f}"
+
+
+def scale_note(metrics: Iterable[str]) -> str:
+    """Return the sentence that stands under a table of these metrics."""
+    distances = [in_metres(metric) for metric in metrics]
+    if not any(distances):
+        return "Metrics are times 100."
+    if all(distances):
+        return "Distances are metres."
+    return "Distances are metres, and the other metrics are times 100."
