@@ -43,6 +43,7 @@ _EXCHANGE = pa.struct(
         **dict.fromkeys(("readable", "cut"), pa.bool_()),
         **dict.fromkeys(("prompt_tokens", "reply_tokens"), pa.int64()),
         "cost": pa.float64(),
+        **dict.fromkeys(("refusal", "model", "fingerprint"), _TEXT),
     }
 )
 """What a language-model agent was told at one step, and what it answered."""

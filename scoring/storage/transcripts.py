@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.item_files import read_items
@@ -21,6 +23,8 @@ _LAYOUT = (
 )
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _GREATEST = 2**31 - 1
+_LONG_PROMPT, _MOST_CHARACTERS_PER_TOKEN = 4000, 7
+"""English has about 4, so a long prompt that was counted as fewer tokens was not read whole."""
 
 Reply = dict[str, Any]
 
@@ -51,6 +55,11 @@ def _flag(record: Reply, name: str, where: str) -> bool | None:
     return flag
 
 
+def _text(value: Any) -> str:
+    """A reply that was cut inside an emoji ends in half a character, which Parquet refuses."""
+    return str(value).encode(errors="replace").decode()
+
+
 def _reply(record: Reply, where: str) -> Reply:
     lacking = [name for name in _NEEDED if record.get(name) is None]
     if lacking or not _given(record["step"]):
@@ -63,13 +72,15 @@ def _reply(record: Reply, where: str) -> Reply:
     if readable is None and "action" in record:
         readable = _given(action)
     return {
-        # A reply that was cut inside an emoji ends in half a character, which Parquet refuses.
-        **{name: record[name].encode(errors="replace").decode() for name in ("prompt", "reply")},
+        **{name: _text(record[name]) for name in ("prompt", "reply")},
+        **{
+            name: _text(record[name]) if _given(record.get(name)) else None
+            for name in ("action", "refusal", "model", "fingerprint")
+        },
         **{
             name: _amount(record, name, where) for name in ("step", "prompt_tokens", "reply_tokens")
         },
         "viewpoint": as_id(viewpoint, where) if _given(viewpoint) else None,
-        "action": str(action) if _given(action) else None,
         "readable": readable,
         "cut": _flag(record, "cut", where),
         "cost": _amount(record, "cost", where, whole=False),
@@ -113,24 +124,64 @@ def attach_transcript(result: Result, path: Path) -> Result:
     return replace(result, items=result.items.set_column(place, "transcript", column))
 
 
-def transcript_note(result: Result) -> str | None:
-    """Say what an agent's replies took, as the view ``costs`` does. None if there are none."""
-    column = result.items["transcript"].combine_chunks()
+class Usage(NamedTuple):
+    """The totals of a transcript, as in the view ``costs``. One is None if any of its terms is."""
+
+    replies: int
+    prompt_tokens: int | None
+    reply_tokens: int | None
+    cost: float | None
+    unreadable: int
+    cut: int
+    gave_up: int
+    """The items whose last reply is unreadable."""
+
+
+def usage(items: pa.Table) -> Usage | None:
+    """Add up the replies of some scored items. None if they have none."""
+    column = items["transcript"].combine_chunks()
     if not len(replies := column.flatten()):
         return None
     names = ("prompt_tokens", "reply_tokens", "cost", "readable", "cut")
-    values = {name: replies.field(name).to_pylist() for name in names}
-    parts = [f"Replies: {len(replies):,}."]
-    # A total is unknown if any of its terms is.
-    asked, said, cost = (None if None in values[name] else sum(values[name]) for name in names[:3])
-    if asked is not None and said is not None:
-        parts.append(f"Tokens: {asked:,} in prompts and {said:,} in replies.")
-    if cost is not None:
-        parts.append(f"Cost: {cost:,.{2 if cost >= 1 else 4}f}.")
-    if unreadable := values["readable"].count(False):
-        ends = set(column.offsets.to_pylist()[1:]) - {0}
-        gave_up = sum(values["readable"][end - 1] is False for end in ends)
-        parts.append(f"Unreadable: {unreadable:,}, which ended {gave_up:,} of the episodes.")
-    if cut := values["cut"].count(True):
-        parts.append(f"Cut off at the token limit: {cut:,}.")
+    *amounts, readable, cut = (replies.field(name).to_pylist() for name in names)
+    asked, said, cost = (None if None in values else sum(values) for values in amounts)
+    ends = set(accumulate(column.value_lengths().fill_null(0).to_pylist())) - {0}
+    gave_up = sum(readable[end - 1] is False for end in ends)
+    return Usage(len(replies), asked, said, cost, readable.count(False), cut.count(True), gave_up)
+
+
+def transcript_note(result: Result) -> str | None:
+    """Say who gave an agent's replies, and what they took. None if there are none."""
+    if (used := usage(result.items)) is None:
+        return None
+    replies = result.items["transcript"].combine_chunks().flatten()
+    parts = [f"Episodes: {len(result.items):,}. Replies: {used.replies:,}."]
+    for label, name in (("Model", "model"), ("Server's fingerprint", "fingerprint")):
+        if given := replies.field(name).drop_null().unique().to_pylist():
+            parts.append(f"{label}: {listing(sorted(given), 3)}.")
+    if used.prompt_tokens is not None and used.reply_tokens is not None:
+        parts.append(
+            f"Tokens: {used.prompt_tokens:,} in prompts and {used.reply_tokens:,} in replies."
+        )
+    if used.cost is not None:
+        parts.append(f"Cost: {used.cost:,.{2 if used.cost >= 1 else 4}f}.")
+    if used.unreadable:
+        parts.append(
+            f"Unreadable: {used.unreadable:,}, which ended {used.gave_up:,} of the episodes."
+        )
+    if used.cut:
+        parts.append(f"Cut off at the token limit: {used.cut:,}.")
+    if refused := len(replies.field("refusal").drop_null()):
+        parts.append(f"Refused or filtered: {refused:,}.")
+    lengths = pc.utf8_length(replies.field("prompt")).to_pylist()
+    if shortened := sum(
+        length > max(_LONG_PROMPT, tokens * _MOST_CHARACTERS_PER_TOKEN)
+        for length, tokens in zip(lengths, replies.field("prompt_tokens").to_pylist(), strict=True)
+        if tokens
+    ):
+        parts.append(
+            f"WARNING: the server counted so few tokens in {shortened:,} prompts that it probably "
+            "cut them. Raise its context (for Ollama, OLLAMA_CONTEXT_LENGTH), and ask again under "
+            "a new agent.server."
+        )
     return " ".join(parts)

@@ -2,13 +2,16 @@
 
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from toy import episode, write_json, write_lines
 
 from wayword import WaywordError
 from wayword.scoring import Scorer, open_scores, publish
+from wayword.scoring.storage.tables import list_scorings
 from wayword.scoring.storage.traces import attach_traces
-from wayword.scoring.storage.transcripts import transcript_note
+from wayword.scoring.storage.transcripts import transcript_note, usage
 
 
 def reply(item, step, **more):
@@ -44,8 +47,8 @@ def test_costs_are_totals_only_where_every_reply_has_them(walked, tmp_path):
     assert costs == [(4, 2, 1, 1, 4000, 20, None)] and "Cost" not in note
     assert record(1) == (
         [(4, 2, 1, 1, 4000, 20, 3.5)],
-        "Replies: 4. Tokens: 4,000 in prompts and 20 in replies. Cost: 3.50. Unreadable: 2, which "
-        "ended 1 of the episodes. Cut off at the token limit: 1.",
+        "Episodes: 3. Replies: 4. Tokens: 4,000 in prompts and 20 in replies. Cost: 3.50. "
+        "Unreadable: 2, which ended 1 of the episodes. Cut off at the token limit: 1.",
     )
     record(1)
     assert len(list((tmp_path / "s").iterdir())) == 2
@@ -58,11 +61,40 @@ def test_costs_are_totals_only_where_every_reply_has_them(walked, tmp_path):
     assert transcript_note(walked) is None
 
 
+def test_the_note_names_the_model_the_refusals_and_prompts_that_were_cut(walked, tmp_path):
+    long = {"prompt": "Walk on. " * 4000, "model": "large", "reply_tokens": 1}
+    replies = [
+        reply("1_0", 0, action=1, prompt_tokens=9000, **long),
+        reply("2_0", 0, action=1, prompt_tokens=4096, **long),
+        reply("3_0", 0, action=None, refusal="content_filter", fingerprint="fp_1"),
+    ]
+    result = attach_traces(walked, write_json(tmp_path / "t.json", replies))
+    note = transcript_note(result)
+    assert "Model: large. Server's fingerprint: fp_1." in note and "filtered: 1." in note
+    assert "so few tokens in 1 prompts" in note
+    assert [usage(result.items.slice(n, 1)).gave_up for n in range(3)] == [0, 0, 1]
+
+
+def test_a_score_from_before_models_were_recorded_opens_beside_a_new_one(walked, tmp_path):
+    replies = write_json(tmp_path / "t.json", [reply("1_0", 0, action=None, model="large")])
+    for run in ("old", "new"):
+        publish(attach_traces(walked, replies), run, tmp_path / "s")
+    file = list_scorings(tmp_path / "s")[0].file
+    table = pq.read_table(file)
+    fields = table.schema.field("transcript").type.value_type
+    released = pa.field("transcript", pa.list_(pa.struct(list(fields)[:10])))
+    schema = table.schema.set(table.schema.get_field_index("transcript"), released)
+    pq.write_table(table.cast(schema), file)
+    found = open_scores(tmp_path / "s").execute("SELECT run, model FROM transcripts ORDER BY run")
+    assert found.fetchall() == [("new", "large"), ("old", None)]
+    assert "which ended 1" in transcript_note(list_scorings(tmp_path / "s")[0].load())
+
+
 def test_a_speakers_transcript_may_be_a_table_by_path(scorer, tmp_path):
     said = scorer("rouge_l")({f"{n}_0": "Go." for n in (1, 2, 3)})
     lines = ["Item;Step;Prompt;Reply;Cut;Cost", "2;0;Describe.;Go.;FALSE;"]
     result = attach_traces(said, write_lines(tmp_path / "t.csv", lines))
-    assert result.traced and transcript_note(result) == "Replies: 1."
+    assert result.traced and transcript_note(result) == "Episodes: 3. Replies: 1."
     assert [len(own) for own in result.items["transcript"].to_pylist()] == [0, 1, 0]
 
 
