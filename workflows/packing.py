@@ -14,8 +14,8 @@ from wayword.features.support.versions import versions
 from wayword.pipelines.standalone import portable_sections
 from wayword.scoring.storage.tables import Scoring, list_scorings, standing
 from wayword.training.engine import packs
-from wayword.training.engine.archives import checkpoint_file
 from wayword.training.engine.checkpoints import own_views
+from wayword.training.engine.record import checkpoint_file
 from wayword.training.loaded import LoadedModel, load_model
 from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.summaries import scale_note, shown

@@ -11,7 +11,7 @@ from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import read_record
 from wayword.features.support.locations import locate
-from wayword.training.engine.archives import checkpoint_file, trained_on
+from wayword.training.engine.record import checkpoint_file, trained_on
 from wayword.training.engine.settings import LoopSettings
 
 

@@ -15,14 +15,14 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import check_format, publishing
 from wayword.features.support.locations import locate
 from wayword.features.support.versions import versions
-from wayword.training.engine.archives import (
+from wayword.training.engine.packs import is_pack, read_pack
+from wayword.training.engine.record import (
     FORMAT,
     add_facts,
     check_intact,
     checkpoint_file,
     not_a_checkpoint,
 )
-from wayword.training.engine.packs import is_pack, read_pack
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from wayword.features.support.registry import source_digest
 from wayword.features.support.versions import versions
 from wayword.scoring.metrics.interface import METRICS, families
 from wayword.training.engine import distributed
-from wayword.training.engine.archives import check_intact, checkpoint_file
 from wayword.training.engine.keys import departures, recorded_departures
 from wayword.training.engine.migration import first_folders
+from wayword.training.engine.record import check_intact, checkpoint_file
 from wayword.training.engine.settings import ModelSettings
 
 

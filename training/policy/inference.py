@@ -21,7 +21,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.scoring.metrics.interface import families
 from wayword.training.data.world import load_world
-from wayword.training.engine.archives import checkpoint_file
+from wayword.training.engine.record import checkpoint_file
 from wayword.training.loaded import LoadedModel, given_episodes
 from wayword.training.policy.environment import Environment, items_of
 from wayword.training.policy.examples import encode_examples

@@ -13,7 +13,7 @@ from wayword.features.support.records import stream_records
 from wayword.features.text import tokenize
 from wayword.scoring import ReadOptions, Scorer
 from wayword.scoring.verdicts import Checking, Span, Verdict
-from wayword.workflows.checking.opening import CheckerSource
+from wayword.workflows.model_source import CheckerSource
 
 _ENTRIES = 1024
 """The items of a data set that are in memory at once."""

@@ -54,7 +54,7 @@ def check(
     from wayword.workflows.checking import printing
     from wayword.workflows.checking.files import check_file
     from wayword.workflows.checking.keeping import write_kept
-    from wayword.workflows.checking.opening import CheckerSource
+    from wayword.workflows.model_source import CheckerSource
 
     if keep and file.is_dir():
         raise WaywordError(f"--keep writes one file, and {file} is a folder. Check each by itself.")

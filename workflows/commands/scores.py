@@ -104,7 +104,7 @@ def score(
     name = plain_name(file) if name is None else name
     checking = None
     if checker:
-        from wayword.workflows.checking.opening import CheckerSource
+        from wayword.workflows.model_source import CheckerSource
 
         checking = CheckerSource(checker, data, work, recipe).for_dataset(dataset)
     with Scorer(

@@ -123,9 +123,9 @@ def generate(
     from wayword.features.datasets.reading import read_episodes
     from wayword.features.store.tables import load_split
     from wayword.training.speaker.inference import LoadedSpeaker
+    from wayword.workflows.model_source import snapshot_from_data
     from wayword.workflows.recipe_files import load_decoding, load_recipe, recipe_file
     from wayword.workflows.run import speakers, steps
-    from wayword.workflows.run.standalone import snapshot_from_data
 
     if data and (work or split):
         raise WaywordError("--data needs no store. Leave out --work and --split.")

@@ -65,7 +65,7 @@ def navigate(
 def scan_from_data(model: Path, data: Path, scan: str, sets: Sequence[str]) -> Snapshot:
     """Build what a policy needs of one scan, with no work folder."""
     from wayword.training.policy.inference import LoadedFollower
-    from wayword.workflows.run.standalone import snapshot_from_data
+    from wayword.workflows.model_source import snapshot_from_data
 
     return snapshot_from_data(LoadedFollower(model, "cpu"), data, {scan}, sets, detections=False)
 

@@ -18,8 +18,8 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.records import id_as_given
 from wayword.pipelines.provenance import changed_sources
 from wayword.training.data.leaks import Leaks
-from wayword.training.engine.archives import trained_on
 from wayword.training.engine.packs import is_pack
+from wayword.training.engine.record import trained_on
 from wayword.training.engine.settings import ModelSettings
 from wayword.workflows.builds import chosen_build
 from wayword.workflows.extras import require, require_detectron2

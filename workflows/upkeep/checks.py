@@ -16,7 +16,7 @@ from wayword.features.store.snapshots import current_ids
 from wayword.features.store.verification import Fault, verify_store
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import files_under, is_remote, remove
-from wayword.training.engine.archives import check_intact, trained_on
+from wayword.training.engine.record import check_intact, trained_on
 
 
 def _checkpoints(work: Path) -> list[Path]:

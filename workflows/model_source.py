@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import Any
 
+from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import WaywordError
+from wayword.pipelines.standalone import build_scans, portable, portable_sections
 from wayword.scoring.inputs.references import read_references
 from wayword.scoring.verdicts import Checking
+from wayword.training.loaded import LoadedModel
 from wayword.workflows.extras import require
 from wayword.workflows.outputs import sources_of
+from wayword.workflows.recipe_files import assign
 from wayword.workflows.run import steps
 
 
@@ -42,8 +47,29 @@ class CheckerSource:
         """``scans`` is called only if they must be built, since it takes a pass over a file."""
         if self._snapshot:
             return self._checker.on(self._snapshot)
-        from wayword.workflows.run.standalone import snapshot_from_data
-
         assert self._data is not None
         built = snapshot_from_data(self._checker, self._data, scans(), self._sets, detections=False)
         return self._checker.on(built)
+
+
+def snapshot_from_data(
+    model: LoadedModel[Any],
+    data: Path,
+    scans: Collection[str] | None,
+    sets: Sequence[str] = (),
+    detections: bool = True,
+) -> Snapshot:
+    """Build some scans as the model's own were built, but for ``key=value`` changes to that."""
+    require("pipelines")
+    if model.carried and model.carried.get("sources"):
+        sections = portable(model.carried["sources"])
+    elif model.home:
+        sections = portable_sections(model.home)
+    else:
+        raise WaywordError(
+            f"{model.path} does not say what sources it reads. Give a checkpoint in its work "
+            "folder, or a model that `wayword pack` wrote."
+        )
+    for assignment in sets:
+        assign(sections, assignment)
+    return build_scans(sections, data, scans, detections)
