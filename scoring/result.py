@@ -58,9 +58,15 @@ def predictions_digest(columns: Mapping[str, Sequence[Any]]) -> str:
     return fingerprint([items[i] for i in order], [content[i] for i in order])
 
 
-def fields_read(fields: Mapping[str, str | None]) -> str:
+def cleaning_note(cleaned: int) -> str:
+    return f"Markup was removed from {cleaned:,} {'text' if cleaned == 1 else 'texts'}."
+
+
+def fields_read(fields: Mapping[str, str | None], cleaned: int | None = None) -> str:
+    """Say which fields of a file were read, and how many of its texts were cleaned."""
     ids, predictions = fields["id"] or "the keys", fields["prediction"] or "the values"
-    return f"The ids were read from {ids}, and the predictions from {predictions}."
+    read = f"The ids were read from {ids}, and the predictions from {predictions}."
+    return read if cleaned is None else f"{read} {cleaning_note(cleaned)}"
 
 
 class Variety(NamedTuple):
@@ -98,6 +104,13 @@ class Result:
     """What was scored against. A score from before this was recorded has None."""
     renamed: dict[str, str] = field(default_factory=dict)
     """The data set's id for each route that was given under another. It is not stored."""
+    cleaned: int | None = None
+    """How many texts lost markup before they were scored. None if they were taken verbatim."""
+
+    @property
+    def reading(self) -> str:
+        """How its file was read, in words. Scores of earlier releases do not say."""
+        return fields_read(self.fields, self.cleaned) if self.fields else ""
 
     @property
     def of_texts(self) -> bool:
@@ -173,6 +186,7 @@ class Result:
             "partial": self.missing > 0,
             "skipped": self.skipped,
             "fields": self.fields,
+            "cleaned": self.cleaned,
             "remarks": self.remarks,
             "variety": self.variety and self.variety._asdict(),
             "references": self.references and asdict(self.references),

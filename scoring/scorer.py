@@ -181,12 +181,8 @@ class Scorer:
             source = str(path := locate(cast(Place, given)))
             content = read_content(path, options, self.references)
         judge = self._judge()
-        found = parse_predictions(content, source, options, self._ids, judge.benchmark, kind)
-        if found.texts and not options.verbatim:
-            places = (f"{source}, id {item}" for item in found.texts)
-            cleaned = judge.markup.cleaned(list(found.texts.values()), places)
-            texts = dict(zip(found.texts, cleaned, strict=True))
-            found = replace(found, texts=texts, remarks=tuple(judge.markup.checked(texts, source)))
+        readers = self._ids, judge.benchmark, judge.markup
+        found = parse_predictions(content, source, options, *readers, kind)
         pairing = pair(found, self._ids)
         if self._subset is None:
             return pairing
@@ -300,6 +296,7 @@ class Scorer:
             remarks=tuple(remarks),
             references=provenance,
             renamed=given.renamed,
+            cleaned=given.count_cleaned(),
         )
         return result if counted is None or counted.issuperset(every) else as_subset(result)
 

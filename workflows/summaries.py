@@ -6,7 +6,7 @@ from typing import Any, get_args
 from wayword.features.support.errors import listing
 from wayword.scoring import Result
 from wayword.scoring.metrics.interface import Kind, families
-from wayword.scoring.result import Variety, fields_read
+from wayword.scoring.result import Variety
 from wayword.scoring.scale import scale_note, shown
 from wayword.scoring.storage.transcripts import transcript_note
 from wayword.workflows.tabular import Format, render
@@ -27,7 +27,7 @@ def result_summary(result: Result, run: str) -> str:
         [
             f"{run} on {result.dataset} {result.split}. {result.combination}{partial}",
             *([result.references.note] if result.references else []),
-            *([fields_read(result.fields)] if result.fields else []),
+            *filter(None, [result.reading]),
             render(["metric", "value", "items"], rows, Format.text),
             scale_note(list(result.metrics)),
             *([_variety_note(result.variety)] if result.variety else []),
@@ -68,6 +68,7 @@ def results_tables(results: Sequence[tuple[str, Result]]) -> str:
             )
             tables.append(render(cells[0], cells[1:], Format.text) + "\n" + scale_note(names))
     notes = [f"{run} {r.split}: {note}" for run, r in results if (note := transcript_note(r))]
+    notes += [f"{run} {r.split}: {r.reading}" for run, r in results if r.cleaned is not None]
     return "\n\n".join([*tables, *notes])
 
 

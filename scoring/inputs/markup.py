@@ -9,11 +9,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from wayword.features.episodes import check_text
 from wayword.features.support.errors import WaywordError, excerpt, listing
-
-_WAY_ON = "Remove it, or score the texts as they are with --verbatim."
+from wayword.features.text import wording
+from wayword.scoring.inputs.values import TOKEN_IDS
 
 _TAG = re.compile(
     r"<[^<>\s]{1,60}>|<[a-z]{1,20}(?: [\w-]{1,20}=[^<>]{0,60}| ?/)>|"
@@ -28,6 +29,9 @@ _SPECIAL = re.compile(r"</s>|\[(sep|/?inst)\]|<\W[^/].*\W>|.*[_▁].*", re.IGNOR
 """Tags that only a tokeniser has. Others, such as <sofa> or [EXIT], might be the text's own."""
 _THOUGHT = re.compile(r"[<\[](/?)(think(ing)?|thoughts?|reasoning|analysis|scratchpad).", re.I)
 _ROLE = re.compile(r"\A\s*(?:assistant|model)[ \t]*+(?:[\n:]|\Z)", re.IGNORECASE)
+_TURN = re.compile(r"assistant(?:final|\r?\n)|A(?:ssistant|SSISTANT):|\nmodel\r?\n")
+"""What is left of a chat's separator when it is decoded without its special tokens."""
+_QUOTED = re.compile(r'\s*+["“](.*)["”]\s*', re.DOTALL)
 
 _WORD_ENDS = ("▁", "Ġ", "</w>")
 """Tokenisers that mark the spaces between words, and put bare ones between pieces."""
@@ -38,9 +42,9 @@ _PRINTED = re.compile(
     r"""\[\s*['"][^'"]*['"]\s*[,\]]|['"],\s*['"][^'"]*['"]\s*\]|\{\s*['"]\w+['"]\s*:"""
 )
 _BYTES = re.compile(r"""b(['"]).*\1""", re.DOTALL)
-_SIGN = re.compile(r"&#?\w{1,10};|[^\w\s.,;:!?'\"()/%&°-]|_")
+_SIGN = re.compile(r"&#?\w{1,10};|:(?=[ \t]*+\r?\n)|[^\w\s.,;:!?'\"()/%&°-]|_")
 _ASIDE = re.compile(r"\[[a-z ]{1,30}\]|\(/\w{1,30}\)")
-_FIRST = re.compile(r"""\w{1,30}:|"(?=.*"\Z)""", re.DOTALL)
+_FIRST = re.compile(r"[^.:!?\n]{1,200}[.:!?\n](?=\s*\S)")
 _LAST = re.compile(r"(?<=[^A-Z]\s)[A-Z]{3,30}\Z")
 """These three are prose in one text, as [sic] is, and a template's if most texts have the same."""
 
@@ -50,7 +54,7 @@ def _is_markup(sign: str) -> bool:
     """Tell the signs of code from the punctuation of prose, in any script."""
     if sign in "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}":
         return False
-    return sign[0] in "&*#_@\\{}[]" or unicodedata.category(sign)[0] in "SC"
+    return sign[0] in "&*#_@\\{}[]:" or unicodedata.category(sign)[0] in "SC"
 
 
 def _signs(text: str) -> set[str]:
@@ -102,15 +106,28 @@ def _cut(text: str, kept: Collection[str]) -> _Cut:
 class Markup:
     """Cleans predictions of the markup that some references do not have."""
 
-    def __init__(self, references: Iterable[str]) -> None:
+    def __init__(self, references: Iterable[str], verbatim: str = "--verbatim") -> None:
+        """``verbatim`` is the option that messages name, for taking texts as they are."""
         self._references = list(references)
         self._has = cache(lambda mark: any(mark in text for text in self._references))
+        self._way_on = f"Remove it, or take the texts as they are with {verbatim}."
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return {word for text in self._references for word in wording(text).split()}
 
     @cached_property
     def _kept(self) -> set[str]:
         """The references' own tags, such as CVDN's for who is speaking, and the ends of words."""
         own = {tag.lower() for text in self._references for tag in _TAG.findall(text)}
         return own | set(_WORD_ENDS)
+
+    def _refusal(self, fault: str, text: str) -> WaywordError:
+        return WaywordError(f"{fault}: {excerpt(text, 100)}. {self._way_on}")
+
+    def _separated(self, where: str, tags: Iterable[str], text: str) -> WaywordError:
+        fault = f"has text on both sides of a separator ({listing(dict.fromkeys(tags), 3)})"
+        return self._refusal(f"{where} {fault}, and either could be the prediction", text)
 
     def _joined(self, text: str) -> str:
         """Join word pieces."""
@@ -128,16 +145,11 @@ class Markup:
         """Return the one stretch of text that stands between tags, and is no thought."""
         parts, tags, thinking = _cut(text, self._kept)
         if thinking:
-            raise WaywordError(
-                f"{where} opens a thought and never closes it: {excerpt(text, 100)}. {_WAY_ON}"
-            )
+            raise self._refusal(f"{where} opens a thought and never closes it", text)
         said = [own for part in parts if (own := _ROLE.sub("", part)).strip()]
         special = [tag for tag in tags if _SPECIAL.fullmatch(tag) or _THOUGHT.fullmatch(tag)]
         if len(said) > 1 and special:
-            raise WaywordError(
-                f"{where} has text on both sides of a separator ({listing(dict.fromkeys(tags), 3)})"
-                f", and either could be the prediction: {excerpt(text, 100)}. {_WAY_ON}"
-            )
+            raise self._separated(where, tags, text)
         plain = {tag for tag in tags if tag not in special and tag not in common}
         if parts == [text] or len(said) > 1 or (plain and not special):
             return text
@@ -146,7 +158,7 @@ class Markup:
     def cleaned(self, texts: Sequence[str], places: Iterable[str]) -> list[str]:
         """Return what a decoder said, with no special token or thought, and in whole words.
 
-        A tag of no known form is the decoder's if most of the texts have it.
+        A tag of no known form is the decoder's if most of the texts have it, and so are quotes.
         """
         tags = [set(_TAG.findall(text)) if "<" in text or "[" in text else set() for text in texts]
         counts = Counter(tag for own in tags for tag in own)
@@ -159,35 +171,69 @@ class Markup:
                     f"{excerpt(text, 100)}. Write it as plain text, or as a whole list of tokens."
                 )
             said = self._untagged(text, where, common) if own else _ROLE.sub("", text) or text
+            if (turn := _TURN.search(said)) and turn.start() and not self._has(turn[0]):
+                raise self._separated(where, [turn[0].strip()], text)
             found.append(self._joined(said))
-        return found
+        quoted = list(map(_QUOTED.fullmatch, found))
+        if 2 * sum(map(bool, quoted)) <= len(found):
+            return found
+        return [inner[1] if inner else text for inner, text in zip(quoted, found, strict=True)]
 
-    def checked(self, texts: Mapping[str, str], source: str) -> list[str]:
-        """Refuse cleaned texts that are mostly markup or all empty. Return remarks on a few."""
+    def _is_foreign(self, sign: str) -> bool:
+        """People type an odd sign now and then, so one reference among many does not excuse it."""
+        if len(sign) > 1 and sign[-1] in ".!?\n":
+            # A weak speaker repeats an opening too, but in the references' words.
+            words = filter(str.isalpha, wording(sign).split())
+            return bool(self._words) and not self._words.issuperset(words)
+        held = sum(sign.lower() in text.lower() for text in self._references)
+        return 20 * held <= len(self._references)
+
+    def refuse_echoes(
+        self, texts: Sequence[Any], records: Sequence[Mapping[str, Any]], source: str
+    ) -> None:
+        """Refuse texts of which most repeat another field of their own record, and then go on."""
+        references = set(self._references)
+        echoes = Counter(
+            name
+            for text, record in zip(texts, records, strict=True)
+            for name, value in record.items()
+            if type(text) is type(value) is str and " " in value.strip() and value not in references
+            if text.strip() != value.strip() and text.lstrip().startswith(value.strip())
+        )
+        for name, count in echoes.most_common(1):
+            if 2 * count > len(texts):
+                raise self._refusal(f"{source}: {count:,} texts begin with their {name}", texts[0])
+
+    def read(self, given: Mapping[str, str], source: str) -> tuple[dict[str, str], list[str]]:
+        """Return texts cleaned, by id, and remarks. Refuse them if most have other markup."""
+        places = (f"{source}, id {item}" for item in given)
+        texts = dict(zip(given, self.cleaned(list(given.values()), places), strict=True))
         if len(texts) > 1 and not any(text.strip() for text in texts.values()):
             raise WaywordError(
-                f"Every text of {source} is empty. Check that it was written to the end, choose "
-                "another field with --field, or score them as they are with --verbatim."
+                f"Every text of {source} is empty. Check that it was written to the end, and that "
+                f"the right field is read. {self._way_on}"
             )
-        frames = {item: _frames(text) for item, text in texts.items()}
+        # One text for every route is a baseline, and no template.
+        frames = {text: _frames(text) for text in texts.values()}
         counts = Counter(frame for own in frames.values() for frame in own)
-        usual = {frame for frame, count in counts.items() if count > max(len(texts) / 2, 1)}
-        signs = {item: _signs(text) | (frames[item] & usual) for item, text in texts.items()}
-        # People type an odd sign now and then, so one reference among many does not excuse it.
-        foreign = {
-            sign
-            for sign in set().union(*signs.values())
-            if 20 * sum(sign.lower() in text.lower() for text in self._references)
-            <= len(self._references)
-        }
+        usual = {frame for frame, count in counts.items() if count > max(len(frames) / 2, 1)}
+        signs = {item: _signs(text) | (frames[text] & usual) for item, text in texts.items()}
+        foreign = set(filter(self._is_foreign, set().union(*signs.values())))
         marked = [item for item, own in signs.items() if own & foreign]
         if not marked:
-            return []
-        shown = " ".join(sorted(foreign)[:10])
-        found = f"{len(marked):,} of {len(texts):,} texts have markup ({shown})"
+            return texts, []
+        shown = " ".join(" ".join(sorted(foreign)[:10]).split())
+        found = f"{len(marked):,} of {len(texts):,} texts have markup or a preamble ({shown})"
         if 2 * len(marked) > len(texts):
-            raise WaywordError(
-                f"{source}: {found} that the references do not, as id {marked[0]} does: "
-                f"{excerpt(texts[marked[0]], 100)}. {_WAY_ON}"
-            )
-        return [f"{found}, which counts as words: {listing(marked, 3)}."]
+            raise self._refusal(f"{source}: {found}, as id {marked[0]} does", texts[marked[0]])
+        return texts, [f"{found}, which counts as words: {listing(marked, 3)}."]
+
+    def clean_reply(self, reply: str) -> str:
+        """Clean one text. Raise ``WaywordError`` if a file of such texts would be refused."""
+        [text] = self.cleaned([check_text(reply, "The reply")], ["The reply"])
+        if not text.strip() or TOKEN_IDS.fullmatch(text):
+            raise WaywordError(f"The reply holds no words: {excerpt(reply, 100)}.")
+        labels = {frame for frame in _frames(text) if frame.endswith(":") and len(frame) <= 30}
+        if any(map(self._is_foreign, _signs(text) | labels)):
+            raise WaywordError(f"The reply has markup or a preamble: {excerpt(text, 100)}.")
+        return text

@@ -15,8 +15,9 @@ from wayword.features.support.item_files import read_items
 from wayword.features.support.records import RepeatedIdsError, as_id, field_name, fields
 from wayword.scoring.inputs.fields import TWO_WORDS, Field, content_field
 from wayword.scoring.inputs.ids import ID_FIELDS, Ids, choose_ids, id_columns
+from wayword.scoring.inputs.markup import Markup
 from wayword.scoring.inputs.references import References
-from wayword.scoring.inputs.values import Kind, RouteReader, Walk, from_ids, plain
+from wayword.scoring.inputs.values import TOKEN_IDS, Kind, RouteReader, Walk, from_ids, plain
 
 _WRAPPERS = ("annotations", "predictions", "results")
 _COCO_LISTS = ("images", "licenses", "categories")
@@ -41,10 +42,15 @@ class Predictions:
     remarks: tuple[str, ...] = ()
     renamed: dict[str, str] = dataclasses.field(default_factory=dict)
     """Once routes are paired, the data set's id for each that was given under another."""
+    cleaned: frozenset[str] | None = None
+    """The ids of the texts that lost markup. None for routes, and for texts taken verbatim."""
 
     @property
     def fields(self) -> dict[str, str | None]:
         return {"id": self.id_field, "prediction": self.field}
+
+    def count_cleaned(self) -> int | None:
+        return None if self.cleaned is None else len(self.cleaned & self.texts.keys())
 
 
 @dataclass(frozen=True)
@@ -113,13 +119,17 @@ def _records(content: Any, source: str) -> tuple[list[str] | None, list[dict[str
     ]
 
 
-def _texts(
+def _candidates(
     pairs: list[tuple[str, Any]], name: str | None, source: str, options: ReadOptions
 ) -> Iterator[tuple[str, Any]]:
+    """Yield each text under its id, from lists of candidates, of tokens or of token ids."""
+
     def all_are(value: Any, kind: type) -> bool:
         return isinstance(value, list) and all(type(item) is kind for item in value)
 
     words = read_text(options.vocabulary).strip().splitlines() if options.vocabulary else None
+    if 2 * sum(type(v) is str and bool(TOKEN_IDS.fullmatch(v)) for _, v in pairs) > len(pairs):
+        pairs = [(item, plain(f"[{v}]") if type(v) is str else v) for item, v in pairs]
     tokens = (name or "").rpartition("_")[2] in ("words", "tokens")
     lists = [(item, value) for item, value in pairs if all_are(value, str) and not tokens]
     strings = [text for _, value in lists for text in value]
@@ -182,6 +192,11 @@ def _from_records(
     wanted: Kind | None,
 ) -> _Columns:
     keys, records = _records(content, source)
+    if keys and records[0] and len(ids.readings(records[0], None, False)[0]) == len(records[0]):
+        raise WaywordError(
+            f"{source} holds the predictions of each of {listing(keys)}, by id. Save one system's "
+            "in a file of its own."
+        )
     evidence, columns = records, []
     if options.id_column:
         id_field: str | None = _named_field(options.id_column, records, source, "--id-column")[0]
@@ -233,6 +248,7 @@ def parse_predictions(
     options: ReadOptions,
     ids: Ids,
     reader: RouteReader,
+    markup: Markup,
     wanted: Kind | None,
 ) -> Predictions:
     """Read predictions from a mapping by id, or a list of records.
@@ -255,7 +271,7 @@ def parse_predictions(
         found.records.update((walk.item, walk.record) for walk in walks)
         return found
     pairs = list(zip(given.items, given.values, strict=True))
-    pairs = list(_texts(pairs, given.field, source, options))
+    pairs = list(_candidates(pairs, given.field, source, options))
     several = ", or give several candidates the ids <path_id>_0, <path_id>_1 and so on"
     _refuse_repeats((item for item, _ in pairs), source, dataset, several)
     if wrong := [(item, value) for item, value in pairs if not isinstance(value, str)]:
@@ -263,8 +279,13 @@ def parse_predictions(
             f"{source} gives something other than text, such as {excerpt(wrong[0][1])}, for these "
             f"ids of {dataset}: {listing(item for item, _ in wrong)}. Give a string for each."
         )
-    found.texts.update((item, check_text(text, f"{source}, id {item}")) for item, text in pairs)
-    return found
+    texts = {item: check_text(text, f"{source}, id {item}") for item, text in pairs}
+    if options.verbatim:
+        return dataclasses.replace(found, texts=texts)
+    markup.refuse_echoes(given.values, given.records, source)
+    said, remarks = markup.read(texts, source)
+    cleaned = frozenset(item for item in texts if said[item] != texts[item])
+    return dataclasses.replace(found, texts=said, remarks=tuple(remarks), cleaned=cleaned)
 
 
 def _read_file(path: Path, options: ReadOptions, references: References) -> Any:

@@ -18,6 +18,7 @@ _ATOM = re.compile(
     r"""b?'(?:[^'\\]|\\.)*+'|b?"(?:[^"\\]|\\.)*+"|[-+]?\d[\d.]*+(?:e[-+]?\d+)?|[\[\]()]""", re.S
 )
 _WRAPPED = re.compile(r"\b(?:np|numpy)\.\w+\(([^()]*)\)")
+TOKEN_IDS = re.compile(r"\s*+[0-9]{1,9}(?:[\s,]++[0-9]{1,9})++\s*")
 _LONGEST_CELL = 200 * MAX_TOKENS
 _DEEPEST_CELL = 3
 _NUMBER = (int, float)

@@ -53,7 +53,8 @@ class Scoring:
     origin: dict[str, Any] = field(default_factory=dict)
     """The ``versions`` of the software that scored it. `wayword score` adds the predictions'
     ``file``. `wayword run` adds the run's ``folder``, ``snapshot`` and ``settings``, and its
-    ``system``: a digest of all that made the run but its seed. Older files have fewer."""
+    ``system``: a digest of all that made the run but its seed. ``fields`` and ``cleaned`` are the
+    result's. Older files have fewer."""
     references: Provenance | None = None
     """What it was scored against. Files from before version 0.3 do not say."""
 
@@ -123,7 +124,15 @@ class Scoring:
         known = families()
         others = {name: value for name, value in self.metrics.items() if name not in known}
         labels = self.dataset, self.split, self.signature, self.predictions
-        return Result(*labels, items, self.missing, recorded=others, references=self.references)
+        return Result(
+            *labels,
+            items,
+            self.missing,
+            fields=self.origin.get("fields", {}),
+            recorded=others,
+            references=self.references,
+            cleaned=self.origin.get("cleaned"),
+        )
 
 
 def _damaged(file: Path, error: object) -> WaywordError:
@@ -236,6 +245,8 @@ def publish(
     if not run.strip():
         raise WaywordError("The run's name is empty. Give one with --name.")
     root, slot = locate(folder), (run, result.dataset, result.split)
+    if result.fields:
+        origin = {**(origin or {}), "fields": result.fields, "cleaned": result.cleaned}
     others = results_of(root, slot)
     holder = next((s for s in others if s.run == run), None)
     takes_name = holder is None or _breadth(result) >= _breadth(holder)

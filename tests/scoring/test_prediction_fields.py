@@ -13,7 +13,9 @@ from toy import episode, write_json, write_lines
 from wayword import WaywordError
 from wayword.features.text import tokenize
 from wayword.scoring import MeanMetric, ReadOptions, Scorer, compare, publish
+from wayword.scoring.inputs.markup import Markup
 from wayword.scoring.metrics.interface import METRICS
+from wayword.scoring.storage.tables import list_scorings
 
 TRUE = {1: "Pass the sofa and stop at the door.", 2: "Leave the hall, turn left and wait."}
 SAID = {1: "pass the sofa and wait there .", 2: "leave the room and wait ."}
@@ -361,17 +363,19 @@ def test_a_folder_is_read_as_its_files(walker, tmp_path):
         "<|start_header_id|>assistant<|end_header_id|>\n\n{}<|eot_id|>".format,
         "{}<\N{FULLWIDTH VERTICAL LINE}end▁of▁sentence\N{FULLWIDTH VERTICAL LINE}>".format,
         "[OUT]{}<fin>".format,
+        '"{}"'.format,
         lambda text: "[CLS] " + text.replace("wait", "wa ##it") + " [SEP]",
         lambda text: text.replace("wait", "wa@@ it"),
         lambda text: " ".join(f"▁{word}" for word in text.split()).replace("wait", "wa it"),
         lambda text: text.replace(" ", " Ġ"),
         lambda text: " ".join(f"{word}</w>" for word in text.split()),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_markup_that_leaves_one_text_is_removed(scorer, wrap):
     given = {p: wrap(text) for p, text in SAID.items()}
-    assert texts(scorer(given)) == list(SAID.values())
+    assert texts(result := scorer(given)) == list(SAID.values()) and result.cleaned == 2
+    assert Markup(TRUE.values()).clean_reply(given[1]) == SAID[1]
     assert texts(scorer(given, options=ReadOptions(verbatim=True))) == list(given.values())
 
 
@@ -388,7 +392,14 @@ def test_markup_that_leaves_one_text_is_removed(scorer, wrap):
         ("b'{}'", "printed"),
         ("{} [end of text]", "markup"),
         ("Directions: {}", "markup"),
-        ('"{}"', "markup"),
+        ("Certainly! {}", "preamble"),
+        ("This is the route that you asked for:\n\n{}", "preamble"),
+        ("Tell a guest how to get there. {}", "preamble"),
+        ("system\nBe brief.\nuser\nWhich way?\nassistant\n{}", "both sides"),
+        ("user\n\nWhich way?assistant\n\n{}", "both sides"),
+        ("user\nWhich way?\nmodel\n{}", "both sides"),
+        ("USER: Which way? ASSISTANT: {}", "both sides"),
+        ("analysisA sofa, so I name it.assistantfinal{}", "both sides"),
         ("{} EOS", "markup"),
         ("", "is empty"),
     ],
@@ -396,6 +407,58 @@ def test_markup_that_leaves_one_text_is_removed(scorer, wrap):
 def test_other_markup_is_refused(scorer, form, message):
     with pytest.raises(WaywordError, match=message):
         scorer({p: form.format(text) for p, text in SAID.items()})
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["", "<|eot_id|>", "<think>go", "**Go** on", "Route: go", "Here it is:\ngo", "4 9 2", "\ud83d"],
+    ids=ascii,
+)
+def test_one_reply_is_refused_as_a_file_of_them_is(reply):
+    with pytest.raises(WaywordError, match="The reply"):
+        Markup(TRUE.values()).clean_reply(reply)
+
+
+def test_a_text_that_repeats_its_own_prompt_is_refused(scorer):
+    prompts = {1: "A sofa, a door. Which way?", 2: "A hall. Which way?"}
+    echoed = {p: f"{prompts[p]} {text}" for p, text in SAID.items()}
+    with pytest.raises(WaywordError, match="2 texts begin with their prompt"):
+        scorer(records(prompt=prompts, generated_text=echoed))
+    longer = {p: f"{text} Wait by the sofa." for p, text in TRUE.items()}
+    assert texts(scorer(records(instruction=TRUE, output=longer))) == list(longer.values())
+
+
+def test_a_shared_opening_in_the_references_words_and_a_constant_baseline_are_scored(scorer):
+    for given_ in (
+        {p: f"Turn left. {text}" for p, text in SAID.items()},
+        dict.fromkeys(SAID, "Proceed onwards. Then halt."),
+        {1: "Pass the sofa.\nStop.", 2: "Leave the hall.\nWait."},
+    ):
+        assert texts(scorer(given_)) == list(given_.values())
+
+
+def test_token_ids_in_a_string_need_their_words(scorer, tmp_path):
+    with pytest.raises(WaywordError, match="--vocab"):
+        scorer({1: "0 1", 2: "1, 2"})
+    options = ReadOptions(vocabulary=write_lines(tmp_path / "words.txt", ["go", "on", "up"]))
+    assert texts(scorer({1: "0 1", 2: "1, 2"}, options=options)) == ["go on", "on up"]
+
+
+def test_cleaning_is_counted_said_and_recorded(cli, dataset, tmp_path):
+    file = write_json(tmp_path / "p.json", records(text=SAID | {1: f"<think>hm</think>{SAID[1]}"}))
+    command = "score", file, "--dataset", dataset, "--metrics=bleu_4", "--scores=scores"
+    said = "predictions from text. Markup was removed from 1 text."
+    assert said in cli(*command).out
+    assert said in list_scorings(tmp_path / "scores")[0].load().reading
+    assert cli(*command, "--verbatim", "--json").json["cleaned"] is None
+    assert Scorer(dataset, metrics="bleu_4", subset=[2])(file).cleaned == 0
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: {"text": text}], ids=["texts", "records"])
+def test_a_file_of_several_systems_names_them(scorer, wrap):
+    by_id = {f"{p}_0": wrap(text) for p, text in SAID.items()}
+    with pytest.raises(WaywordError, match="each of old, new"):
+        scorer({"old": by_id, "new": by_id})
 
 
 def test_the_references_own_tags_unknown_words_and_a_rare_sign_stay(line, scorer):
