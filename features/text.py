@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import islice
 
 MAX_TOKENS = 5_000
 """The longest instruction that is read. R2R's longest has under 200 tokens."""
@@ -19,14 +20,28 @@ BOS_WORD = "<BOS>"
 _RUN = re.compile(r"\w+|[^\w\s](?:\W*[^\w\s])?")
 _WORD = re.compile(r"\w+")
 _PUNCTUATION = frozenset(string.punctuation)
+_UNSPACED = re.compile(
+    "(?=\\w)[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U000323af]"
+)
+"""A letter of Thai, Lao, Tibetan, Burmese, Khmer, Japanese or Chinese, which have no spaces."""
+_ENGLISH = re.compile(r"the|and|of|to|with|you|is|go|turn|walk|stop|wait|left|right")
+_LATIN_END = "\u024f"
 
 
 @cache
 def _marked_run() -> re.Pattern[str]:
-    """Return ``_RUN`` for scripts such as Hindi's, whose vowel signs Python counts as no letter."""
+    """Return ``_RUN`` for other scripts. Python counts Hindi's vowel signs as no letter."""
     marks = "".join(c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] == "M")
     inside = rf"\w{marks}\N{{ZERO WIDTH NON-JOINER}}\N{{ZERO WIDTH JOINER}}"
-    return re.compile(rf"\w[{inside}]*|[^\w\s](?:\W*[^\w\s])?")
+    alone = _UNSPACED.pattern
+    word = rf"{alone}[{marks}]*|\w(?:(?!{alone})[{inside}])*+"
+    return re.compile(rf"{word}|[^\w\s](?:\W*[^\w\s])?")
+
+
+def is_unspaced(text: str) -> bool:
+    """Say whether a text has letters of a script that puts no spaces between its words."""
+    return not text.isascii() and bool(_UNSPACED.search(text))
 
 
 def _splits(run: str) -> bool:
@@ -42,6 +57,7 @@ def tokenize(text: str) -> list[str]:
 
     A run of ASCII punctuation becomes single characters, unless it is all full stops or holds a
     space: ``Don't... ok?!`` gives ``don ' t ... ok ? !``. Any white space counts as one space.
+    In a script without spaces, such as Chinese, each character is a token.
     """
     tokens: list[str] = []
     for run in (_RUN if text.isascii() else _marked_run()).findall(" ".join(text.split())):
@@ -69,6 +85,14 @@ def script_of(text: str) -> str | None:
     initials = (word[0] for word in wording(text).split() if word[0].isalpha())
     counts = Counter(unicodedata.name(letter, "").partition(" ")[0] for letter in initials)
     return counts.most_common(1)[0][0] if counts else None
+
+
+def is_english(texts: Iterable[str]) -> bool:
+    """Judge the first 1,000 texts by their script, and if long enough by the commonest words."""
+    words = [word for text in islice(texts, 1000) for word in wording(text).split()]
+    if 2 * sum(word[0] > _LATIN_END for word in words) > len(words):
+        return False
+    return len(words) < 50 or sum(bool(_ENGLISH.fullmatch(w)) for w in words) > len(words) / 50
 
 
 @dataclass(frozen=True)

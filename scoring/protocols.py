@@ -6,7 +6,7 @@ from typing import Literal
 
 from wayword.features.support.errors import UnavailableError, WaywordError
 from wayword.features.support.java.runtime import INSTALL_JAVA, find_java
-from wayword.features.text import tokenize
+from wayword.features.text import is_unspaced, tokenize
 from wayword.scoring.jars import coco_file
 from wayword.scoring.storage.cache import TextCache
 
@@ -49,10 +49,10 @@ def prepare(texts: Sequence[str], protocol: Protocol) -> list[str]:
     """Return each text as tokens joined by spaces. Line breaks count as spaces.
 
     ``r2r`` is KEFA's protocol: the R2R tokeniser, punctuation kept. ``coco`` is pycocoevalcap's:
-    the PTB tokeniser, punctuation removed.
+    the PTB tokeniser, punctuation removed. Both cut a script without spaces into characters.
     """
     if protocol == "r2r":
         return [" ".join(tokenize(text)) for text in texts]
-    flat = [" ".join(text.split()) for text in texts]
+    flat = [" ".join(tokenize(text) if is_unspaced(text) else text.split()) for text in texts]
     tokenised = TextCache("ptb-3.4.1").fill(flat, _ptb)
     return [tokenised[text] for text in flat]

@@ -12,6 +12,7 @@ import numpy as np
 from wayword.features.navgraph import GraphFolder, NavGraph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
+from wayword.features.text import is_unspaced
 from wayword.scoring.directions import (
     Directions,
     Lexicon,
@@ -109,7 +110,10 @@ class Split:
     @cached_property
     def text_signature(self) -> str:
         refs = fingerprint(self.tokenised)[:12]
-        return f"protocol:{self.protocol}|parser:{PARSER}|lexicon:{self.lexicon.name}|refs:{refs}"
+        rules = f"protocol:{self.protocol}|parser:{PARSER}|lexicon:{self.lexicon.name}"
+        if any(is_unspaced(text) for texts in self.references.texts.values() for text in texts):
+            rules += "|unspaced:characters"
+        return f"{rules}|refs:{refs}"
 
     @cached_property
     def route_signature(self) -> str:

@@ -1,6 +1,5 @@
 """A split's references, as the scorer needs them."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,10 +12,7 @@ from wayword.features.datasets.reading import by_path, joined, layout_of, read_e
 from wayword.features.episodes import Episode
 from wayword.features.splits import dataset_and_split
 from wayword.features.support.records import read_json
-from wayword.features.text import script_of, wording
-
-_ENGLISH = re.compile(r"the|and|of|to|with|you|is|go|turn|walk|stop|wait|left|right")
-_LATIN_END = "\u024f"
+from wayword.features.text import is_english, script_of, wording
 
 
 @dataclass(frozen=True)
@@ -110,12 +106,8 @@ class References:
 
     @cached_property
     def in_english(self) -> bool:
-        """Judge by the script, and for a text long enough by the commonest English words."""
-        sample = islice((text for texts in self.texts.values() for text in texts), 1000)
-        words = [word for text in sample for word in wording(text).split()]
-        if self.languages != ["en"] or 2 * sum(w[0] > _LATIN_END for w in words) > len(words):
-            return False
-        return len(words) < 50 or sum(bool(_ENGLISH.fullmatch(w)) for w in words) > len(words) / 50
+        texts = (text for group in self.texts.values() for text in group)
+        return self.languages == ["en"] and is_english(texts)
 
     def in_languages(self, languages: Collection[str]) -> "References":
         """Keep the instructions in some languages, and the paths that have one."""

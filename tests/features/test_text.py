@@ -44,6 +44,14 @@ def test_tokeniser_equals_the_plain_rule(text):
     assert tokenize(text) == plain_tokenize(text)
 
 
+def test_a_script_without_spaces_is_cut_into_characters():
+    assert tokenize("在TV旁边停下。") == ["在", "tv", "旁", "边", "停", "下", "。"]
+    assert tokenize("ドアの前") == ["ド", "ア", "の", "前"]
+    assert tokenize("ซ้าย") == ["ซ้", "า", "ย"]
+    assert tokenize("문 앞에서") == ["문", "앞에서"]
+    assert Vocabulary.count(["向左转", "向右转"], 2).words[3:-1] == ("向", "转")
+
+
 def test_vocabulary():
     vocabulary = Vocabulary.count(["b a b", "c b a"], min_count=2)
     assert vocabulary.words == ("<PAD>", "<UNK>", "<EOS>", "b", "a", "<BOS>")

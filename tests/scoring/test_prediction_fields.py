@@ -191,6 +191,18 @@ def test_other_languages_keep_whole_words_and_get_no_english_metric(line, text, 
     assert "for English" in result.skipped["spice"]
 
 
+def test_chinese_is_scored_by_characters(line):
+    true, said = ["经过沙发后停下。", "在门口向右转。"], ["经过桌子后停下。", "在门口向左转。"]
+    results = []
+    for space in ("", " "):
+        items = (episode(p, "AB", space.join(text)) for p, text in enumerate(true))
+        scorer = Scorer(line.write_split(*items), metrics="bleu_1")
+        results.append(scorer({p: space.join(text) for p, text in enumerate(said)}))
+    assert results[0].metrics == results[1].metrics == {"bleu_1": pytest.approx(12 / 15)}
+    assert results[0].signature == results[1].signature
+    assert "unspaced:characters" in results[0].signature
+
+
 @given(st.permutations(["1_0", "1_1", "2_0", "2_10", "2_2"]))
 def test_items_keep_the_order_given_and_nothing_else_depends_on_it(scorer, order):
     said = {item: " ".join(SAID[int(item[0])].split()[int(item[-1]) :]) for item in order}
