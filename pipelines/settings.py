@@ -72,19 +72,26 @@ class CaptionSettings(Settings):
     model: str = "Salesforce/blip-image-captioning-base"
     """A Hugging Face image-to-text model: its name, or its folder."""
     prompt: str | None = None
-    """What a chat model is asked, or another model goes on from. By default, a plain caption."""
-    max_tokens: int = Field(30, ge=2, le=512)
-    """The most tokens in a caption."""
-    detector: str = "facebook/detr-resnet-50"
+    """What a chat model is asked, or another model goes on from. It is cut from the caption.
+    By default BLIP goes on from "a picture of", and a chat model is asked for one sentence."""
+    beams: int | None = Field(None, ge=1, le=16)
+    """The width of the beam search. By default 3 for BLIP, and 1 for any other model."""
+    min_tokens: int | None = Field(None, ge=1, le=512)
+    """The fewest tokens in a caption. By default 6 for BLIP, and 2 for any other model."""
+    max_tokens: int | None = Field(None, ge=2, le=512)
+    """The most tokens in a caption. By default 26 for BLIP, and 30 for any other model."""
+    detector: str = "SenseTime/deformable-detr"
     """The Hugging Face object detector that gives the boxes, if ``detections.captions`` asks."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.images:
-            keys = "model", "prompt", "max_tokens", "detector"
+            keys = "model", "prompt", "beams", "min_tokens", "max_tokens", "detector"
             _refuse_keys(self, keys, "without images = true")
         elif self.also:
             raise ValueError("also cannot be used with images = true")
+        if self.min_tokens and self.max_tokens and self.min_tokens > self.max_tokens:
+            raise ValueError("min_tokens must not be above max_tokens")
         return self
 
 

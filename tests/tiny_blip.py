@@ -11,14 +11,14 @@ def write_tiny_blip(folder):
     """A tiny BLIP with random weights, which writes only ``WORDS``."""
     import transformers as t
 
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "picture", "of", *WORDS]
     ids = {"vocab_size": len(tokens), "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3}
     config = t.BlipConfig(
         text_config=SMALL | ids, vision_config=SMALL | {"image_size": 16, "patch_size": 8}
     )
     torch.manual_seed(0)
     model = t.BlipForConditionalGeneration(config)
-    model.text_decoder.cls.predictions.bias.data[:5] = -1000
+    model.text_decoder.cls.predictions.bias.data[:8] = -1000
     model.save_pretrained(folder)
     tokenizer = t.BertTokenizer({token: i for i, token in enumerate(tokens)})
     images = t.BlipImageProcessor(size={"height": 16, "width": 16})

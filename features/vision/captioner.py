@@ -1,25 +1,39 @@
 """Captions of views, from any Hugging Face image-to-text model."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from wayword.features.support.errors import WaywordError
 from wayword.features.vision.hub_models import load_whole, loading
 
 _QUESTION = "Describe this picture in one short sentence."
+
+
+class Decoding(NamedTuple):
+    """How captions are written. None leaves a choice to the kind of model."""
+
+    prompt: str | None = None
+    beams: int | None = None
+    min_tokens: int | None = None
+    max_tokens: int | None = None
+
+
+_GREEDY = "", 1, 2, 30
+_BLIP = "a picture of", 3, 6, 26
+"""BLIP's own defaults, less its start token and prompt. LangNav's captions have these lengths."""
 
 
 class Captioner:
     """Decodes without sampling, so a view always gets one caption.
 
     A model with a chat template is asked ``prompt``. Any other, such as BLIP, goes on from it.
+    The prompt is no part of the caption.
     """
 
-    def __init__(
-        self, folder: Path, prompt: str | None, max_tokens: int, device: torch.device
-    ) -> None:
+    def __init__(self, folder: Path, decoding: Decoding, device: torch.device) -> None:
         from transformers import (
             AutoImageProcessor,
             AutoModelForImageTextToText,
@@ -40,7 +54,16 @@ class Captioner:
         # Tiles serve to read a page's small print, and would cost a view ten times the work.
         if getattr(images, "do_image_splitting", False):
             images.do_image_splitting = False
-        self._prompt, self._max_tokens = prompt, max_tokens
+        prompt, beams, least, most = _BLIP if self._model.config.model_type == "blip" else _GREEDY
+        self._prompt = prompt = prompt if decoding.prompt is None else decoding.prompt
+        if prompt and images is self._processor:
+            raise WaywordError(f"The model in {folder} takes no prompt. Leave out captions.prompt.")
+        least = decoding.min_tokens or min(least, decoding.max_tokens or most)
+        self._search = {
+            "num_beams": decoding.beams or beams,
+            "min_new_tokens": least,
+            "max_new_tokens": decoding.max_tokens or max(least, most),
+        }
         self._chats = bool(getattr(self._processor, "chat_template", None))
         if self._chats:
             content = [{"type": "image"}, {"type": "text", "text": prompt or _QUESTION}]
@@ -59,10 +82,14 @@ class Captioner:
     def __call__(self, views: Tensor) -> list[str]:
         """Caption 8-bit RGB views (n, 3, height, width)."""
         inputs = self._inputs(views)
-        tokens = self._model.generate(
-            **inputs, do_sample=False, min_new_tokens=2, max_new_tokens=self._max_tokens
-        )
+        tokens = self._model.generate(**inputs, do_sample=False, **self._search)
         if self._chats and not self._model.config.is_encoder_decoder:
             tokens = tokens[:, inputs["input_ids"].shape[1] :]
         texts = self._tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        if self._prompt and not self._chats:
+            # As the tokeniser spells it, which may be in lower case.
+            said = self._tokenizer.decode(
+                self._tokenizer.encode(self._prompt), skip_special_tokens=True
+            )
+            texts = [text.strip().removeprefix(said.strip()) for text in texts]
         return [" ".join(text.split()) for text in texts]

@@ -1,4 +1,4 @@
-"""The stage that captions each viewpoint's 36 views from pixels, as LangNav did."""
+"""The stage that captions each viewpoint's 36 views from pixels."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -27,14 +27,18 @@ def _hub_captioner(name: str, download: bool) -> list[Path]:
     return weights.captioner_files(folder) if folder else []
 
 
+def _decoding(settings: CaptionSettings) -> dict[str, Any]:
+    return settings.model_dump(include={"prompt", "beams", "min_tokens", "max_tokens"})
+
+
 @once_per_worker
 def _captioner(model: Model, settings: CaptionSettings) -> tuple[Any, Any]:
     from wayword.features.support.devices import choose_hardware
-    from wayword.features.vision.captioner import Captioner
+    from wayword.features.vision.captioner import Captioner, Decoding
 
     device = choose_hardware(model.extraction.device).device
     with local_copies(*worker_files(model, _hub_captioner)) as files:
-        return Captioner(files[0].parent, settings.prompt, settings.max_tokens, device), device
+        return Captioner(files[0].parent, Decoding(**_decoding(settings)), device), device
 
 
 def _cache_file(method: str, shot: Shot) -> Path:
@@ -92,6 +96,7 @@ class ImageCaptions(Stage):
     """Has an image-to-text model caption each view."""
 
     kind, table, rank = "image_captions", "captions", 2
+    version = 2
 
     @classmethod
     def wanted(cls, settings: StoreSettings) -> bool:
@@ -103,8 +108,6 @@ class ImageCaptions(Stage):
         model, sources = plan_named_model(
             build, settings.model, weights.captioner_files, _hub_captioner
         )
-        method = fingerprint(
-            self.version, model.digest, model.camera, settings.prompt, settings.max_tokens
-        )
+        method = fingerprint(self.version, model.digest, model.camera, _decoding(settings))
         write = partial(_write_captions, model, settings, method)
         return scan_jobs(build, self, method, sources, True, write)

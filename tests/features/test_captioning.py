@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
-from tiny_blip import SMALL, WORDS, write_tiny_blip
+from tiny_blip import WORDS, write_tiny_blip
 from toy import write_json, write_lines
 
 import wayword
@@ -13,7 +13,7 @@ from wayword.features.episodes import Episode
 from wayword.features.store.scan_views import read_views
 from wayword.features.store.view_source import as_trained
 from wayword.features.support import weights
-from wayword.features.vision.captioner import Captioner
+from wayword.features.vision.captioner import Captioner, Decoding
 from wayword.pipelines.standalone import build_scans, image_folder, portable
 from wayword.workflows.figures.described_routes import draw_described_routes
 
@@ -57,19 +57,34 @@ def build(cli, home, *sets):
     return cli("build", home / "r.toml", "--data", home, "--json", *(f"--set={s}" for s in sets))
 
 
-@pytest.mark.parametrize("prompt", [None, "sofa"])
-def test_batched_captions_equal_blips_own(blip, prompt):
+@pytest.mark.parametrize(
+    ("decoding", "prompt", "search"),
+    [
+        # BLIP's own defaults count its start token and its prompt.
+        (Decoding(), "a picture of", {"num_beams": 3, "min_length": 10, "max_length": 30}),
+        (Decoding("Sofa  rug", 1, 2, 4), "sofa rug", {"max_new_tokens": 4}),
+        (Decoding("", 2, max_tokens=4), None, {"num_beams": 2, "max_new_tokens": 4}),
+    ],
+)
+def test_batched_captions_equal_blips_own_without_the_prompt(blip, decoding, prompt, search):
     from transformers import BlipForConditionalGeneration, BlipProcessor
 
-    views = torch.randint(0, 256, (6, 3, 1, 1), generator=torch.manual_seed(0), dtype=torch.uint8)
+    views = torch.randint(0, 256, (4, 3, 1, 1), generator=torch.manual_seed(0), dtype=torch.uint8)
     views = views.expand(-1, -1, 24, 32)
     model = BlipForConditionalGeneration.from_pretrained(blip)
     processor, plain = BlipProcessor.from_pretrained(blip), []
     for view in views.permute(0, 2, 3, 1).numpy():
         inputs = processor(Image.fromarray(view), prompt, return_tensors="pt")
-        tokens = model.generate(**inputs, max_new_tokens=4)[0]
+        tokens = model.generate(**inputs, **search)[0][1 + len((prompt or "").split()) :]
         plain.append(processor.decode(tokens, skip_special_tokens=True))
-    assert Captioner(blip, prompt, 4, CPU)(views) == plain and len(set(plain)) > 1
+    assert Captioner(blip, decoding, CPU)(views) == plain and len(set(plain)) > 1
+
+
+def test_a_blip_that_would_stop_at_once_writes_six_tokens(blip):
+    captioner = Captioner(blip, Decoding(), CPU)
+    captioner._model.text_decoder.cls.predictions.decoder.bias.data[3] = 1000
+    (caption,) = captioner(torch.zeros((1, 3, 24, 32), dtype=torch.uint8))
+    assert len(caption.split()) == 6
 
 
 def test_a_building_is_captioned_in_batches_and_each_panorama_once(cli, home, batches):
@@ -106,16 +121,23 @@ def test_a_captioner_with_missing_weights_is_refused(cli, home):
 def test_boxes_come_from_a_detector_in_the_views_that_a_speaker_reads(cli, home, batches):
     import transformers as t
 
-    config = t.YolosConfig(
-        **SMALL, image_size=[32, 32], num_detection_tokens=1, id2label={0: "vase"}
+    sizes = {"embedding_size": 8, "hidden_sizes": [8], "depths": [1], "out_features": ["stage1"]}
+    config = t.DeformableDetrConfig(
+        backbone_config=t.ResNetConfig(**sizes),
+        num_feature_levels=1,
+        d_model=32,
+        encoder_layers=1,
+        decoder_layers=2,
+        num_queries=1,
+        id2label={0: "N/A", 1: "vase"},
     )
-    detector = t.YolosForObjectDetection(config)
-    detector.class_labels_classifier.layers[-1].bias.data[0] = 1e6
-    detector.save_pretrained(home / "yolos")
-    t.YolosImageProcessor(size={"height": 32, "width": 32}).save_pretrained(home / "yolos")
+    detector = t.DeformableDetrForObjectDetection(config)
+    detector.class_embed[0].bias.data[:] = 1e6
+    detector.save_pretrained(home / "detr")
+    t.DeformableDetrImageProcessor(size={"height": 32, "width": 32}).save_pretrained(home / "detr")
     build(cli, home)
     batches.clear()
-    sets = "detections.captions=both", "captions.detector=yolos"
+    sets = "detections.captions=both", "captions.detector=detr"
     assert build(cli, home, *sets).json["failed"] == 0 and not batches
     found = wayword.open_store("work", home / "r.toml", sets).detections("building", "den")
     assert sorted(d.view for d in found if d.label == "vase" and d.box) == [15, 21]
@@ -132,7 +154,7 @@ def test_a_real_chat_model_says_what_it_sees():
             (170, 90, 470, 390), colour
         )
         views.append(torch.from_numpy(np.array(image)).permute(2, 0, 1))
-    red, blue = Captioner(folder, None, 16, CPU)(torch.stack(views))
+    red, blue = Captioner(folder, Decoding(max_tokens=16), CPU)(torch.stack(views))
     assert "red" in red.lower() and "blue" in blue.lower() and "Describe" not in red
 
 
