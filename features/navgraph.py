@@ -17,6 +17,8 @@ from wayword.features.support.records import fields, read_json
 SUFFIX = "_connectivity.json"
 MAX_VIEWPOINTS = 10_000
 """In one scan. Matterport3D's largest has 349."""
+_USUAL_LINK, _LONGEST_LINK = (0.2, 20), 100
+"""Metres. Matterport3D's scans have median links of 1.2 to 3.6, and its longest link is 16.8."""
 
 
 class Moves(NamedTuple):
@@ -115,6 +117,21 @@ class NavGraph:
     def length(self, nodes: Sequence[int]) -> float:
         """Return the metres along a path of viewpoint positions."""
         return float(np.linalg.norm(np.diff(self.positions[list(nodes)], axis=0), axis=1).sum())
+
+    def check_metres(self, where: object) -> None:
+        """Refuse positions that cannot be metres, since a model would answer all the same."""
+        if not len(links := self.moves.distance):
+            return
+        steps = self.positions[self.moves.target] - self.positions[self.moves.source]
+        # Heights are left out, since they may be metres beside a latitude and a longitude.
+        usual = np.median(np.hypot(steps[:, 0], steps[:, 1]))
+        if not _USUAL_LINK[0] <= usual <= _USUAL_LINK[1] or links.max() > _LONGEST_LINK:
+            raise WaywordError(
+                f"{where}: the links are usually {usual:.3g} m long, and up to "
+                f"{links.max():.3g} m. Models read links of {_USUAL_LINK[0]} to {_USUAL_LINK[1]} "
+                f"m, and none over {_LONGEST_LINK} m. Give x, y and z in metres, and not in "
+                "centimetres, pixels, or latitude and longitude."
+            )
 
     def walk(self, path: Sequence[str], where: object) -> list[int]:
         """Return the positions of a path's viewpoints, refusing a step that is not an edge."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wayword.features.geometry import Floats
 from wayword.features.navgraph import MAX_VIEWPOINTS, NavGraph, level_pose
 from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.item_files import read_items
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 _SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|count)\W*", re.IGNORECASE)
 _NAME_COLUMNS = ("viewpoint", "name", "id", "image", "panorama")
 _OTHER_COLUMNS = ("x", "y", "z", "heading", "links")
+_UNIT = re.compile(r"_?[(\[](m|deg|degrees|°|rad|radians)[)\]]$")
 
 
 def _name(value: Any, where: str) -> str:
@@ -73,6 +75,19 @@ def _is_summary(record: dict[str, Any], path: Path) -> bool:
     return summary
 
 
+def _radians(headings: Floats, unit: str | None, path: Path) -> Floats:
+    """Convert headings. With no stated unit they are degrees, unless they could be radians."""
+    if unit in ("rad", "radians"):
+        return headings
+    # A full turn, even if it was rounded up.
+    if unit is None and 0 < (largest := np.abs(headings).max()) <= 6.3:
+        raise WaywordError(
+            f"{path}: no heading is above {largest:g}, so they may be radians and not degrees. "
+            'Name the column "heading (rad)" or "heading (deg)".'
+        )
+    return np.radians(headings)
+
+
 def read_building(path: Path, scan: str) -> NavGraph:
     """Read rows of viewpoint, x, y, links and, if wanted, z and heading.
 
@@ -85,10 +100,9 @@ def read_building(path: Path, scan: str) -> NavGraph:
             f"{path}: expected a row for each of 2 to {MAX_VIEWPOINTS:,} viewpoints."
         )
     # A header may give its unit, as in "x (m)".
-    records = [
-        {re.sub(r"_?[(\[](m|deg|degrees|°)[)\]]$", "", k): v for k, v in fields(i, path).items()}
-        for i in items
-    ]
+    records = [fields(item, path) for item in items]
+    units = {_UNIT.sub("", k): found[1] for k in records[0] if (found := _UNIT.search(k))}
+    records = [{_UNIT.sub("", k): v for k, v in record.items()} for record in records]
     records = [record for record in records if not _is_summary(record, path)]
     columns = list(dict.fromkeys(key for record in records for key in record))
     key = next((name for name in _NAME_COLUMNS if name in columns), "viewpoint")
@@ -113,14 +127,17 @@ def read_building(path: Path, scan: str) -> NavGraph:
     commas = any(
         re.search(r",(\d{1,2}|\d{4,})\b", str(record[c])) for record in records for c in numeric
     )
-    poses, adjacent = np.empty((len(names), 4, 4)), np.zeros((len(names), len(names)), bool)
+    places, adjacent = np.zeros((len(names), 4)), np.zeros((len(names), len(names)), bool)
     for i, record in enumerate(records):
         where = f"{path}, viewpoint {names[i]}"
-        x, y, z, heading = (
+        places[i] = [
             _number(record, c, where, commas) if c in numeric else 0.0 for c in _OTHER_COLUMNS[:4]
-        )
-        poses[i] = level_pose((x, y, z), math.radians(heading))
+        ]
         adjacent[i, _links(record["links"], known, where)] = True
+    if any("°" in str(record.get("heading")) for record in records):
+        units["heading"] = "°"
+    headings = _radians(places[:, 3], units.get("heading"), path)
+    poses = np.stack([level_pose(*place) for place in zip(places[:, :3], headings, strict=True)])
     np.fill_diagonal(adjacent, False)
     graph = NavGraph(scan, tuple(names), poses, np.ones(len(names), bool), adjacent | adjacent.T)
     if not adjacent.any():
@@ -134,4 +151,5 @@ def read_building(path: Path, scan: str) -> NavGraph:
             raise WaywordError(
                 f"{path}: {names[a]} and {names[b]} are linked and have the same position."
             )
+    graph.check_metres(path)
     return graph

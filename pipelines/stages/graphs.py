@@ -18,6 +18,7 @@ from wayword.pipelines.stages.interface import Stage
 
 def _write(source: Path | NavGraph, scan: str, folder: Path) -> Meta:
     graph = source if isinstance(source, NavGraph) else read_graph(source, scan)
+    graph.check_metres(source if isinstance(source, Path) else scan)
     return write_graph(folder, graph)
 
 

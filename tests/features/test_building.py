@@ -12,6 +12,7 @@ from toy import episode, write_json, write_lines
 
 from wayword import WaywordError
 from wayword.features.datasets.own_building import read_building
+from wayword.features.navgraph import graph_files, read_graph
 from wayword.features.sampling import sample_routes
 
 TABLES = {
@@ -20,6 +21,8 @@ TABLES = {
     "german": "\ufeffFloor 2;;;;;\r\nImage;X (m);Y (m);Z (m);Heading (deg);Links\r\n"
     "hall.JPG;0;0;1,5;90°;Den, office.jpg\r\n;;;;;\r\nden.jpg;2,500;0;1,5;0;\r\n"
     "office;0;\N{MINUS SIGN}3;1,5;0;\r\n",
+    "radians": "viewpoint,x,y,z,Heading [rad],links\nhall,0,0,1.5,1.5707963268,den office\n"
+    "den,2.5,0,1.5,0,\noffice,0,-3,1.5,0,hall\n",
     "json": json.dumps(
         [
             {"name": name, "x": x, "y": y, "z": 1.5, "heading": heading, "links": links, "note": ""}
@@ -55,12 +58,35 @@ def test_table(tmp_path, table):
         (["viewpoint,x,y,links", "a,0,0,", "A,1,0,"], "more than one row"),
         (["viewpoint,x,y,links", "a,0,0,", "b,1,0,"], "links no two"),
         (["viewpoint,x,y,haeding,links", "a,0,0,0,b", "b,1,0,0,"], "haeding"),
+        (["viewpoint,x,y,links", "a,0,0,b", "b,0,180,"], "usually 180 m long"),
+        (["viewpoint,x,y,z,links", "a,2.29448,48.85837,35,b", "b,2.29451,48.85837,36,"], "3e-05 m"),
+        (["viewpoint,x,y,z,links", "a,0,0,0,b", "b,2,0,0,c", "c,4,0,280,"], "up to 280 m"),
+        (["viewpoint,x,y,heading,links", "a,0,0,-3.14,b", "b,2,0,0,"], "may be radians"),
         (["1,0,0,2", "2,1,0,"], "Add a header"),
     ],
 )
 def test_bad_table(tmp_path, rows, message):
     with pytest.raises(WaywordError, match=message):
         read_building(write_lines(tmp_path / "t.csv", rows), "b")
+
+
+@pytest.mark.parametrize(("column", "cell"), [("heading (deg)", "3"), ("heading", "3°")])
+def test_small_headings_are_degrees_if_the_table_says_so(tmp_path, column, cell):
+    rows = [f"viewpoint,x,y,{column},links", f"a,0,0,{cell},b", "b,2,0,0,"]
+    graph = read_building(write_lines(tmp_path / "t.csv", rows), "b")
+    assert graph.poses[0, 0, 2] == pytest.approx(np.sin(np.pi / 60))
+
+
+def test_a_connectivity_file_in_centimetres_is_not_built(cli, line):
+    line.write_graph("s", {n: (0, 200 * i, 0) for i, n in enumerate("ABCD")}, ["AB", "BC", "CD"])
+    cli(*line.command("build")).refused("s_connectivity.json", "usually 200 m", "in metres")
+
+
+def test_every_real_scan_is_in_metres(data):
+    graphs = [read_graph(file, scan) for scan, file in graph_files(data / "connectivity").items()]
+    for graph in graphs:
+        graph.check_metres(graph.scan)
+    assert len(graphs) == 90
 
 
 def test_a_row_of_totals_is_no_viewpoint(tmp_path):
