@@ -4,6 +4,7 @@ A step is some thousand small kernels, and launching them takes longer than runn
 launches them all at once.
 """
 
+import gc
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from torch import Tensor
 from wayword.features.support.devices import leaves, to_device
 from wayword.features.support.errors import WaywordError
 from wayword.training.engine.task import Arguments
+
+Step = Callable[[Arguments], dict[str, Tensor]]
 
 _MAX_GRAPHS = 512
 """Wayword's own models need 16 at most. Past this, a user's new shapes run without a graph."""
@@ -36,12 +39,12 @@ class _Captured(NamedTuple):
 
 
 class Replayer:
-    """Calls ``step``, which must never wait for the GPU, or replays what it launched."""
+    """Calls ``step``, which must never wait for the GPU, or replays what it launched.
 
-    def __init__(
-        self, step: Callable[[Arguments], dict[str, Tensor]], device: torch.device
-    ) -> None:
-        self._step = step
+    It does not keep ``step``: in a cycle with its trainer, both would hold the GPU's memory.
+    """
+
+    def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream = torch.cuda.Stream(device)
         # Graphs run one at a time and keep nothing between runs, so they can share their memory.
@@ -49,12 +52,12 @@ class Replayer:
         self._met: set[Hashable] = set()
         self.graphs: dict[Hashable, _Captured] = {}
 
-    def __call__(self, batch: Arguments) -> dict[str, Tensor]:
+    def __call__(self, step: Step, batch: Arguments) -> dict[str, Tensor]:
         outer = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(outer)
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             try:
-                losses = self._run(batch)
+                losses = self._run(step, batch)
             except torch.OutOfMemoryError as error:
                 raise WaywordError(
                     "The GPU ran out of memory. CUDA graphs pad each batch to fixed shapes, so set "
@@ -63,26 +66,25 @@ class Replayer:
         outer.wait_stream(self._stream)
         return {name: value.clone() for name, value in losses.items()}
 
-    def _capture(self, batch: Arguments) -> _Captured:
-        placed = to_device(batch, self._device)
-        # torch.cuda.graph would do this, but first waits for the GPU and collects garbage.
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(self._pool)
+    def _capture(self, step: Step, batch: Arguments) -> _Captured:
+        placed, graph = to_device(batch, self._device), torch.cuda.CUDAGraph()
+        gc.disable()  # collecting another graph would spoil this capture
         try:
-            losses = self._step(placed)
+            with torch.cuda.graph(graph, self._pool, self._stream):
+                losses = step(placed)
         finally:
-            graph.capture_end()
+            gc.enable()
         return _Captured(graph, _tensors(placed), losses)
 
-    def _run(self, batch: Arguments) -> dict[str, Tensor]:
+    def _run(self, step: Step, batch: Arguments) -> dict[str, Tensor]:
         shapes = shapes_of(batch)
         if shapes not in self.graphs:
             # The first time, libraries choose kernels and optimisers allocate their state.
             # Neither can be captured.
             if shapes not in self._met or len(self.graphs) >= _MAX_GRAPHS:
                 self._met.add(shapes)
-                return self._step(to_device(batch, self._device))
-            self.graphs[shapes] = self._capture(batch)
+                return step(to_device(batch, self._device))
+            self.graphs[shapes] = self._capture(step, batch)
         captured = self.graphs[shapes]
         for place, tensor in zip(captured.inputs, _tensors(batch), strict=True):
             place.copy_(tensor.pin_memory(), non_blocking=True)

@@ -61,7 +61,7 @@ class Trainer:
                     "iterations wait for the GPU. Set cuda_graphs to false."
                 )
             settings.check_device(hardware.device.type)
-            self.replayer = Replayer(self.update, hardware.device)
+            self.replayer = Replayer(hardware.device)
 
     def update(self, batch: Arguments) -> dict[str, Tensor]:
         """Learn from a batch that is on the device. This is all that a CUDA graph holds."""
@@ -90,6 +90,8 @@ class Trainer:
         decay = min(self.settings.average, self.iteration / (self.iteration + 9))
         averages = list[Tensor](self.averaged.parameters())
         torch._foreach_lerp_(averages, list[Tensor](self.model.parameters()), 1 - decay)
+        for kept, live in zip(self.averaged.buffers(), self.model.buffers(), strict=True):
+            kept.copy_(live)
 
     def step(self) -> dict[str, Tensor]:
         """Train for one iteration, and return its losses without waiting for them."""
@@ -100,7 +102,7 @@ class Trainer:
         with forcing_fixed_shapes() if self.replayer else nullcontext():
             batch = self.task.batch(self.iteration)
             if self.replayer:
-                losses = self.replayer(batch)
+                losses = self.replayer(self.update, batch)
             else:
                 losses = self.update(to_device(batch, self.hardware.device))
         self.iteration += 1

@@ -1,6 +1,5 @@
 """The whole of `wayword gpu`: each packaged model's checks, and then its timings."""
 
-import gc
 import logging
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -78,8 +77,6 @@ def run_timings(
     for model, width in models:
         for cuda_graphs in (False, True) if model.device != "cpu" else (False,):
             row = {"model": model.name, "graphs": cuda_graphs, "iterations": model.iterations}
-            # A trainer and its replayer refer to each other, and hold the GPU's memory.
-            gc.collect()
             torch.cuda.empty_cache()
             try:
                 yield row | _timing(store_of(width), model, cuda_graphs, seconds)
