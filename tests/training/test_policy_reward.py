@@ -11,6 +11,7 @@ from wayword.features.support.devices import choose_hardware
 from wayword.training.engine.trainer import Trainer
 from wayword.training.policy.navigation import Member, Plan, navigate
 from wayword.training.policy.reward import RewardTask
+from wayword.training.policy.rollout import sample_or_obey
 from wayword.training.policy.rules import Rules
 from wayword.training.policy.task import PolicyTask
 from wayword.training.registry import MODELS
@@ -40,6 +41,30 @@ def test_samples_are_walks_that_are_drawn_as_often_as_their_probabilities_say(ge
     drawn, counts = np.unique(logs.numpy().round(4), return_counts=True)
     np.testing.assert_allclose(counts / count, np.exp(drawn), atol=0.03)
     assert 0.9 < np.exp(drawn).sum() < 1.1
+
+
+@pytest.mark.parametrize("kind", [*LIMITS, "generative"])
+def test_a_walk_is_credited_with_the_chance_that_it_was_drawn_by(generated, kind, monkeypatch):
+    drawn = []
+
+    def draw(scores, label, eta):
+        choice = sample_or_obey(scores, label, eta)
+        drawn.append((scores.detach().log_softmax(dim=1), choice))
+        return choice
+
+    for module in ("imitation", "map.walks"):
+        monkeypatch.setattr(f"wayword.training.policy.{module}.sample_or_obey", draw)
+    # With two visits, the map has one choice to make, and no two candidates of it are one place.
+    sizes = {key: value for key, value in SMALL.items() if key != "dropout"}
+    settings = MODELS.get(kind)(**sizes, **{"max_visits" if kind == "map" else "max_steps": 2})
+    task = PolicyTask(generated, settings, [], choose_hardware("cpu", "fp32"))
+    batch = replace(task.examples.batch(np.arange(8)), eta=1)
+    torch.manual_seed(0)
+    routes, logs, _ = task.model.train().sample(task.environment, batch)
+    first, second = (table.gather(1, choice[:, None])[:, 0] for table, choice in drawn)
+    went_on = torch.tensor([len(route) > 1 for route in routes])
+    assert settings.dropout > 0 and all(layer.training for layer in task.model.modules())
+    torch.testing.assert_close(logs, first + second.where(went_on, 0), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("kind", LIMITS)

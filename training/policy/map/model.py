@@ -309,7 +309,10 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         return summed_losses(-logs.sum(), decided)
 
     def sample(self, environment: Environment, batch: Batch) -> Samples:
+        # The blocks run twice. With dropout, a walk would be drawn and credited by two models.
+        self.blocks.eval()
         walks, scores = self._scored_walks(environment, batch)
+        self.blocks.train(self.training)
         taught, _ = self._taught(environment, batch, walks, scores)
         # After its last visit, an agent chooses among its stops.
         spent = (
