@@ -1,7 +1,9 @@
+import errno
 import gc
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import threading
@@ -23,6 +25,8 @@ from wayword.features.store.tables import read_table
 from wayword.features.store.views import load_views
 from wayword.features.support.processes import process_stamp
 from wayword.workflows.upkeep import checks as upkeep
+
+PARTIAL = f".{0:016}.partial"
 
 
 def flip(path, place):
@@ -260,3 +264,45 @@ def test_only_a_reader_who_may_not_write_goes_without_a_lease(tmp_path, monkeypa
     monkeypatch.setattr(leases, "publish_json", refuse)
     with nullcontext() if "Forbidden" in message else pytest.raises(OSError, match=message):
         assert leases.reader_lease(tmp_path, None) is None
+
+
+def test_gc_removes_a_killed_reply_write_once_no_agent_runs(tmp_path):
+    Store(tmp_path / "store").create()
+    reply, partial = (write_json(tmp_path / f"replies/ab/{n}", 1) for n in ("ab.json", PARTIAL))
+    with FileLock(tmp_path / "replies/agent.lock"):
+        assert upkeep.collect(tmp_path, True).garbage == []
+    upkeep.collect(tmp_path, True)
+    assert reply.exists() and not partial.exists()
+
+
+@pytest.mark.parametrize("needed", [1, 100])
+def test_gc_frees_a_full_disk_and_takes_its_lease_once_it_can(cli, line, monkeypatch, needed):
+    cli(*line.command("build"))
+    (key,) = (path.stem for path in (line.work / "store/current").iterdir())
+    garbage, _ = upkeep.collect(line.work, False, [key])
+    leased, remove, publish = [], upkeep.remove, leases.publish_json
+
+    def write(*given):
+        if len(leased) < needed:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        publish(*given)
+
+    def free(path):
+        leased.append(bool(leases.live_leases(line.work / "store/leases")))
+        remove(path)
+
+    monkeypatch.setattr(leases, "publish_json", write)
+    monkeypatch.setattr(upkeep, "remove", free)
+    assert upkeep.collect(line.work, True, [key]).garbage == garbage and len(garbage) > 3
+    assert not any((line.work / item.name).exists() for item in garbage)
+    assert leased == [number >= needed for number in range(len(garbage))]
+
+
+@pytest.mark.parametrize("fault", ["open('gone.txt')", "1 / 0", "raise SystemExit(3)"])
+def test_status_holds_the_error_of_a_recipes_plug_in(cli, line, fault):
+    cli(*line.command("build"))
+    (line.recipe.parent / "broken_stage.py").write_text(fault)
+    line.recipe.write_text('stages.mine.class = "broken_stage:Mine"\n' + line.recipe.read_text())
+    status = upkeep_of(cli, line, "status").json
+    (error,) = status["recipes"][0]["errors"]
+    assert status["snapshots"][0]["tables"] and re.search("gone.txt|by zero|SystemExit", error)

@@ -1,5 +1,6 @@
 """Checking and tidying a whole work folder: its store, its runs and its scores."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -91,17 +92,50 @@ def _pinned_by_checkpoints(work: Path) -> Iterator[str]:
                 raise
 
 
-def _training_has_ended(top: Path, name: str) -> bool:
-    """Say whether a file lies where only training writes, in a run that no process trains."""
-    folder = (top / name).parent
-    run = folder.parent if folder.name == "pretraining" else folder
-    if is_remote(run) or not (run / "settings.json").exists():
-        return False
+def _is_free(lock: Path) -> bool:
     try:
-        with FileLock(run / "lock", blocking=False):
+        with FileLock(lock, blocking=False):
             return True
     except OSError:  # which filelock's Timeout is
         return False
+
+
+def _writer_has_ended(top: Path, name: str) -> bool:
+    """Say whether a file lies where only training or an agent writes, and none is at work."""
+    if is_remote(top):
+        return False
+    if top.name == "replies":
+        return all(map(_is_free, top.glob("*.lock")))
+    folder = (top / name).parent
+    run = folder.parent if folder.name == "pretraining" else folder
+    return (run / "settings.json").exists() and _is_free(run / "lock")
+
+
+def _find(work: Path, store: Store, forgotten: set[str]) -> Collected:
+    users = [lease for lease in live_leases(store.leases).values() if lease["purpose"] != "gc"]
+    busy = any(lease["snapshot"] is None for lease in users)
+    garbage = [
+        item._replace(name=f"{folder}/{item.name}")
+        for folder in ("runs", "scores", "replies")
+        for item in partial_files(
+            files_under(work / folder).items(), partial(_writer_has_ended, work / folder)
+        )
+    ]
+    if not busy:
+        pinned = {*(lease["snapshot"] for lease in users), *_pinned_by_checkpoints(work)}
+        found = find_garbage(store, pinned, forgotten)
+        garbage += [item._replace(name=f"store/{item.name}") for item in found]
+    return Collected(garbage, busy)
+
+
+def _gc_lease(store: Store) -> Lease | None:
+    """Return None if there is no room to write one."""
+    try:
+        return Lease(store.leases, "gc")
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return None
+        raise
 
 
 def collect(work: Path, delete: bool, forget: Sequence[str] = ()) -> Collected:
@@ -116,21 +150,23 @@ def collect(work: Path, delete: bool, forget: Sequence[str] = ()) -> Collected:
             f"--forget {listing(unclear)} must begin exactly one of the keys that `wayword status` "
             f"shows: {listing(keys, 30)}."
         )
+    given_up = {key for (key,) in forgotten}
+    if not delete:
+        return _find(work, store, given_up)
+    removed: list[Garbage] = []
     # Whoever starts from here on waits, and whoever started before has a lease.
-    with Lease(store.leases, "gc") if delete else nullcontext():
-        users = [lease for lease in live_leases(store.leases).values() if lease["purpose"] != "gc"]
-        busy = any(lease["snapshot"] is None for lease in users)
-        garbage = [
-            item._replace(name=f"{folder}/{item.name}")
-            for folder in ("runs", "scores")
-            for item in partial_files(
-                files_under(work / folder).items(), partial(_training_has_ended, work / folder)
-            )
-        ]
-        if not busy:
-            pinned = {*(lease["snapshot"] for lease in users), *_pinned_by_checkpoints(work)}
-            found = find_garbage(store, pinned, {key for (key,) in forgotten})
-            garbage += [item._replace(name=f"store/{item.name}") for item in found]
-        for item in garbage if delete else ():
+    if not (lease := _gc_lease(store)):
+        # While the disk is too full for a lease, no build can start either.
+        garbage, busy = _find(work, store, given_up)
+        for item in garbage:
+            if lease := _gc_lease(store):
+                break
             remove(work / item.name)
-    return Collected(garbage, busy)
+            removed.append(item)
+        if not lease:
+            return Collected(removed, busy)
+    with lease:
+        garbage, busy = _find(work, store, given_up & current_ids(store).keys())
+        for item in garbage:
+            remove(work / item.name)
+    return Collected(removed + garbage, busy)

@@ -60,6 +60,9 @@ def _plan(name: str, sets: Sequence[str], data: Path, work: Path) -> dict[str, A
         errors = run_recipe(recipe, data, work, journal).build.errors
     except WaywordError as error:
         errors.append(str(error))
+    except (Exception, SystemExit) as error:
+        # A user's plug-in may raise anything, and one recipe must not hide the folder's status.
+        errors.append(f"{type(error).__name__}: {error}")
     stale = [step for step in journal.to_json() if step["stale"]]
     checked = {"recipe": name, "sets": list(sets), "data": str(data.absolute())}
     return checked | {"key": key, "stale": stale, "errors": errors}
