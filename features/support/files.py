@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 
 from isal import igzip, isal_zlib
 
-from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.errors import StorageError, WaywordError, listing
 from wayword.features.support.locations import is_remote, upload
 
 MAX_FILE_BYTES = 1 << 30
@@ -98,7 +98,9 @@ def open_source(path: Path) -> Iterator["io.BufferedReader[Any]"]:
             f"{path} is a damaged or incomplete archive ({error}). Download or copy it again."
         ) from error
     except OSError as error:
-        raise WaywordError(f"Cannot read {path}: {error.strerror}.") from error
+        # An object store's errors have a message and no strerror, and may pass.
+        kind = StorageError if is_remote(path) else WaywordError
+        raise kind(f"Cannot read {path}: {str(error.strerror or error).rstrip('.')}.") from error
 
 
 def _only_member(path: Path, archive: zipfile.ZipFile) -> str:

@@ -11,17 +11,26 @@ TEXT_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
 """What the settings, tokeniser and chat template of a model that writes text are kept in."""
 
 
+def hub_errors() -> tuple[type[Exception], ...]:
+    """Return what a failed download from the hub raises.
+
+    Its client lets some errors of its HTTP library through, such as a proxy's refusal. Which
+    library that is depends on its release, but its own HTTP error derives from that one's.
+    """
+    from huggingface_hub.errors import HfHubHTTPError, XetDownloadError
+
+    return OSError, ValueError, XetDownloadError, *HfHubHTTPError.__bases__
+
+
 def _cached_or_fetched(fetch: Callable[[bool], Any], name: str, download: bool) -> Path | None:
     """Prefer the cache, so that a build needs no network and its weights never change unasked."""
-    from huggingface_hub.errors import HfHubHTTPError
-
     with suppress(OSError, ValueError):
         return Path(fetch(True))
     if not download:
         return None
     try:
         return Path(fetch(False))
-    except (OSError, ValueError, HfHubHTTPError) as error:
+    except hub_errors() as error:
         raise UnavailableError(
             f"Cannot download {name} from huggingface.co ({type(error).__name__}). Check its name "
             "and the network, or name a local copy in the recipe."
