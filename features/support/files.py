@@ -8,7 +8,7 @@ import os
 import tempfile
 import zipfile
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
@@ -23,6 +23,9 @@ MAX_FILE_BYTES = 1 << 30
 
 MAX_EXPANSION = 200
 """How many times its packed size an archive may give, beyond the first 64 MiB."""
+
+WATCHERS: dict[Path, Callable[[Path], None]] = {}
+"""By path, what :func:`publishing` shows the finished file to, just before it takes that path."""
 
 _FREE_BYTES = 64 << 20
 _MAX_BLANK_LINES = 100_000
@@ -187,9 +190,11 @@ def sync(path: Path) -> None:
 @contextmanager
 def publishing(path: Path) -> Iterator[Path]:
     """Yield a temporary local path that becomes ``path`` once the block has succeeded."""
+    watch = WATCHERS.get(path, lambda _: None)
     if is_remote(path):
         with tempfile.TemporaryDirectory(prefix="wayword-") as folder:
             yield Path(folder, "partial")
+            watch(Path(folder, "partial"))
             upload(Path(folder, "partial"), path)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -197,6 +202,7 @@ def publishing(path: Path) -> Iterator[Path]:
     try:
         yield temporary
         sync(temporary)
+        watch(temporary)
         temporary.replace(path)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):  # which name no file

@@ -5,14 +5,30 @@ import shutil
 from pathlib import Path
 
 import pytest
+from sample import unpack
 
 from wayword import WaywordError
-from wayword.workflows.outputs import writing
+from wayword.features.support import files
+from wayword.features.support.files import publish_json, publishing
+from wayword.workflows.outputs import writing, writing_folder
 
 
 def write(out, text, command="export", replace=False, home=None):
-    with writing(out, command, [], replace, home):
-        out.write_text(text)
+    with writing(out, command, [], replace, home), publishing(out) as temporary:
+        temporary.write_text(text)
+
+
+def write_folder(out, texts, error=None):
+    with writing_folder(out, "pack", [], False, prune=True) as staged:
+        for name, text in texts.items():
+            publish_json(staged / name, text)
+        if error:
+            raise error
+
+
+def contents(folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): json.loads(path.read_text()) for path in found}
 
 
 def test_only_what_the_same_command_left_unchanged_is_replaced(tmp_path):
@@ -38,6 +54,84 @@ def test_a_failed_write_earns_no_receipt(tmp_path):
         raise RuntimeError
     with pytest.raises(WaywordError, match="--replace"):
         write(out, "ours")
+
+
+@pytest.mark.parametrize("published", [False, True])
+def test_a_command_that_stops_beside_the_rename_can_be_given_again(tmp_path, published):
+    write(out := tmp_path / "routes.json", "first")
+    with pytest.raises(KeyboardInterrupt), writing(out, "export", [], False):
+        with publishing(out) as temporary:
+            temporary.write_text("second")
+            if not published:
+                files.WATCHERS[out](temporary)
+                raise KeyboardInterrupt
+        raise KeyboardInterrupt
+    assert out.read_text() == ("second" if published else "first")
+    write(out, "third")
+    assert out.read_text() == "third"
+
+
+def test_a_folder_changes_only_once_all_is_written_and_keeps_the_users_files(tmp_path):
+    out, first = tmp_path / "packed", {"card": 1, "weights": 1, "checker/weights": 1}
+    with pytest.raises(KeyboardInterrupt):
+        write_folder(out, first, KeyboardInterrupt)
+    assert not out.exists()
+    write_folder(out, first)
+    publish_json(out / ".git/HEAD", "mine")
+    with pytest.raises(OSError):
+        write_folder(out, {"card": 2}, OSError)
+    with pytest.raises(WaywordError, match="--replace"):
+        write_folder(out, {"card": 2, ".git/HEAD": 2})
+    assert contents(out) == first | {".git/HEAD": "mine"}
+    write_folder(out, {"card": 2, "weights": 2})
+    assert contents(out) == {"card": 2, "weights": 2, ".git/HEAD": "mine"}
+    assert not (out / "checker").exists()
+
+
+def test_a_folder_that_a_kill_left_half_moved_is_finished(tmp_path, monkeypatch):
+    write_folder(out := tmp_path / "packed", {"a": 1, "b": 1})
+    move = shutil.move
+
+    def killed(file, place):
+        move(file, place)
+        monkeypatch.setattr("wayword.workflows.outputs.remove", lambda _: None)
+        raise SystemExit
+
+    monkeypatch.setattr(shutil, "move", killed)
+    with pytest.raises(SystemExit):
+        write_folder(out, {"a": 2, "b": 2})
+    monkeypatch.undo()
+    write_folder(out, {"a": 3, "b": 3})
+    assert contents(out) == {"a": 3, "b": 3}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "runs/exp1/seed0/predictions/val.json",
+        "runs/exp1/seed0/settings.json",
+        "scores/records/val.json",
+        "scoring-notes.parquet",
+        "model.pt",
+    ],
+)
+def test_a_users_own_project_is_not_taken_for_a_work_folder(tmp_path, name):
+    publish_json(tmp_path / "store.json", {"format": "csv", "folder": "data"})
+    publish_json(tmp_path / "runs/exp1/seed0/settings.json", {"iterations": 5})
+    publish_json(tmp_path / name, "theirs")
+    write(tmp_path / name, "ours", replace=True)
+    assert (tmp_path / name).read_text() == "ours"
+
+
+def test_what_a_work_folder_keeps_is_refused_whatever_its_folders_are_called(tmp_path):
+    work = unpack(tmp_path) / "work"
+    for name in ("store", "runs", "scores"):
+        (work / name).rename(work / f"old {name}")
+    kept = [path for path in work.rglob("*") if path.is_file() and "tensorboard" not in path.parts]
+    assert len(kept) > 50
+    for path in [*kept, work / "old scores/scoring-new.parquet"]:
+        with pytest.raises(WaywordError, match="belongs to"):
+            write(path, "ours", replace=True)
 
 
 def test_a_work_folder_carries_its_own_receipts(tmp_path, monkeypatch):
