@@ -6,9 +6,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from wayword.features.datasets import official
+from wayword.features.datasets.interface import Entry
 from wayword.features.formats.view_exports import export_views
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_graph
+from wayword.features.store.tables import load_graph, load_split
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import publish_json_list, publishing
 from wayword.features.support.weights import hub_file
@@ -105,6 +107,16 @@ def _envdrop_files(snapshot: Snapshot) -> Files:
     return files | _graph_files(snapshot, "connectivity")
 
 
+def _differences_from_r2r(snapshot: Snapshot) -> Iterator[str]:
+    """Describe each split that would be taken for R2R's, by its file's name, and is not."""
+    for split in snapshot.table("episodes").keys() & {*_SPLITS, "test"}:
+        entries = [Entry(episode) for episode in load_split(snapshot, split)]
+        keys = list(official.instruction_keys(entries, ()))
+        status, sources = official.standing("R2R", entries, keys, official.content_digest(keys))
+        if status != "official" or sources[0].name != f"R2R {split}":
+            yield f"{split} ({len(entries):,} paths)"
+
+
 def project_files(snapshot: Snapshot, project: str) -> Files:
     """Return the files that a project loads. They have its names, whatever features they hold."""
     splits = snapshot.table("episodes")
@@ -115,7 +127,18 @@ def project_files(snapshot: Snapshot, project: str) -> Files:
         )
     if unfit := [split for split in splits if "/" in split or "\\" in split]:
         raise WaywordError(f"The split {listing(unfit)} cannot name a file. Rename it.")
+    if "targets" in snapshot.tables:
+        raise WaywordError(
+            f"The store's routes end at objects, and {project} would be given them as R2R's, "
+            "without the objects. Export a recipe of R2R, or leave out --for to write the features."
+        )
     snapshot.table("views")
+    if others := sorted(_differences_from_r2r(snapshot)):
+        log.warning(
+            "The files have R2R's names, but these are not R2R's whole splits, so scores on them "
+            "cannot be compared with published ones: %s.",
+            listing(others),
+        )
     if _FIRST_SCAN not in snapshot.table("graphs"):
         log.warning("%s also needs the graph of %s, which this store lacks.", project, _FIRST_SCAN)
     return _envdrop_files(snapshot) if project == "envdrop" else _duet_files(snapshot)

@@ -1,11 +1,9 @@
 """Commands that write out what the store is made from, or holds: views, features and routes."""
 
 import logging
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,7 +23,7 @@ from wayword.workflows.commands.options import (
     place_option,
 )
 from wayword.workflows.extras import require
-from wayword.workflows.outputs import sources_of, writing
+from wayword.workflows.outputs import sources_of, writing, writing_folder
 from wayword.workflows.tabular import to_json
 
 log = logging.getLogger(__name__)
@@ -102,22 +100,23 @@ def export_features(
     require("pipelines")
     from wayword.features.formats.view_exports import export_views
     from wayword.workflows.recipe_files import load_recipe, recipe_file
-    from wayword.workflows.run.steps import built_snapshot
+    from wayword.workflows.run.steps import built_snapshot, refuse_stale_store
     from wayword.workflows.store_exports import project_files
 
-    snapshot = built_snapshot(load_recipe(recipe, sets or ()), work)
+    loaded = load_recipe(recipe, sets or ())
+    refuse_stale_store(loaded, snapshot := built_snapshot(loaded, work))
     read = [recipe_file(recipe), *sources_of(work / "store")]
-    files: dict[Path, Callable[[Path], None]] = {out: partial(export_views, snapshot)}
     if project:
-        files = {out / name: write for name, write in project_files(snapshot, project).items()}
+        files = project_files(snapshot, project)
         # A store of images has 60,000 sources, too many to compare with each of 100 files.
-        names = {file.name for file in files}
+        names = {Path(name).name for name in files}
         read = [path for path in read if path.name in names]
-    with ExitStack() as guards:
-        for file in files:
-            guards.enter_context(writing(file, "export-features", read, replace))
-        for file, write in files.items():
-            write(file)
+        with writing_folder(out, "export-features", read, replace) as staged:
+            for name, write in files.items():
+                write(staged / name)
+    else:
+        with writing(out, "export-features", read, replace):
+            export_views(snapshot, out)
     print(out)
 
 
