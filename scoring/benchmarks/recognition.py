@@ -1,7 +1,8 @@
 """Which benchmark a data set is of, by the fields that it has."""
 
+import math
 import re
-from functools import cache
+from collections.abc import Mapping
 from typing import Any
 
 from wayword.features.splits import plain_name
@@ -15,7 +16,9 @@ _OF_A_GOAL = re.compile(
     r"^target$|(target|goal)_?obj|obj(ect)?_?id|mid_?stop|waypoint|sub_?goal|"
     r"radius|success_(dist|thresh)|error_margin"
 )
-"""Names of what says where or when a route succeeds, though its values are no viewpoints."""
+"""Names of what says where or when a route succeeds, if its values are numbers or ids."""
+_OF_A_PLACE = re.compile(r"goal|target|obj|landmark|pos|cent(er|re)|coord|loc|point|xyz")
+_SAME_PLACE_METRES = 0.1
 
 
 def benchmark_of(references: References) -> type[Benchmark]:
@@ -48,6 +51,53 @@ def _adds_a_place(value: Any, benchmark: Benchmark, path: str) -> bool:
     return places not in ((), own, *ends)
 
 
+def _points(value: Any) -> list[list[float]]:
+    """Return the points that a value is or holds: [x, y, z], or an object with x and y."""
+    found, waiting = [], [value]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, dict) and part.keys() >= {"x", "y"}:
+            part = [part["x"], part["y"], 0.0]
+        if isinstance(part, list) and len(part) == 3 and {*map(type, part)} <= {int, float}:
+            found.append(part)
+        elif isinstance(part, list | dict):
+            waiting += part.values() if isinstance(part, dict) else part
+    return found
+
+
+def _adds_a_position(name: str, values: Mapping[str, Any], benchmark: Benchmark) -> bool:
+    """Say whether a field holds a point for each path, and some lie off their path."""
+    named, off = bool(_OF_A_PLACE.search(name)), False
+    for path, value in values.items():
+        episode, points = benchmark.split.references.episodes[path], _points(value)
+        if not points and not named:
+            return False
+        # Three numbers may also be one for each instruction, viewpoint or move.
+        counted = 3 in (len(episode.instructions), len(episode.path), len(episode.path) - 1)
+        if points and (named or (not counted and float in map(type, points[0]))):
+            own = benchmark.split.graph(path).positions[benchmark.split.nodes[path], :2].tolist()
+            nearest = (min(math.dist(point[:2], at) for at in own) for point in points)
+            off = off or max(nearest) > _SAME_PLACE_METRES
+    return off and "start" not in name
+
+
+def _is_words(value: Any) -> bool:
+    """Say whether a value holds only text, with no number and no id such as ``chair_3``."""
+    return all(
+        leaf is None or (isinstance(leaf, str) and not re.fullmatch(r"\S*\d\S*", leaf[:100]))
+        for leaf in leaves(value)
+    )
+
+
+def _changes_the_task(name: str, values: Mapping[str, Any], benchmark: Benchmark) -> bool:
+    """Judge a field by its value for each path."""
+    return (
+        (bool(_OF_A_GOAL.search(name)) and not all(map(_is_words, values.values())))
+        or any(_adds_a_place(value, benchmark, path) for path, value in values.items())
+        or _adds_a_position(name, values, benchmark)
+    )
+
+
 def refuse_unread_goals(benchmark: Benchmark) -> None:
     """Refuse to judge routes if a field that the benchmark does not read could change the task."""
     references = benchmark.split.references
@@ -59,18 +109,17 @@ def refuse_unread_goals(benchmark: Benchmark) -> None:
                 f"{references.file} has ids such as {name}, as REVERIE does, and no objId. Add "
                 f"that, or judge by distance all the same with --benchmark {benchmark.kind}."
             )
-    of_a_goal = cache(_OF_A_GOAL.search)
+    unread: dict[str, dict[str, Any]] = {}
     for path, fields in references.other_fields.items():
-        for name, value in fields.items():
-            if name not in benchmark.fields and (
-                of_a_goal(name) or _adds_a_place(value, benchmark, path)
-            ):
-                raise WaywordError(
-                    f"{references.file}, path {path} has the field {name}, which could change the "
-                    f"task, and which {benchmark.kind}'s rules do not read. To judge by them all "
-                    f"the same, give --benchmark {benchmark.kind}. That option also takes "
-                    f"{listing(sorted({*BENCHMARKS.names} - {benchmark.kind}))}, or module:Class."
-                )
+        for name in (name for name in fields if name not in benchmark.fields):
+            unread.setdefault(name, {})[path] = fields[name]
+    if names := [name for name in unread if _changes_the_task(name, unread[name], benchmark)]:
+        raise WaywordError(
+            f"{references.file} has the field {' and the field '.join(names[:5])}, which could "
+            f"change the task, and which {benchmark.kind}'s rules do not read. To judge by them "
+            f"all the same, give --benchmark {benchmark.kind}. That option also takes "
+            f"{listing(sorted({*BENCHMARKS.names} - {benchmark.kind}))}, or module:Class."
+        )
 
 
 def result_names(references: References, provenance: Provenance) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """A data set is known by what it holds, however its records are grouped, named or saved."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -114,7 +115,15 @@ def test_a_new_field_of_a_data_set_never_changes_a_score_silently(line, name, va
 
 @pytest.mark.parametrize(
     "field",
-    [{"waypoint": "C"}, {"goals": ["D"]}, {"via": {"viewpoint": "C"}}, {"goal_radius": 1}],
+    [
+        {"waypoint": "C"},
+        {"goals": ["D"]},
+        {"via": {"viewpoint": "C"}},
+        {"goal_radius": 1},
+        {"lamp_xyz": [1, 5, 0]},
+        {"obj_center": [1.0, 5.0, 0.5]},
+        {"target": "lamp_3"},
+    ],
     ids=str,
 )
 def test_a_field_that_could_change_the_task_needs_a_benchmark(cli, line, field):
@@ -129,6 +138,25 @@ def test_a_field_that_could_change_the_task_needs_a_benchmark(cli, line, field):
 def test_fields_that_repeat_the_path_raise_no_doubt(line):
     items = [i | {"start": i["path"][0], "goal": i["path"][-1], "gt": i["path"]} for i in ITEMS]
     assert Scorer(line.write_split(*items), graphs=line.graphs)(walks(ITEMS)).metrics["sr"] == 1
+
+
+@pytest.mark.parametrize(
+    ("field", "changes"),
+    [
+        ({"subgoals": [["Pass the sofa.", "Stop by door 2."]]}, False),
+        ({"target": "lamp"}, False),
+        ({"speaker_scores": [0.2, 0.5, 0.9]}, False),
+        ({"aim": {"x": 1.0, "y": 5.0}}, True),
+    ],
+    ids=str,
+)
+def test_a_field_is_judged_by_its_values(line, field, changes):
+    items = [episode(1, "ABCDC", "Go.", "Go on.") | field]
+    if not changes:
+        items[0]["instructions"].append("Walk.")
+    scorer = Scorer(line.write_split(*items), graphs=line.graphs)
+    with pytest.raises(WaywordError, match="change the task") if changes else nullcontext():
+        assert scorer(walks(items)).metrics["sr"] == 1
 
 
 def test_a_return_trip_needs_its_midstop_and_then_the_start(line):
