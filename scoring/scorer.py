@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from wayword.features.datasets.interface import Entry
 from wayword.features.episodes import Episode, check_text
 from wayword.features.geometry import Floats
 from wayword.features.navgraph import GraphFolder, NavGraph
-from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.files import fingerprint
 from wayword.features.support.java.runtime import find_java
 from wayword.features.support.locations import Place, locate
@@ -21,9 +21,14 @@ from wayword.scoring.benchmarks.interface import RouteOptions, benchmark_named
 from wayword.scoring.benchmarks.recognition import benchmark_of, result_names
 from wayword.scoring.inputs.ids import Ids
 from wayword.scoring.inputs.pairing import Pairing, by_language, language_of, missing_ids, pair
-from wayword.scoring.inputs.predictions import ReadOptions, parse_predictions, read_content
+from wayword.scoring.inputs.predictions import (
+    Predictions,
+    ReadOptions,
+    parse_predictions,
+    read_content,
+)
 from wayword.scoring.inputs.references import References, read_references, references_of
-from wayword.scoring.inputs.values import is_file, plain
+from wayword.scoring.inputs.values import is_file, is_tokens, plain
 from wayword.scoring.judging import Computed, Judge
 from wayword.scoring.metrics.interface import Kind, additive, families, metric_names
 from wayword.scoring.protocols import Protocol
@@ -40,6 +45,16 @@ Scorable = Place | Mapping[Any, Any] | Sequence[Mapping[str, Any]]
 """A file or a folder of files, a mapping from id to text or route, or a list of records."""
 
 _IN_MEMORY = "The input"
+
+
+class _Followed(NamedTuple):
+    """The texts that a scorer's routes follow. They are what is scored, so they label results."""
+
+    texts: Predictions
+    provenance: Provenance
+    missing: list[str]
+    """The paths that have no text."""
+    of_subset: bool
 
 
 def _listed(ids: Iterable[Any], predictions: Iterable[Any]) -> tuple[list[str], list[Any]]:
@@ -121,7 +136,7 @@ class Scorer:
         self._options = RouteOptions(rule, *files)
         self._checker = checker
         self._subset = None if subset is None else read_subset(subset)
-        self._followed: Provenance | None = None
+        self._followed: _Followed | None = None
         self._use(references)
 
     def _use(self, references: References) -> None:
@@ -245,7 +260,7 @@ class Scorer:
 
     def _labels(self, judge: Judge, of_texts: bool) -> tuple[str, str, Provenance]:
         """Return a result's data set and split, and what its references are."""
-        references, provenance = judge.split.references, self._followed or judge.provenance
+        references, provenance = judge.split.references, (self._followed or judge).provenance
         dataset, split = result_names(references, provenance)
         split = self._split_name or split
         if references.languages != self.references.languages:
@@ -262,10 +277,18 @@ class Scorer:
         counted = self._counted(bool(given.routes))
         every = references.instruction_paths if given.routes else references.texts
         missing = missing_ids(pairing, references, counted, partial)
+        followed = self._followed
+        read = followed.texts if followed else given
+        if followed:
+            missing, remarks = [*followed.missing, *missing], [*read.remarks, *remarks]
         batch = self._batch(pairing, judge)
         columns = batch.columns() | (judge.benchmark.columns(batch) if given.routes else {})
         computed = judge.compute(wanted, batch)
+        items = item_table(columns | computed.columns)
         skipped = computed.inapplicable | computed.unavailable
+        for name, metric in computed.metrics.items():
+            if items[name].null_count == len(items):
+                skipped[name] = metric.why_no_value
         for reason in dict.fromkeys(skipped.values()):
             names = [name for name in wanted if skipped.get(name) == reason]
             log.warning("Not computed: %s. %s", ", ".join(names), reason)
@@ -275,7 +298,7 @@ class Scorer:
                 f"Only the dataset's instructions in {listing(references.languages)} count."
             )
         for remark in remarks:
-            log.warning("%s: %s", given.source, remark)
+            log.warning("%s: %s", read.source, remark)
 
         dataset, split, provenance = self._labels(judge, bool(given.texts))
         parts = [judge.split.text_signature] if given.texts else judge.route_signature(provenance)
@@ -288,22 +311,31 @@ class Scorer:
             split,
             merged("|".join(parts)),
             predictions_digest(columns),
-            item_table(columns | computed.columns),
+            items,
             len(missing),
             skipped,
             unavailable=tuple(computed.unavailable),
-            fields=given.fields,
+            fields=read.fields,
             remarks=tuple(remarks),
             references=provenance,
             renamed=given.renamed,
-            cleaned=given.count_cleaned(),
+            cleaned=read.count_cleaned(),
         )
-        return result if counted is None or counted.issuperset(every) else as_subset(result)
+        whole = counted is None or counted.issuperset(every)
+        return result if whole and not (followed and followed.of_subset) else as_subset(result)
 
     def _computed(self, ids: Iterable[Any], predictions: Iterable[Any], clean: bool) -> Computed:
         """Compute the metrics of predictions in memory, whose ids may repeat."""
         items, values = _listed(ids, predictions)
-        if isinstance(values[0], str):
+        first = values[0]
+        if is_tokens(first, str) or is_tokens(first, int):
+            walked = self._kind == "routes" or self._judge().benchmark.is_route(first)
+            if self._kind == "instructions" or not walked:
+                raise WaywordError(
+                    f"The prediction for {items[0]} is {excerpt(first)}. Give each text as one "
+                    "string, with its tokens joined by spaces, or each route as its viewpoints."
+                )
+        if isinstance(first, str) or self._kind == "instructions":
             targets = list(map(self._ids.of_text, items))
             texts = [check_text(v, f"The text for {i}") for i, v in zip(items, values, strict=True)]
             languages = {*map(language_of, targets, texts, [self.references] * len(items))}
@@ -350,7 +382,9 @@ class Scorer:
         items = item_table({"item": [""] * count, "weight": np.ones(count), **columns})
         return {name: additive(items, name).corpus() for name in metrics}
 
-    def following(self, instructions: Scorable, *, options: ReadOptions | None = None) -> "Scorer":
+    def following(
+        self, instructions: Scorable, *, partial: bool = False, options: ReadOptions | None = None
+    ) -> "Scorer":
         """Return a scorer of routes, for the same paths with these instructions as their own."""
         pairing = self._read(instructions, options, "instructions")
         given, judge = pairing.predictions, self._judge_of(pairing)
@@ -360,7 +394,8 @@ class Scorer:
                 f"To be followed, {given.source} must hold instructions, and {references.file} "
                 "their routes."
             )
-        missing_ids(pairing, references, self._counted(of_routes=False), partial=False)
+        counted = self._counted(of_routes=False)
+        missing = missing_ids(pairing, references, counted, partial)
         texts: dict[str, tuple[str, ...]] = dict.fromkeys(references.texts, ())
         for item in sorted(pairing.targets, key=id_order):
             texts[pairing.targets[item].path] += (given.texts[item],)
@@ -371,12 +406,11 @@ class Scorer:
             for path, episode in references.episodes.items()
             if texts[path]
         )
-        log.info("%s", fields_read(given.fields))
         other = copy.copy(self)
         other._subset = None
         other._use(replace(references, entries=tuple(entries)))
-        # The texts are what is being scored, so speakers of one split stay comparable.
-        other._followed = judge.provenance
+        of_subset = counted is not None and not counted.issuperset(references.texts)
+        other._followed = _Followed(given, judge.provenance, missing, of_subset)
         return other
 
     def submission(self, routes: Scorable, *, options: ReadOptions | None = None) -> Any:

@@ -21,7 +21,7 @@ class Cvdn(DatasetLayout):
     }
 
     def matches(self, record: dict[str, Any]) -> bool:
-        return "start_pano" in record
+        return record.keys() >= {"start_pano", "scan"}
 
     def read(self, record: dict[str, Any], where: str) -> Entry:
         start = record["start_pano"]

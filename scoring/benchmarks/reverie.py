@@ -23,6 +23,8 @@ from wayword.scoring.split import Batch
 log = logging.getLogger(__name__)
 
 _FIELDS = ("predobjid", "pred_objid", "pred_obj_id")
+_NO_OBJECT = ("0", "-1")
+"""What stands for null in a copy of the field that must hold numbers."""
 _GROUNDING = ("rgs", "rgspl")
 
 
@@ -115,18 +117,28 @@ class ReverieRules(Benchmark):
 
     def _chosen(self, batch: Batch) -> list[str | None] | None:
         """Return the object that each route names, or None if the predictions name no objects."""
-        found = []
+        found = {}
         for field in (name for name in _FIELDS if any(name in record for record in batch.records)):
             given = list(zip(batch.items, batch.paths, batch.records, strict=True))
             if lost := [item for item, _, record in given if field not in record]:
                 raise WaywordError(
                     f"{listing(lost)} have no predObjId. Give null where there is no object."
                 )
-            found.append([_object_id(r[field], i, self.extras[p]["object"]) for i, p, r in given])
-        named = [objects for objects in found if any(objects)] or found
-        if any(objects != named[0] for objects in named):
-            raise WaywordError("The predictions name different objects in two fields. Keep one.")
-        return named[0] if named else None
+            found[field] = [_object_id(r[field], i, self.extras[p]["object"]) for i, p, r in given]
+        if not found:
+            return None
+        used = {field: objects for field, objects in found.items() if any(objects)} or found
+        chosen = []
+        for item, *objects in zip(batch.items, *used.values(), strict=True):
+            named = set(objects) - ({None, *_NO_OBJECT} if None in objects else set())
+            if len(named) > 1:
+                both = (f"{name} in {field}" for name, field in zip(objects, used, strict=True))
+                raise WaywordError(
+                    f"The route for {item} names different objects: {' and '.join(both)}. Keep one "
+                    "of those fields."
+                )
+            chosen.append(next(iter(named), None))
+        return chosen
 
     def lacking(self, batch: Batch) -> dict[str, str]:
         if self._unjudged:

@@ -38,6 +38,9 @@ class Target(NamedTuple):
     path: str
     instruction: str | None = None
 
+    def agrees(self, other: "Target") -> bool:
+        return self == other if self.instruction and other.instruction else self.path == other.path
+
 
 Reading = dict[str, Target]
 """The ids that one way of reading finds in the data set."""
@@ -107,6 +110,8 @@ class Ids:
             if way != "path" or not of_routes:
                 look_up = self._look_up(way, of_routes)
                 found[way] = {item: target for item in items if (target := look_up(item))}
+        if ways != _EVERY_READING and len(found.get(ways[0], ())) == len(set(items)):
+            return [found[ways[0]]]  # as the field's name says
         # Among rows that are numbered already, 7_0 is seldom meant for 7_2: only in a whole run on
         # the same rows, which a store numbers afresh.
         if "position" in found and self.numbered and set(items) != self._positions.keys():
@@ -120,9 +125,14 @@ class Ids:
 
     def of_route(self, item: str) -> Target:
         """Return the instruction that one route is for. A path stands for its first."""
-        for way in ("instruction", "alias", "position"):
-            if target := self._look_up(way, True)(item):
-                return target
+        own, alias = self._instructions.get(item), self._aliases.get(item)
+        if own and alias and own != alias:
+            raise WaywordError(
+                f"In {self.references.file}, {item} is an episode and another's instruction. "
+                "Give the ids as <trajectory_id>_<instruction_id>."
+            )
+        if target := own or alias or self._positions.get(item):
+            return target
         path = self._path_of(item)
         if path is None:
             raise WaywordError(f"{self.references.file} has no path or instruction {item}.")
@@ -192,16 +202,11 @@ class IdColumn:
         return len(found), any(t.instruction for t in found.values()), -self.tier, -usual
 
     def agrees(self, other: "IdColumn") -> bool:
-        def same(a: Target | None, b: Target | None) -> bool:
-            if a is None or b is None:
-                return True
-            return a == b if a.instruction and b.instruction else a.path == b.path
+        def same(ours: Reading, theirs: Reading) -> bool:
+            pairs = zip(map(ours.get, self.items), map(theirs.get, other.items), strict=True)
+            return all(a.agrees(b) for a, b in pairs if a and b)
 
-        return any(
-            all(map(same, map(ours.get, self.items), map(theirs.get, other.items)))
-            for ours in self.readings
-            for theirs in other.readings
-        )
+        return any(same(ours, theirs) for ours in self.readings for theirs in other.readings)
 
 
 def _tier(name: str | None) -> int:

@@ -36,13 +36,13 @@ def _reading(predictions: Predictions, ids: Ids) -> Reading:
     """Return the way of reading the ids that finds the most, if no other one differs from it."""
     items = predictions.routes or predictions.texts
     best, *others = ids.readings(items, predictions.id_field, bool(predictions.routes))
-    differ = (other[item].path != best[item].path for other in others for item in other)
+    differ = (not other[item].agrees(best[item]) for other in others for item in other)
     if len(best) == len(items) and any(differ):
         kinds = "episodes" if predictions.routes else "paths"
         field = "episode_id" if predictions.routes else "path_id"
         raise WaywordError(
             f"The ids of {predictions.source} are ambiguous: in {ids.references.file} they could "
-            f"be {kinds} or instructions. Name their field {field} or instruction_id."
+            f"be {kinds} or instructions. Give them in a field named {field} or instruction_id."
         )
     for item, named in predictions.paths.items():
         if item in best and not f"{best[item].path}_".startswith(f"{named}_"):
@@ -132,6 +132,8 @@ def missing_ids(
         faults.append(f"{len(missing):,} {noun}s have no prediction: {listing(missing)}.")
     if not unknown:
         fix = "Add them, or ask for a partial score with --partial."
+    elif pairing.predictions.routes and all(item in references.texts for item in unknown):
+        fix = "Those are paths' ids. A route follows one instruction, so give it that one's id."
     elif missing:
         fix = "Check that the split is the right one."
     else:

@@ -50,6 +50,8 @@ class Metric:
     """Whether it mostly waits for another process, and so should run beside the others."""
     reads_references: ClassVar[bool] = True
     """Whether, as a metric of instructions, it needs the data set's own."""
+    why_no_value: ClassVar[str] = "No item has a value."
+    """What a user is told if every item's value is NaN."""
 
     def __init__(self, split: Split) -> None:
         self.split = split

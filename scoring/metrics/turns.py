@@ -120,6 +120,7 @@ class TurnAccuracy(MeanMetric):
     rank = 60
     english = True
     reads_references = False
+    why_no_value = "No text says to turn left, right or around on a route that is shown."
 
     @cached_property
     def _turns(self) -> dict[str, list[Turn]]:

@@ -385,6 +385,66 @@ def test_continuous_predictions_take_the_same_options(line):
     assert (result.items["item"].to_pylist(), result.metrics) == (["50"], {"pl": 0})
 
 
+def test_episode_ids_that_are_also_instruction_ids_are_not_guessed(line):
+    shared = {"trajectory_id": 9, "scene_id": "s.glb", "start_position": [0, 0, 0]}
+    episodes = [
+        shared
+        | {"episode_id": n + 1, "instruction": {"instruction_text": "Go.", "instruction_id": n}}
+        for n in range(3)
+    ]
+    scorer, stay = Scorer(write_json(line.dataset, {"episodes": episodes})), [[0, 0, 0]]
+    with pytest.raises(WaywordError, match=r"ambiguous.*episode_id or instruction_id"):
+        scorer({1: stay, 2: stay}, partial=True)
+    for field, items in (("episode_id", ["0", "1"]), ("instruction_id", ["1", "2"])):
+        result = scorer([{field: n, "trajectory": stay} for n in (1, 2)], partial=True)
+        assert result.items["item"].to_pylist() == items
+    with pytest.raises(WaywordError, match="an episode and another's instruction"):
+        scorer.rewards([1], [stay])
+    assert scorer.rewards(["9_1"], [stay])["pl"] == [0]
+
+
+def test_no_object_may_be_null_in_one_field_and_0_in_another(line, reverie):
+    scorer = Scorer(reverie, graphs=line.graphs, objects=line.folder)
+    routes = walks(("AB", 5), ("AB", 0))
+    both = [route | {"pred_objid": own} for route, own in zip(routes, ("5", None), strict=True)]
+    assert scorer(both).metrics["rgs"] == 0.5
+    assert [entry["predObjId"] for entry in scorer.submission(both)] == [5, None]
+    with pytest.raises(WaywordError, match="5 in predobjid and 6 in pred_objid"):
+        scorer([both[0] | {"pred_objid": 6}, both[1]])
+
+
+def test_messages_name_the_cause(line):
+    scorer = Scorer(line.write_split(episode(1, "ABCD"), episode(2, "DCB")), graphs=line.graphs)
+    with pytest.raises(WaywordError, match="Those are paths' ids"):
+        scorer({1: list("AB"), 2: list("DC")})
+    assert (
+        "No text says to turn"
+        in Scorer(line.dataset, graphs=line.graphs, metrics="bleu_1,turn_accuracy")(
+            {1: "Walk on.", 2: "Stop."}
+        ).skipped["turn_accuracy"]
+    )
+    for metrics, tokens in (("cider", ["go", "on"]), (None, ["go", "on"]), ("cider", [4, 7])):
+        with pytest.raises(WaywordError, match="each text as one string"):
+            Scorer(line.dataset, metrics=metrics).rewards([1], [tokens])
+    street = {"route_id": 1, "start_pano": "p", "navigation_text": "Go on."}
+    with pytest.raises(WaywordError, match="no known data set: it has route_id, start_pano"):
+        Scorer(write_json(line.dataset, [street]))
+
+
+def test_followed_texts_label_the_score_of_their_routes(line):
+    dataset = line.write_split(episode(1, "ABCD", "Go.", "Go on."), episode(2, "DCB"))
+    texts, route = [{"id": 1, "said": "<s> Walk on. </s>"}], {"1_0": list("ABCD")}
+    scorer = Scorer(dataset, graphs=line.graphs)
+    with pytest.raises(WaywordError, match="--partial"):
+        scorer.following(texts)
+    following = scorer.following(texts, partial=True)
+    assert following.references.texts == {"1": ("Walk on.",)}
+    partial = following(route)
+    assert (partial.missing, partial.cleaned, partial.fields["prediction"]) == (1, 1, "said")
+    subset = Scorer(dataset, graphs=line.graphs, subset=[1]).following(texts)(route)
+    assert "partial:" in partial.signature and "subset:" in subset.signature and not subset.missing
+
+
 def test_turns_need_no_instructions(line):
     bare = {name: value for name, value in episode(1, "ABCD").items() if name != "instructions"}
     scorer = Scorer(line.write_split(bare), graphs=line.graphs)
