@@ -66,16 +66,29 @@ def _spreadsheet_cell(value: Any) -> Any:
     return "'" + value if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
+def _csv_line(row: Sequence[Any]) -> str:
+    # The writer quotes only the line breaks that its own line ending has, so that must have both.
+    csv.writer(buffer := io.StringIO(), lineterminator="\r\n").writerow(map(_spreadsheet_cell, row))
+    return buffer.getvalue().removesuffix("\r\n")
+
+
+def _markdown_text(text: str) -> str:
+    return _MARKUP.sub(r"\\\1", text)
+
+
+def caption(text: str, style: Format) -> str:
+    """Return the sentences that follow a table: a paragraph, or in LaTeX a comment."""
+    if style is Format.latex:
+        return f"% {_shown(text)}"
+    return "\n" + (_markdown_text(_shown(text)) if style is Format.markdown else _shown(text))
+
+
 def render(columns: Sequence[str], rows: Sequence[Sequence[Any]], style: Format) -> str:
     """Return a table. CSV and JSON keep every digit."""
     if style is Format.json:
         return to_json([dict(zip(columns, row, strict=True)) for row in rows])
     if style is Format.csv:
-        buffer = io.StringIO()
-        csv.writer(buffer, lineterminator="\n").writerows(
-            map(_spreadsheet_cell, r) for r in [columns, *rows]
-        )
-        return buffer.getvalue().removesuffix("\n")
+        return "\n".join(map(_csv_line, [columns, *rows]))
     cells = [[_shown(value) for value in row] for row in [columns, *rows]]
     numeric = [
         all(
@@ -95,9 +108,7 @@ def render(columns: Sequence[str], rows: Sequence[Sequence[Any]], style: Format)
             [begin, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}"]
         )
     if style is Format.markdown:
-        cells = [
-            [c if isinstance(c, Marked) else _MARKUP.sub(r"\\\1", c) for c in row] for row in cells
-        ]
+        cells = [[c if isinstance(c, Marked) else _markdown_text(c) for c in row] for row in cells]
         cells.insert(1, ["---:" if right else "---" for right in numeric])
         return "\n".join("| " + " | ".join(row) + " |" for row in cells)
     widths = [max(len(row[i]) for row in cells) for i in range(len(columns))]

@@ -25,7 +25,7 @@ from wayword.workflows.commands.options import (
     place_option,
 )
 from wayword.workflows.outputs import writing
-from wayword.workflows.tabular import Format, render
+from wayword.workflows.tabular import Format, caption, render
 
 if TYPE_CHECKING:
     from wayword.scoring import Difference
@@ -157,7 +157,7 @@ def compare(
         return
     print(_differences_table(found, run_a, run_b, style))
     note = " ".join(filter(None, [*notes, scale_note([d.metric for d in found])]))
-    print(f"% {note}" if style is Format.latex else f"\n{note}")
+    print(caption(note, style))
 
 
 def sql(
