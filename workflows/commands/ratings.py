@@ -1,8 +1,10 @@
-"""The command that sets metrics against people's ratings, and writes the sheet for those."""
+"""The command that gives a human evaluation's results, and writes the sheet for its raters."""
 
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -20,23 +22,28 @@ from wayword.workflows.commands.options import (
     place_option,
 )
 from wayword.workflows.outputs import writing
-from wayword.workflows.tabular import Format, render, to_json
+from wayword.workflows.tabular import Format, caption, render, to_json
 
 if TYPE_CHECKING:
-    from wayword.scoring import Result
     from wayword.scoring.ratings.correlation import Correlation
-
+    from wayword.scoring.ratings.reading import Rated
+    from wayword.scoring.ratings.sheet import Item
+    from wayword.scoring.ratings.study import Mean
+    from wayword.scoring.storage.tables import Scoring
 
 log = logging.getLogger(__name__)
 
+Runs = Mapping[str, Sequence["Item"]]
 
-def _results(scores: Path, run: str, split: str | None, dataset: str | None) -> dict[str, "Result"]:
-    """Return the result of each run that a name stands for, all of one split and signature."""
+
+def _scorings(
+    every: Sequence["Scoring"], run: str, split: str | None, dataset: str | None
+) -> list["Scoring"]:
+    """Return the scoring of each run that a name stands for, all of one split and signature."""
     from wayword.scoring.signatures import agree
     from wayword.scoring.storage.names import named
-    from wayword.scoring.storage.receipts import read_standing
 
-    scorings = named(run, read_standing(scores))
+    scorings = named(run, every)
     chosen = [s for s in scorings if dataset in (None, s.dataset) and split in (None, s.split)]
     if len({(s.dataset, s.split) for s in chosen}) != 1 or (
         {s.run for s in chosen} != {s.run for s in scorings}
@@ -47,7 +54,61 @@ def _results(scores: Path, run: str, split: str | None, dataset: str | None) -> 
         raise WaywordError(
             f"{chosen[0].run} and {listing(unlike)} have different signatures. Score them alike."
         )
-    return {scoring.run: scoring.load() for scoring in chosen}
+    return chosen
+
+
+def _replaced(scoring: "Scoring", every: Sequence["Scoring"], typed: str) -> list["Scoring"]:
+    """Return the other results that a run's name has had, unless its tag was typed too."""
+    if f"{scoring.name}@{scoring.tag}" in typed:
+        return []
+    namesakes = (s for s in every if (s.name, s.dataset, s.split) == scoring.slot)
+    return [s for s in namesakes if s.predictions != scoring.predictions]
+
+
+def _write_csv(
+    file: Path, columns: Sequence[str], rows: Sequence[Sequence[str]], replace: bool
+) -> None:
+    from wayword.features.support.files import publishing
+
+    with writing(file, "correlate", [], replace), publishing(file) as temporary:
+        # The mark tells a spreadsheet that this is UTF-8.
+        temporary.write_bytes((render(columns, rows, Format.csv) + "\n").encode("utf-8-sig"))
+
+
+def _correlations(runs: Runs, rated: "Rated", names: Sequence[str]) -> dict[str, "Correlation"]:
+    import numpy as np
+
+    from wayword.scoring.metrics.interface import families
+    from wayword.scoring.ratings import correlation
+
+    by_code = {item["code"]: item for items in runs.values() for item in items}
+    items = [by_code[code] for code in rated.ratings]
+    found = correlation.correlate(
+        {name: np.array([item[name] for item in items], float) for name in names},
+        np.array(list(map(fmean, rated.ratings.values()))),
+        [item["path_id"] for item in items],
+        lower_is_better={name for family in families().values() for name in family.lower_is_better},
+    )
+    if not found:
+        raise WaywordError(f"Too few of the rated items have a value of {listing(names)}.")
+    return found
+
+
+def _means(runs: Runs, rated: "Rated") -> list["Mean"]:
+    from wayword.scoring.ratings.study import system_means
+
+    by_path: dict[str, dict[str, list[float]]] = {}
+    for run, items in runs.items():
+        for item in items:
+            if own := rated.ratings.get(item["code"]):
+                by_path.setdefault(run, {}).setdefault(item["path_id"], []).append(fmean(own))
+    return system_means(by_path)
+
+
+def _with_interval(value: float, low: float, high: float) -> str:
+    if math.isnan(value):
+        return "no variation"
+    return f"{value:.3f} " + ("(no interval)" if math.isnan(low) else f"({low:.2f} to {high:.2f})")
 
 
 def _flat(found: "Correlation") -> dict[str, object]:
@@ -58,20 +119,49 @@ def _flat(found: "Correlation") -> dict[str, object]:
     return row
 
 
-def _table(found: Mapping[str, "Correlation"], style: Format) -> str:
+def _metrics_table(found: Mapping[str, "Correlation"], style: Format) -> str:
+    if style is Format.json:
+        return to_json({n: _flat(c) | {"beats": c.beats, "p": c.p} for n, c in found.items()})
     if style is Format.csv:
         records = [
             {"metric": name, **_flat(c), "beats": " ".join(c.beats)} for name, c in found.items()
         ]
         return render(list(records[0]), [list(record.values()) for record in records], style)
     rows = []
-    for name, correlation in found.items():
-        cells = [
-            "{:.3f} ({:.2f} to {:.2f})".format(value, *correlation.intervals[author])
-            for author, value in correlation.values.items()
-        ]
-        rows.append([name, correlation.items, *cells, ", ".join(correlation.beats)])
+    for name, c in found.items():
+        cells = [_with_interval(value, *c.intervals[author]) for author, value in c.values.items()]
+        rows.append([name, c.items, *cells, ", ".join(c.beats)])
     return render(["metric", "items", "Pearson", "Spearman", "Kendall", "beats"], rows, style)
+
+
+def _systems_table(means: Sequence["Mean"], alpha: float, style: Format) -> str:
+    if style in (Format.json, Format.csv):
+        return render([*means[0]._fields, "alpha"], [[*mean, alpha] for mean in means], style)
+    rows = [
+        [
+            f"{m.run} minus {m.minus}" if m.minus else m.run,
+            m.paths,
+            _with_interval(m.mean, m.low, m.high),
+            "" if math.isnan(m.p) else f"{max(m.p, 1e-4):.4f}",
+        ]
+        for m in means
+    ]
+    return render(["run", "paths", "mean rating", "p"], rows, style)
+
+
+def _ratings_note(rated: "Rated", alpha: float) -> str:
+    values = [rating for own in rated.ratings.values() for rating in own]
+    notes = [
+        f"{len(rated.ratings):,} items have {len(values):,} ratings from {min(values):g} to "
+        f"{max(values):g}, by {rated.field}."
+    ]
+    if not math.isnan(alpha):
+        notes.append(f"The raters' agreement, as Krippendorff's alpha, is {alpha:.2f}.")
+    if rated.blank:
+        notes.append(f"{rated.blank:,} rows have no rating.")
+    if rated.of_others:
+        notes.append(f"{rated.of_others:,} rows are not of these runs, and are left out.")
+    return " ".join([*notes, "The intervals are at 95%, over paths."])
 
 
 def correlate(
@@ -87,70 +177,80 @@ def correlate(
     field: Annotated[
         str | None, Option(help="The ratings' field, or several raters' joined by commas.")
     ] = None,
+    where: Annotated[
+        list[str] | None, Option(metavar="FIELD=VALUE", help="Read only such rows. Repeatable.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="FIELD", help="It says nothing of what was rated. Repeatable."),
+    ] = None,
+    systems: Annotated[
+        bool, Option("--systems", help="Give only the runs' mean ratings and their differences.")
+    ] = False,
     sheet: Annotated[
         Location | None, place_option(help="Write this blind CSV for people to fill in.")
+    ] = None,
+    key: Annotated[
+        Location | None, place_option(help="Write this CSV of each code's run and item.")
     ] = None,
     count: Annotated[int, Option(min=1, help="The paths on the sheet.")] = 150,
     min_directions: Annotated[
         int, Option(min=0, help="The fewest direction phrases of an instruction on the sheet.")
     ] = 0,
-    seed: Annotated[int, Option(min=0)] = 0,
+    seed: Annotated[int, Option(min=0, help="Draws the sheet.")] = 0,
     style: TableFormat = Format.text,
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
-    """Correlate each metric with people's ratings, or with --sheet write a sheet for them."""
-    import numpy as np
-
-    from wayword.features.support.files import publishing
-    from wayword.scoring.metrics.interface import families, metric_names
-    from wayword.scoring.ratings import correlation
+    """Set runs and metrics against human ratings, or write a sheet for raters."""
+    from wayword.scoring.metrics.interface import metric_names
     from wayword.scoring.ratings.reading import read_ratings
-    from wayword.scoring.ratings.sheet import blind_sheet
+    from wayword.scoring.ratings.sheet import CODE, blind_sheet, rateable_items
+    from wayword.scoring.ratings.study import krippendorff_alpha
+    from wayword.scoring.storage.receipts import read_standing
 
-    if (ratings is None) == (sheet is None):
+    if (ratings is None) == (sheet is None and key is None):
         raise WaywordError("Give either a file of ratings, or --sheet to write one to fill in.")
-    results = _results(scores, run, split, dataset)
-    if sheet is not None:
-        columns, rows = blind_sheet(results, count, min_directions, seed)
-        with writing(sheet, "correlate", [], replace), publishing(sheet) as temporary:
-            # The mark tells a spreadsheet that this is UTF-8.
-            temporary.write_text(render(columns, rows, Format.csv) + "\n", encoding="utf-8-sig")
-        print(to_json({"sheet": sheet, "items": len(rows)}) if as_json else sheet)
+    style, every = Format.json if as_json else style, read_standing(scores)
+    scorings = _scorings(every, run, split, dataset)
+    runs = {s.run: rateable_items(s, _replaced(s, every, run)) for s in scorings}
+    if ratings is None:
+        if sheet == key:
+            raise WaywordError("Give --sheet and --key different files.")
+        keyed = [[i[CODE], label, i["item"]] for label, items in runs.items() for i in items]
+        if sheet:
+            columns, rows = blind_sheet(runs, count, min_directions, seed)
+            _write_csv(sheet, columns, rows, replace)
+            codes = {row[0] for row in rows}
+            keyed = [row for row in keyed if row[0] in codes]
+        if key:
+            _write_csv(key, [CODE, "run", "item"], keyed, replace)
+        written = {"sheet": sheet, "key": key, "items": len({row[0] for row in keyed})}
+        print(to_json(written) if as_json else "\n".join(str(f) for f in (sheet, key) if f))
         return
 
-    assert ratings is not None
-    first, *others = results.values()
-    shared = [name for name in first.counts if all(name in other.counts for other in others)]
+    shared = [name for name in scorings[0].counts if all(name in s.counts for s in scorings)]
     names = metric_names(metrics) if metrics else shared
     if lacking := [name for name in names if name not in shared]:
         raise WaywordError(f"{run} has no {listing(lacking)}. Score each run with it.")
-    wanted = ["item", "path_id", "scan", "text", *names]
-    items = [
-        item for result in results.values() for item in result.items.select(wanted).to_pylist()
-    ]
-    rated = read_ratings(ratings, items, id_column, field)
-    found = correlation.correlate(
-        {name: np.array([item[name] for item in rated.items], float) for name in names},
-        np.array(rated.ratings),
-        [item["path_id"] for item in rated.items],
-        lower_is_better={name for family in families().values() for name in family.lower_is_better},
-        seed=seed,
-    )
-    if not found:
-        raise WaywordError(f"Too few of the rated items have a value of {listing(names)}.")
-
-    notes = [
-        f"{len(rated.items):,} items are rated, by {rated.field}.",
-        f"The 95% intervals are from {correlation.SAMPLES:,} resamples of their paths.",
-        "A metric beats those whose Pearson's r is worse at p < 0.05, each pair on its own.",
-    ]
-    if rated.blank:
-        notes.append(f"{rated.blank:,} rows have no rating.")
-    if sparse := [name for name in names if name not in found]:
-        notes.append(f"Too few items have a value of {listing(sparse)}.")
-    if as_json or style is Format.json:
-        print(to_json({n: _flat(c) | {"beats": c.beats, "p": c.p} for n, c in found.items()}))
+    if not all("=" in text for text in where or ()):
+        raise WaywordError("--where takes FIELD=VALUE, such as system=ours.")
+    chosen = {name: value for name, _, value in (text.partition("=") for text in where or ())}
+    items = [item for own in runs.values() for item in own]
+    rated = read_ratings(ratings, items, id_column, field, chosen, ignore or ())
+    alpha = krippendorff_alpha(rated.ratings.values())
+    for_people = style not in (Format.json, Format.csv)
+    tables, note = [], _ratings_note(rated, alpha)
+    if systems or for_people:
+        tables.append(_systems_table(_means(runs, rated), alpha, style))
+    if not systems:
+        found = _correlations(runs, rated, names)
+        tables.append(_metrics_table(found, style))
+        note += " A metric beats those whose Pearson's r is worse, by Holm's test at 5%."
+        if sparse := [name for name in names if name not in found]:
+            note += f" Too few items have a value of {listing(sparse)}."
+    print("\n\n".join(tables))
+    if for_people:
+        print(caption(note, style))
     else:
-        print(_table(found, style))
-    log.info(" ".join(notes))
+        log.info("%s", note)
