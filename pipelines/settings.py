@@ -51,6 +51,15 @@ class UrbanWalkSettings(Settings):
     """Seeds the sampling of routes along the streets."""
 
 
+class TextSettings(Settings):
+    """How the instructions of one split's file are read."""
+
+    field: str | None = None
+    """The field that holds them, if the file has a system's texts beside people's."""
+    verbatim: bool = False
+    """Store them as they are, with any special tokens or other markup."""
+
+
 class ImageSettings(Settings):
     folder: str
     """The folder of skyboxes, panoramas or frames."""
@@ -221,6 +230,8 @@ class StoreSettings(Settings):
     """An R2R file for each split."""
     languages: tuple[str, ...] | None = Field(None, min_length=1)
     """Which of RxR's languages are kept, among ``en``, ``hi`` and ``te``. By default, English."""
+    texts: dict[str, TextSettings] = Field(default_factory=dict)
+    """How each split's instructions are read, as ``--field`` and ``--verbatim`` say for `score`."""
     holdout: HoldoutSettings = HoldoutSettings()
     images: ImageSettings | None = None
     captions: CaptionSettings | None = None
@@ -291,4 +302,6 @@ class StoreSettings(Settings):
         for name, stage in (("words", self.words), ("subinstructions", self.subinstructions)):
             if stage and (lost := set(stage.splits) - set(self.splits)):
                 raise ValueError(f"{name}.splits names {sorted(lost)}, which [episodes] lacks")
+        if lost := self.texts.keys() - self.episodes.keys():
+            raise ValueError(f"[texts] names {sorted(lost)}, which [episodes] lacks")
         return self
