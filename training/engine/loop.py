@@ -16,6 +16,7 @@ from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.progress import progress
 from wayword.scoring.metrics.interface import families
+from wayword.scoring.scale import shown
 from wayword.training.engine import distributed
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.logs import RunLog
@@ -128,15 +129,13 @@ def _lead(trainer: Trainer, folder: Path, metric: str) -> None:
             if validating:
                 scores = task.validate(trainer.averaged.eval())
                 curves.write(done, settings.select_split, scores)
-                report = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-                bar.clear()
-                log.info(
-                    "Iteration %d: loss %.3f; %s %s",
-                    done,
-                    means["loss"],
-                    settings.select_split,
-                    report,
+                report = ", ".join(
+                    f"{name} {shown(name, value)}" if name in families() else f"{name} {value:.3f}"
+                    for name, value in scores.items()
                 )
+                bar.clear()
+                split, loss = settings.select_split, means["loss"]
+                log.info("Iteration %d: loss %.3f; %s %s", done, loss, split, report)
                 if (merit := _merit(scores, metric)) >= trainer.best:
                     trainer.best = merit
                     save_checkpoint(folder / "best.pt", task.card, trainer.weights())
