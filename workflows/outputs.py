@@ -22,7 +22,7 @@ from wayword.features.support.files import (
     sync,
 )
 from wayword.features.support.locations import files_under, is_remote, locate, remove, upload
-from wayword.training.engine.archives import trained_on
+from wayword.training.engine.record import trained_on
 
 _OF_RUNS = ("settings.json", "done.json", "beta.json", "metrics.jsonl", "lock")
 _RUN_RECORDS = {"settings.json": {"validate_every", "select_split"}, "beta.json": {"beta", "split"}}
