@@ -1,5 +1,6 @@
 """Reading a recipe: its file, the ``--set`` assignments, and the classes that it names."""
 
+import os
 import re
 import tomllib
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import check_address
 from wayword.features.support.registry import load_class
+from wayword.training.agent.settings import TEMPLATES
 from wayword.training.registry import MODELS
 from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.recipe import Recipe
@@ -30,7 +32,8 @@ def assign(table: dict[str, Any], assignment: str) -> None:
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):
-        value = None if text.strip() == "null" else text.strip()
+        value = text.strip()
+    value = None if value == "null" else value
     *sections, last = key.strip().split(".")
     if key.strip() in ("extends", "without"):
         raise WaywordError(f"{key} stands only in a recipe's file. KEY=null removes a section.")
@@ -41,6 +44,14 @@ def assign(table: dict[str, Any], assignment: str) -> None:
         if not isinstance(table, dict):
             raise WaywordError(f"--set {key}: {section} is a value, and has no keys.")
     table[last] = value
+
+
+def _unset_nulls(table: dict[str, Any]) -> None:
+    """TOML has no null, so a file writes it as a string."""
+    tables = [table]
+    for own in tables:
+        own.update({key: None for key, value in own.items() if value == "null"})
+        tables += (value for value in own.values() if isinstance(value, dict))
 
 
 def _known_keys(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
@@ -72,6 +83,7 @@ def _explain(error: ValidationError, model: type[BaseModel], *section: str) -> s
 def load_recipe(name: str, assignments: Sequence[str] = ()) -> Recipe:
     """Read a recipe and apply ``key=value`` assignments. The value ``null`` means none."""
     table, files = read_merged(recipe_file(name))
+    _unset_nulls(table)
     folders = [Path(), *(file.parent for file in files)]
     return _validated(table, assignments, f"The recipe {name}", folders)
 
@@ -112,6 +124,14 @@ def _import_classes(table: dict[str, Any], folders: Sequence[Path]) -> None:
         load_class(reference, folders)
 
 
+def _find_agents_files(agent: dict[str, Any], folders: Sequence[Path]) -> None:
+    """Look for an agent's template, and its function's data, where modules are looked for."""
+    for key in ("template", "server") if agent.get("function") else ("template",):
+        if isinstance(name := agent.get(key), str) and name not in TEMPLATES:
+            found = (folder / name for folder in folders if os.path.isfile(folder / name))
+            agent[key] = str(next(found, name))
+
+
 def _take_models(table: dict[str, Any], folders: Sequence[Path]) -> tuple[dict[str, Any], str]:
     """Remove the models' sections from a table, and return their settings and their faults."""
     sections = {kind: (kind, table.pop(kind)) for kind in MODELS.ours if kind in table}
@@ -148,6 +168,7 @@ def _validated(
         for secret in re.findall(r"\w+://[^\s/]*:[^\s/]*@", str(table.get("note"))):
             check_address(secret)
         _import_classes(table, folders)
+        _find_agents_files(_section(table, "agent"), folders)
         models, faults = _take_models(table, folders)
         recipe = Recipe(**table, models=models)
     except RecursionError:

@@ -59,7 +59,10 @@ def _remove(inherited: dict[str, Any], key: str, path: Path) -> None:
     for section in sections:
         table = table.get(section) if isinstance(table, dict) else None
     if not isinstance(table, dict) or last not in table:
-        raise WaywordError(f"{path}: without names {key}, which the recipe does not inherit.")
+        raise WaywordError(
+            f"{path}: without names {key}, which the recipe does not inherit. To unset a key, give "
+            'it the value "null".'
+        )
     del table[last]
 
 

@@ -21,6 +21,7 @@ from drivers import until
 from PIL import Image
 from toy import episode, write_json
 
+from wayword.scoring.inputs.markup import Markup
 from wayword.training.agent.describer import instruction_in
 from wayword.training.agent.follower import chosen_action
 
@@ -35,6 +36,7 @@ val_seen = "Toy_val_seen.json"
 [captions]
 [agent]
 model = "toy"
+key_variable = "TOY_KEY"
 retries = 2
 [evaluate]
 splits = ["val_seen"]
@@ -62,7 +64,7 @@ def oracle(request):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("TOY_KEY", KEY)
     with chat_server(oracle) as running:
         yield running
 
@@ -126,9 +128,22 @@ def test_the_last_action_is_the_choice(reply, action):
     assert chosen_action(reply, [0, 1, 2]) == action
 
 
-def test_a_speakers_instruction_comes_without_its_reasoning():
-    assert instruction_in("<think>Hm.</think>So:\n**Instruction:** Go\nleft.") == "Go left."
-    assert instruction_in("Go left.") == "Go left." and instruction_in(" \n") is None
+@pytest.mark.parametrize(
+    ("reply", "text"),
+    [
+        ("<think>Hm.</think>So:\n**Instruction:** Go\nleft.", "Go left."),
+        ("Go left.<|eot_id|>", "Go left."),
+        ('"Go left."', "Go left."),
+        ("Go **left**.", "Go left."),
+        ("<think>It may be:\nInstruction: Go left.", None),
+        ("Sure! Here it is:\n\nGo left.", None),
+        ("Go left \ud83d", None),
+        pytest.param("Go left. " * 2000, None, id="endless"),
+        (" \n", None),
+    ],
+)
+def test_a_speakers_instruction_is_what_the_scorer_would_read(reply, text):
+    assert instruction_in(reply, Markup(["Pass the sofa."])) == text
 
 
 @pytest.mark.parametrize("template", ["steps", "map"])
@@ -178,7 +193,7 @@ def test_an_unreadable_reply_is_asked_for_again_once(cli, command, server, sql):
     def mumble(request):
         if "kitchen." in prompt_of(request) and len(request["messages"]) > 2:
             return oracle(request)
-        return completion("Action: 1", "length", 1024)
+        return completion("I would rather not choose.")
 
     server.behave = mumble
     summary = cli(*(part for part in command() if part != "--json")).out
@@ -198,7 +213,7 @@ def test_passing_errors_are_retried(run, server):
             completion("Action: 0")._replace(sent=0.5),
             Response({"error": "the provider went away"}),
             completion("Action: 0", "abort"),
-            completion("Action: 0", "length", 3),
+            completion(None, reply_tokens=0),
             "slow",
         ]
     )
@@ -276,18 +291,24 @@ def test_a_function_and_a_template_of_ones_own(cli, command, line, sql):
     Path("my_agent.py").write_text(
         "def ask(messages):\n    return 'Action: ' + messages[-1]['content'].split()[-1]\n"
     )
-    Path("mine.jinja").write_text(cli("template", "steps").out + "{{ 1 if step == 0 else 0 }}")
+    Path("mine.jinja").write_text(cli("template", "steps").out + " {{ 1 if step == 0 else 0 }}")
     own = line.command("run", "agent.function=my_agent:ask", "agent.template=mine.jinja")
     assert cli(*own).status == 0
     assert sql("SELECT sum(pl) AS metres FROM items") == [{"metres": 8}]
     assert sql("SELECT requests, prompt_tokens FROM costs") == [
         {"requests": 8, "prompt_tokens": None}
     ]
-    Path("mine.jinja").write_text("{{ 0 }}")
+    Path("mine.jinja").write_text("{{ instruction | upper }} 0")
     assert cli(*own).json["scores"][0]["metrics"]["pl"] == 0
     for text, cause in {
         "{{ goal }}": "'goal' is undefined",
         "{{ step.__class__ }}": "unsafe",
+        "Go by {instruction}.": "never prints the instruction",
+        "": "never prints the instruction",
+        "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}": "recursion",
+        "{{ instruction }}{% set actions = 3 %}": "must set actions",
+        '{{ "a" * 10**10 }}': "passes the limit",
+        "{% for a in range(9999) %}{{ instruction * 999 }}{% endfor %}": "prints over",
     }.items():
         Path("mine.jinja").write_text(text)
         cli(*own).refused("mine.jinja", cause)
@@ -295,7 +316,7 @@ def test_a_function_and_a_template_of_ones_own(cli, command, line, sql):
 
 def test_a_template_attaches_the_candidates_views(run, server, line):
     Path("views.jinja").write_text(
-        "{% for n in neighbours %}{{ n.number }}{{ image(n.sight) }}{% endfor %}"
+        "{% for n in neighbours %}{{ instruction }}{{ image(n.sight) }}{% endfor %}"
     )
     server.behave = lambda _: completion("Action: 0")
     run("template=views.jinja").refused("[images]")
@@ -320,6 +341,65 @@ def test_the_same_section_is_a_speaker(run, server, sql):
         assert "Pass the sofa." in prompt and "Find the oven." in prompt and "Go to" not in prompt
 
 
+@pytest.mark.slow
+def test_a_speakers_file_scores_the_same_by_the_command(cli, run, server, sql, line):
+    replies = ["Go to the **hall**.<|eot_id|>", '"Go to the kitchen."', "<think>The route"]
+    server.behave = lambda request: completion(replies[prompt_of(request).count("Walk") % 3])
+    (ran,) = run("role=speaker").json["scores"]
+    texts = {row["text"] for row in sql("FROM texts")}
+    assert len(texts) > 1 and texts <= {"Go to the hall.", "Go to the kitchen.", ""}
+    options = "--dataset", line.folder / "Toy_val_seen.json", "--metrics=cider", "--no-save"
+    assert cli("score", ran["predictions"], *options, "--json").json["metrics"] == ran["metrics"]
+
+
+@pytest.mark.slow
+def test_a_budget_covers_all_of_a_runs_splits(run, server, line):
+    line.write_split(episode(21, "BC", "Go to the lounge."), split="more")
+    splits = "episodes.more=Toy_more.json", "evaluate.splits=more,val_seen"
+    prices = "prompt_price=0", "reply_price=1e5", "max_tokens=10"  # each reply costs 1
+    assert run(*splits, *prices, "budget=6.5").status == 8 and len(server.requests) == 6
+
+
+def started(command):
+    code = "from wayword.workflows.cli import main; main()"
+    arguments = [sys.executable, "-c", code, *map(str, command)]
+    return subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+
+
+def says(process, words):
+    return any(words in text for text in process.stderr)
+
+
+@pytest.mark.slow
+def test_a_second_run_waits_for_the_first(command, server):
+    may_answer = threading.Event()
+    server.behave = lambda request: may_answer.wait(120) and oracle(request)
+    with started(command()) as first:
+        until(lambda: server.requests)
+        with started(command()) as second:
+            assert says(second, "Waiting for another process")
+            may_answer.set()
+            assert (first.wait(), second.wait()) == (0, 0)
+    assert len(server.requests) == REQUESTS
+
+
+@pytest.mark.slow
+def test_ctrl_c_says_what_it_waits_for_and_a_second_one_leaves(command, server):
+    released = threading.Event()
+    server.behave = lambda _: released.wait(300) and None
+    # A shell's background job would otherwise pass on that it ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with started(command()) as process:
+        signal.signal(signal.SIGINT, before)
+        until(lambda: len(server.requests) == len(ROUTES))
+        process.send_signal(signal.SIGINT)
+        assert says(process, "Waiting for the replies under way")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    released.set()
+    assert len(server.requests) == len(ROUTES)
+
+
 def test_a_sweep_has_a_run_for_each_template_and_seed(cli, command, server, sql):
     _, *options = command("temperature=0.7")
     assert cli("sweep", *options, "--over=agent.template=steps,map", "--seeds=0,1").status == 0
@@ -334,8 +414,7 @@ def test_a_killed_run_resumes(command, run, server, line):
     server.behave = lambda request: (
         oracle(request) if next(count) < 7 else stalled.wait(120) and None
     )
-    code = "from wayword.workflows.cli import main; main()"
-    with subprocess.Popen([sys.executable, "-c", code, *map(str, command())]) as process:
+    with started(command()) as process:
         until(lambda: len(list(line.work.glob("replies/*/*.json"))) == 7)
         process.send_signal(signal.SIGKILL)
     stalled.set()
@@ -345,7 +424,7 @@ def test_a_killed_run_resumes(command, run, server, line):
 
 
 @pytest.mark.slow
-def test_a_real_model_on_a_real_server(run, sql, tmp_path):
+def test_a_real_model_on_a_real_server(run, line):
     from huggingface_hub import snapshot_download
 
     patterns = ["*.json", "*.txt", "model.safetensors"]
@@ -369,8 +448,9 @@ def test_a_real_model_on_a_real_server(run, sql, tmp_path):
             outcome = run(*sets, "max_tokens=12", "max_steps=2", "evaluate.sample=2")
         finally:
             process.kill()
-    assert 0 <= success(outcome) <= 1
-    replies = sql("FROM transcripts")
-    assert len({row["item"] for row in replies}) == 2
+    # So small a model cannot answer in so few tokens, and that is no score.
+    assert outcome.refused("nothing was scored").status == 7
+    replies = [json.loads(file.read_text()) for file in line.work.glob("replies/*/*.json")]
+    assert len(replies) == 4 and len({row["model"] for row in replies}) == 1
     assert all(row["prompt_tokens"] > 100 and 0 < row["reply_tokens"] <= 12 for row in replies)
-    assert any(re.search("[a-z]{3}", row["reply"]) for row in replies)
+    assert any(re.search("[a-z]{3}", row["text"]) for row in replies)

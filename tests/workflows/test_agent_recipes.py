@@ -8,7 +8,12 @@ import pytest
 from five_models import unpack_five
 
 from wayword import WaywordError
+from wayword.training.agent.client import request_for
+from wayword.training.agent.prompts import template_file
+from wayword.training.agent.replies import recipients
 from wayword.workflows.recipe_files import load_recipe
+from wayword.workflows.recipe_inheritance import whole_text
+from wayword.workflows.run.trials import plan_sweep
 
 RECIPE = """
 extends = "r2r-agent"
@@ -31,11 +36,12 @@ def run(cli, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_an_agent_is_asked_only_about_the_items_that_are_scored(run):
-    Path("data/ids.txt").write_text("33_1 35_0")
+    Path("data/ids.txt").write_text("34_1 35_2")
     subset = "--set=evaluate.subset=ids.txt"
     (estimate,) = run("run", subset, "--dry-run").json["estimates"]
     asked = sys.modules["stopper"].ASKED
-    assert estimate["requests"] >= 2 and not asked and not Path("work").exists()
+    assert estimate["items"] == 2 and estimate["requests"] >= 2
+    assert not asked and not Path("work").exists()
     (score,) = run("run", subset).json["scores"]
     assert (score["items"], score["metrics"]["pl"], len(asked)) == (2, 0, 2)
     assert run("run", subset, "--dry-run").json["estimates"] == []
@@ -44,7 +50,47 @@ def test_an_agent_is_asked_only_about_the_items_that_are_scored(run):
 
     swept = run("sweep", subset, "--over=agent.max_steps=3,4", "--seeds=0,1").json
     groups = {(group["group"], group["seeds"]) for group in swept["groups"]}
-    assert groups == {("agent-max_steps=3", 2), ("agent-max_steps=4", 2)}
+    assert groups == {("agent-max_steps=3", 1), ("agent-max_steps=4", 1)}
+
+
+def test_seeds_that_change_nothing_are_one_run():
+    trials = plan_sweep("r2r-agent", [], ["agent.temperature=0,1"], [0, 1])
+    assert [trial.recipe.agent.name for trial in trials] == [
+        "agent-temperature=0",
+        "agent-temperature=1-seed0",
+        "agent-temperature=1-seed1",
+    ]
+    assert len(plan_sweep("r2r-agent", ["agent.role=speaker", "agent.examples=3"], [], [0, 1])) == 2
+    with pytest.raises(WaywordError, match="changes nothing"):
+        plan_sweep("r2r-agent", [], ["agent.seed=0,1"], [])
+
+
+def test_a_recipes_file_can_unset_a_key(tmp_path):
+    (tmp_path / "base.toml").write_text('extends = "r2r-agent"\nagent.options.top_p = 0.9')
+    (file := tmp_path / "mine.toml").write_text(
+        'extends = "base.toml"\n[agent]\nmax_tokens = "null"\ntemperature = "null"\n'
+        'seed = "null"\noptions.top_p = "null"'
+    )
+    agent = load_recipe(str(file)).agent
+    assert request_for(agent, [], *agent.limits) == {"messages": []}
+    file.write_text(whole_text(file))
+    assert load_recipe(str(file)).agent == agent
+
+
+def test_a_template_and_a_functions_data_are_found_beside_the_recipe(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in ("mine.jinja", "data.json", "map"):
+        (tmp_path / name).write_text("1")
+    (file := tmp_path / "mine.toml").write_text(
+        'extends = "r2r-agent"\n[agent]\ntemplate = "mine.jinja"\nserver = "data.json"\n'
+        'function = "json:dumps"'
+    )
+    agent = load_recipe(str(file)).agent
+    assert template_file(agent.template) == tmp_path / "mine.jinja"
+    assert load_recipe(str(file), ["agent.template=map"]).agent.template == "map"
+    before = recipients(agent)
+    (tmp_path / "data.json").write_text("2")
+    assert recipients(agent) != before
 
 
 def test_the_packaged_recipe_names_no_server_and_takes_one():

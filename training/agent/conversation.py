@@ -20,8 +20,8 @@ def without_thinking(reply: str) -> str:
 class Conversation:
     settings: AgentSettings
     item: str
-    ask: Callable[[Messages, str], Reply]
-    """Gives the reply to some messages. It is also told the right one, for estimates."""
+    ask: Callable[[Messages, str], tuple[Reply, str]]
+    """Gives the reply to some messages, and their key. For estimates it is told the right one."""
     transcript: list[dict[str, Any]] = field(default_factory=list)
 
     def answer(
@@ -34,12 +34,12 @@ class Conversation:
     ) -> Answer | None:
         """Ask, and ask once more if the reply cannot be read. ``place`` is for the transcript.
 
-        A reply that the limit on tokens cut is never read, since its end is missing.
+        A reply that the limit on tokens or a filter cut is never read, since its end is missing.
         """
         messages, shown = prompt.messages, prompt.text
         for _ in range(2):
-            reply = self.ask(messages, right)
-            found = None if reply.cut else read(reply.text)
+            reply, request = self.ask(messages, right)
+            found = None if reply.cut or reply.refusal else read(reply.text)
             cost = None
             if reply.prompt_tokens is not None and reply.reply_tokens is not None:
                 cost = self.settings.cost(reply.prompt_tokens, reply.reply_tokens)
@@ -51,10 +51,9 @@ class Conversation:
                     "reply": reply.text,
                     "action": found if isinstance(found, int) else None,
                     "readable": found is not None,
-                    "cut": reply.cut,
-                    "prompt_tokens": reply.prompt_tokens,
-                    "reply_tokens": reply.reply_tokens,
+                    **{key: value for key, value in reply._asdict().items() if key != "text"},
                     "cost": cost,
+                    "request": request,
                 }
             )
             if found is not None:

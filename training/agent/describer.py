@@ -3,18 +3,21 @@
 import random
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from wayword.features.episodes import Episode
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.records import id_as_given
+from wayword.scoring.inputs.markup import Markup
 from wayword.training.agent.conversation import Conversation, without_thinking
 from wayword.training.agent.prompts import Template
 from wayword.training.agent.settings import AgentSettings
 from wayword.training.speaker.route_text import RouteNarrator
 
 _LABEL = re.compile(r"^[#*_ ]{0,9}instruction[*_ ]{0,9}:[*_]*", re.IGNORECASE | re.MULTILINE)
+_EMPHASIS = re.compile(r"(\*{1,3})(\w[^*]{0,999})(?<=\S)\1")
 
 
 class Example(NamedTuple):
@@ -23,9 +26,20 @@ class Example(NamedTuple):
     episode: Episode
 
 
-def instruction_in(reply: str) -> str | None:
-    """Return a reply without its reasoning, or what follows its last ``Instruction:``."""
-    return " ".join(_LABEL.split(without_thinking(reply))[-1].split()) or None
+def instruction_in(reply: str, markup: Markup) -> str | None:
+    """Return a reply without its reasoning, or what follows its last ``Instruction:``.
+
+    It is cleaned as `wayword score` would, and is None if that would refuse it.
+    """
+    answer = without_thinking(reply)
+    if "<think>" in answer:
+        return None
+    try:
+        said = markup.clean_reply(_EMPHASIS.sub(r"\2", _LABEL.split(answer)[-1]).strip())
+        # Joining the lines must not make a text that would be read otherwise.
+        return markup.clean_reply(" ".join(said.split()))
+    except WaywordError:
+        return None
 
 
 class Describer:
@@ -46,6 +60,8 @@ class Describer:
         self.items = {episode.path_id: episode for episode in episodes}
         self._routes = {episode.path_id: narrate(episode) for episode in episodes}
         self._template = template
+        markup = Markup(text for episode in episodes for text in episode.instructions)
+        self._read = partial(instruction_in, markup=markup)
         scored = {(episode.scan, episode.path) for episode in episodes}
         others = [e for e in training if e.instructions and (e.scan, e.path) not in scored]
         if settings.examples > len(others):
@@ -55,15 +71,15 @@ class Describer:
             )
         self._examples = [
             Example(narrate(episode), " ".join(episode.instructions[0].split()), episode)
-            for episode in random.Random(settings.seed).sample(others, settings.examples)
+            for episode in random.Random(settings.seed or 0).sample(others, settings.examples)
         ]
 
     def __call__(self, conversation: Conversation) -> dict[str, Any]:
         """Return the prediction for the conversation's route. It is empty if none can be read."""
         episode = self.items[conversation.item]
         text = conversation.answer(
-            self._template(route=self._routes[episode.path_id], examples=self._examples),
-            instruction_in,
+            self._template("route", route=self._routes[episode.path_id], examples=self._examples),
+            self._read,
             reminder="Answer with the instruction alone, in a few short sentences.",
             right="Any instruction.",
             step=0,

@@ -1,21 +1,26 @@
 """Running every item of a split, each at its own pace, or estimating what that would cost."""
 
-import threading
+import logging
+import statistics
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple
 
-from wayword.features.support.errors import ServerError, listing
+from wayword.features.support.errors import ServerError, excerpt, listing
 from wayword.features.support.progress import progress
 from wayword.training.agent.client import Function, Messages, Reply, Server
 from wayword.training.agent.conversation import Conversation
-from wayword.training.agent.replies import NotKept, Replies, guessed_tokens
+from wayword.training.agent.replies import LastingError, NotAsked, Replies, Send, guessed_tokens
 from wayword.training.agent.settings import AgentSettings
+
+log = logging.getLogger(__name__)
 
 _FAILURES_IN_A_ROW = 3
 """After this many, the fault is taken to be the server's and not the prompts', and all stop."""
+_BENEFIT_OF_DOUBT = 8
+"""How many more episodes are taken to end well, before most can be said not to."""
 
 Play = Callable[[Conversation], dict[str, Any]]
 """Gives the prediction for a conversation's item."""
@@ -25,111 +30,132 @@ class Played(NamedTuple):
     prediction: dict[str, Any]
     transcript: list[dict[str, Any]]
 
+    @property
+    def silence(self) -> str | None:
+        """If it ended because the model could not answer at all, why, and what to do."""
+        last = self.transcript[-1]
+        if last["cut"]:
+            return "was cut at the limit on tokens. Raise agent.max_tokens"
+        if last["refusal"]:
+            return f"was refused: {excerpt(last['refusal'], 300)}. Check the server's filter"
+        if not last["reply"].strip():
+            return "had no content. Check that the server does not give it as reasoning_content"
+        return None
 
-class _Stopped(Exception):
-    """Another episode has ended the run."""
 
+class Episodes:
+    """The items of one split, played by one agent."""
 
-def _play(settings: AgentSettings, play: Play, item: str, ask: Callable[..., Reply]) -> Played:
-    conversation = Conversation(settings, item, ask)
-    return Played(play(conversation), conversation.transcript)
+    def __init__(
+        self, settings: AgentSettings, play: Play, items: Collection[str], replies: Replies
+    ) -> None:
+        self._settings, self._play, self.items, self._replies = settings, play, items, replies
+        self._played: dict[str, Played] = {}
+        self._silences: list[str] = []
+        self._errors: dict[str, Exception] = {}
+        self._failed_in_a_row = 0
 
+    def _episode(self, item: str, send: Send | None = None) -> None:
+        conversation = Conversation(
+            self._settings, item, lambda messages, _: self._replies.get(messages, send)
+        )
+        with suppress(NotAsked):
+            self._played[item] = played = Played(self._play(conversation), conversation.transcript)
+            self._failed_in_a_row = 0
+            if played.silence:
+                self._silences.append(played.silence)
 
-class _Session:
-    """The episodes that need new replies."""
+    def _is_mostly_silent(self) -> bool:
+        # A refused episode ends sooner than others, so those under way count as answered.
+        seen = len(self._played) + max(self._settings.concurrency, _BENEFIT_OF_DOUBT)
+        return 2 * len(self._silences) > min(seen, len(self.items))
 
-    def __init__(self, settings: AgentSettings, play: Play, replies: Replies) -> None:
-        self._settings = settings
-        self._play = play
-        self._replies = replies
-        self._client = Function(settings.function) if settings.function else Server(settings)
-        self._stop = threading.Event()
-        self._in_a_row = 0
-        self.played: dict[str, Played] = {}
-        self.errors: dict[str, Exception] = {}
-
-    def _send(self, request: dict[str, Any]) -> Reply:
-        if self._stop.is_set():
-            raise _Stopped
-        reply = self._client(request)
-        self._in_a_row = 0
-        return reply
-
-    def _ask(self, messages: Messages, right: str) -> Reply:
-        return self._replies.get(messages, self._send)
-
-    def _episode(self, item: str) -> None:
-        if self._stop.is_set():
+    def _new_episode(self, send: Send, item: str) -> None:
+        if self._replies.stop.is_set():
             return
         try:
-            with suppress(_Stopped):
-                self.played[item] = _play(self._settings, self._play, item, self._ask)
+            self._episode(item, send)
         except Exception as error:
-            self.errors[item] = error
-            self._in_a_row += 1
-            if self._in_a_row >= _FAILURES_IN_A_ROW or not isinstance(error, ServerError):
-                self._stop.set()
+            self._errors[item] = error
+            self._failed_in_a_row += 1
+            if type(error) is not ServerError or self._failed_in_a_row >= _FAILURES_IN_A_ROW:
+                self._replies.stop.set()
+        if self._is_mostly_silent():
+            self._replies.stop.set()
 
-    def run(self, items: Collection[str]) -> None:
+    def _ask(self, items: Collection[str]) -> None:
+        settings = self._settings
+        client = Function(settings.function) if settings.function else Server(settings)
         with (
-            closing(self._client),
-            ThreadPoolExecutor(self._settings.concurrency) as pool,
-            progress(self._settings.name, len(items), "episode") as bar,
+            closing(client),
+            # Unlike an executor's, this pool's threads do not keep the process from exiting.
+            ThreadPool(min(settings.concurrency, len(items))) as pool,
+            progress(settings.name, len(items), "episode") as bar,
         ):
+            ended = pool.imap_unordered(partial(self._new_episode, client), items)
             try:
-                for _ in pool.map(self._episode, items):
+                for _ in ended:
                     bar.update()
-            finally:
-                # Even after Ctrl-C the pool waits for the replies under way, which are paid for.
-                self._stop.set()
+            except KeyboardInterrupt:
+                self._replies.stop.set()
+                log.warning("Waiting for the replies under way, to keep them. Ctrl-C leaves now.")
+                list(ended)
+                raise
 
+    def read_kept(self) -> None:
+        """Play as far as the kept replies go, so that the budget knows of them all."""
+        for item in self.items:
+            self._episode(item)
 
-def play_all(
-    settings: AgentSettings, play: Play, items: Collection[str], replies: Replies
-) -> list[Played]:
-    """Return each item's prediction and transcript, or raise if any could not be finished."""
-    played = {}
-    # The kept replies are read first, so that the budget knows of them all before it lets more go.
-    for item in items:
-        with suppress(NotKept):
-            played[item] = _play(settings, play, item, lambda messages, _: replies.get(messages))
-    if waiting := [item for item in items if item not in played]:
-        session = _Session(settings, play, replies)
-        session.run(waiting)
-        played |= session.played
-        for error in session.errors.values():
+    def finish(self) -> list[Played]:
+        """Return each item's prediction and transcript, or raise if they would make no score."""
+        self.read_kept()
+        waiting = [item for item in self.items if item not in self._played]
+        if waiting and not self._is_mostly_silent():
+            self._ask(waiting)
+        # A lasting failure is the cause of the others, and a spent budget may only follow from it.
+        for error in sorted(self._errors.values(), key=lambda e: not isinstance(e, LastingError)):
+            if isinstance(error, LastingError):
+                raise ServerError(f"{error}\nEvery reply is kept, and nothing was scored.")
             if not isinstance(error, ServerError):
                 raise error
-        if session.errors:
+        if self._is_mostly_silent():
+            self._replies.forget_withheld()
             raise ServerError(
-                f"{listing(session.errors, 5)} failed, so nothing was scored. "
-                f"{next(iter(session.errors.values()))}\n{len(played):,} of {len(items):,} items "
-                "are finished, and every reply is kept: run it again to go on."
+                f"The model gave no answer in {len(self._silences):,} of {len(self._played):,} "
+                f"episodes, so nothing was scored. Its reply {statistics.mode(self._silences)}."
             )
-    return [played[item] for item in items]
+        if self._errors:
+            raise ServerError(
+                f"{listing(self._errors, 5)} failed, so nothing was scored. "
+                f"{next(iter(self._errors.values()))}\n{len(self._played):,} of "
+                f"{len(self.items):,} items are finished, and every reply is kept: run it again "
+                "to go on."
+            )
+        played = [self._played[item] for item in self.items]
+        rows = [row for one in played for row in one.transcript]
+        if rows and not any(row["readable"] for row in rows):
+            raise ServerError(
+                f"No reply could be read, so nothing was scored. One is "
+                f"{excerpt(rows[0]['reply'], 200)}. Change agent.template, or the model."
+            )
+        paid = set()
+        for row in rows:
+            if (request := row.pop("request")) in paid:  # an earlier item asked the very same
+                row |= {name: row[name] and 0 for name in ("prompt_tokens", "reply_tokens", "cost")}
+            paid.add(request)
+        return played
 
+    def estimate(self) -> tuple[int, int]:
+        """Count the new requests and their prompts' tokens, if it does as the references do."""
+        tokens = []
 
-@dataclass
-class Estimate:
-    """The requests that are still to be made, if the agent does as the references do."""
+        def ask(messages: Messages, right: str) -> tuple[Reply, str]:
+            with suppress(NotAsked):
+                return self._replies.get(messages)
+            tokens.append(guessed_tokens(messages))
+            return Reply(right), ""
 
-    requests: int = 0
-    prompt_tokens: int = 0
-
-
-def estimate(
-    settings: AgentSettings, play: Play, items: Collection[str], replies: Replies
-) -> Estimate:
-    """Play every item by its kept replies, and where there is none by the right one."""
-    found = Estimate()
-
-    def ask(messages: Messages, right: str) -> Reply:
-        with suppress(NotKept):
-            return replies.get(messages)
-        found.requests += 1
-        found.prompt_tokens += guessed_tokens(messages)
-        return Reply(right)
-
-    for item in items:
-        _play(settings, play, item, ask)
-    return found
+        for item in self.items:
+            self._play(Conversation(self._settings, item, ask))
+        return len(tokens), sum(tokens)

@@ -131,7 +131,10 @@ class Follower:
             if isinstance(choice, Neighbour):
                 choices[choice.number] = choice.place.row, [choice.number]
             elif not isinstance(choice, Place):
-                raise WaywordError("A template's actions must be among neighbours or places.")
+                raise WaywordError(
+                    f"The template {self._template.name} must set actions to a list of neighbours "
+                    "or places."
+                )
             elif choice.number in ways:
                 choices[choice.number] = choice.row, ways[choice.number]
         return choices
@@ -148,6 +151,7 @@ class Follower:
         replies: list[str] = []
         for step in range(conversation.settings.max_steps):
             prompt = self._template(
+                "instruction",
                 instruction=" ".join(item.text.split()),
                 step=step,
                 max_steps=conversation.settings.max_steps,

@@ -1,9 +1,10 @@
 """Templates, and the messages that they make."""
 
 import base64
+import math
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +14,11 @@ from jinja2.sandbox import SandboxedEnvironment
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import read_text
 from wayword.training.agent.client import Messages
+from wayword.training.agent.settings import TEMPLATES
 
 _PACKAGED = Path(__file__).with_name("templates")
+MAX_PROMPT = 4_000_000
+"""The most characters of a prompt, which is about a million tokens."""
 
 Render = Callable[[str, str, int], bytes]
 """Gives the JPEG of a scan's viewpoint's view."""
@@ -42,50 +46,84 @@ class Prompt(NamedTuple):
 
 def template_file(name: str) -> Path:
     """Return a packaged template by its name, or else a user's by its path."""
-    packaged = {file.stem: file for file in sorted(_PACKAGED.glob("*.jinja"))}
-    file = packaged.get(name) or Path(name).expanduser()
+    file = _PACKAGED / f"{name}.jinja" if name in TEMPLATES else Path(name).expanduser()
     if not file.is_file():
-        raise WaywordError(f"The template {name} is no file, nor one of {listing(packaged)}.")
+        raise WaywordError(f"The template {name} is no file, nor one of {listing(TEMPLATES)}.")
     return file
+
+
+class _Sandbox(SandboxedEnvironment):
+    """Templates are passed between people, so one must not run code, or fill the memory."""
+
+    intercepted_binops = frozenset(("*", "**"))
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        sizes = [len(side) if isinstance(side, Sized) else abs(side) for side in (left, right)]
+        if (math.pow(*sizes) if operator == "**" else math.prod(sizes)) > MAX_PROMPT:
+            raise OverflowError(f"{operator} passes the limit of {MAX_PROMPT:,}")
+        return super().call_binop(context, operator, left, right)
 
 
 class Template:
     """A Jinja template. It may set ``system`` and ``actions``, and call ``image``."""
 
     def __init__(self, name: str, render: Render | None) -> None:
-        self._name = name
+        self.name = name
         self._render = render
-        # Templates are passed between people, so one must not be able to run code.
-        jinja = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
+        self._checked = False
+        self._mark = uuid.uuid4().hex  # which no instruction or caption can hold
+        jinja = _Sandbox(undefined=StrictUndefined, trim_blocks=True)
         try:
             self._template = jinja.from_string(read_text(template_file(name)))
-        except TemplateError as error:
+        except (TemplateError, RecursionError, SyntaxError) as error:
             line = getattr(error, "lineno", "?")
-            raise WaywordError(f"The template {self._name}, line {line}: {error}") from None
+            raise WaywordError(f"The template {name}, line {line}: {error}") from None
 
     def _image_part(self, sight: Sight) -> dict[str, Any]:
         if self._render is None:
             raise WaywordError(
-                f"The template {self._name} attaches views, and the recipe has no [images]."
+                f"The template {self.name} attaches views, and the recipe has no [images]."
             )
         jpeg = base64.b64encode(self._render(sight.scan, sight.viewpoint, sight.view)).decode()
         return {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{jpeg}"}}
 
-    def __call__(self, **values: Any) -> Prompt:
+    def _filled(self, values: dict[str, Any]) -> tuple[str, str, list[Sight], Any]:
+        """Return the system's message, the user's, the sights marked in that, and the actions."""
         sights: list[Sight] = []
-        mark = uuid.uuid4().hex  # which no instruction or caption can hold
 
         def image(sight: Sight) -> str:
             sights.append(Sight(*sight))
-            return f"{mark}{len(sights) - 1}{mark}"
+            return f"{self._mark}{len(sights) - 1}{self._mark}"
 
+        context, text = self._template.new_context(values | {"image": image}), ""
         try:
-            module = self._template.make_module(values | {"image": image})
-        except (TemplateError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+            for piece in self._template.root_render_func(context):
+                text += piece
+                if len(text) > MAX_PROMPT:
+                    raise OverflowError(f"it prints over {MAX_PROMPT:,} characters")
+            own = context.get_exported()
+            actions = own.get("actions")
+            if actions is not None:
+                actions = list(actions) if isinstance(actions, Iterable) else [actions]
+            return str(own.get("system", "")).strip(), text.strip(), sights, actions
+        except Exception as error:  # a template is a user's program, and may raise anything
             raise WaywordError(
-                f"The template {self._name} fails: {error}. It is given {listing(values)}."
+                f"The template {self.name} fails: {str(error) or type(error).__name__}. It is "
+                f"given {listing(values)}."
             ) from None
-        pieces = re.split(f"{mark}(\\d+){mark}", str(module).strip())
+
+    def __call__(self, subject: str, **values: Any) -> Prompt:
+        """Fill it in. The first prompt must depend on the value that ``subject`` names."""
+        system, text, sights, actions = self._filled(values)
+        if not self._checked:
+            other = self._filled(values | {subject: f"Other {values[subject]} too"})
+            if other[:2] == (system, text):
+                raise WaywordError(
+                    f"The template {self.name} never prints the {subject}. Write "
+                    f"{{{{ {subject} }}}} in it, with double braces."
+                )
+            self._checked = True
+        pieces = re.split(f"{self._mark}(\\d+){self._mark}", text)
         parts, shown = [], ""
         for place, piece in enumerate(pieces):
             if place % 2:
@@ -95,7 +133,7 @@ class Template:
                 parts.append({"type": "text", "text": piece})
                 shown += piece
         messages = [{"role": "user", "content": parts if len(pieces) > 1 else shown}]
-        if system := str(getattr(module, "system", "")).strip():
+        if system:
             messages.insert(0, {"role": "system", "content": system})
             shown = f"{system}\n\n{shown}"
-        return Prompt(messages, shown, getattr(module, "actions", None))
+        return Prompt(messages, shown, actions)

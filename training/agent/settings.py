@@ -1,5 +1,6 @@
 """The section of a recipe that describes a language-model agent."""
 
+import re
 from typing import Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
@@ -8,17 +9,22 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from wayword.features.support.settings import Settings
 from wayword.training.engine.settings import RunName
 
+TEMPLATES = ("describe", "map", "steps")
+"""The names of the packaged templates."""
 OF_NO_EFFECT = frozenset(
     (
-        *("name", "key_variable", "concurrency", "retries", "timeout"),
+        *("name", "key_variable", "same_model", "concurrency", "retries", "timeout"),
         *("prompt_price", "reply_price", "budget", "token_budget"),
     )
 )
 """These cannot change a reply, or what is made of one."""
+_SECRET = re.compile(
+    r"'((\w*[_-])?(api.?key|auth\w*|secret|password|headers)|key|token)':|'(sk-|Bearer )", re.I
+)
 
 
 class AgentSettings(Settings):
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     """Raised when the same replies would give other routes or instructions."""
 
     name: RunName = "agent"
@@ -37,17 +43,22 @@ class AgentSettings(Settings):
     base_url: str | None = None
     """The server's address, such as ``http://127.0.0.1:8000/v1``. There is no default."""
     server: str | None = None
-    """A name that replies are kept under in place of ``base_url``, for a server that moves."""
+    """A name that replies are kept under, in place of ``base_url``. For a function it may be a file
+    that the function reads, whose content then counts."""
+    same_model: bool = False
+    """Go on although the server's ``system_fingerprint`` has changed since the kept replies."""
     function: str | None = None
     """``module:function``, which is given the messages and returns the reply, with no server."""
-    key_variable: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds the server's key, if it needs one."""
+    key_variable: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    """The environment variable that holds the server's key. Without it no key is sent, but
+    ``OPENAI_API_KEY`` to OpenAI's own address."""
     temperature: NonNegativeFloat | None = 0
-    """Of the replies. None leaves it to the server."""
-    seed: NonNegativeInt = 0
-    """Seeds the examples, and the replies unless ``temperature`` is 0."""
-    max_tokens: PositiveInt | None = 1024
-    """The most tokens of a reply. None leaves it to the server."""
+    """Of the replies. None leaves it to the server, as does the default if the model refuses it."""
+    seed: NonNegativeInt | None = 0
+    """Seeds the examples, and the replies unless ``temperature`` is 0. None sends no seed."""
+    max_tokens: PositiveInt | Literal["auto"] | None = "auto"
+    """The most tokens of a reply, thinking included. ``auto`` is 1,024, and 16,384 for a model that
+    uses those up in thinking. None leaves it to the server."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Further fields of each request, such as ``reasoning_effort``."""
 
@@ -62,13 +73,28 @@ class AgentSettings(Settings):
     reply_price: NonNegativeFloat | None = None
     """The price of a million tokens of replies."""
     budget: NonNegativeFloat | None = None
-    """The most that the run's replies may cost, those that are already kept included."""
+    """The most that the run's responses may cost, those that were kept or discarded included."""
     token_budget: NonNegativeInt | None = None
     """Likewise, the most tokens."""
 
     @property
     def template_name(self) -> str:
         return self.template or {"follower": "steps", "speaker": "describe"}[self.role]
+
+    @property
+    def limits(self) -> tuple[int | None, ...]:
+        """The ``max_tokens`` of a request, and any higher one for a model that thinks."""
+        if self.max_tokens != "auto":
+            return (self.max_tokens,)
+        return (None,) if self.options.get("max_completion_tokens") else (1024, 16_384)
+
+    @property
+    def has_budget(self) -> bool:
+        return self.budget is not None or self.token_budget is not None
+
+    @property
+    def uses_seed(self) -> bool:
+        return self.temperature != 0 or self.examples > 0
 
     def cost(self, prompt_tokens: float, reply_tokens: float) -> float | None:
         if self.prompt_price is None or self.reply_price is None:
@@ -94,6 +120,13 @@ class AgentSettings(Settings):
             raise ValueError("budget needs prompt_price and reply_price")
         if taken := sorted(self.options.keys() & {*type(self).model_fields, "messages", "stream"}):
             raise ValueError(f"options must not hold {', '.join(taken)}")
+        if _SECRET.search(str(self.options)):
+            raise ValueError("options are recorded, and must hold no key: use key_variable")
+        if (limit := self.options.get("max_completion_tokens")) is not None:
+            if type(limit) is not int or limit < 1 or isinstance(self.max_tokens, int):
+                raise ValueError("give max_tokens alone, or a number as max_completion_tokens")
+        elif self.has_budget and self.max_tokens is None:
+            raise ValueError("a budget needs max_tokens, or one reply could pass it")
         if self.examples and self.role != "speaker":
             raise ValueError('examples are for role = "speaker"')
         return self

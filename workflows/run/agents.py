@@ -1,24 +1,20 @@
 """A language-model agent's steps. It has nothing to train, and only predicts."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wayword.features.store.tables import load_split
-from wayword.features.support.files import (
-    fingerprint,
-    publish_json,
-    publishing,
-    read_record,
-    read_text,
-)
+from wayword.features.support.errors import WaywordError
+from wayword.features.support.files import fingerprint, publish_json, publishing, read_text
 from wayword.features.support.locations import files_under, locate
-from wayword.training.agent.client import check_recipient, recipient
-from wayword.training.agent.episodes import Play, estimate, play_all
+from wayword.features.support.processes import waiting_for_lock
+from wayword.scoring.metrics.interface import Kind
+from wayword.training.agent.episodes import Episodes
 from wayword.training.agent.prompts import Template, template_file
-from wayword.training.agent.replies import Budget, Replies, Tokens
+from wayword.training.agent.replies import Replies, recipients
 from wayword.training.agent.settings import OF_NO_EFFECT, AgentSettings
 from wayword.workflows.extras import require
 from wayword.workflows.recipe import Recipe
@@ -32,8 +28,6 @@ _USUAL_REPLY = 150
 class _Files(NamedTuple):
     predictions: Path
     transcript: Path
-    usage: Path
-    """The tokens that its replies count for in the budget."""
 
 
 class Agents(Family):
@@ -61,12 +55,15 @@ class Agents(Family):
     def predictors(self) -> Iterator[Predictor]:
         if self.recipe.agent is None:
             return
-        if not self.job.journal.dry_run:
-            check_recipient(self.settings)
-        if self.settings.role == "follower":
-            yield Predictor(self.settings.name, "agent", "routes", self._predict)
-        else:
-            yield Predictor(self.settings.name, "agent", "instructions", self._predict)
+        settings = self.settings
+        named = settings.function or (settings.model and settings.base_url)
+        if not (named or self.job.journal.dry_run):
+            raise WaywordError(
+                "Say whom the agent asks: --set agent.model=NAME --set agent.base_url=ADDRESS, or "
+                "--set agent.function=module:function."
+            )
+        gives: Kind = "routes" if settings.role == "follower" else "instructions"
+        yield Predictor(settings.name, "agent", gives, self._predict)
 
     @cached_property
     def _system(self) -> str:
@@ -75,7 +72,7 @@ class Agents(Family):
         by_content = {"base_url", "server", "function", "template"}
         chosen = settings.departures(without={"seed", *by_content, *OF_NO_EFFECT})
         template = read_text(template_file(settings.template_name))
-        return fingerprint(settings.version, chosen, recipient(settings), template)
+        return fingerprint(settings.version, chosen, recipients(settings)[0], template)
 
     def _files(self, split: str) -> _Files:
         settings, recipe = self.settings, self.recipe
@@ -91,10 +88,9 @@ class Agents(Family):
         key = made_from([], read, items, images, settings.prompt_price, settings.reply_price)
         run = self.job.runs / settings.name / fingerprint(self._system, settings.seed)[:12]
         file = run / "predictions" / key / f"{split}.json"
-        return _Files(file, file.with_suffix(".transcript.jsonl"), file.with_suffix(".usage"))
+        return _Files(file, file.with_suffix(".transcript.jsonl"))
 
-    def _player(self, split: str) -> tuple[Play, Collection[str]]:
-        """Return what plays a split's items, and their ids."""
+    def _episodes(self, split: str, replies: Replies) -> Episodes:
         from wayword.training.agent.describer import Describer
         from wayword.training.agent.follower import Follower
 
@@ -112,31 +108,28 @@ class Agents(Family):
             scored = {
                 f"{path}_{k}" for path, places in self.job.items(split).items() for k in places
             }
-            return follower, [item for item in follower.items if item in scored]
+            return Episodes(settings, follower, [i for i in follower.items if i in scored], replies)
         training = load_split(self.snapshot, self.recipe.holdout.train) if settings.examples else []
         describer = Describer(self.snapshot, episodes, template, training, settings)
-        return describer, describer.items
-
-    def _replies(self, spent: Tokens) -> Replies:
-        return Replies(self.settings, self.job.work / "replies", Budget(self.settings, spent))
+        return Episodes(settings, describer, describer.items, replies)
 
     def _write(self, split: str, files: _Files) -> None:
         self.job.before_training()  # nothing is paid for that could not be scored
-        others = Tokens()
-        for other in set(self.recipe.evaluate.splits) - {split}:
-            others += Tokens(*read_record(self._files(other).usage) or ())
-        replies = self._replies(others)
-        played = play_all(self.settings, *self._player(split), replies)
-        spent = replies.budget.spent
-        publish_json(files.usage, [spent.prompts - others.prompts, spent.replies - others.replies])
+        (folder := self.job.work / "replies").mkdir(parents=True, exist_ok=True)
+        lock = folder / f"{fingerprint(self._system, self.settings.seed)}.lock"
+        with waiting_for_lock(lock, f"another process, which is running {self.settings.name}"):
+            replies = Replies(self.settings, folder)
+            for other in self.recipe.evaluate.splits:
+                if other != split and self.settings.has_budget:
+                    self._episodes(other, replies).read_kept()
+            played = self._episodes(split, replies).finish()
         with publishing(files.transcript) as temporary, temporary.open("w") as lines:
             lines.writelines(f"{json.dumps(row)}\n" for one in played for row in one.transcript)
         publish_json(files.predictions, [one.prediction for one in played], indent=None)
 
     def _predict(self, split: str) -> Predicted:
         files = self._files(split)
-        sealed = [files.predictions, files.transcript]
-        self.job.predict(self.settings.name, split, sealed, partial(self._write, split, files))
+        self.job.predict(self.settings.name, split, files, partial(self._write, split, files))
         return Predicted(
             files.predictions.parents[2],
             files.predictions,
@@ -148,18 +141,20 @@ class Agents(Family):
     def estimate(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yield a sentence and its figures for each split whose replies are not all kept."""
         for split in self.recipe.evaluate.splits if self.recipe.agent else ():
-            if why_stale(self._files(split)[:2]) is None:
+            if why_stale(self._files(split)) is None:
                 continue
             settings = self.settings
-            found = estimate(settings, *self._player(split), self._replies(Tokens()))
-            each = min(_USUAL_REPLY, settings.max_tokens or _USUAL_REPLY)
-            reply_tokens = found.requests * each
-            cost = settings.cost(found.prompt_tokens, reply_tokens)
+            episodes = self._episodes(split, Replies(settings, self.job.work / "replies"))
+            requests, prompt_tokens = episodes.estimate()
+            each = min(_USUAL_REPLY, settings.limits[0] or _USUAL_REPLY)
+            cost = settings.cost(prompt_tokens, reply_tokens := requests * each)
             sentence = (
-                f"{settings.name} on {split} needs about {found.requests:,} new requests, with "
-                f"{found.prompt_tokens:,} tokens of prompts and {reply_tokens:,} of replies"
-                f"{'' if cost is None else f', which cost {cost:,.2f}'}. That is for replies of "
-                f"{each} tokens, and routes as long as the references."
+                f"{settings.name} on {split} has {len(episodes.items):,} episodes. It needs about "
+                f"{requests:,} new requests, with {prompt_tokens:,} tokens of prompts and "
+                f"{reply_tokens:,} of replies{'' if cost is None else f', which cost {cost:,.2f}'}."
+                f" That is for replies of {each} tokens, with no thinking, and routes as long as "
+                "the references."
             )
-            figures = {"run": settings.name, "split": split, **vars(found)}
+            figures = {"run": settings.name, "split": split, "items": len(episodes.items)}
+            figures |= {"requests": requests, "prompt_tokens": prompt_tokens}
             yield sentence, figures | {"reply_tokens": reply_tokens, "cost": cost}

@@ -1,6 +1,7 @@
 """Trials: a recipe under each of some variants and seeds, for a sweep or for an ablation."""
 
 import json
+import logging
 import math
 import re
 from collections import Counter
@@ -14,6 +15,8 @@ from wayword.features.support.files import fingerprint
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.recipe_files import load_recipe, revised
 from wayword.workflows.run.job import sections_of
+
+log = logging.getLogger(__name__)
 
 MAX_RUNS = 10_000
 _LONGEST_LABEL = 60
@@ -38,19 +41,27 @@ class Trial(NamedTuple):
     """The sections that are run. By default, all."""
 
 
+def _uses_seed(recipe: Recipe, section: str) -> bool:
+    return section != "agent" or recipe.section(section).uses_seed
+
+
 def _trials(load: Load, variants: Sequence[Variant], seeds: Sequence[int]) -> list[Trial]:
     """Return every trial, so that a wrong value is refused before anything trains."""
-    trials = []
+    trials = {}
     chosen: Sequence[int | None] = seeds
     for seed, variant in product(chosen or [None], variants):
         sets, recipe = list(variant.sets), load(variant.sets)
         for section, name in variant.names.items():
             key = recipe.key_of(section)
-            sets.append(f"{key}.name={name}" if seed is None else f"{key}.name={name}-seed{seed}")
-            if seed is not None and hasattr(recipe.section(section), "seed"):
+            # Seeds that change nothing would repeat one result, and give it an interval of 0.
+            if seed is None or not _uses_seed(recipe, section):
+                sets.append(f"{key}.name={name}")
+                continue
+            sets.append(f"{key}.name={name}-seed{seed}")
+            if hasattr(recipe.section(section), "seed"):
                 sets.append(f"{key}.seed={seed}")
-        trials.append(Trial(sets, load(sets), variant.names.keys()))
-    return trials
+        trials[tuple(sets)] = Trial(sets, load(sets), variant.names.keys())
+    return list(trials.values())
 
 
 def plan_recipe(recipe: Recipe) -> list[Trial]:
@@ -135,5 +146,12 @@ def plan_sweep(
         for key in (f"{recipe.key_of(section)}.seed" for section in names):
             if seeds and key in axes:
                 raise WaywordError(f"Give --seeds or --over {key}, and not both.")
+        if recipe.agent and not recipe.agent.uses_seed:
+            if "agent.seed" in varied:
+                raise WaywordError("agent.seed changes nothing at agent.temperature 0. Raise that.")
+            if len(seeds) > 1:
+                log.warning(
+                    "%s is run once: seeds change nothing at temperature 0.", names["agent"]
+                )
         variants.append(Variant(assignments, names))
     return _trials(load, variants, seeds)
