@@ -3,7 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, combinations_with_replacement, product
+from itertools import (
+    accumulate,
+    combinations,
+    combinations_with_replacement,
+    pairwise,
+    product,
+    starmap,
+)
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,9 +24,11 @@ from wayword.scoring.signatures import agree
 
 Unit = Literal["path", "scan"]
 Pair = tuple[int, int]
-"""The places of two runs in a list."""
+"""The places of two runs, or two groups of runs, in a list."""
 
 SAMPLES = 10_000
+ROUGH_SAMPLES = 2_000
+"""Enough for the interval of one run."""
 MAX_SAMPLES = 1_000_000
 _CELLS_AT_ONCE = 1 << 22
 
@@ -113,32 +122,52 @@ def _sums(results: Sequence[Result], metrics: Sequence[str] | None, unit: Unit) 
     return found
 
 
-def _of_pairs(
-    sums: Mapping[str, _Sums], pairs: Sequence[Pair], samples: int, seed: int
+def _of_sides(
+    sums: Mapping[str, _Sums],
+    sides: Sequence[range],
+    pairs: Sequence[Pair],
+    samples: int,
+    seed: int,
 ) -> dict[Pair, list[Difference]]:
-    """Test pairs of single runs: the interval by the bootstrap, and p by swapping units."""
+    """Test pairs of sides, each of which is the places of some runs.
+
+    For two single runs the interval is the bootstrap's, and p is by swapping units.
+    """
     units = next(iter(sums.values())).runs.shape[1]
+    singles = {(a, b) for a, b in pairs if len(sides[a]) == len(sides[b]) == 1}
     resampled: dict[str, list[Floats]] = {name: [] for name in sums}
-    smaller: Counter[tuple[str, int, int]] = Counter()
+    smaller: Counter[tuple[str, Pair]] = Counter()
     for counts, swaps in _draws(units, samples, seed):
         for name, (value, runs) in sums.items():
             resampled[name].append(value(counts @ runs))
             totals, given = runs.sum(axis=1), swaps @ runs
-            for a, b in pairs:
+            for pair in singles:
+                a, b = (sides[side][0] for side in pair)
                 moved = given[b] - given[a]
                 swapped = value(totals[b] - moved) - value(totals[a] + moved)
                 # The tolerance makes rounding errors count as ties.
                 observed = abs(value(totals[b]) - value(totals[a])) - 1e-12
-                smaller[name, a, b] += int((abs(swapped) < observed).sum())
+                smaller[name, pair] += int((abs(swapped) < observed).sum())
     found: dict[Pair, list[Difference]] = {pair: [] for pair in pairs}
     for name, (value, runs) in sums.items():
-        values, drawn = value(runs.sum(axis=1)).tolist(), np.concatenate(resampled[name], axis=1)
-        for a, b in pairs:
-            low, high = np.nanquantile(drawn[b] - drawn[a], [0.025, 0.975]).tolist()
-            p = (samples - smaller[name, a, b] + 1) / (samples + 1)
-            change = values[b] - values[a]
-            found[a, b].append(Difference(name, values[a], values[b], change, low, high, p, units))
+        values, drawn = value(runs.sum(axis=1)), np.concatenate(resampled[name], axis=1)
+        means = [drawn[side].mean(axis=0) for side in sides]
+        for pair in pairs:
+            first, second = (values[sides[side]] for side in pair)
+            changes = means[pair[1]] - means[pair[0]]
+            if pair in singles:
+                low, high = np.nanquantile(changes, [0.025, 0.975]).tolist()
+                p = (samples - smaller[name, pair] + 1) / (samples + 1)
+                one, two = float(first[0]), float(second[0])
+                found[pair].append(Difference(name, one, two, two - one, low, high, p, units))
+            else:
+                found[pair].append(_of_groups(name, first, second, changes, units))
     return found
+
+
+def _places(sides: Sequence[Sequence[Result]]) -> list[range]:
+    """Return where each side's runs stand in a list of them all."""
+    return list(starmap(range, pairwise(accumulate(map(len, sides), initial=0))))
 
 
 def _of_groups(name: str, a: Floats, b: Floats, resampled: Floats, units: int) -> Difference:
@@ -175,31 +204,21 @@ def compare(
         raise WaywordError("Each side of a comparison needs at least one result.")
     if not 100 <= samples <= MAX_SAMPLES:
         raise WaywordError(f"The number of samples must be 100 to {MAX_SAMPLES:,}.")
-    sums, cut = _sums([*first, *second], metrics, unit), len(first)
-    if len(first) == len(second) == 1:
-        return _of_pairs(sums, [(0, 1)], samples, seed)[0, 1]
-    units = next(iter(sums.values())).runs.shape[1]
-    resampled: dict[str, list[Floats]] = {name: [] for name in sums}
-    for counts, _ in _draws(units, samples, seed):
-        for name, (value, runs) in sums.items():
-            drawn = value(counts @ runs)
-            resampled[name].append(drawn[cut:].mean(axis=0) - drawn[:cut].mean(axis=0))
-    differences = []
-    for name, (value, runs) in sums.items():
-        values, changes = value(runs.sum(axis=1)), np.concatenate(resampled[name])
-        differences.append(_of_groups(name, values[:cut], values[cut:], changes, units))
-    return differences
+    sums = _sums([*first, *second], metrics, unit)
+    return _of_sides(sums, _places([first, second]), [(0, 1)], samples, seed)[0, 1]
 
 
-def compare_all(results: Sequence[Result]) -> dict[Pair, list[Difference]]:
-    """Give what :func:`compare` gives by default for each two results that it can compare.
+def compare_all(given: Sequence[Result | Sequence[Result]]) -> dict[Pair, list[Difference]]:
+    """Give what :func:`compare` gives by default for each two results or groups that it can.
 
     A pair has one entry, in either order. The draws are shared, which makes this much faster.
     """
+    sides = [[side] if isinstance(side, Result) else side for side in given]
     alike: dict[object, list[int]] = {}
-    for number, result in enumerate(results):
-        items = None if result.of_texts else frozenset(result.items["item"].to_pylist())
-        alike.setdefault((items, tuple(result.resampled)), []).append(number)
+    for number, side in enumerate(sides):
+        items = (None if r.of_texts else frozenset(r.items["item"].to_pylist()) for r in side)
+        metrics = frozenset(tuple(result.resampled) for result in side)
+        alike.setdefault((frozenset(items), metrics), []).append(number)
     found: dict[Pair, list[Difference]] = {}
     for first, second in combinations_with_replacement(alike.values(), 2):
         if first is second:
@@ -209,11 +228,12 @@ def compare_all(results: Sequence[Result]) -> dict[Pair, list[Difference]]:
             pairs = list(product(range(len(first)), range(len(first), len(members))))
         if not pairs:
             continue
+        chosen = [sides[number] for number in members]
         try:
-            sums = _sums([results[number] for number in members], None, "path")
+            sums = _sums([result for side in chosen for result in side], None, "path")
         except WaywordError:
             continue  # they share no metric, or have one path
-        tested = _of_pairs(sums, pairs, SAMPLES, seed=0)
+        tested = _of_sides(sums, _places(chosen), pairs, SAMPLES, seed=0)
         found |= {(members[a], members[b]): tests for (a, b), tests in tested.items()}
     return found
 
@@ -231,7 +251,7 @@ def mean_interval(values: Floats) -> tuple[float, float]:
     return float(values.mean()), float(stdtrit(len(values) - 1, 0.975) * error)
 
 
-def resample(result: Result, samples: int) -> dict[str, Floats]:
+def resample(result: Result, samples: int = ROUGH_SAMPLES) -> dict[str, Floats]:
     """Return each metric's value in each resample of the paths. One path gives none."""
     names, paths = np.unique(result.items["path_id"].to_pylist(), return_inverse=True)
     if len(names) < 2 or not result.resampled:
