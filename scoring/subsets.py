@@ -51,12 +51,15 @@ class Subset:
     references: References | None = None
     """The data set that lists them, if they came as one."""
 
-    def choose(self, rows: Sequence[Row], of_routes: bool) -> Choice:
+    def match(self, rows: Sequence[Row], of_routes: bool) -> Choice:
         """Say which rows are in it. A text is, if any instruction of its path is."""
         if self.references:
-            choice = self._by_dataset(rows, self.references, of_routes)
-        else:
-            choice = self._by_ids(rows, of_routes)
+            return self._by_dataset(rows, self.references, of_routes)
+        return self._by_ids(rows, of_routes)
+
+    def choose(self, rows: Sequence[Row], of_routes: bool) -> Choice:
+        """Do as :meth:`match`, but refuse a subset that has none of the rows."""
+        choice = self.match(rows, of_routes)
         if not any(choice.kept):
             raise WaywordError(
                 f"None of the ids of {self.source} is among those scored. It has "
@@ -146,14 +149,19 @@ def read_subset(given: Place | Iterable[Any]) -> Subset:
     return Subset(source, ids)
 
 
-def wanted_ids(subset: Subset, references: References, of_routes: bool) -> tuple[set[str], int]:
-    """Return a split's instructions in a subset, or for texts its paths, and how many it lacks."""
+def split_rows(references: References) -> list[Row]:
+    """Return a row for each instruction of a split, or for each path if it has none."""
     groups, texts = references.groups, references.instruction_texts
     rows = [
         Row(item, path, groups[path][0].episode.scan, texts[item])
         for item, path in references.instruction_paths.items()
     ]
-    rows = rows or [Row(path, path, group[0].episode.scan) for path, group in groups.items()]
+    return rows or [Row(path, path, group[0].episode.scan) for path, group in groups.items()]
+
+
+def wanted_ids(subset: Subset, references: References, of_routes: bool) -> tuple[set[str], int]:
+    """Return a split's instructions in a subset, or for texts its paths, and how many it lacks."""
+    rows = split_rows(references)
     kept, unmatched = subset.choose(rows, of_routes)
     return {row.item if of_routes else row.path for row in compress(rows, kept)}, unmatched
 
@@ -180,9 +188,13 @@ def restricted(result: Result, subset: Subset) -> Result:
         result.items[name].to_pylist() for name in ("item", "path_id", "scan", "instruction")
     )
     kept, unmatched = subset.choose(list(map(Row, *columns)), not result.of_texts)
+    missing = min(result.missing, unmatched)
+    if strays := unmatched - missing:
+        place = "the scored part of this split" if "|subset:" in result.signature else "this split"
+        remark = f"{strays:,} items of {subset.source} are not in {place}."
+        result = replace(result, remarks=(*result.remarks, remark))
     if all(kept) and not result.missing:
         return result
-    missing = min(result.missing, unmatched)
     parts = [p for p in result.signature.split("|") if missing or not p.startswith("partial:")]
     items = result.items.filter(kept)
     names = ("item", "path_id", "text", "route", "answer")

@@ -32,6 +32,10 @@ class _Cut(Scoring):
     def tag(self) -> str:
         return self.whole.tag
 
+    @property
+    def about_references(self) -> str:
+        return " ".join(filter(None, (super().about_references, *self.result.remarks)))
+
     def load(self) -> Result:
         return self.result
 

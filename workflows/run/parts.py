@@ -12,7 +12,7 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
 from wayword.features.support.locations import locate
 from wayword.scoring.inputs.references import read_references, references_of
-from wayword.scoring.subsets import read_subset, wanted_ids
+from wayword.scoring.subsets import read_subset, split_rows, wanted_ids
 from wayword.workflows.recipe import Recipe
 
 
@@ -43,6 +43,26 @@ def split_file(recipe: Recipe, split: str, data: Path | None) -> Path:
     if split == ASIDE and recipe.holdout.aside:
         split = recipe.holdout.train
     return locate(recipe.episodes[split], data)
+
+
+def check_subset(recipe: Recipe, data: Path) -> None:
+    """Refuse an ``evaluate.subset`` that would shrink, having items in no evaluated split."""
+    if recipe.evaluate.subset is None or recipe.urbanwalk:  # whose splits are not files
+        return
+    file, splits = locate(recipe.evaluate.subset, data), recipe.evaluate.splits
+    files = list(dict.fromkeys(split_file(recipe, split, data) for split in splits))
+    if not all(path.exists() for path in (file, *files)):
+        return  # The build and the evaluation say how to get them.
+    subset = read_subset(file)
+    rows = [row for path in files for row in split_rows(read_references(path))]
+    if strays := subset.match(rows, of_routes=True).unmatched:
+        whole = recipe.evaluate.subset if subset.references else "FILE"
+        raise WaywordError(
+            f"{strays:,} of the {len(subset.ids):,} items of {file} are not in {listing(splits)}. "
+            "To score them all, leave out evaluate.subset, and make a split of a data set's file "
+            f"that has them: --set episodes.subset={whole} --set evaluate.splits=subset. Or add "
+            "their splits to evaluate.splits, or take them out of the file."
+        )
 
 
 def chosen_items(
