@@ -80,3 +80,20 @@ def test_a_sweep_has_a_line_for_each_value_of_the_other_settings(cli, line):
     assert cli("plot-sweep", "map.size", "--out=s.pdf", "--metrics=sr,pl").status == 0
     assert Path("s.pdf").read_bytes().startswith(b"%PDF")
     cli("plot-sweep", "map.typo", "--out=s.pdf").refused("map.rate, map.size")
+
+
+def test_single_runs_of_named_values_are_points_with_intervals_over_paths(cli, line):
+    paths = [episode(n, "ABCD", "Go.") for n in range(40)]
+    scorer = Scorer(line.write_split(*paths), graphs=line.graphs, metrics="sr")
+    for template, arrived in (("a.jinja", 20), ("b.jinja", 22)):
+        result = scorer({f"{n}_0": list("ABCD" if n < arrived else "A") for n in range(40)})
+        origin = {"folder": template, "settings": {"agent": {"template": template}}}
+        publish(result, f"agent-template={template}", "work/scores", origin)
+    scorings = read_standing(Path("work/scores"))
+    figure = sweep_figure(arrange(chosen(scorings, ()), scorings), "agent.template", [], "interval")
+    ((means, _, (bars,)),) = figure.axes[0].containers
+    assert means.get_ydata().tolist() == [50, 55] and means.get_linestyle() == "None"
+    binomial = 100 * 1.96 * (0.25 / 40) ** 0.5
+    assert bars.get_segments()[0][:, 1] == pytest.approx([50 - binomial, 50 + binomial], abs=2.5)
+    cli("plot-sweep", "agent.template", "--out=s.svg", "--rename=a.jinja=Plain")
+    assert "Plain" in Path("s.svg").read_text() and "over paths" in Path("s.svg").read_text()

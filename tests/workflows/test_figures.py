@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 from dataclasses import replace
 from itertools import pairwise
@@ -7,12 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.patches import Wedge
-from toy import episode, write_json
+from toy import episode, write_json, write_lines
 
 import wayword
 from wayword.features.floors import find_floors
 from wayword.features.navgraph import GraphFolder
 from wayword.scoring import Scorer, publish
+from wayword.scoring.result import item_table
+from wayword.scoring.storage.traces import attach_traces
 
 ODD = r"[x]_50% & {$\a$} #1"
 
@@ -127,6 +130,8 @@ def test_plot_writes_each_format_with_views_and_captions(cli, scores, line, name
             and b"for $5 or $6" in content
             and content.count(b"<image") == 4
         )
+        cli(*command, "--split=val_seen", "--rename=good-seed0=Ours")
+        assert b"Ours" in Path(name).read_bytes() and b"good-seed0" not in Path(name).read_bytes()
     Path(name).write_text("mine")
     cli(*command, "--split=val_seen").refused("--replace")
 
@@ -175,6 +180,45 @@ def test_turn_accuracy_comes_with_its_count(cli, line):
     assert "the 2 and 3 items" in cli("compare", "a", "b").out
 
 
+def test_an_agents_row_has_its_cost_and_the_share_that_gave_up(cli, scores, tmp_path):
+    def record(name, costs):
+        replies = (
+            {"item": item, "step": 0, "prompt": "?", "reply": "!", "action": action, "cost": cost}
+            for item, action, cost in zip(("1_0", "2_0"), ("stop", None), costs, strict=True)
+        )
+        file = write_lines(tmp_path / "replies.jsonl", map(json.dumps, replies))
+        publish(attach_traces(scores({"1_0": ["A"], "2_0": ["A"]}), file), name, "work/scores")
+
+    record("paid", (1.5, 2))
+    record("unpriced", (1.5, None))
+    command = "table", "paid", "unpriced", "good", "--metrics=sr,Cost", "--split=val_seen"
+    rows = cli(*command, "--format=json").json[0]
+    assert [(row["val_seen cost"], row["val_seen gave up"]) for row in rows] == [
+        (3.5, 50),
+        (None, 50),
+        (None, None),
+    ]
+    for style in ("text", "markdown", "latex"):
+        assert "is 50.0% for paid, 50.0% for unpriced." in cli(*command, "--format", style).out
+    ids = write_lines(tmp_path / "ids.txt", ["1_0", "7_0", "8_0"])
+    part = cli(*command, "--subset", ids).out
+    assert "1.50" in part and "is 0.0% for paid" in part
+    assert f"2 items of {ids} are not in this split" in part
+
+
+def test_a_table_says_when_the_checker_that_chose_also_judged(cli, line):
+    scorer = Scorer(line.write_split(episode(1, "ABCD", "Go.")), metrics="rouge_l")
+    items = (result := scorer({1: "Go."})).items
+    judged = replace(result, items=item_table(items.to_pydict() | {"faithfulness": [0.9]}))
+    runs = {"only": (1, None), "same": (1, "checker"), "second": (1, "other"), "plain": (0, None)}
+    for name, (weight, judge) in runs.items():
+        settings = {"decoding": {"check": weight, "checker": "checker"}}
+        settings["evaluate"] = {"checker": judge}
+        publish(judged, name, "work/scores", {"folder": name, "settings": settings})
+    assert "faithfulness of only, same is inflated" in cli("table").out
+    assert "inflated" not in cli("table", "--metrics=rouge_l").out
+
+
 def test_rows_are_renamed_and_published_figures_quoted(cli, scores, tmp_path):
     file = tmp_path / "papers.csv"
     file.write_text(
@@ -190,7 +234,10 @@ def test_rows_are_renamed_and_published_figures_quoted(cli, scores, tmp_path):
     assert "standard deviations" in table and "quoted from Chen 2022" in table
     assert r"{DUET}$^\dagger$ & -- & --" in cli("table", *options, "--format=latex").out
     assert cli("table", *options, "--format=json").json[0][0]["quoted"] == "Chen 2022"
-    cli("table", "--rename=typo=x").refused("ROW=NAME", "good")
+    file.write_text("system,split,sr,remarks,source\nA,test,3.55E+01,2 seeds,<b>x</b>\nB,test,6%,,")
+    table = cli("table", "--metrics=sr", "--quoted", file, "--format=markdown").out
+    assert "| A † |  |  | **35.5** |\n| B † |  |  | 6 |" in table and r"\<b\>x" in table
+    cli("table", "--rename=typo=x").refused("OLD=NEW", "good")
     for content, words in (
         ("system,split,sucess\na,test,1", "sucess is not a metric"),
         ("system,split,sr\na,test,high", "one number"),

@@ -32,7 +32,11 @@ def test_a_sweep_resumes_and_its_runs_can_be_queried_and_compared(cli, line):
     fitted = [step["name"] for step in swept["steps"] if step["stage"] == "fit"]
     assert fitted == [f"{slow}-seed1", f"{fast}-seed1"]
     assert [(g["group"], g["seeds"]) for g in swept["groups"]] == [(slow, 2), (fast, 2)]
-    assert "± " in cli("sweep", line.recipe, *line.command("")[2:6], *over, "--seeds=0,1").out
+    sweep = "sweep", line.recipe, *line.command("")[2:6], *over
+    assert "95%" not in cli(*sweep, "--seeds=0").out
+    summary = cli(*sweep, "--seeds=0,1").out
+    assert summary == cli("table", slow, fast, "--scores", line.work / "scores").out
+    assert "± " in summary and "in training houses" in summary
 
     scores = "--scores", line.work / "scores", "--json"
     sql = """

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from wayword.scoring.storage.tables import Scoring
-    from wayword.workflows.figures.results_table import Table
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +49,9 @@ Runs = Annotated[
     list[str] | None, Argument(help="Runs, groups of seeds or patterns. All by default.")
 ]
 Splits = Annotated[list[str] | None, Option(help="Show only this split. Repeatable.")]
+Renames = Annotated[
+    list[str] | None, Option(metavar="OLD=NEW", help="Show a run under another name. Repeatable.")
+]
 Picture = Annotated[Location, place_option(help="Ends in .pdf, .svg or .png.")]
 
 
@@ -64,9 +66,11 @@ def _standing(scores: Path, splits: Sequence[str] | None) -> list["Scoring"]:
 
 def _in_typed_order(metrics: str | None) -> list[str]:
     from wayword.scoring.metrics.interface import metric_names
+    from wayword.workflows.figures.results_table import COST
 
-    typed = [name for name in (metrics or "").split(",") if name.strip()]
-    return [*dict.fromkeys(name for part in typed for name in metric_names(part))]
+    typed = [name.strip() for name in (metrics or "").split(",") if name.strip()]
+    each = ([COST] if name.lower() == COST else metric_names(name) for name in typed)
+    return [*dict.fromkeys(name for names in each for name in names)]
 
 
 def _check_picture(out: Path) -> None:
@@ -89,19 +93,18 @@ def _save(figure: "Figure", out: Path, command: str, inputs: Sequence[Path], rep
     print(out)
 
 
-def _rename(tables: Sequence["Table"], renames: Sequence[str]) -> None:
-    rows = [row for table in tables for row in table.rows]
-    labels = [row.label for row in rows]
-    for text in renames:
+def _new_names(labels: Sequence[str], renames: Sequence[str] | None) -> dict[str, str]:
+    """Return what each label is to be shown as."""
+    found = dict(zip(labels, labels, strict=True))
+    for text in renames or ():
         # A sweep's names hold equals signs of their own.
         old = max((label for label in labels if text.startswith(f"{label}=")), key=len, default="")
         if not old or not (new := text[len(old) + 1 :].strip()):
             raise WaywordError(
-                f"--rename takes ROW=NAME, not {text!r}. The rows are: {listing(labels, 30)}."
+                f"--rename takes OLD=NEW, not {text!r}. The names are: {listing(found, 30)}."
             )
-        for row, label in zip(rows, labels, strict=True):
-            if label == old:
-                row.label = new
+        found[old] = new
+    return found
 
 
 def _left_out(scorings: Sequence["Scoring"], shown: Sequence["Scoring"]) -> str:
@@ -118,9 +121,7 @@ def table(
     metrics: Metrics = None,
     subset: Subset = None,
     spread: SpreadOption = Spread.interval,
-    rename: Annotated[
-        list[str] | None, Option(metavar="ROW=NAME", help="Give a row another name. Repeatable.")
-    ] = None,
+    rename: Renames = None,
     quoted: Annotated[
         Location | None, place_option(help="Published figures: system, split and the metrics.")
     ] = None,
@@ -129,7 +130,7 @@ def table(
     """Print a paper's table: a row for each system, with means over its seeds."""
     from wayword.scoring.storage.on_subsets import on_subset
     from wayword.workflows.figures.quoted import add_quoted
-    from wayword.workflows.figures.results_table import arrange, chosen
+    from wayword.workflows.figures.results_table import COST, arrange, chosen
     from wayword.workflows.figures.table_formats import draw_table
 
     scorings = _standing(scores, split)
@@ -138,11 +139,16 @@ def table(
     if subset:
         wanted = dict(zip(wanted, on_subset(list(wanted.values()), subset), strict=True))
     tables = arrange(wanted, scorings)
-    _rename(tables, rename or ())
+    rows = [row for t in tables for row in t.rows]
+    labels = _new_names([row.label for row in rows], rename)
+    for row in rows:
+        row.label = labels[row.label]
     if quoted:
         add_quoted(tables, quoted, split or ())
     names = _in_typed_order(metrics)
     drawn = [text for t in tables if (text := draw_table(t, names, style, spread.value))]
+    if COST in names and not any(name == COST for t in tables for _, name in t.columns(names)):
+        log.warning("No run has a known cost. An agent needs prompt_price and reply_price for one.")
     if not drawn:
         raise WaywordError(f"None of these runs has {metrics}. Score them with it.")
     if len(drawn) > 1 and style is Format.csv:
@@ -173,6 +179,7 @@ def plot(
         Location | None, place_option(help="By default, any in captions beside the graphs.")
     ] = None,
     steps: Annotated[bool, Option(help="Add each step's view and caption, if any.")] = True,
+    rename: Renames = None,
     replace: Replace = False,
 ) -> None:
     """Draw an item's routes from above, floor by floor."""
@@ -186,7 +193,10 @@ def plot(
     named = {"images": images, "captions": captions}
     shown: dict[str, Any] = {k: f for k, f in beside.items() if steps and (named[k] or f.is_dir())}
     runs = [name.strip() for name in run.split(",")]
-    draw = partial(plot_routes, runs, item, scores=scores, graphs=graphs, split=split)
+    labels = _new_names(runs, rename)
+    draw = partial(
+        plot_routes, runs, item, scores=scores, graphs=graphs, split=split, labels=labels
+    )
     try:
         figure = draw(**shown)
     except WaywordError as error:
@@ -222,14 +232,16 @@ def plot_sweep(
     split: Splits = None,
     metrics: Metrics = None,
     spread: SpreadOption = Spread.interval,
+    rename: Renames = None,
     replace: Replace = False,
 ) -> None:
-    """Draw each metric against a setting, with means over seeds."""
+    """Draw each metric against a setting, with error bars."""
     from wayword.workflows.figures.results_table import arrange, chosen
     from wayword.workflows.figures.sweep_plot import sweep_figure
 
     _check_picture(out)
     scorings = _standing(scores, split)
     tables = arrange(chosen(scorings, runs or ()), scorings)
-    figure = sweep_figure(tables, key, _in_typed_order(metrics), spread.value)
+    renamed = partial(_new_names, renames=rename)
+    figure = sweep_figure(tables, key, _in_typed_order(metrics), spread.value, renamed)
     _save(figure, out, "plot-sweep", [], replace)

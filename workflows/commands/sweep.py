@@ -39,7 +39,7 @@ def sweep(
     require("pipelines", "training")
     from wayword.scoring.storage.names import stem
     from wayword.workflows.run.estimates import estimate_costs
-    from wayword.workflows.run.means import means_tables, seed_means
+    from wayword.workflows.run.means import seed_means, sweep_tables
     from wayword.workflows.run.recipe_run import raise_failures, run_recipe
     from wayword.workflows.run.trials import plan_sweep
     from wayword.workflows.summaries import steps_table
@@ -72,4 +72,4 @@ def sweep(
         for estimate in estimates:
             print(estimate["sentence"])
     else:
-        print(f"{means_tables(means, 'split', 'group')}\n{note}".rstrip())
+        print(f"{sweep_tables(scored.values(), work)}\n{note}".rstrip())

@@ -1,7 +1,9 @@
 """Published figures, which a table shows beside those that were scored here."""
 
+import logging
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +15,41 @@ from wayword.scoring.scale import in_metres
 from wayword.workflows.figures.results_table import Row, Table
 from wayword.workflows.figures.table_formats import metric_title
 
+log = logging.getLogger(__name__)
+
+_LABELS = ("system", "split", "dataset", "source")
 _LAYOUT = "Give it the columns system and split, and one for each metric, such as sr."
 _NO_FIGURE = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a", "nan")
-_FIGURE = re.compile(r"-?\d+([.,]\d+)?")
+_FIGURE = re.compile(r"(-?\d+([.,]\d+)?(e[-+]?\d\d?)?) ?%?")
 
 
 def _text(value: Any) -> str:
     return "" if value is None else " ".join(str(value).split())
 
 
-def _figures(record: dict[str, Any], where: str) -> dict[str, str]:
-    """Return a record's figures by metric, with the digits that their authors gave."""
+def _metric_columns(records: Sequence[dict[str, Any]], file: Path) -> dict[str, str]:
+    """Map columns to metrics. Another column may hold remarks, but not figures."""
     known = {field_name(spelt): name for name in families() for spelt in (metric_title(name), name)}
-    found = {}
-    for column, value in record.items():
-        if column not in known:
+    columns = dict.fromkeys(column for record in records for column in record)
+    for column in (column for column in columns if column not in (*known, *_LABELS)):
+        cells = {_text(record.get(column)).lower() for record in records} - set(_NO_FIGURE)
+        if cells and all(map(_FIGURE.fullmatch, cells)):
             raise WaywordError(
-                f"{where}: {column} is not a metric. They are {listing(families(), 99)}."
+                f"{file}: {column} is not a metric. They are {listing(families(), 99)}."
             )
-        if (text := _text(value).lower()) in _NO_FIGURE:
+        log.info("The column %s of %s is not a metric, and is not shown.", column, file)
+    return {column: known[column] for column in columns if column in known}
+
+
+def _figures(record: dict[str, Any], metrics: dict[str, str], where: str) -> dict[str, str]:
+    """Return a record's figures by metric, with the digits that their authors gave."""
+    found = {}
+    for column, metric in metrics.items():
+        if (text := _text(value := record.get(column)).lower()) in _NO_FIGURE:
             continue
-        if not _FIGURE.fullmatch(text):
+        if not (figure := _FIGURE.fullmatch(text)):
             raise WaywordError(f"{where}: {column} must be one number, not {excerpt(value)}.")
-        found[known[column]] = text.replace(",", ".")
+        found[metric] = f"{Decimal(figure[1].replace(',', '.')):f}"
     rates = [float(text) for name, text in found.items() if not in_metres(name)]
     if 0 < max(rates, default=0) < 1:
         raise WaywordError(f"{where} has only figures below 1. Write them times 100, as tables do.")
@@ -63,14 +77,14 @@ def add_quoted(tables: Sequence[Table], file: Path, splits: Sequence[str]) -> No
     records = read_items(file, ["system"], _LAYOUT)
     if not isinstance(records, list) or not records:
         raise WaywordError(f"{file} holds no rows. {_LAYOUT}")
-    for number, given in enumerate(records, 1):
-        record = fields(given, where := f"{file}, row {number}")
-        system, split, dataset, source = (
-            _text(record.pop(key, None)) for key in ("system", "split", "dataset", "source")
-        )
+    records = [fields(given, f"{file}, row {number}") for number, given in enumerate(records, 1)]
+    metrics = _metric_columns(records, file)
+    for number, record in enumerate(records, 1):
+        where = f"{file}, row {number}"
+        system, split, dataset, source = (_text(record.get(key)) for key in _LABELS)
         if not (system and split):
             raise WaywordError(f"{where} lacks a system or a split. {_LAYOUT}")
-        if not (figures := _figures(record, where)):
+        if not (figures := _figures(record, metrics, where)):
             continue
         table = _table_for(tables, dataset, list(figures), where)
         split = {field_name(s.split): s.split for s in table.scorings}.get(

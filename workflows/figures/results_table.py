@@ -2,22 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from wayword.features.support.errors import listing
 from wayword.scoring.metrics.interface import families
 from wayword.scoring.scale import decimals, scale
 from wayword.scoring.signatures import shared_part
 from wayword.scoring.significance import mean_interval
 from wayword.scoring.storage.groups import as_seeds, comparable, systems
 from wayword.scoring.storage.manner import manner_of
-from wayword.scoring.storage.names import called, is_list, named
+from wayword.scoring.storage.names import called, is_list, named, stem
 from wayword.scoring.storage.tables import Scoring
+from wayword.scoring.storage.transcripts import usage
 
-_SELDOM = {"spice_d_released", "spice_object", "spice_attribute", "spice_relation", "opsr"}
-_SELDOM |= {"bleu_2", "bleu_3"}
+SELDOM = {"spice_d_released", "spice_object", "spice_attribute", "spice_relation", "opsr"}
+SELDOM |= {"bleu_2", "bleu_3"}
 """Papers seldom show these, so a table has them only when it is asked to."""
+COST = "cost"
+"""The column of what an agent's replies cost on a split, which is no metric."""
 
 Column = tuple[str, str]
 """A split and a metric."""
@@ -47,26 +53,52 @@ class Row:
     def seeds(self, split: str) -> list[Scoring]:
         return [scoring for scoring in self.scorings if scoring.split == split]
 
+    @cached_property
+    def _agents(self) -> dict[Path, tuple[float | None, float]]:
+        """The cost, and the share of episodes that gave up, of each scoring with a transcript."""
+        loaded = ((s.file, s.load().items) for s in self.scorings if s.traced)
+        return {
+            file: (used.cost, used.gave_up / len(items))
+            for file, items in loaded
+            if (used := usage(items))
+        }
+
+    def gave_up(self, split: str) -> float | None:
+        """Return the share of an agent's episodes that ended on a reply that could not be read."""
+        shares = [self._agents[s.file][1] for s in self.seeds(split) if s.file in self._agents]
+        return float(np.mean(shares)) if shares else None
+
+    def _values(self, split: str, metric: str) -> list[float | None]:
+        """Return each seed's value, on the scale that is shown."""
+        if is_cost(metric):
+            return [self._agents.get(seed.file, [None])[0] for seed in self.seeds(split)]
+        values = (seed.metrics.get(metric) for seed in self.seeds(split))
+        return [value and scale(metric) * value for value in values]
+
     def cell(self, split: str, metric: str, spread: Spread) -> Cell:
-        seeds = self.seeds(split)
-        if not seeds or not all(metric in seed.metrics for seed in seeds):
+        seeds, known = self.seeds(split), self._values(split, metric)
+        if not seeds or None in known:
             return Cell(self.quoted.get((split, metric), ""))
-        digits = decimals(metric)
-        values = scale(metric) * np.array([seed.metrics[metric] for seed in seeds])
-        mean, margin = mean_interval(values)
+        mean, margin = mean_interval(values := np.array(known))
+        digits = (2 if mean >= 1 else 4) if is_cost(metric) else decimals(metric)
         cell = Cell(f"{mean:.{digits}f}")
         if len(seeds) > 1:
             margin = values.std(ddof=1) if spread == "sd" else margin
             cell = cell._replace(margin=f"{margin:.{digits}f}")
-        if any(seed.is_sparse(metric) for seed in seeds):
+        if not is_cost(metric) and any(seed.is_sparse(metric) for seed in seeds):
             cell = cell._replace(items=round(np.mean([seed.counts[metric] for seed in seeds])))
         return cell
 
 
+def is_cost(name: str) -> bool:
+    """Say whether a column is the agents' cost. A user's metric of that name comes first."""
+    return name == COST and name not in families()
+
+
 def _with_best(cells: Sequence[Cell], metric: str) -> list[Cell]:
     shown = [float(cell.mean) for cell in cells if cell.mean]
-    # A shorter path is not in itself a better one.
-    if len(shown) < 2 or metric == "pl":
+    # A shorter path is not in itself a better one, and nor is a cheaper run.
+    if len(shown) < 2 or metric == "pl" or is_cost(metric):
         return list(cells)
     family = families().get(metric)
     best = min(shown) if family and metric in family.lower_is_better else max(shown)
@@ -92,7 +124,10 @@ class Table:
         had |= dict.fromkeys(column for row in self.rows for column in row.quoted)
         splits = sorted({split for split, _ in had}, key=lambda s: ("test" in s, "unseen" in s, s))
         every = dict.fromkeys([*families(), *(name for _, name in had)])
-        names = metrics or [name for name in every if name not in _SELDOM]
+        names = metrics or [name for name in every if name not in SELDOM]
+        if COST in names:
+            priced = (s for s in splits for row in self.rows if row.cell(s, COST, "sd").mean)
+            had |= dict.fromkeys((split, COST) for split in priced)
         return [(split, name) for split in splits for name in names if (split, name) in had]
 
     def cells(self, columns: Sequence[Column], spread: Spread) -> list[tuple[Cell, ...]]:
@@ -102,6 +137,24 @@ class Table:
             for split, metric in columns
         )
         return list(zip(*by_column, strict=True))
+
+
+def judge_note(scorings: Sequence[Scoring]) -> str:
+    """Name the runs whose faithfulness was judged by the checker that reranked their candidates."""
+
+    def judges_itself(scoring: Scoring) -> bool:
+        settings = scoring.origin.get("settings", {})
+        decoding, judge = settings.get("decoding", {}), settings.get("evaluate", {}).get("checker")
+        # A recipe that names no judge has only one checker.
+        same = decoding.get("check") and judge in (None, decoding.get("checker"))
+        return bool(same) and "faithfulness" in scoring.metrics
+
+    if not (runs := dict.fromkeys(stem(s.run) for s in scorings if judges_itself(s))):
+        return ""
+    return (
+        f"The faithfulness of {listing(runs)} is inflated: the checker that judged the "
+        "instructions also chose them. Name a second checker in evaluate.checker."
+    )
 
 
 def _manner(scoring: Scoring) -> tuple[str, str]:

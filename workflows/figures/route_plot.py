@@ -257,6 +257,7 @@ def plot_routes(
     split: str | None = None,
     images: Place | None = None,
     captions: Place | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Figure:
     """Draw an item's reference path and each run's route, and return the matplotlib figure.
 
@@ -265,8 +266,12 @@ def plot_routes(
         item: The item's id, such as ``4332_0``.
         images: A folder of skyboxes, to add the view at each step of the first run's route.
         captions: A folder of captions, to add what each of those views shows.
+        labels: The names to show, by run.
     """
-    rows = _rows(locate(scores), [runs] if isinstance(runs, str) else runs, str(item), split)
+    found = _rows(locate(scores), [runs] if isinstance(runs, str) else runs, str(item), split)
+    rows = {(labels or {}).get(run, run): row for run, row in found.items()}
+    if len(rows) < len(found):
+        raise WaywordError("Two runs would be shown under one name. Give each its own.")
     first = next(iter(rows.values()))
     if not first["path"]:
         raise WaywordError(f"Item {item} has no path through a navigation graph to draw.")

@@ -7,10 +7,19 @@ from typing import Any
 from wayword.features.support.errors import listing
 from wayword.scoring.scale import scale_note
 from wayword.scoring.storage.manner import manner_in_words
-from wayword.workflows.figures.results_table import Cell, Column, Row, Spread, Table
-from wayword.workflows.tabular import Format, Marked, latex_text, render
+from wayword.workflows.figures.results_table import (
+    Cell,
+    Column,
+    Row,
+    Spread,
+    Table,
+    is_cost,
+    judge_note,
+)
+from wayword.workflows.tabular import Format, Marked, caption, latex_text, render
 
 _TITLES = {"cider": "CIDEr", "ndtw": "nDTW", "turn_accuracy": "Turns", "det_spl": "SFPL"}
+_TITLES["cost"] = "Cost"
 _QUOTED = "†"
 
 Cells = Sequence[Sequence[Cell]]
@@ -44,6 +53,17 @@ def _seed_note(table: Table, splits: Sequence[str], spread: Spread) -> str | Non
     return f"Means of seeds ({', '.join(each)}) have {shown}."
 
 
+def _gave_up_note(rows: Sequence[Row], splits: Sequence[str]) -> str:
+    shares = [
+        f"{share:.1%} for {row.label}" + (f" on {split}" if len(splits) > 1 else "")
+        for row in rows
+        for split in splits
+        if (share := row.gave_up(split)) is not None
+    ]
+    said = f"The share of episodes that gave up, on an unreadable reply, is {', '.join(shares)}."
+    return said if shares else ""
+
+
 def _caption(
     table: Table, columns: Sequence[Column], cells: Cells, spread: Spread
 ) -> Iterator[str | None]:
@@ -56,7 +76,14 @@ def _caption(
             yield f"{split_title(split)}: {about}"
     if any(metric == "cider" for _, metric in columns):
         yield max(scoring.cider_note for scoring in table.scorings)
-    yield scale_note(metric for _, metric in columns)
+    names = {metric for _, metric in columns}
+    if metrics := [name for name in names if not is_cost(name)]:
+        yield scale_note(metrics)
+    if any(map(is_cost, names)):
+        yield "Cost is of all of a run's replies, and is blank where it is not known."
+    yield _gave_up_note(table.rows, splits)
+    if "faithfulness" in names:
+        yield judge_note(table.scorings)
     yield _seed_note(table, splits, spread)
     if any(cell.items is not None for row in cells for cell in row):
         yield "n counts the items that have a value."
@@ -76,7 +103,7 @@ def _written(cell: Cell, best: str, plus_minus: str) -> str:
     return text
 
 
-def _latex(table: Table, columns: Sequence[Column], cells: Cells, caption: str) -> str:
+def _latex(table: Table, columns: Sequence[Column], cells: Cells, note: str) -> str:
     def shown(cell: Cell) -> str:
         return _written(cell, r"\textbf{%s}", r"$\pm$").replace("-", "$-$") or "--"
 
@@ -95,7 +122,7 @@ def _latex(table: Table, columns: Sequence[Column], cells: Cells, caption: str) 
     lines = [" & ".join(parts) + r" \\" for parts in (["", *groups], head, *body)]
     return "\n".join(
         [
-            f"% {' '.join(caption.split())} It needs the package booktabs.",
+            caption(f"{note} It needs the package booktabs.", Format.latex),
             rf"\begin{{tabular}}{{l{'r' * len(columns)}}}",
             *(r"\toprule", lines[0], " ".join(rules), lines[1], r"\midrule", *lines[2:]),
             *(r"\bottomrule", r"\end{tabular}"),
@@ -117,6 +144,10 @@ def _record(row: Row, columns: Sequence[Column], cells: Sequence[Cell]) -> dict[
             notes[f"{split} references"] = seeds[0].about_references or None
             if references := seeds[0].references:
                 notes[f"{split} in training houses"] = references.in_training_houses
+            if (share := row.gave_up(split)) is not None:
+                notes[f"{split} gave up"] = round(100 * share, 1)
+            if metric == "faithfulness" and judge_note(seeds):
+                notes["chosen by its judge"] = True
             notes["dataset"] = seeds[0].dataset
             notes["scored by"] = manner_in_words(seeds[0].signature) or None
     if row.quoted:
@@ -155,9 +186,9 @@ def draw_table(
     cells = table.cells(columns, spread)
     if style in (Format.csv, Format.json):
         return _records(table, columns, cells, style)
-    caption = " ".join(filter(None, _caption(table, columns, cells, spread)))
+    note = " ".join(filter(None, _caption(table, columns, cells, spread)))
     if style is Format.latex:
-        return _latex(table, columns, cells, caption)
+        return _latex(table, columns, cells, note)
     if style is Format.text and any(cell.best for row in cells for cell in row):
-        caption += " * marks the best."
-    return f"{_plain(table, columns, cells, style)}\n\n{caption}"
+        note += " * marks the best."
+    return f"{_plain(table, columns, cells, style)}\n{caption(note, style)}"
