@@ -14,11 +14,11 @@ spec:
           - action: Ignore
             onPodConditions:
               - type: DisruptionTarget
-          # Bad input, a bad command line or a result that breaks [guard] would only fail again.
+          # Bad input or options, a breach of [guard] or a spent budget would only fail again.
           - action: FailJob
             onExitCodes:
               operator: In
-              values: [1, 2, 6]
+              values: [1, 2, 6, 8]
       template:
         spec:
           restartPolicy: Never
