@@ -62,9 +62,27 @@ def test_runs_are_reused_and_an_unfinished_one_resumes(cli, printed):
     assert cli("run", "data/line.toml", *sets).err.count("Resuming from iteration") == 3
 
 
-def test_docs_read_each_format_without_wayword(printed):
+def documented_code():
     page = (Path(__file__).parents[2] / "docs/formats.md").read_text()
-    code = "\n".join(re.findall(r"```python\n(.+?)```", page, re.S))
+    return re.findall(r"```python\n(.+?)```", page, re.S)
+
+
+def test_docs_read_a_bag_of_words_without_wayword(cli, line):
+    views = {str(view): {"global_cap": "a door"} for view in reversed(range(36))}
+    by_a_sofa = views | {"15": {"global_cap": "a sofa by a door"}}
+    captions = dict.fromkeys("BCD", views) | {"A": by_a_sofa}
+    for scan in "st":
+        write_json(line.folder / f"captions/{scan}.json", captions)
+    line.recipe.write_text(
+        'episodes.train = "Toy_train.json"\ncaptions = {}\nviews.captions = true'
+    )
+    assert cli("build", line.recipe, "--data", line.folder).status == 0
+    exec(documented_code()[0], found := {})
+    assert found["features"].tolist() == [[1, view == 15] for view in range(36)]
+
+
+def test_docs_read_each_format_without_wayword(printed):
+    code = "\n".join(documented_code())
     assert "wayword" not in code
     exec(code, found := {})
     assert found["features"].shape == (36, 4) and len(found["episodes"]) == 2
