@@ -10,6 +10,7 @@ from sample import unpack
 from wayword import WaywordError
 from wayword.features.support import files
 from wayword.features.support.files import publish_json, publishing
+from wayword.features.support.locations import files_under, locate
 from wayword.workflows.outputs import writing, writing_folder
 
 
@@ -86,6 +87,18 @@ def test_a_folder_changes_only_once_all_is_written_and_keeps_the_users_files(tmp
     write_folder(out, {"card": 2, "weights": 2})
     assert contents(out) == {"card": 2, "weights": 2, ".git/HEAD": "mine"}
     assert not (out / "checker").exists()
+
+
+def test_object_storage_follows_the_same_rule(tmp_path):
+    out = locate(f"memory://bucket/{tmp_path.name}")
+    write_folder(out, {"card": 1, "checker/weights": 1})
+    write_folder(out, {"card": 2})
+    assert list(files_under(out)) == ["card"] and (out / "card").read_text() == "2\n"
+    with pytest.raises(WaywordError, match="--replace"):
+        write(out / "card", "another command's")
+    for text in ("first", "second"):
+        write(out / "routes.json", text)
+    assert (out / "routes.json").read_text() == "second"
 
 
 def test_a_folder_that_a_kill_left_half_moved_is_finished(tmp_path, monkeypatch):
