@@ -58,10 +58,11 @@ def _is_markup(sign: str) -> bool:
 
 
 def _signs(text: str) -> set[str]:
+    turns = {turn.strip() for turn in _TURN.findall(text)}
     if not _SIGN.search(text):
-        return set()
+        return turns
     text = _TAG.sub(lambda tag: "" if _UNKNOWN_WORD.fullmatch(tag[0]) else tag[0], text)
-    return set(filter(_is_markup, _SIGN.findall(_ASIDE.sub("", text))))
+    return turns.union(filter(_is_markup, _SIGN.findall(_ASIDE.sub("", text))))
 
 
 def _frames(text: str) -> set[str]:
@@ -125,10 +126,6 @@ class Markup:
     def _refusal(self, fault: str, text: str) -> WaywordError:
         return WaywordError(f"{fault}: {excerpt(text, 100)}. {self._way_on}")
 
-    def _separated(self, where: str, tags: Iterable[str], text: str) -> WaywordError:
-        fault = f"has text on both sides of a separator ({listing(dict.fromkeys(tags), 3)})"
-        return self._refusal(f"{where} {fault}, and either could be the prediction", text)
-
     def _joined(self, text: str) -> str:
         """Join word pieces."""
         for mark in _WORD_ENDS:
@@ -149,7 +146,8 @@ class Markup:
         said = [own for part in parts if (own := _ROLE.sub("", part)).strip()]
         special = [tag for tag in tags if _SPECIAL.fullmatch(tag) or _THOUGHT.fullmatch(tag)]
         if len(said) > 1 and special:
-            raise self._separated(where, tags, text)
+            fault = f"has text on both sides of a separator ({listing(dict.fromkeys(tags), 3)})"
+            raise self._refusal(f"{where} {fault}, and either could be the prediction", text)
         plain = {tag for tag in tags if tag not in special and tag not in common}
         if parts == [text] or len(said) > 1 or (plain and not special):
             return text
@@ -171,8 +169,6 @@ class Markup:
                     f"{excerpt(text, 100)}. Write it as plain text, or as a whole list of tokens."
                 )
             said = self._untagged(text, where, common) if own else _ROLE.sub("", text) or text
-            if (turn := _TURN.search(said)) and turn.start() and not self._has(turn[0]):
-                raise self._separated(where, [turn[0].strip()], text)
             found.append(self._joined(said))
         quoted = list(map(_QUOTED.fullmatch, found))
         if 2 * sum(map(bool, quoted)) <= len(found):

@@ -58,6 +58,39 @@ def test_every_item_equals_the_official_evaluators(data, benchmark, name, rule, 
         )
 
 
+def test_real_rxr_items_under_either_id(data):
+    file = data / "samples/rxr_val_train_seen_enc.jsonl.gz"
+    items = list(map(json.loads, gzip.decompress(file.read_bytes()).splitlines()))
+    scorer = Scorer(file, graphs=data / "connectivity")
+    for name in ("{instruction_id}", "{path_id}_{instruction_id}"):
+        result = scorer({name.format(**item): item["path"] for item in items})
+        assert (len(result.items), result.references.benchmark) == (162, "RxR")
+        # Its paths need not be shortest.
+        assert result.metrics["ndtw"] == 1 > result.metrics["spl"]
+    assert Scorer(file, metrics="rouge_l")(file).metrics == {"rouge_l": pytest.approx(1)}
+
+
+def test_real_rxr_ce_episodes_by_either_id_and_as_a_submission(data):
+    file, truth = (data / f"samples/rxr_ce_rand100_guide{end}.json.gz" for end in ("", "_gt"))
+    scorer = Scorer(file, ground_truth=truth)
+    routes = {episode: known["locations"] for episode, known in load(truth).items()}
+    by_episode, submitted = scorer(routes), scorer(scorer.submission(routes))
+    assert (len(by_episode.items), by_episode.metrics["ndtw"]) == (100, 1)
+    assert submitted.predictions == by_episode.predictions
+
+
+def test_ha_r2r_is_neither_r2rs_task_nor_its_official_split(data):
+    file, graphs = data / "samples/HA_val_unseen.json.gz", data / "connectivity"
+    routes = {f"{item['path_id']}_{k}": item["path"] for item in load(file) for k in range(3)}
+    with pytest.raises(WaywordError, match="the field human"):
+        Scorer(file, graphs=graphs)(routes)
+    result = Scorer(file, graphs=graphs, benchmark="R2R")(routes)
+    assert (result.metrics["sr"], result.references.status) == (1, "altered")
+    # One of its texts holds a chat's "ASSISTANT:", which must not cost the other 2,348.
+    scorer = Scorer(data / "r2r/R2R_val_unseen.json", metrics="bleu_1")
+    assert "5643_0" in str(scorer(file, options=ReadOptions(text_column="instructions")).remarks)
+
+
 @pytest.mark.slow
 def test_the_2022_release_is_not_judged_by_the_first_ones_rule_unasked(data):
     root = data / "benchmarks/reverie"
