@@ -74,11 +74,13 @@ class BuildReport:
 
 
 def coverage(snapshot: Snapshot) -> dict[str, Any]:
-    """Describe the views, the paths that were cut, and the labels and words without knowledge."""
+    """Describe the views, how the splits were read and cut, and what has no knowledge."""
     found: dict[str, Any] = {}
     if snapshot.tables.get("views"):
         found["views"] = snapshot.feature_kind()
     splits = snapshot.tables.get("episodes", {})
+    if read := {split: p.meta["reading"] for split, p in splits.items() if "reading" in p.meta}:
+        found["reading"] = read
     if cut := {split: p.meta["left_out"] for split, p in splits.items() if "left_out" in p.meta}:
         found["paths_outside_scans"] = cut
     if facts := snapshot.tables.get("facts", {}).get("all"):

@@ -73,7 +73,10 @@ def results_tables(results: Sequence[tuple[str, Result]]) -> str:
 
 
 def coverage_lines(coverage: dict[str, Any]) -> list[str]:
-    lines = []
+    readings: dict[str, list[str]] = {}
+    for split, reading in coverage.get("reading", {}).items():
+        readings.setdefault(reading, []).append(split)
+    lines = [f"{', '.join(splits)}: {reading}" for reading, splits in readings.items()]
     if views := coverage.get("views"):
         lines.append(
             "View features: " + ", ".join(f"{key} {value}" for key, value in views.items()) + "."

@@ -17,6 +17,7 @@ class Hear(RouteLayout):
     """A record is one generated text, and repeats its path's instructions by people."""
 
     kind = "HEAR"
+    instructions_of = "R2R"
     rank = 16
     fields = ROUTE_FIELDS | MARKS | ANNOTATIONS
 

@@ -41,6 +41,11 @@ class DatasetLayout:
     to_score: bool = False
     """Set by the scorer, which can do without a heading or instructions."""
 
+    @property
+    def instructions_of(self) -> str:
+        """The benchmark whose kind of instructions it holds."""
+        return self.kind
+
     def matches(self, record: dict[str, Any]) -> bool:
         """Say whether a file that begins with this record has this layout."""
         raise NotImplementedError

@@ -116,11 +116,9 @@ def stored_language(languages: Collection[str]) -> str | None:
     return "en" if "en" in languages else None
 
 
-def checked_episodes(values: Any, path: Path) -> Iterator[Episode]:
+def episodes_of(layout: DatasetLayout, given: Iterable[Entry], path: Path) -> Iterator[Episode]:
     """Yield a file's routes. If it has several languages, they have the English instructions."""
-    first, records = read_records(values, path)
-    layout = layout_of(first)
-    entries = (entry for _, entry in read_entries(layout, records, path))
+    entries = iter(given)
     opening = list(islice(entries, 1))
     episodes: Iterable[Episode] = (entry.episode for entry in chain(opening, entries))
     if layout.joins or any(entry.instruction_id for entry in opening):
@@ -139,7 +137,9 @@ def checked_episodes(values: Any, path: Path) -> Iterator[Episode]:
 
 
 def parse_episodes(values: Any, path: Path) -> list[Episode]:
-    return list(checked_episodes(values, path))
+    first, records = read_records(values, path)
+    layout = layout_of(first)
+    return list(episodes_of(layout, (e for _, e in read_entries(layout, records, path)), path))
 
 
 def read_episodes(path: Path) -> list[Episode]:

@@ -6,24 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wayword.features.datasets.reading import (
-    by_path,
-    checked_episodes,
-    joined,
-    layout_of,
-    read_entries,
-    read_records,
-)
+from wayword.features.datasets.reading import by_path, episodes_of, joined
 from wayword.features.episodes import Episode
 from wayword.features.holdout import HoldoutSettings, keep_aside
 from wayword.features.store.partitions import Meta
 from wayword.features.store.tables import write_columns, write_episodes
 from wayword.features.support.errors import WaywordError, listing
-from wayword.features.support.records import stream_json_items
 from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import Job
-from wayword.pipelines.settings import StoreSettings
+from wayword.pipelines.settings import StoreSettings, TextSettings
 from wayword.pipelines.stages.interface import Stage
+from wayword.scoring.inputs.predictions import ReadOptions
+from wayword.scoring.routed_texts import RoutedTexts
 
 
 def _write_sampled(episodes: list[Episode], folder: Path) -> Meta:
@@ -31,11 +25,10 @@ def _write_sampled(episodes: list[Episode], folder: Path) -> Meta:
 
 
 def _in_languages(
-    values: Any, path: Path, languages: Collection[str]
+    texts: RoutedTexts, languages: Collection[str]
 ) -> tuple[list[Episode], dict[str, list[str]]]:
     """Return a file's routes with their instructions in some languages, and the ids of those."""
-    first, records = read_records(values, path)
-    entries = [entry for _, entry in read_entries(layout_of(first), records, path)]
+    path, entries = texts.file, list(texts)
     held = {entry.language for entry in entries}
     if lacking := sorted(set(languages) - held):
         raise WaywordError(
@@ -54,6 +47,7 @@ def _in_languages(
 def _write_split(
     split: str,
     files: Mapping[str, Path],
+    settings: Mapping[str, TextSettings],
     scans: Collection[str] | None,
     holdout: HoldoutSettings,
     languages: Collection[str] | None,
@@ -62,15 +56,19 @@ def _write_split(
     """Write a split's paths in ``scans``. With houses aside, ``files`` has the training one too."""
     left_out = 0
     ids: dict[str, dict[str, list[str]]] = {}
+    texts: dict[str, RoutedTexts] = {}
 
     def chosen(name: str) -> Iterator[Episode]:
         nonlocal left_out
-        values = stream_json_items(files[name])
+        asked = settings.get(name, TextSettings())
+        options = ReadOptions(text_column=asked.field, verbatim=asked.verbatim)
+        # A file with both may be meant for its references, so a system's texts are never assumed.
+        texts[name] = RoutedTexts(files[name], options, f"texts.{name}.", prefer_systems=False)
         episodes: Iterable[Episode]
         if languages:
-            episodes, ids[name] = _in_languages(values, files[name], languages)
+            episodes, ids[name] = _in_languages(texts[name], languages)
         else:
-            episodes = checked_episodes(values, files[name])
+            episodes = episodes_of(texts[name].layout, texts[name], files[name])
         for episode in episodes:
             if scans is None or episode.scan in scans:
                 yield episode
@@ -87,6 +85,8 @@ def _write_split(
     if ids:
         own = ids[split if split in ids else holdout.train]
         write_columns(folder, "instruction_ids", path_id=list(own), ids=list(own.values()))
+    source = texts[split if split in texts else holdout.train]
+    meta |= {"benchmark": source.layout.instructions_of, "reading": source.reading}
     return meta | {"left_out": left_out} if left_out else meta
 
 
@@ -94,6 +94,7 @@ class Episodes(Stage):
     """Reads each split's file, or stores the routes that were sampled along streets."""
 
     kind, rank = "episodes", 1
+    version = 2
 
     @classmethod
     def wanted(cls, settings: StoreSettings) -> bool:
@@ -119,6 +120,8 @@ class Episodes(Stage):
         }
         if holdout.aside:
             origin["holdout.aside or holdout.seed"] = holdout.aside, holdout.seed
+        texts = {name: own for name, own in build.settings.texts.items() if name in sources}
+        origin["[texts]"] = {name: own.model_dump() for name, own in texts.items()}
         if languages := build.settings.languages:
             origin["languages"] = languages
         scans = None if build.settings.graphs.scans is None else frozenset(build.scans)
@@ -128,5 +131,5 @@ class Episodes(Stage):
             if holdout.aside or not (whole and scans.issuperset(whole.meta["scans"])):
                 origin["graphs.scans"] = sorted(scans)
         paths = {name: source.path for name, source in sources.items()}
-        writer = partial(_write_split, split, paths, scans, holdout, languages)
+        writer = partial(_write_split, split, paths, texts, scans, holdout, languages)
         return self.job(split, origin, writer, *sources.values())

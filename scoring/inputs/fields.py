@@ -20,7 +20,7 @@ from wayword.scoring.inputs.values import Kind, RouteReader, is_tokens
 
 TWO_WORDS = re.compile(r"\w[^\w\s]*+\s\W*+\w")
 
-_PREDICTED = re.compile(
+PREDICTED = re.compile(
     r"trajectory|test|(.*_)?(pred|gen(?!der)|hyp|infer|output|response|candidate|answer|complet).*"
 )
 """Names which say that a system wrote the field."""
@@ -29,12 +29,12 @@ _ROUTES = re.compile(r"(.*_)?(traj|trajectory|path|route)")
 _PLAIN = (*_OF_DATASET, "text", "caption", "sentence", "words", "tokens", "word_indices", "route")
 _SPOKEN = re.compile("instr(?!uctions?$)|text|caption|^pred(iction)?$")
 
-_IGNORED = re.compile(
+IGNORED = re.compile(
     r"scan|heading|instr_encodings?|new_instructions|instructions_l|timed_instruction|chunk_view|"
     r"shortest_path|objid|pred_?(obj|landmark).*"
 )
 """The data sets' own fields, and answers that are neither a text nor a route."""
-_GIVEN = re.compile(
+GIVEN = re.compile(
     r"(.*_)?(gt|gold|true|truth|groundtruth|refs?|references?|oracle|teacher|expert|"
     r"prompts?|inputs?|question|query)(_.*)?"
 )
@@ -51,7 +51,7 @@ _ANSWER = re.compile(r"(pred|gen).*_(ref|target|prompt).*")
 """Such as ``pred_target``, which is a prediction whatever its name goes on to say."""
 _NUMERIC = re.compile(r"[-+\d.,e%\s]*|nan|true|false", re.IGNORECASE)
 
-_SENTENCE_WORDS = 4
+SENTENCE_WORDS = 4
 _NESTED_SAMPLE = 200
 """How many records are searched for texts and viewpoints inside lists and objects."""
 
@@ -103,7 +103,7 @@ class Field:
             return "instructions"
         if self.nested and not self.references.viewpoints.isdisjoint(strings):
             return "routes"
-        if name not in _PLAIN and not _PREDICTED.fullmatch(name):
+        if name not in _PLAIN and not PREDICTED.fullmatch(name):
             return "instructions" if any(is_tokens(value, str) for value in self.present) else None
         if _ROUTES.fullmatch(name):
             return "routes"
@@ -138,17 +138,17 @@ class Field:
         if self.kind == "routes":
             return any(not isinstance(v, str) or TWO_WORDS.search(v) for v in self.present)
         texts = (" ".join(v) if is_tokens(v, str) else v for v in (*self.present, *self._strings))
-        return any(isinstance(text, str) and len(text.split()) >= _SENTENCE_WORDS for text in texts)
+        return any(isinstance(text, str) and len(text.split()) >= SENTENCE_WORDS for text in texts)
 
     @property
     def set_aside(self) -> bool:
         """Whether its name says that it is something else, so that only the user can choose it."""
-        named = _GIVEN.fullmatch(self.name) or _LABEL.fullmatch(self.name)
+        named = GIVEN.fullmatch(self.name) or _LABEL.fullmatch(self.name)
         return bool(named) and not _ANSWER.fullmatch(self.name)
 
     @property
     def predicted(self) -> bool:
-        return bool(_PREDICTED.fullmatch(self.name))
+        return bool(PREDICTED.fullmatch(self.name))
 
     @property
     def trusted(self) -> bool:
@@ -233,7 +233,7 @@ def content_field(
     fields = [
         Field(name, [record.get(name) for record in records], references, reader)
         for name in names
-        if name not in skipped and not _IGNORED.fullmatch(name)
+        if name not in skipped and not IGNORED.fullmatch(name)
     ]
     found = [field for field in fields if not field.set_aside and field.kind]
     if not found and len(names) == 2 and fields and not fields[0].set_aside:

@@ -119,42 +119,38 @@ def _records(content: Any, source: str) -> tuple[list[str] | None, list[dict[str
     ]
 
 
-def _candidates(
-    pairs: list[tuple[str, Any]], name: str | None, source: str, options: ReadOptions
-) -> Iterator[tuple[str, Any]]:
-    """Yield each text under its id, from lists of candidates, of tokens or of token ids."""
+def candidates(
+    values: Sequence[Any], field: str | None, places: Sequence[str], options: ReadOptions
+) -> Iterator[list[Any]]:
+    """Yield each value's texts: one, a list of candidates, or one from its tokens or their ids."""
 
     def all_are(value: Any, kind: type) -> bool:
         return isinstance(value, list) and all(type(item) is kind for item in value)
 
     words = read_text(options.vocabulary).strip().splitlines() if options.vocabulary else None
-    if 2 * sum(type(v) is str and bool(TOKEN_IDS.fullmatch(v)) for _, v in pairs) > len(pairs):
-        pairs = [(item, plain(f"[{v}]") if type(v) is str else v) for item, v in pairs]
-    tokens = (name or "").rpartition("_")[2] in ("words", "tokens")
-    lists = [(item, value) for item, value in pairs if all_are(value, str) and not tokens]
-    strings = [text for _, value in lists for text in value]
-    several = next(((item, value) for item, value in lists if len(value) > 1), None)
-    if several and 2 * sum(bool(TWO_WORDS.search(text)) for text in strings) <= len(strings):
-        item, value = several
-        raise WaywordError(
-            f"{source}, id {item}: {excerpt(value)} is ambiguous: the tokens of one instruction, "
-            "or several candidates? Join tokens with spaces, or give each candidate its own id, "
-            f"such as {item}_0 and {item}_1."
-        )
-    for item, value in pairs:
+    if 2 * sum(type(v) is str and bool(TOKEN_IDS.fullmatch(v)) for v in values) > len(values):
+        values = [plain(f"[{v}]") if type(v) is str else v for v in values]
+    tokens = (field or "").rpartition("_")[2] in ("words", "tokens")
+    strings = [text for value in values if all_are(value, str) for text in value]
+    worded = 2 * sum(bool(TWO_WORDS.search(text)) for text in strings) > len(strings)
+    for where, value in zip(places, values, strict=True):
         if value and all_are(value, int):
-            yield item, from_ids(value, words, f"{source}, id {item}")
+            yield [from_ids(value, words, where)]
         elif not all_are(value, str):
-            yield item, value
+            yield [value]
         elif tokens or (words and not value):
-            yield item, " ".join(value)
-        elif len(value) <= 1:
-            yield item, value[0] if value else value
+            yield [" ".join(value)]
+        elif len(value) > 1 and not worded:
+            raise WaywordError(
+                f"{where}: {excerpt(value)} is ambiguous: the tokens of one instruction, or "
+                "several candidates? Join tokens with spaces, or give each candidate its own id, "
+                "such as <path_id>_0 and <path_id>_1."
+            )
         else:
-            yield from ((f"{item}_{k}", text) for k, text in enumerate(value))
+            yield value or [value]
 
 
-def _named_field(
+def named_field(
     option: str, records: Sequence[Mapping[str, Any]], source: str, flag: str
 ) -> tuple[str, list[Any]]:
     """Return the name and the values of a field that the user chose."""
@@ -199,7 +195,7 @@ def _from_records(
         )
     evidence, columns = records, []
     if options.id_column:
-        id_field: str | None = _named_field(options.id_column, records, source, "--id-column")[0]
+        id_field: str | None = named_field(options.id_column, records, source, "--id-column")[0]
     else:
         columns = id_columns(keys, records, source, ids)
         likely = max(columns, key=lambda column: column.merit())
@@ -208,7 +204,7 @@ def _from_records(
         evidence = [record for record, item in known if item in likely.readings[0]] or records
         id_field = likely.name
     if options.text_column:
-        name, values = _named_field(options.text_column, records, source, "--field")
+        name, values = named_field(options.text_column, records, source, "--field")
         kind = Field(name, values, ids.references, reader).kind or "instructions"
     else:
         id_fields = [id_field, *(column.name for column in columns)]
@@ -270,8 +266,9 @@ def parse_predictions(
         found.routes.update((walk.item, walk.steps) for walk in walks)
         found.records.update((walk.item, walk.record) for walk in walks)
         return found
-    pairs = list(zip(given.items, given.values, strict=True))
-    pairs = list(_candidates(pairs, given.field, source, options))
+    places = [f"{source}, id {item}" for item in given.items]
+    listed = zip(given.items, candidates(given.values, given.field, places, options), strict=True)
+    pairs = [(f"{i}_{k}" if own[1:] else i, v) for i, own in listed for k, v in enumerate(own)]
     several = ", or give several candidates the ids <path_id>_0, <path_id>_1 and so on"
     _refuse_repeats((item for item, _ in pairs), source, dataset, several)
     if wrong := [(item, value) for item, value in pairs if not isinstance(value, str)]:
@@ -288,13 +285,16 @@ def parse_predictions(
     return dataclasses.replace(found, texts=said, remarks=tuple(remarks), cleaned=cleaned)
 
 
+def id_names(id_column: str | None) -> set[str]:
+    """Return the names of which a table's header has one."""
+    usual = {*ID_FIELDS, *(name.replace("_", "") for name in ID_FIELDS)}
+    return {field_name(id_column)} if id_column else usual
+
+
 def _read_file(path: Path, options: ReadOptions, references: References) -> Any:
-    names = {*ID_FIELDS, *(name.replace("_", "") for name in ID_FIELDS)}
-    if options.id_column:
-        names = {field_name(options.id_column)}
     advice = "Add a header such as id,text, or use --id-column."
     try:
-        return read_items(path, names, advice, ("id", "text"))
+        return read_items(path, id_names(options.id_column), advice, ("id", "text"))
     except RepeatedIdsError as error:
         raise WaywordError(f"Cannot score against {references.file}: {error}") from None
 

@@ -8,10 +8,13 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import wayword
 from wayword.features.support.errors import WaywordError
-from wayword.workflows.checking.keeping import write_kept
+from wayword.features.support.files import file_digest
+from wayword.workflows.checking.keeping import Keeper
 from wayword.workflows.cli import main
 from wayword.workflows.demo.houses import make_episode, make_house, quarter
 
@@ -149,6 +152,33 @@ def test_a_systems_file_is_checked_and_scored_alike(trained, cli, tmp_path):
     assert "checker:" in scored["signature"]
 
 
+@pytest.mark.slow
+def test_a_systems_texts_are_checked_and_not_the_references_beside_them(trained, cli, tmp_path):
+    items = [e | {"generated_instr": f"<s>{swapped(e)}</s>"} for e in trained.turning]
+    file = write_json(tmp_path / "said.json", items)
+    asked = "check", file, "--checker", trained.checkpoint, "--json"
+    own = [verdict.faithfulness for verdict in verdicts(trained, swapped)]
+    for more in ((), ("--field=generated_instr",), ("--dataset", trained.dataset)):
+        checked = cli(*asked, *more).json
+        assert [item["faithfulness"] for item in checked["items"]] == pytest.approx(own, abs=1e-5)
+        assert f"generated_instr. Markup was removed from {len(own)} texts" in checked["notes"][0]
+    assert cli(*asked, "--field=instructions").json["instructions"] == 3 * len(own)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", ["向左转，在楼梯旁停下。", "Geh geradeaus, dann links. " * 13])  # noqa: RUF001
+def test_another_language_is_refused(trained, cli, tmp_path, text):
+    item = trained.turning[0]
+    routed = write_json(tmp_path / "routed.json", [item | {"instructions": [text]}])
+    alone = write_json(tmp_path / "alone.json", {item["path_id"]: text})
+    for files in ((routed,), (alone, "--dataset", trained.dataset)):
+        cli("check", *files, "--checker", trained.checkpoint).refused("reads English")
+
+
+def write_kept(file, field, passed, out, cut=None):
+    Keeper(file, file_digest(file), field, None, out, cut).write(passed)
+
+
 A, B, C = "Go left.", "Go on, then stop.", "Go up."
 ROWS = [{"id": 1, "Text": A}, {"id": 2, "Text": B}, {"id": 3, "Text": C}]
 
@@ -174,7 +204,7 @@ ROWS = [{"id": 1, "Text": A}, {"id": 2, "Text": B}, {"id": 3, "Text": C}]
     ],
 )
 def test_json_is_kept_in_its_layout(tmp_path, field, given, kept):
-    write_kept(write_json(tmp_path / "in.json", given), field, None, [0, 1, 0], tmp_path / "out")
+    write_kept(write_json(tmp_path / "in.json", given), field, [0, 1, 0], tmp_path / "out")
     assert json.loads((tmp_path / "out").read_text()) == kept
 
 
@@ -188,19 +218,71 @@ def test_json_is_kept_in_its_layout(tmp_path, field, given, kept):
 )
 def test_lines_and_tables_are_kept_in_their_layout(tmp_path, given, kept):
     (file := tmp_path / "in.gz").write_bytes(gzip.compress(given.encode("utf-8-sig")))
-    write_kept(file, "text", None, [0, 1, 0], tmp_path / "out.gz")
+    write_kept(file, "text", [0, 1, 0], tmp_path / "out.gz")
     assert gzip.decompress((tmp_path / "out.gz").read_bytes()).decode() == kept
 
 
-def test_parquet_keeps_its_schema_even_if_nothing_passes(tmp_path):
+def test_parquet_keeps_its_schema_and_may_be_compressed(tmp_path):
     pq.write_table(table := pa.Table.from_pylist(ROWS), file := tmp_path / "in.parquet")
-    for passed, kept in (([0, 1, 0], table[1:2]), ([0, 0, 0], table[:0])):
-        write_kept(file, "text", None, passed, tmp_path / "out")
-        assert pq.read_table(tmp_path / "out").equals(kept)
+    write_kept(file, "text", [0, 1, 1], packed := tmp_path / "out.parquet.gz")
+    assert pq.read_table(pa.BufferReader(gzip.decompress(packed.read_bytes()))).equals(table[1:])
+    write_kept(packed, "text", [1, 0], tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet").equals(table[1:2])
 
 
-@pytest.mark.parametrize("passed", [[1, 1], [1, 1, 1, 1]])
-def test_nothing_is_written_if_the_verdicts_are_not_those_of_the_file(tmp_path, passed):
-    with pytest.raises(WaywordError, match="cannot tell"):
-        write_kept(write_json(tmp_path / "in.json", ROWS), "text", None, passed, tmp_path / "out")
+@pytest.mark.parametrize(
+    ("passed", "name", "message"),
+    [
+        ([1, 1], "out", "cannot tell"),
+        ([1, 1, 1, 1], "out", "cannot tell"),
+        ([0, 0, 0], "out", "No instruction"),
+        ([1, 1, 1], "out.parquet", "is a JSON list"),
+        ([1, 1, 1], "out.csv.gz", "is a JSON list"),
+    ],
+)
+def test_an_earlier_output_stays_if_no_right_one_can_be_written(tmp_path, passed, name, message):
+    out = write_json(tmp_path / name, ["earlier"])
+    with pytest.raises(WaywordError, match=message):
+        write_kept(write_json(tmp_path / "in.json", ROWS), "text", passed, out)
+    assert json.loads(out.read_text()) == ["earlier"]
+
+
+def test_verdicts_are_not_applied_to_a_file_that_has_changed(tmp_path):
+    file = write_json(tmp_path / "in.json", ROWS)
+    keeper = Keeper(file, file_digest(file), "text", None, tmp_path / "out")
+    write_json(file, ROWS[::-1])
+    with pytest.raises(WaywordError, match="changed while"):
+        keeper.write([1, 0, 0])
     assert not (tmp_path / "out").exists()
+
+
+def routed(texts, path):
+    count = range(len(texts))
+    return {
+        "path": list(path),
+        "instructions": texts,
+        "Chunks": [text.split() for text in texts],
+        "meta": {"ranks": [*count], "seed": 1},
+        "turns": [0.5] * len(path),
+        "centre": [1.0, 2.0, 3.0],
+    }
+
+
+@given(st.lists(st.booleans(), min_size=9, max_size=9).filter(any))
+def test_every_list_with_an_entry_for_each_instruction_is_cut_alike(tmp_path, passed):
+    items = [routed([A, B, C], "XYZ"), routed([A, B], "VWXYZ"), routed([C, A, B, "Go."], "YZ")]
+    write_kept(write_json(tmp_path / "in.json", items), "instructions", passed, tmp_path / "out")
+    left, expected = iter(passed), []
+    for item in items:
+        if kept := [k for k in range(len(item["instructions"])) if next(left)]:
+            texts = [item["instructions"][k] for k in kept]
+            expected.append(routed(texts, item["path"]) | {"meta": {"ranks": kept, "seed": 1}})
+    assert json.loads((tmp_path / "out").read_text()) == expected
+
+
+def test_a_list_that_may_be_of_something_else_must_be_named(tmp_path):
+    file, out = write_json(tmp_path / "in.json", [routed([A, B, C], "XYZ")]), tmp_path / "out"
+    with pytest.raises(WaywordError, match=r"centre, meta\.ranks, turns may or may not.*--cut"):
+        write_kept(file, "instructions", [0, 1, 0], out)
+    write_kept(file, "instructions", [0, 1, 0], out, cut=["chunks", "meta.ranks"])
+    assert json.loads(out.read_text()) == [routed([B], "XYZ") | {"meta": {"ranks": [1], "seed": 1}}]

@@ -65,7 +65,7 @@ def print_verdicts(
     return tally
 
 
-def print_summary(tally: Tally, kept: Path | None, as_json: bool) -> None:
+def print_summary(tally: Tally, notes: list[str], kept: Path | None, as_json: bool) -> None:
     count, passed = len(tally.passed), sum(tally.passed)
     faithfulness, spans = tally.faithfulness / count, tally.spans / count
     if as_json:
@@ -75,9 +75,11 @@ def print_summary(tally: Tally, kept: Path | None, as_json: bool) -> None:
             "faithfulness": faithfulness,
             "spans_per_instruction": spans,
             "kept": kept,
+            "notes": notes,
         }
         print("\n],", to_json(totals).removeprefix("{"))
         return
+    print(*notes, sep="\n")
     print(
         f"{passed:,} of {count:,} instructions pass. On average, faithfulness is "
         f"{faithfulness:.3f} and {spans:.2f} spans are doubtful."

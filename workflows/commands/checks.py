@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from wayword.features.support.errors import WaywordError
+from wayword.features.support.errors import WaywordError, listing
 from wayword.workflows.commands.options import (
     CheckpointWork,
     Device,
@@ -18,7 +18,7 @@ from wayword.workflows.commands.options import (
     place_argument,
     place_option,
 )
-from wayword.workflows.commands.scores import IdColumn, TextColumn
+from wayword.workflows.commands.scores import IdColumn, TextColumn, Verbatim, Vocab
 from wayword.workflows.outputs import writing
 
 
@@ -33,6 +33,10 @@ def check(
     keep: Annotated[
         Location | None, place_option(help="Write what passes here, in the file's own layout.")
     ] = None,
+    cut: Annotated[
+        str | None,
+        Option(help="For --keep, the lists with an entry for each instruction, joined by commas."),
+    ] = None,
     min_faithfulness: Annotated[
         float | None,
         Option(min=0, max=1, help="Pass by this score. By default, any doubt fails."),
@@ -45,26 +49,42 @@ def check(
     sets: Sets = None,
     id_column: IdColumn = None,
     text_column: TextColumn = None,
+    vocab: Vocab = None,
+    verbatim: Verbatim = False,
     device: Device = "auto",
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Print the words of instructions that their routes do not bear out."""
+    from wayword.features.support.files import file_digest
     from wayword.scoring import ReadOptions
     from wayword.workflows.checking import printing
     from wayword.workflows.checking.files import check_file
-    from wayword.workflows.checking.keeping import write_kept
+    from wayword.workflows.checking.keeping import Keeper
     from wayword.workflows.model_source import CheckerSource
 
     if keep and file.is_dir():
         raise WaywordError(f"--keep writes one file, and {file} is a folder. Check each by itself.")
+    if cut is not None and not keep:
+        raise WaywordError("--cut says how a file is written, so it goes with --keep.")
     source = CheckerSource(checker, data, work, recipe, sets or (), device)
-    read = [file, dataset, checker, *source.inputs()]
+    read = [file, dataset, vocab, checker, *source.inputs()]
+    options, keeper = ReadOptions(id_column, text_column, vocab, verbatim), None
     with writing(keep, "check", read, replace) if keep else nullcontext():
-        checked = check_file(file, dataset, ReadOptions(id_column, text_column), source)
+        digest = file_digest(file) if keep and file.exists() else ""
+        checked = check_file(file, dataset, options, source)
+        if keep:
+            lists = None if cut is None else [name for name in cut.split(",") if name.strip()]
+            keeper = Keeper(file, digest, checked.field, id_column, keep, lists)
         tally = printing.print_verdicts(checked.verdicts, min_faithfulness, as_json)
         if not tally.passed:
             raise WaywordError(f"{file} holds routes, and no instruction to check.")
-        if keep:
-            write_kept(file, checked.field, id_column, tally.passed, keep)
-    printing.print_summary(tally, keep, as_json)
+        notes, written = [checked.reading()], None
+        try:
+            if keeper:
+                keeper.write(tally.passed)
+                written = keep
+                if keeper.cut:
+                    notes.append(f"These lists were cut alike: {listing(keeper.cut)}.")
+        finally:  # the verdicts stand even if no file can be written
+            printing.print_summary(tally, notes, written, as_json)

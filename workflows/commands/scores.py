@@ -32,6 +32,8 @@ TextColumn = Annotated[
     str | None,
     Option("--field", "--text-column", help="The column or field of the instructions or routes."),
 ]
+Vocab = Annotated[Location | None, place_option(help="One word a line, for token ids.")]
+Verbatim = Annotated[bool, Option("--verbatim", help="Take texts as they are, with any markup.")]
 BenchmarkName = Annotated[
     str | None,
     Option("--benchmark", help="Whose rules apply, if in doubt: a name or module:Class."),
@@ -79,12 +81,10 @@ def score(
     ground_truth: Annotated[
         Location | None, place_option(help="The split's _gt file, for R2R-CE and RxR-CE.")
     ] = None,
-    vocab: Annotated[Location | None, place_option(help="One word a line, for token ids.")] = None,
+    vocab: Vocab = None,
     id_column: IdColumn = None,
     text_column: TextColumn = None,
-    verbatim: Annotated[
-        bool, Option("--verbatim", help="Score texts as they are, with any markup.")
-    ] = False,
+    verbatim: Verbatim = False,
     checker: Annotated[
         Location | None, model_option(help="A trained checker, for faithfulness. It needs torch.")
     ] = None,
