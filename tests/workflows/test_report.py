@@ -17,14 +17,16 @@ from toy import connectivity, episode, write_json, write_lines
 
 from wayword.features.support.job_log import write_record
 from wayword.features.text import tokenize
-from wayword.scoring import Result, Scorer, open_scores, publish
+from wayword.scoring import Result, Scorer, compare, open_scores, publish
 from wayword.scoring.columns import SCHEMA
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.result import item_table
 from wayword.scoring.significance import intervals, resample
+from wayword.scoring.storage.tables import list_scorings
 from wayword.scoring.storage.traces import attach_traces
 from wayword.workflows.report.contents import write_report
 from wayword.workflows.report.marks import pieces, reference_pieces
+from wayword.workflows.run.journal import Step
 
 HOSTILE = '</script><img src=x onerror="alert(1)"><!-- {{ 7*7 }} & \u2028 é'
 # North from A to B, then east to C or west to D.
@@ -32,6 +34,11 @@ HOUSE = {"A": (0, 0, 0), "B": (0, 4, 0), "C": (4, 4, 0), "D": (-4, 4, 0)}
 RIGHT, LEFT = "Walk on, then Turn Right at the sofa.", "Go ahead and turn left by the piano."
 TEXTS = {"1": RIGHT, "2": f"Turn right. {HOSTILE}", "3": "", "4": "Go ahead and turn left."}
 METRICS = ["bleu_1", "rouge_l", "turn_accuracy"]
+
+
+def record_note(scores, note, scorings):
+    stages = [vars(Step("score", f"{s.run} {s.split}")) for s in scorings]
+    write_record(scores, {"record": "1", "status": "done", "stages": stages, "note": note})
 
 
 def with_columns(result, **columns):
@@ -81,7 +88,7 @@ def house(tmp_path_factory):
                 tent_tokens=[["go", "</script>", "<EOS>"]] * 4,
             )
         publish(result, name, scores)
-    write_record(scores, {"record": "1", "status": "done", "stages": [], "note": HOSTILE})
+    record_note(scores, HOSTILE, list_scorings(scores))
     write_report(None, scores=scores, graphs=graphs)
     return folder
 
@@ -131,6 +138,26 @@ def test_leaderboard_ranks_within_a_signature(page):
     assert routes.locator("[data-metric=sr] span").all_text_contents() == ["50.0", "0.0"]
     routes.get_by_role("button", name="ne", exact=True).click()
     assert routes.locator("[data-metric=ne] span").all_text_contents() == ["4.00", "8.00"]
+
+
+def test_seeds_make_one_row_and_a_note_stays_with_its_run(browser, line, tmp_path):
+    paths = [episode(n, "ABCD", "Go.") for n in range(10)]
+    scorer = Scorer(line.write_split(*paths), graphs=line.graphs, metrics="sr")
+    results = {}
+    for name, arrived in {"map-seed0": 8, "map-seed1": 9, "agent": 1}.items():
+        results[name] = scorer({f"{n}_0": list("ABCD" if n < arrived else "A") for n in range(10)})
+        publish(results[name], name, scores := tmp_path / "scores")
+    record_note(scores, "It sees no image.", list_scorings(scores)[-1:])
+    (test,) = compare([results["map-seed0"], results["map-seed1"]], results["agent"])
+    with opened(browser, write_report(None, scores=scores).report) as page:
+        assert page.locator("[data-metric=sr] span").all_text_contents() == ["85.0", "10.0"]
+        expect(page.locator(".against").last).to_contain_text(f"{-100 * test.high:.1f}, p <")
+        arrow = "heading => getComputedStyle(heading, '::after').content"
+        assert "↑" in page.locator("th[aria-sort]").evaluate(arrow)
+        expect(page.locator(".board")).to_contain_text("agent: It sees no image.")
+        page.get_by_role("link", name="seed1").click()
+        page.locator(".detail h2").wait_for()
+        expect(page.locator("body")).not_to_contain_text("no image")
 
 
 def test_items_come_worst_first_and_can_be_sorted_and_searched(page):

@@ -64,6 +64,12 @@ def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
     )
 
 
+def _notes(scores: Path) -> dict[tuple[str, str], str]:
+    """Return the note of the recipe that last took each step, by the step's stage and name."""
+    records = read_records(scores)
+    return {(s["stage"], s["name"]): record["note"] for record in records for s in record["stages"]}
+
+
 def _describe(
     scoring: Scoring, work: Path | None, origins: Origins, maps: Maps, chunker: Chunker
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -95,7 +101,7 @@ def write_report(
     """Write the report of a work folder, or of ``scores`` alone if ``work`` is None.
 
     ``graphs`` is a folder of connectivity files. ``runs`` are names, or patterns with ``*``, and by
-    default every run is shown. The page begins with its recipes' notes.
+    default every run is shown. Each has its recipe's note.
     """
     folder = work or scores
     if folder is None:
@@ -133,10 +139,22 @@ def write_report(
     if gaps:
         log.info("Some parts cannot be shown. The page says why, and so does --json.")
 
-    tables = boards(entries)
+    notes = _notes(scores or folder / "scores")
+    for scoring, entry in zip(scorings, entries, strict=True):
+        entry["note"] = notes.get(("score", f"{scoring.name} {scoring.split}"), "")
+    own = [e["note"] for e in entries] or [notes.get(("fit", c["run"]), "") for c in curves]
+    # A note that holds for every run stands above them all.
+    shared = own[0] if len(set(own)) == 1 else ""
+    entries = [entry | {"note": ""} for entry in entries] if shared else entries
+
+    tables = boards(scorings, entries)
     for number, board in enumerate(tables):
-        rows = [row for row in board["rows"] if scorings[row].file in detailed]
-        blocks[f"tests-{number}"] = pack(paired_tests({row: scorings[row].load() for row in rows}))
+        loaded = {r: scorings[r].load() for r in board["rows"] if scorings[r].file in detailed}
+        sides = {str(row): [result] for row, result in loaded.items()}
+        for system in board["systems"]:
+            if loaded.keys() >= set(system["rows"]):
+                sides[system["key"]] = [loaded[row] for row in system["rows"]]
+        blocks[f"tests-{number}"] = pack(paired_tests(sides))
     index = {
         "scorings": entries,
         "boards": tables,
@@ -145,9 +163,7 @@ def write_report(
     }
     lines = [[vars(line) for line in kind] for kind in lines_by_kind(curves)]
     blocks |= {"index": pack(index), "curves": pack(lines), "maps": pack(maps.plans())}
-    records = read_records(scores or folder / "scores")
-    note = " ".join(dict.fromkeys(record["note"] for record in records)).strip()
-    page = render_page(folder.absolute().name, note, blocks)
+    page = render_page(folder.absolute().name, shared, blocks)
     with writing(out, "report", [], replace, home=folder), publishing(out) as temporary:
         temporary.write_bytes(page)
     return Written(out, len(page), len(scorings), len(curves), gaps)

@@ -4,13 +4,20 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from wayword.scoring.metrics.interface import families
 from wayword.scoring.result import Result
 from wayword.scoring.scale import decimals, scale, scale_note
-from wayword.scoring.significance import compare_all, intervals, resample
+from wayword.scoring.significance import (
+    ROUGH_SAMPLES,
+    compare_all,
+    intervals,
+    mean_interval,
+    resample,
+)
+from wayword.scoring.storage.groups import systems
 from wayword.scoring.storage.tables import Scoring
-
-SAMPLES = 2_000
 
 # What papers report comes first, since a narrow window cannot show every column.
 _HEADLINE = ("spice", "spice_d", "bleu_4", "cider", "meteor", "rouge_l", "turn_accuracy")
@@ -42,29 +49,56 @@ def leaderboard_row(scoring: Scoring, result: Result) -> dict[str, Any]:
         "combination": result.combination,
         "values": {name: result.metrics[name] for name in _in_order(result.metrics)},
         "counts": result.counts,
-        "intervals": intervals(resample(result, SAMPLES)),
+        "intervals": intervals(resample(result)),
         "order": _first(_ORDERING, list(result.metrics)),
     }
 
 
-def paired_tests(results: Mapping[int, Result]) -> dict[str, dict[str, list[float]]]:
-    """Test each two of a board's rows as `wayword compare` does.
+def paired_tests(sides: Mapping[str, Sequence[Result]]) -> dict[str, dict[str, list[float]]]:
+    """Test each two of a board's runs or groups of seeds as `wayword compare` does.
 
-    Under the key "A B" each metric has row B's value minus row A's, its interval's ends and p.
+    Under the key "A B" each metric has B's value minus A's, its interval's ends and p.
     """
-    rows = list(results)
+    keys = list(sides)
     return {
-        f"{rows[a]} {rows[b]}": {
+        f"{keys[a]} {keys[b]}": {
             test.metric: [
                 round(value, 6) for value in (test.difference, test.low, test.high, test.p)
             ]
             for test in tests
         }
-        for (a, b), tests in compare_all(list(results.values())).items()
+        for (a, b), tests in compare_all(list(sides.values())).items()
     }
 
 
-def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def _mean_of_seeds(seeds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the parts of a leaderboard's row in which a group of seeds differs from one run."""
+    names = [name for name in seeds[0]["values"] if all(name in seed["values"] for seed in seeds)]
+    means = {n: mean_interval(np.array([seed["values"][n] for seed in seeds])) for n in names}
+    return {
+        "values": {name: mean for name, (mean, _) in means.items()},
+        "intervals": {name: [mean - half, mean + half] for name, (mean, half) in means.items()},
+        "counts": {n: round(np.mean([seed["counts"][n] for seed in seeds])) for n in names},
+    }
+
+
+def _systems(
+    rows: Sequence[int], scorings: Sequence[Scoring], standings: Sequence[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    """Group a board's runs as `wayword table` does. A system's ``key`` is that of its tests."""
+    place, found = {scorings[row].file: row for row in rows}, []
+    for label, seeds in systems([scorings[row] for row in rows]).items():
+        own = [place[seed.file] for seed in seeds]
+        system: dict[str, Any] = {"key": ",".join(map(str, own)), "rows": own}
+        if len(own) > 1:
+            system |= {"run": label} | _mean_of_seeds([standings[row] for row in own])
+        found.append(system)
+    return found
+
+
+def boards(
+    scorings: Sequence[Scoring], standings: Sequence[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
     """Group rows, by their positions, into a table for each split and signature."""
     groups: dict[tuple[str, str, str, str], list[int]] = {}
     for number, row in enumerate(standings):
@@ -77,10 +111,11 @@ def boards(standings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         tables.append(
             {
                 "rows": rows,
+                "systems": _systems(rows, scorings, standings),
                 "metrics": names,
                 "units": scale_note(names),
                 "rank": _first(_RANKING, names),
-                "samples": SAMPLES,
+                "samples": ROUGH_SAMPLES,
                 "apart": places[key[:3]] > 1,
             }
         )
@@ -92,5 +127,5 @@ def metric_styles(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]
     lower = {name for family in families().values() for name in family.lower_is_better}
     return {
         name: {"scale": scale(name), "digits": decimals(name), "better": -1 if name in lower else 1}
-        for name in dict.fromkeys(name for row in rows for name in row["values"])
+        for name in dict.fromkeys([*families(), *(name for row in rows for name in row["values"])])
     }

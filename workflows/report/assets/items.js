@@ -284,6 +284,7 @@ async function itemsView(index, comparing) {
     browser.open(comparing && wanted.first && wanted.carried ? null : linked);
     return [
       wanted.item != null && !linked && !wanted.carried && gap(`${scoring.run} has no item ${wanted.item}. Here is its first.`),
+      rows.map((row) => index.scorings[row]).map(({ run, note }) => note && hint(`${run}: ${note}`)),
       comparing && pairedTable(index, rows, tests),
       browser.view(),
     ];

@@ -26,46 +26,48 @@ function valueCell(scoring, metric, style, best) {
       title: `${count(scoring.counts[metric])} of ${count(scoring.items)} items have a value`,
     },
     html("span", {}, shown(style, value)),
-    html("small", {}, interval?.map((end) => shown(style, end)).join("–") ?? "no interval"),
+    html("small", {}, interval?.map((end) => shown(style, end)).join(interval[0] < 0 ? " to " : "–") ?? "no interval"),
     sparseCount(scoring, metric),
   );
 }
 
+const seedOf = (run) => run.match(/seed=?\d+/)?.[0] ?? run;
+
 function boardTable(index, board, tests, rank, rankBy) {
   const styles = index.metrics;
-  const ranked = (metric) =>
-    board.rows.toSorted(by((row) => index.scorings[row].values[metric], -styles[metric].better));
+  // A group of seeds has its own name and values, and is otherwise as its first run.
+  const systems = board.systems.map((system) => ({ ...index.scorings[system.rows[0]], ...system }));
+  const ranked = (metric) => systems.toSorted(by(({ values }) => values[metric], -styles[metric].better));
   // A shorter path is not in itself a better one. Values that look equal are marked alike.
-  const contested = board.rows.length > 1 ? board.metrics.filter((name) => name !== "pl") : [];
-  const best = new Map(contested.map((m) => [m, shown(styles[m], index.scorings[ranked(m)[0]].values[m])]));
-  const range = extent(
-    board.rows.flatMap((row) => {
-      const { values, intervals } = index.scorings[row];
-      return [values[rank] ?? [], intervals[rank] ?? []].flat();
-    }),
-  );
+  const contested = systems.length > 1 ? board.metrics.filter((name) => name !== "pl") : [];
+  const best = new Map(contested.map((m) => [m, shown(styles[m], ranked(m)[0].values[m])]));
+  const range = extent(systems.flatMap(({ values, intervals }) => [values[rank] ?? [], intervals[rank] ?? []].flat()));
   const [first] = ranked(rank);
-  const against = (row) => {
-    const pair = [first, row].map((number) => index.scorings[number]);
+  const against = (system) => {
+    const pair = [first, system].map(({ rows }) => index.scorings[rows[0]]);
     const href = address.link("compare", { ...placeOf(pair[0]), other: pair[1].run, metric: rank });
     const say = (winner, how) => (winner ? how : { better: "worse", shorter: "longer" }[how]);
-    const verdict = verdictOf(index, rank, pairedTest(tests, [first, row], rank), say);
-    return html("a", { href, title: "Compare the two, item by item" }, verdict);
+    const verdict = verdictOf(index, rank, pairedTest(tests, [first.key, system.key], rank), say);
+    return html("a", { href, title: `Compare ${pair[0].run} and ${pair[1].run}, item by item` }, verdict);
   };
+  const itemsLink = (row, text) =>
+    html("a", { href: address.link("items", placeOf(index.scorings[row])), title: index.scorings[row].combination }, text);
+  const nameOf = ({ run, rows }) =>
+    rows.length === 1
+      ? itemsLink(rows[0], wrappable(run))
+      : [wrappable(run), html("small", {}, `mean of ${rows.length} seeds: `, rows.map((row) => [itemsLink(row, seedOf(index.scorings[row].run)), " "]))];
   const columns = [rank, ...board.metrics.filter((name) => name !== rank)];
-  const withBar = ([ranking, ...others], bar, verdict) => [ranking, bar, board.rows.length > 1 && verdict, others];
-  const rows = ranked(rank).map((row) => {
-    const scoring = index.scorings[row];
-    const link = html("a", { href: address.link("items", placeOf(scoring)), title: scoring.combination }, wrappable(scoring.run));
-    const partial = scoring.missing > 0 && chip("wrong", `partial: ${count(scoring.missing)} missing`);
+  const withBar = ([ranking, ...others], bar, verdict) => [ranking, bar, systems.length > 1 && verdict, others];
+  const rows = ranked(rank).map((system) => {
+    const partial = system.missing > 0 && chip("wrong", `partial: ${count(system.missing)} missing`);
     return html(
       "tr",
       {},
-      html("th", { scope: "row" }, link, partial, html("small", {}, `${count(scoring.items)} items`)),
+      html("th", { scope: "row" }, nameOf(system), partial, html("small", {}, `${count(system.items)} items`)),
       withBar(
-        columns.map((name) => valueCell(scoring, name, styles[name], best.get(name))),
-        html("td", { class: "bar" }, intervalBar(scoring, rank, range)),
-        html("td", { class: "against" }, row !== first && against(row)),
+        columns.map((name) => valueCell(system, name, styles[name], best.get(name))),
+        html("td", { class: "bar" }, intervalBar(system, rank, range)),
+        html("td", { class: "against" }, system !== first && against(system)),
       ),
     );
   });
@@ -85,6 +87,8 @@ function boardCard(index, board, tests) {
     holder.scrollLeft = 0; // the ranked column is now the first
   };
   const references = board.rows.map((row) => index.scorings[row].references).sort(by((text) => text.length, -1))[0];
+  const notes = Map.groupBy(board.systems, ({ rows }) => index.scorings[rows[0]].note);
+  const labelOf = ({ run, rows }) => run ?? index.scorings[rows[0]].run;
   if (board.rank) draw(board.metrics.find((name) => name === address.values[key]) ?? board.rank);
   else replace(holder, gap("No metric was computed for these runs."));
   return html(
@@ -94,6 +98,7 @@ function boardCard(index, board, tests) {
     board.apart && gap("Other runs on this split have another signature, and are ranked apart."),
     references && html("p", { class: "hint about" }, references),
     holder,
+    [...notes].map(([note, systems]) => note && hint(`${systems.map(labelOf).join(", ")}: ${note}`)),
     hint(board.units, " Signature: ", html("code", {}, first.signature)),
   );
 }
@@ -102,8 +107,8 @@ async function leaderboardView(index) {
   const tests = await Promise.all(index.boards.map(({ rows }) => testsOf(index, rows[0])));
   return () => [
     hint(
-      `Under each value is its 95% interval, from ${count(index.boards[0].samples)} resamples of paths. ` +
-        "It leaves out the spread between seeds. Each run is also tested against the first, as by wayword compare. Click a metric to rank by " +
+      `Under each value is its 95% interval: for a single run from ${count(index.boards[0].samples)} resamples of paths, ` +
+        "and for a mean of seeds from their spread. Each row is also tested against the first, as by wayword compare. Click a metric to rank by " +
         "it, a run to see its items, and a difference to see the two side by side.",
     ),
     index.boards.map((board, number) => boardCard(index, board, tests[number])),
