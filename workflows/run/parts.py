@@ -90,8 +90,14 @@ def chosen_items(
             f"{file} has the paths {listing(lost)}, which graphs.scans or holdout.aside leaves out "
             f"of {split}. Remove them."
         )
+    # Where a path has one text twice, the subset may have only one of the two.
+    unwanted = {pair for pair in references.instruction_texts.items() if pair[0] not in wanted}
     return {
-        e.path_id: [k for k, text in enumerate(e.instructions) if text in texts[e.path_id]]
+        e.path_id: [
+            k
+            for k, text in enumerate(e.instructions)
+            if text in texts[e.path_id] and (f"{e.path_id}_{k}", text) not in unwanted
+        ]
         for e in episodes
         if e.path_id in texts
     }
