@@ -55,6 +55,10 @@ def held_out_splits(houses: Houses, settings: HoldoutSettings) -> set[str]:
     unseen = unseen_houses()
     others = (split for split, scans in houses.items() if scans and split != settings.train)
     found |= {split for split in others if unseen.issuperset(houses[split])}
+    # Val seen stays what it is when a few of its houses are left out of training.
+    own = houses.get("val_seen", ())
+    if 2 * len(known.intersection(own)) >= len(own):
+        found.discard("val_seen")
     declared = houses.keys() & set(settings.splits)
     return (found | declared) - set(settings.seen)
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.snapshots import Snapshot, current_ids
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publish_json, read_record
 from wayword.features.support.locations import files_under, locate
@@ -36,19 +36,27 @@ def built_with(snapshot: Snapshot) -> dict[str, Any]:
             return dict(record["settings"])
     raise WaywordError(
         f"{snapshot.store.root} does not record the settings of snapshot {snapshot.id}. Run "
-        "`wayword build` with its recipe, which builds nothing again."
+        "`wayword build` with its recipe."
     )
 
 
 def changed_sources(
-    snapshot: Snapshot, settings: StoreSettings, data: Path | None = None
+    snapshot: Snapshot, settings: StoreSettings | None, data: Path | None = None
 ) -> list[Path]:
     """Return the files that a snapshot was built from, and that now hold something else.
 
     They are looked for under ``data``, or else where the build found them. A file that is not at
-    hand has not changed, and one with its old size and times is not read.
+    hand has not changed, and one with its old size and times is not read. Without ``settings``,
+    they are those of the build that is nearest to being current.
     """
-    record = read_record(_folder(snapshot) / f"{settings.store_key}.json")
+    if settings:
+        return _changed(snapshot, settings.store_key, data)
+    keys = (key for key, name in current_ids(snapshot.store).items() if name == snapshot.id)
+    return min((_changed(snapshot, key, data) for key in keys), key=len, default=[])
+
+
+def _changed(snapshot: Snapshot, key: str, data: Path | None) -> list[Path]:
+    record = read_record(_folder(snapshot) / f"{key}.json")
     changed = []
     # An address that this machine has no driver or right for is not at hand.
     with suppress(WaywordError):

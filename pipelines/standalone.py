@@ -25,6 +25,7 @@ _PATHS = {
     "captions": ("folder", "model", "detector"),
     "views": ("file", "encoder", "weights"),
     "detections": ("file", "weights", "labels", "model"),
+    "objects": ("file",),
 }
 """The sections that define a model's inputs, with their keys that may name a file."""
 _IMAGE_FOLDERS = ("panoramas", "v1/scans")
@@ -108,7 +109,7 @@ def _captions(
 
 
 def scan_settings(
-    sections: Mapping[str, Any], data: Path, scans: Collection[str] | None, detections: bool
+    sections: Mapping[str, Any], data: Path, scans: Collection[str] | None, tables: Collection[str]
 ) -> StoreSettings:
     """Return the settings of :func:`build_scans`."""
     asked = {name: dict(values) for name, values in sections.items() if values is not None}
@@ -116,9 +117,11 @@ def scan_settings(
     found = image_folder(asked, data)
     images = {"folder": _IMAGE_FOLDERS[0]} | asked.get("images", {})
     chosen["images"] = images | {"folder": str(found)} if found else images
-    read = ["views", "detections"] if detections else ["views"]
+    if "objects" in tables and "objects" not in asked:
+        raise WaywordError("The model reads objects. Name their file with --set objects.file=PATH.")
+    read = [table for table in ("views", "detections", "objects") if table in tables]
     chosen |= {name: asked[name] for name in (*read, "extraction") if name in asked}
-    if any(chosen.get(name, {}).get("captions") for name in read):
+    if "captions" in tables or any(chosen.get(name, {}).get("captions") for name in read):
         names = chosen["graphs"]["scans"] if "graphs" in chosen else [chosen["building"]["name"]]
         chosen["captions"] = _captions(asked.get("captions", {}), data, names, bool(found))
     # A bag of words is made from the captions as it is read, under the model's own words.
@@ -136,16 +139,21 @@ def build_scans(
     sections: Mapping[str, Any],
     data: Path,
     scans: Collection[str] | None = None,
-    detections: bool = True,
+    tables: Collection[str] = ("views", "detections"),
+    changed: Collection[str] = (),
 ) -> Snapshot:
     """Build some scans in the user's cache, as a model's :func:`portable_sections` describe them.
 
-    Without ``scans``, this builds the folder's building, or else all of its graphs. Without
-    ``detections``, only graphs and views. Pass the result to ``as_trained``.
+    Without ``scans``, this builds the folder's building, or else all of its graphs.
+    ``tables`` are those that the model reads. ``changed`` are the sections that the user set, of
+    which none may go unused. Pass the result to ``as_trained``.
     """
     from wayword.pipelines.build import build
 
-    settings = scan_settings(sections, data, scans, detections)
+    settings = scan_settings(sections, data, scans, tables)
+    used = (name for name in (*_PATHS, "extraction") if name in settings.model_fields_set)
+    if unused := sorted(set(changed) - set(used)):
+        raise WaywordError(f"--set of {listing(unused)} would change nothing here. Leave it out.")
     report = build(settings, data, Store(cache_folder() / "work" / "store"))
     if report.snapshot is None:
         raise BuildError("\n  ".join(["The scans could not be built.", *report.errors[:10]]))

@@ -1,10 +1,13 @@
+import io
 import json
 import os
 import shutil
+from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from five_models import RECIPE, by_run, unpack_five
 from hypothesis import HealthCheck, settings
 from sample import command, unpack
 from toy import POLICY_SETS, Line
@@ -156,3 +159,22 @@ def sample_run(tmp_path_factory):
         patch.chdir(folder)
         main(command("run", Path("data"), Path("work")))
     return folder
+
+
+@pytest.fixture(scope="session")
+def five_run(tmp_path_factory):
+    """A folder in which today's code has run the recipe of five models, and what it printed."""
+    unpack_five(folder := tmp_path_factory.mktemp("five"))
+    for part in ("runs", "scores"):
+        shutil.rmtree(folder / "work" / part)
+    printed = io.StringIO()
+    with chdir(folder), redirect_stdout(printed), pytest.raises(SystemExit, match="0"):
+        main(["run", RECIPE, "--json"])
+    return folder, printed.getvalue()
+
+
+@pytest.fixture
+def five(five_run, tmp_path):
+    """Copy that folder to where ``cli`` runs, and give its scores by run."""
+    shutil.copytree(five_run[0], tmp_path, dirs_exist_ok=True)
+    return by_run(five_run[1])

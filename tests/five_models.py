@@ -1,7 +1,6 @@
 """A work folder of version 0.2 with all five models, from generated houses. Never write it again.
 
-The archive also holds the recipe, what `wayword run --json` printed, three runs under Muon that
-were stopped at iteration 20, and the losses with which that version resumed them.
+The archive also holds the recipe, what `wayword run --json` printed, and three unfinished runs.
 """
 
 import json

@@ -16,9 +16,11 @@ from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import count_objects, load_episodes, load_graph, write_episodes
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import file_digest, fingerprint
+from wayword.features.support.files import fingerprint
 from wayword.features.support.progress import progress
-from wayword.training.engine.keys import departures
+from wayword.training.engine.keys import cache_key, departures, digests
+from wayword.training.engine.record import model_digest
+from wayword.training.engine.runs import Fitted
 from wayword.training.speaker.settings import AugmentationSettings, DecodingSettings
 
 if TYPE_CHECKING:
@@ -79,35 +81,31 @@ class Labelling:
         self,
         snapshot: Snapshot,
         settings: AugmentationSettings,
-        speaker: Path,
-        train_split: str,
+        speaker: Fitted,
         reserved: Sequence[str],
-        checker: Path | None = None,
+        checker: Fitted | None = None,
     ) -> None:
         """``reserved`` are the splits in the training scans whose routes must stay new.
 
-        ``checker`` is the checkpoint that ``min_faithfulness`` asks.
+        ``checker`` is the one that ``min_faithfulness`` asks.
         """
         self._reserved, self._checker = reserved, checker
         self._snapshot, self._settings, self._speaker = snapshot, settings, speaker
-        self._source = source = snapshot.partition("episodes", settings.routes or train_split)
-        seen = [
-            partition.digest
-            for table in ("graphs", "views", "detections", "facts", "vectors", "episodes")
-            for key, partition in sorted(snapshot.tables.get(table, {}).items())
-            if key in source.meta["scans"]
-            or key in ("all", *self._reserved)
-            # These change nothing, but the labels of version 0.2 are named by them.
-            or key.startswith("val")
-        ]
-        read = [file_digest(speaker), departures(settings), source.digest, seen]
-        if decoder := departures(DecodingSettings()):  # its version, once that is past the first
-            read.append(decoder)
-        if checker:
-            read.append(file_digest(checker))
+        split = settings.routes or speaker.settings.train_split
+        self._source = snapshot.partition("episodes", split)
+        models = [speaker, checker] if checker else [speaker]
+        read = [snapshot.partition("episodes", each) for each in (split, *reserved)]
+        for model in models:
+            read += model.settings.inputs(snapshot, snapshot.scans_of(split))
         if settings.towards_objects:
-            read.append(snapshot.partition("objects", "all").digest)
-        self._inputs = fingerprint(1, *read)
+            read.append(snapshot.partition("objects", "all"))
+        key = cache_key(
+            models=[model_digest(model.checkpoint) for model in models],
+            settings=departures(settings),
+            decoder=DecodingSettings.version,
+            reads=digests(read),
+        )
+        self._inputs = fingerprint(key)  # which has the length of a partition's
 
     def _shard(self, number: int) -> Partition | None:
         return self._snapshot.store.find("labelled", str(number), self._inputs)
@@ -131,8 +129,8 @@ class Labelling:
         snapshot, settings = self._snapshot, self._settings
         routes = _routes(snapshot, settings, self._source, self._reserved)
         scans = {route.scan for route in routes}
-        model = LoadedSpeaker(self._speaker, device).describer(snapshot, scans)
-        checker = TrainedChecker(self._checker, device).on(snapshot) if self._checker else None
+        model = LoadedSpeaker(self._speaker.checkpoint, device).describer(snapshot, scans)
+        checker = self._checker and TrainedChecker(self._checker.checkpoint, device).on(snapshot)
         starts = range(0, len(routes), _SHARD)
         log.info("Labelling %d routes with the speaker.", len(routes))
 

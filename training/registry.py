@@ -3,14 +3,12 @@
 A member is a class of settings that names its network, so that finding a model loads no torch.
 """
 
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.registry import Registry
-from wayword.training.engine.keys import stored_settings
 from wayword.training.engine.settings import ModelSettings
 from wayword.training.policy.settings import BasePolicySettings
 from wayword.training.speaker.settings import SpeakerSettings
@@ -38,15 +36,14 @@ MODELS = Registry(
 Family = TypeVar("Family", bound=ModelSettings)
 
 
-def stored_model(
-    kind: str, values: Mapping[str, Any], family: type[Family], checkpoint: Path
-) -> Family:
-    """Return the settings in a checkpoint. Its kind is only looked up, and is never imported."""
+def model_class(kind: str, family: type[Family], checkpoint: Path) -> type[Family]:
+    """Return the class of a checkpoint's settings. Its kind is looked up, and never imported."""
     if kind not in MODELS.names:
         raise WaywordError(
             f"{checkpoint} holds a {kind}, which is not one of Wayword's models. Name the recipe "
-            "that it was trained by with --recipe, so that its class is known."
+            "that it was trained by with --recipe, so that its class is known. If a later release "
+            "wrote it, upgrade Wayword."
         )
     if not issubclass(member := MODELS.get(kind), family):
         raise WaywordError(f"{checkpoint} holds a {kind} model. Give a {family.role}'s checkpoint.")
-    return stored_settings(member, values)
+    return member

@@ -1,7 +1,7 @@
-"""Opening a built store from Python."""
+"""Opening a store and loading a model from Python."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
 
 from wayword.features.store.inventory import require_store
 from wayword.features.store.partitions import Store
@@ -9,10 +9,14 @@ from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import (
     open_snapshot,
 )
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import Place, reach
+from wayword.training.engine.packs import find_model
+from wayword.training.engine.settings import ModelSettings
 from wayword.training.policy.settings import TeacherName
-from wayword.workflows.builds import chosen_build
+from wayword.workflows.builds import chosen_build, of_the_store
 from wayword.workflows.extras import require
+from wayword.workflows.recipe_files import load_recipe
 
 if TYPE_CHECKING:
     import torch
@@ -23,6 +27,13 @@ if TYPE_CHECKING:
 
 class FeatureStore(StoreReader):
     """One snapshot of a store: its tables by the field's own ids, and its splits for torch."""
+
+    def __repr__(self) -> str:
+        splits = ", ".join(self.snapshot.tables.get("episodes", ())) or "none"
+        return (
+            f"<FeatureStore at {self.snapshot.store.root}: {len(self.scans)} scans; "
+            f"splits {splits}; tables {', '.join(self.tables)}>"
+        )
 
     def dataset(self, split: str) -> "RouteDataset":
         """Return a torch ``Dataset`` of a split's routes with their features."""
@@ -78,8 +89,51 @@ def open_store(
         sets: The ``key=value`` assignments that it was built with.
         snapshot: A snapshot's id, in place of the recipe's current one.
     """
+    if snapshot is not None and (recipe or sets):
+        raise WaywordError("Name a build by its recipe or by its snapshot, and not by both.")
     if snapshot is None:
         name = None if recipe is None else str(recipe)
         return FeatureStore(chosen_build(reach(work), name, sets, _as_arguments))
     require_store(store := Store(reach(work) / "store"))
     return FeatureStore(open_snapshot(store, snapshot))
+
+
+def open_data(
+    data: Place, model: Any, scans: Collection[str] | None = None, sets: Sequence[str] = ()
+) -> FeatureStore:
+    """Build what a model reads of some scans from a data folder, as ``--data`` does.
+
+    The result is kept in the user's cache. It needs no recipe or work folder, and has no splits.
+
+    Args:
+        model: What :func:`load` returned, or what it takes.
+        scans: By default, all that the folder has.
+        sets: ``key=value`` changes to the model's sources, such as ``captions.folder=mine``.
+    """
+    from wayword.workflows.model_source import ModelSource
+
+    if other := set(sets) - set(of_the_store(sets)):
+        raise WaywordError(f"{listing(other)} is no key of a store's sources. Leave it out.")
+    path = getattr(model, "path", None) if hasattr(model, "card") else None
+    source = ModelSource(
+        [path or find_model(model)], ModelSettings, reach(data), sets=sets, device="cpu"
+    )
+    return FeatureStore(source.snapshot(lambda: [scans] if isinstance(scans, str) else scans))
+
+
+def load(path: Place, device: str = "auto", recipe: Place | None = None, **changes: Any) -> Any:
+    """Return a speaker, a follower or a checker.
+
+    Args:
+        path: A checkpoint, a run's folder, a packed model's folder, or ``hf://owner/name``.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+        recipe: For a model of your own class, the recipe that names the class. A model's files
+            never name code to import.
+        changes: New values of the settings that act when it predicts, such as ``max_steps``.
+    """
+    require("training")
+    from wayword.training.loaded import load_model
+
+    if recipe is not None:
+        load_recipe(str(recipe))
+    return load_model(find_model(path), device, **changes)

@@ -65,7 +65,6 @@ def make_app() -> Typer:
         recipes.build,
         recipes.fit,
         speakers.generate,
-        speakers.follow,
         policies.navigate,
         packs.pack,
         policies.augment,

@@ -22,7 +22,7 @@ from wayword.features.support.files import (
     sync,
 )
 from wayword.features.support.locations import files_under, is_remote, locate, remove, upload
-from wayword.training.engine.record import trained_on
+from wayword.training.engine.record import read_model_record
 
 _OF_RUNS = ("settings.json", "done.json", "beta.json", "metrics.jsonl", "lock")
 _RUN_RECORDS = {"settings.json": {"validate_every", "select_split"}, "beta.json": {"beta", "split"}}
@@ -50,7 +50,7 @@ def _keys(path: Path) -> set[str]:
 def _is_checkpoint_or_scoring(path: Path) -> bool:
     from wayword.scoring.storage.tables import read_header
 
-    for read in trained_on, read_header:
+    for read in read_model_record, read_header:
         with suppress(WaywordError):
             return bool(read(path))
     return False

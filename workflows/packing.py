@@ -2,23 +2,23 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import publishing
 from wayword.features.support.versions import versions
-from wayword.pipelines.standalone import portable_sections
+from wayword.scoring.scale import scale_note, shown
 from wayword.scoring.storage.tables import Scoring, list_scorings, standing
+from wayword.training.data.leaks import trained_scans
 from wayword.training.engine import packs
-from wayword.training.engine.checkpoints import own_views
-from wayword.training.engine.record import checkpoint_file
+from wayword.training.engine.checkpoints import home_of, own_views
+from wayword.training.engine.record import model_digest
 from wayword.training.loaded import LoadedModel, load_model
 from wayword.training.speaker.settings import DecodingSettings
-from wayword.workflows.summaries import scale_note, shown
 from wayword.workflows.tabular import Format, render
 
 _OF_THIS_MACHINE = {"init": None, "device": "auto", "cuda_graphs": None}
@@ -30,17 +30,51 @@ Matterport3D. It is for non-commercial academic use, under the
 ConceptNet's facts are under CC BY-SA 4.0, and GloVe's vectors under the PDDL."""
 
 
-def _scorings(checkpoint: Path, snapshot: Snapshot) -> list[Scoring]:
-    """Return what `wayword run` recorded of this checkpoint. It scores only a run's best."""
-    file = checkpoint_file(checkpoint).resolve()
-    folder = "/".join(file.parent.parts[-2:])
-    scorings = standing(list_scorings(snapshot.store.root.parent / "scores"))
-    return [s for s in scorings if file.name == "best.pt" and s.origin.get("folder") == folder]
+_EXAMPLES = {
+    "speaker": "print(model.describe(store, scan, path, heading))",
+    "policy": 'print(model.follow(store, scan, path[0], heading, "Go up the stairs and wait."))',
+    "checker": 'print(model.check(store, scan, path, heading, "Go up the stairs and wait."))',
+}
 
 
-def _score_lines(scorings: list[Scoring], decoding: DecodingSettings | None) -> Iterator[str]:
+def training_snapshot(model: LoadedModel[Any], store: Store) -> Snapshot:
+    """Open the snapshot that a checkpoint was trained on, from which its pack takes its inputs."""
+    if snapshot := home_of(model.path, model.card, store):
+        return snapshot
+    raise WaywordError(
+        f"{store.root} has no snapshot {model.card.snapshot}, which {model.path} was trained on. "
+        "Name the folder that has it with --work."
+    )
+
+
+def _scorings(model: LoadedModel[Any], work: Path) -> list[Scoring]:
+    """Return the scores that `wayword run` recorded of a model, which go by its digest."""
+
+    @cache
+    def digest_in(folder: str) -> str | None:
+        """Earlier releases recorded only the folder whose best checkpoint they scored."""
+        best = work / "runs" / folder / "best.pt"
+        return model_digest(best) if best.is_file() else None
+
+    digest, found = model_digest(model.path), []
+    for scoring in standing(list_scorings(work / "scores")):
+        origin = scoring.origin
+        if "folder" in origin and digest == (origin.get("model") or digest_in(origin["folder"])):
+            found.append(scoring)
+    return found
+
+
+def _score_lines(
+    model: LoadedModel[Any], work: Path, decoding: DecodingSettings | None
+) -> Iterator[str]:
+    scorings = _scorings(model, work)
     if not scorings:
-        yield "No score of this model was recorded when it was packed."
+        if validation := model.record.validation:
+            had = ", ".join(f"{name} {value:.3f}" for name, value in validation.items())
+            split = model.settings.select_split
+            yield f"On {split}, which chose this checkpoint, it had {had}. These are unscaled."
+        else:
+            yield "No score of this model was recorded when it was packed."
         return
     metrics = list(dict.fromkeys(name for scoring in scorings for name in scoring.metrics))
     rows, notes = [], [scale_note(metrics)]
@@ -72,18 +106,23 @@ def _model_card(
         inputs.append(
             ["Decoding", "Greedy" if decoding.greedy else json.dumps(decoding.departures())]
         )
+    kind = "" if settings.kind == settings.role else f"`{settings.kind}` "
+    benchmark = f"{model.record.benchmark} " if model.record.benchmark else ""
     parts = [
         "---\nlibrary_name: wayword\nlicense: other\ntags:\n- vision-and-language-navigation\n---",
         f"# {settings.name}",
-        f"This is a {settings.role} of the kind `{settings.kind}`, for vision-and-language "
-        f"navigation. It was trained with Wayword on {training.meta['instructions']:,} "
-        f"instructions in {len(training.meta['scans'])} buildings.",
-        '```python\nimport wayword\n\nmodel = wayword.load("FOLDER")  # or "hf://owner/name"\n```',
+        f"This is a {kind}{settings.role} for vision-and-language navigation (VLN). It was trained "
+        f"with Wayword on {training.meta['instructions']:,} {benchmark}instructions in "
+        f"{len(training.meta['scans'])} scans.",
+        '```python\nimport wayword\n\nmodel = wayword.load("FOLDER")  # or "hf://owner/name"\n'
+        'scan, path, heading = "SCAN", ["VIEWPOINT", "NEXT VIEWPOINT"], 0.0\n'
+        'store = wayword.open_data("data", model, [scan])  # what `wayword fetch` downloads\n'
+        f"{_EXAMPLES[settings.role]}\n```",
         "## Inputs",
         "It works on any store with the same kind of source. This folder holds all else it reads.",
         render(["input", "what it is"], inputs, Format.markdown),
         "## Scores",
-        *_score_lines(_scorings(model.path, snapshot), decoding),
+        *_score_lines(model, snapshot.store.root.parent, decoding),
         "## Versions",
         f"It was packed in format {packs.FORMAT}, with "
         + ", ".join(f"{name} {number}" for name, number in versions().items())
@@ -94,37 +133,34 @@ def _model_card(
     return "\n\n".join(parts) + "\n"
 
 
-def pack_files(folder: Path, helpers: Mapping[str, Path]) -> list[Path]:
-    """List what :func:`pack` writes."""
-    names = packs.WEIGHTS, packs.INPUTS, packs.CARD, packs.CONFIG
-    return [home / name for home in (folder, *(folder / h for h in helpers)) for name in names]
-
-
 def pack(
     model: LoadedModel[Any],
     snapshot: Snapshot,
     folder: Path,
     decoding: DecodingSettings | None,
     helpers: Mapping[str, Path],
-    sources: Mapping[str, Any] | None,
+    sources: Mapping[str, Any],
 ) -> None:
-    """Pack a model with what it reads of the snapshot that it was trained on.
+    """Pack a model with its record, and with what it reads of the snapshot that it was trained on.
 
-    ``helpers`` are the checkpoints that its decoding asks, by the folders that they get.
-    ``sources`` are the recipe's sections, for a snapshot of version 0.2, which recorded none.
+    ``helpers`` are the models that its decoding asks, by the folders that they get.
     """
     views = own_views(model.path, model.card, snapshot)
-    settings = model.card.settings | _OF_THIS_MACHINE
-    card = asdict(model.card) | {"features": views, "settings": settings}
-    with suppress(WaywordError):
-        sources = portable_sections(snapshot)
-    inputs = model.to_carry(snapshot) | {"sources": sources}
-    if decoding is not None:
-        inputs["decoding"] = decoding.model_dump(mode="json")
+    settings = model.settings.model_dump(mode="json") | _OF_THIS_MACHINE
+    card = model.card.to_json() | {"features": views, "settings": settings}
+    record = replace(
+        model.record,
+        scans=sorted(trained_scans(model.path, snapshot.store) or ()),
+        tables=list(model.settings.tables(snapshot.tables)),
+        sources=dict(sources),
+        decoding=decoding.model_dump(mode="json") if decoding else None,
+        helpers=None,
+    )
+    inputs = model.to_carry(snapshot) | {k: v for k, v in asdict(record).items() if v is not None}
     text = _model_card(model, snapshot, views, decoding)
     for name, path in helpers.items():
         helper = load_model(path, "cpu")
-        pack(helper, helper.home or snapshot, folder / name, None, {}, sources)
-    with publishing(folder / packs.CARD) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        own = helper.record.sources or sources
+        pack(helper, training_snapshot(helper, snapshot.store), folder / name, None, {}, own)
     packs.write_pack(folder, card, model.model.state_dict(), inputs, list(helpers))
+    (folder / packs.CARD).write_text(text, encoding="utf-8")

@@ -30,7 +30,9 @@ class Inventory:
 
 def require_store(store: Store) -> None:
     if not (store.root / "store.json").exists():
-        raise WaywordError(f"{store.root.parent} holds no store. Name the work folder with --work.")
+        raise WaywordError(
+            f"{store.root.parent} holds no store. Name the work folder that `wayword build` filled."
+        )
     store.check()
 
 

@@ -115,10 +115,6 @@ class Store:
         except (AttributeError, KeyError, TypeError, ValueError):
             return None
 
-    def was_built(self, table: str, key: str, inputs: str) -> bool:
-        """Say whether a partition was committed from these inputs, even if it is damaged now."""
-        return (self._home(table, key, inputs) / COMMIT).exists()
-
     def find(self, table: str, key: str, inputs: str) -> Partition | None:
         """Return the committed partition that was built from these inputs, if it is whole."""
         partition = self.committed(self._home(table, key, inputs))

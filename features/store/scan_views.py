@@ -1,12 +1,15 @@
 """A scan's view features as a model reads them, however the store keeps them."""
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wayword.features.geometry import VIEWS
 from wayword.features.language.caption_words import bag_of_words, words_by_view
 from wayword.features.store.snapshots import BAG, Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.store.views import Halves, load_views, view_ids
+from wayword.features.support.errors import WaywordError, listing
 
 
 def caption_words(snapshot: Snapshot) -> tuple[str, ...] | None:
@@ -40,4 +43,14 @@ def read_views(snapshot: Snapshot, scan: str) -> tuple[list[str], Halves]:
     if (words := caption_words(snapshot)) is None:
         return load_views(snapshot.open("views", scan))
     views = _view_words(snapshot, scan)
-    return _viewpoints(views), bag_of_words(views, words).reshape(-1, VIEWS, len(words))
+    bags = bag_of_words(views, words)
+    worded = np.count_nonzero(pc.list_value_length(views["words"]))
+    known = np.count_nonzero(bags.view(np.uint16).any(axis=1))
+    # A hundred common words cover nearly every English caption. Fewer words cover less.
+    if snapshot.caption_words is not None and known < worded * min(0.5, len(words) / 200):
+        raise WaywordError(
+            f"Only {known:,} of {worded:,} captions of scan {scan} hold a word that the model "
+            f"knows, such as {listing(words, 5)}. Give captions in the language that it was "
+            "trained on."
+        )
+    return _viewpoints(views), bags.reshape(-1, VIEWS, len(words))

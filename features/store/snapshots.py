@@ -1,7 +1,7 @@
 """Snapshots: the partitions that one build chose. Readers pin one and never list data folders."""
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -77,22 +77,26 @@ class Snapshot:
 
     def of_scans(self, scans: Iterable[str], tables: Iterable[str]) -> list[Partition]:
         """Return all that decides what some tables hold for these scans."""
-        scans = sorted(set(scans))
-        found = [
+        scans, tables = sorted(set(scans)), set(tables)
+        if "views" in tables and self.feature_kind().get("captions") == BAG:
+            # A bag is made from the captions, by way of their words where those are stored.
+            tables |= {"captions"} if self.caption_words is not None else {"captions", "terms"}
+            tables -= {"views"} - self.tables.keys()
+        return [
             self.partition(table, key)
-            for table in tables
+            for table in sorted(tables)
             for key in (["all"] if "all" in self.table(table) else scans)
         ]
-        # Views that are kept as words have no width until the terms give them one.
-        if any(p.table == "views" and "width" not in p.meta for p in found):
-            found.append(self.partition("terms", "all"))
-        return found
 
-    def seen_by(self, splits: Iterable[str], tables: Iterable[str]) -> list[Partition]:
+    def scans_of(self, *splits: str) -> set[str]:
+        return {
+            scan for split in splits for scan in self.partition("episodes", split).meta["scans"]
+        }
+
+    def seen_by(self, splits: Collection[str], tables: Iterable[str]) -> list[Partition]:
         """Return some splits' episodes, and what the tables hold for their scans or for all."""
         episodes = [self.partition("episodes", split) for split in splits]
-        scans = (scan for partition in episodes for scan in partition.meta["scans"])
-        return episodes + self.of_scans(scans, tables)
+        return episodes + self.of_scans(self.scans_of(*splits), tables)
 
 
 def _pointer(store: Store, key: str) -> Path:

@@ -12,7 +12,6 @@ from wayword.features.formats.detection_files import write_detections
 from wayword.features.geometry import VIEWS
 from wayword.features.holdout import held_out_splits
 from wayword.features.language.caption_words import (
-    bag_of_words,
     commonest_words,
     nouns,
     words_by_view,
@@ -26,7 +25,7 @@ from wayword.features.support import weights
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest, fingerprint
 from wayword.pipelines.context import Context
-from wayword.pipelines.jobs import FailedJob, Job, PartitionJob
+from wayword.pipelines.jobs import FailedJob, Job
 from wayword.pipelines.settings import StoreSettings
 from wayword.pipelines.stages.interface import Stage, once_per_worker
 from wayword.pipelines.stages.vision import CaptionBoxes
@@ -104,11 +103,6 @@ class Terms(Stage):
         yield self.job("all", origin, writer)
 
 
-def _bags(terms: Path, captions: Sequence[str]) -> Halves:
-    views = words_by_view(pa.table({"caption": captions}))
-    return bag_of_words(views, tables.read_table(terms, "terms")["word"].to_pylist())
-
-
 @once_per_worker
 def _encoder(name: str, local: Path | None, digest: str, device: str) -> Any:
     """Load an encoder once for each worker. It must be the one that the driver hashed."""
@@ -144,15 +138,6 @@ def _write_features(
     return write_views(folder, names, encode(rows["caption"]).reshape(len(names), VIEWS, -1)) | meta
 
 
-def _view_jobs(
-    stage: Stage, build: Context, encode: Callable[[Sequence[str]], Halves], meta: Meta
-) -> Iterator[PartitionJob]:
-    for scan, captions in build.tables["captions"].items():
-        origin = {"the captions": captions.digest, "the encoder or its words": meta}
-        writer = partial(_write_features, encode, meta, build.folder("captions", scan))
-        yield stage.job(scan, origin, writer)
-
-
 def _write_words(captions: Path, folder: Path) -> Meta:
     rows = tables.read_table(captions, "captions", ["viewpoint", "view", "caption"])
     tables.write_table(folder, "view_words", words_by_view(rows))
@@ -172,16 +157,9 @@ class BagViews(Stage):
         return bool(settings.views and settings.views.captions and not settings.views.encoder)
 
     def jobs(self, build: Context) -> Iterator[Job]:
-        # Release 0.2 stored the bags themselves, and its models are named by those partitions. So
-        # where a store has them for the same terms, they stay, and are mended to the same bytes.
-        meta = {"captions": BAG, "terms": build.tables["terms"]["all"].digest}
-        for bags in _view_jobs(self, build, partial(_bags, build.folder("terms", "all")), meta):
-            if build.store.was_built(bags.table, bags.key, bags.inputs):
-                yield bags
-            else:
-                origin = {"the captions": build.tables["captions"][bags.key].digest}
-                writer = partial(_write_words, build.folder("captions", bags.key))
-                yield self.job(bags.key, origin, writer)
+        for scan, captions in build.tables["captions"].items():
+            writer = partial(_write_words, build.folder("captions", scan))
+            yield self.job(scan, {"the captions": captions.digest}, writer)
 
 
 class SentenceViews(Stage):
@@ -201,7 +179,11 @@ class SentenceViews(Stage):
         files = weights.encoder_files(folder) if folder else []
         digest = fingerprint([build.sources.get(file).digest for file in files])
         encode = partial(_sentences, (name, local, digest, build.settings.extraction.device))
-        return _view_jobs(self, build, encode, {"captions": "sentence vectors", "weights": digest})
+        meta = {"captions": "sentence vectors", "weights": digest}
+        for scan, captions in build.tables["captions"].items():
+            origin = {"the captions": captions.digest, "the encoder or its words": meta}
+            writer = partial(_write_features, encode, meta, build.folder("captions", scan))
+            yield self.job(scan, origin, writer)
 
 
 def _nouns(view: Mapping[str, Any]) -> list[dict[str, Any]]:

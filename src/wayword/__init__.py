@@ -27,9 +27,8 @@ if TYPE_CHECKING:
     from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings
     from wayword.training.speaker.texts import TextBatch
     from wayword.training.speaker.tokenizer import Tokenizer
-    from wayword.workflows.api import FeatureStore, open_store
+    from wayword.workflows.api import FeatureStore, load, open_data, open_store
     from wayword.workflows.figures.route_plot import plot_routes
-    from wayword.workflows.loading import load
 
 _HOMES = {
     "features.datasets.interface": ("DatasetLayout", "Entry"),
@@ -50,9 +49,8 @@ _HOMES = {
     "training.speaker.tokenizer": ("Tokenizer",),
     "training.speaker.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
     "training.policy.split_environment": ("AgentObservation", "NavigationEnvironment"),
-    "workflows.api": ("FeatureStore", "open_store"),
+    "workflows.api": ("FeatureStore", "load", "open_data", "open_store"),
     "workflows.figures.route_plot": ("plot_routes",),
-    "workflows.loading": ("load",),
 }
 
 __all__ = [
@@ -83,12 +81,17 @@ __all__ = [
     "Tokenizer",
     "WaywordError",
     "load",
+    "open_data",
     "open_store",
     "plot_routes",
     "rollout",
     "route_text",
     "use_simulator",
 ]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
 
 
 def __getattr__(name: str) -> Any:

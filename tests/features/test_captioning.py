@@ -174,7 +174,7 @@ def test_only_the_scans_that_are_asked_for_are_built(line, cold_cache):
     write_json(line.folder / "captions/t.json", dict.fromkeys("ABCD", views))
     (line.graphs / "s_connectivity.json").write_text("cut")
     sections = {"captions": {}, "views": {"captions": True}, "detections": {"captions": "boxes"}}
-    snapshot = build_scans(sections, line.folder, ["t"], detections=False)
+    snapshot = build_scans(sections, line.folder, ["t"], ["views"])
     assert read_views(as_trained(snapshot, BAG, "m"), "t")[1][0, 0].tolist() == [0, 0, 1, 0, 0, 0]
     with pytest.raises(WaywordError, match="no graph of scan u"):
         build_scans(sections, line.folder, ["t", "u"])

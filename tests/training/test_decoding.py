@@ -20,7 +20,7 @@ from wayword.features.store.tables import load_split
 from wayword.features.text import EOS, Vocabulary, tokenize
 from wayword.scoring.ngrams import ngram_scores
 from wayword.scoring.significance import mean_interval
-from wayword.training.policy.inference import Follower
+from wayword.training.policy.inference import LoadedFollower
 from wayword.training.speaker.alignment_check import range_overlaps
 from wayword.training.speaker.decoding import search
 from wayword.training.speaker.decoding.consensus import Consensus
@@ -30,7 +30,6 @@ from wayword.training.speaker.decoding.search import beam_search, decode, until_
 from wayword.training.speaker.inference import LoadedSpeaker
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import DecodingSettings
-from wayword.workflows.run import steps
 
 WORDS = [3, 4]
 KEFA = "--set=speaker.preset=kefa"
@@ -158,11 +157,11 @@ def trained(cli, tmp_path):
 
 @pytest.mark.parametrize("kind", ["discriminative", "generative"])
 def test_follower_judges_a_text_as_training_does(trained, kind):
-    snapshot = steps.snapshot_for(trained[kind], None, None, ())
+    snapshot = LoadedFollower(trained[kind]).home()
     episodes = load_split(snapshot, "train")
-    follower = Follower(trained[kind], snapshot, {"s"}, "cpu")
-    logs = np.concatenate(follower.log_probabilities(episodes, [e.instructions for e in episodes]))
-    policy, environment = follower._policy, follower._environment
+    policy = LoadedFollower(trained[kind], "cpu")
+    environment, texts = policy.environment(snapshot, {"s"}), [e.instructions for e in episodes]
+    logs = np.concatenate(policy.log_probabilities(environment, episodes, texts))
     model, examples, _ = policy.member(episodes, environment)
     model.settings = policy.settings.model_copy(update={"eta": 0})
     for i, log in enumerate(logs):
@@ -176,7 +175,7 @@ def test_the_follower_can_overrule_the_consensus(trained):
             self.texts = texts
             return [-np.array([len(text) for text in group], float) for group in texts]
 
-    snapshot = steps.snapshot_for(trained["speaker"], None, None, ())
+    snapshot = LoadedSpeaker(trained["speaker"]).home()
     speaker, episodes = (
         LoadedSpeaker(trained["speaker"]).describer(snapshot, "s"),
         load_split(snapshot, "train"),
@@ -198,7 +197,7 @@ def test_the_follower_can_overrule_the_consensus(trained):
 
 
 def test_a_wrong_turn_costs_a_candidate_its_place(trained):
-    snapshot = steps.snapshot_for(trained["speaker"], None, None, ())
+    snapshot = LoadedSpeaker(trained["speaker"]).home()
     speaker = LoadedSpeaker(trained["speaker"]).describer(snapshot, "s")
     texts = ["turn left and stop", "turn right and stop"]
     candidates = [speaker.vocabulary.encode(text.split()) for text in texts]
@@ -226,7 +225,7 @@ def test_generate_takes_decoding_options(cli, trained):
     assert texts("--json", *judged, "--recipe=data/line.toml", KEFA) == own
     untrained = "--recipe=data/line.toml", "--set=discriminative.seed=1"
     cli("generate", trained["speaker"], "--split=train", *judged, *untrained).refused(
-        "trained policy"
+        "trained follower"
     )
     cli("generate", trained["speaker"], "--set=decoding.samples=9").refused(
         "choose among the samples"
@@ -240,20 +239,23 @@ def test_following_peoples_instructions_is_navigating(cli, trained):
     said = {f"{i['path_id']}_{k}": t for i in items for k, t in enumerate(i["instructions"])}
     routes = cli("navigate", trained["generative"], "--split=train").out.strip()
     followed = cli(
-        "follow", write_json(Path("said.json"), said), trained["generative"], *dataset
+        "score", write_json(Path("said.json"), said), "--follower", trained["generative"], *dataset
     ).json
     assert followed["run"] == "said-followed"
     scored = cli("score", routes, *dataset).json
     assert followed["metrics"] == scored["metrics"]
     assert followed["signature"].startswith(scored["signature"] + "|judge:")
     one = cli(
-        "follow",
+        "score",
         write_json(Path("one.json"), {"1": "stop", "2": "wait"}),
+        "--follower",
         trained["generative"],
         *dataset,
     )
     assert one.json["items"] == 2 and one.json["signature"] != followed["signature"]
-    cli("follow", routes, trained["generative"], *dataset).refused("must hold instructions")
+    cli("score", routes, "--follower", trained["generative"], *dataset).refused(
+        "must hold instructions"
+    )
 
 
 def test_the_reward_stage_raises_its_reward(cli, tmp_path):

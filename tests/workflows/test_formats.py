@@ -49,19 +49,6 @@ def test_checkpoints_predict_what_they_did(cli, printed):
         Path("again.json").unlink()
 
 
-def test_runs_are_reused_and_an_unfinished_one_resumes(cli, printed):
-    # The sample's speaker had the defaults of its day, which are now this preset.
-    sets = "--set=evaluate.metrics=['cider']", "--set=speaker.preset=kefa", "--json"
-    cli("build", "data/line.toml")
-    steps = cli("run", "data/line.toml", "--dry-run", "--json").json["steps"]
-    assert "grounding" in next(s["why"] for s in steps if s["stage"] == "fit")
-    steps = cli("run", "data/line.toml", *sets).json["steps"]
-    assert [s["reused"] for s in steps if s["stage"] in ("fit", "label")] == [1] * 4
-    for done in Path("work/runs").glob("*/*/done.json"):
-        done.unlink()
-    assert cli("run", "data/line.toml", *sets).err.count("Resuming from iteration") == 3
-
-
 def documented_code():
     page = (Path(__file__).parents[2] / "docs/formats.md").read_text()
     return re.findall(r"```python\n(.+?)```", page, re.S)

@@ -4,14 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
-from five_models import RECIPE, by_run, unpack_five
+from five_models import RECIPE, by_run
 
 WORSE = "transformer.iterations=1", "transformer.reward=null"
 
 
 @pytest.fixture
-def run(cli, tmp_path):
-    unpack_five(tmp_path)
+def run(cli, five):
     return lambda *sets: cli("run", RECIPE, "--json", *(f"--set={change}" for change in sets))
 
 
@@ -47,6 +46,21 @@ def test_a_fall_fails_until_it_is_accepted_and_the_last_good_model_stays_newest(
     assert cli("generate", newest, "--split=val_seen", "--out=said.json").status == 0
 
 
+@pytest.mark.slow
+def test_a_rejected_result_is_no_baseline_and_never_becomes_the_newest(run):
+    newest, guard = Path("work/runs/transformer/newest.pt"), "guard.fall.bleu_4=0.1"
+    good = newest.read_bytes()
+    for seed in (0, 1):
+        assert run(guard, *WORSE, f"transformer.seed={seed}").status == 6
+    for _ in range(2):
+        sampled = run(guard, *WORSE, "evaluate.sample=3")
+        assert sampled.status == 0 and "newest.pt stays" in sampled.err
+    assert run(guard, *WORSE, "evaluate.splits=val_seen").status == 0
+    assert newest.read_bytes() == good
+    # The model that passed needs no acceptance to be scored in another way.
+    assert "stays" not in run(guard, "evaluate.sample=3").err
+
+
 def test_fit_gives_a_new_name_its_newest(cli, run):
     best = Path(cli("fit", RECIPE, "speaker", "--set=speaker.name=mine").out.strip())
     assert Path("work/runs/mine/newest.pt").read_bytes() == best.read_bytes()
@@ -56,6 +70,8 @@ def test_fit_gives_a_new_name_its_newest(cli, run):
     ("sets", "message"),
     [
         (["guard.floor.slp=1"], "slp is none of the metrics"),
+        (["guard.fall.ndtw=2"], "between 0 and 1"),
+        (["guard.floor.cider=50"], "between 0 and 10"),
         (["guard.models=speaker"], "give a floor or a fall"),
         (["guard.floor.sr=1", "guard.models=speaker"], "none of its runs can have"),
         (["guard.floor.sr=1", "guard.models=mpa"], "guard.models names mpa"),

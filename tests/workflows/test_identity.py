@@ -79,9 +79,9 @@ def test_whatever_read_a_checkpoint_follows_its_content(cli, work):
     assert not any("discriminative" in step or "fit" in step for step in again)
 
 
-def test_two_kinds_of_policy_with_equal_settings_are_two_runs(tmp_path):
+def test_two_kinds_of_policy_with_equal_settings_are_two_runs(generated, tmp_path):
     kinds = "discriminative", "generative"
-    runs = [Run(tmp_path, MODELS.get(kind)(name="x"), [], lambda _: None) for kind in kinds]
+    runs = [Run(tmp_path, MODELS.get(kind)(name="x"), generated, print) for kind in kinds]
     assert runs[0].folder != runs[1].folder
 
 
@@ -235,7 +235,10 @@ def test_followers_sign_their_scores(cli, work):
     dataset = Path("data", load_recipe("data/line.toml").episodes["val_seen"])
     options = "--dataset", dataset, "--graphs", "data/connectivity", "--json"
     kinds = "generative", "discriminative"
-    found = [cli("follow", said, best(work, kind), *options).json["signature"] for kind in kinds]
+    found = [
+        cli("score", said, "--follower", best(work, kind), *options).json["signature"]
+        for kind in kinds
+    ]
     assert found[0] != found[1]
 
 

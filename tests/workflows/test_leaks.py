@@ -85,6 +85,12 @@ def test_extra_routes_are_checked_too(check):
     check(*labelled).refused("val_seen would leak val_seen")
 
 
+def test_val_seen_stays_seen_when_training_loses_one_of_its_houses(check):
+    seen = [*SEEN, episode(6, "AB", scan="t")]
+    assert check(val_seen=seen).status == 0
+    check(val_seen=[*seen, episode(7, "AB", scan="u")]).refused("leak val_seen")
+
+
 def test_a_model_does_not_start_from_one_that_saw_the_houses_kept_aside(cli, tmp_path):
     start = unpack_five(tmp_path)["map"]["checkpoint"]
     sets = "--set=holdout.aside=1", "--set=evaluate.splits=aside", f"--set=map.init={start}"

@@ -69,7 +69,9 @@ def test_every_step_of_the_map_is_traced(cli, trained, work):
 def test_the_map_follows_a_speakers_instructions(cli, trained, policy_build):
     runs, data = trained[1], policy_build[1]
     against = "--dataset", data / "Demo_val_unseen.json", "--graphs", data / "connectivity"
-    followed = cli("follow", runs["transformer"].predictions, runs["map"].checkpoint, *against)
+    followed = cli(
+        "score", runs["transformer"].predictions, "--follower", runs["map"].checkpoint, *against
+    )
     assert followed.status == 0 and "sr" in followed.out
 
 

@@ -1,4 +1,4 @@
-"""`wayword.load` and `wayword pack`, on checkpoints that version 0.2 trained."""
+"""`wayword.load` and `wayword pack`."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from five_models import RECIPE, unpack_five
+from five_models import RECIPE
 from safetensors import safe_open
 
 import wayword
@@ -24,8 +24,8 @@ CONSENSUS = {"beams": 2, "samples": 3, "references": 4}
 
 
 @pytest.fixture
-def checkpoints(cli, tmp_path):
-    return {run: score["checkpoint"] for run, score in unpack_five(tmp_path).items()}
+def checkpoints(cli, five):
+    return {run: score["checkpoint"] for run, score in five.items()}
 
 
 def packed(cli, checkpoint, *options):
@@ -56,11 +56,11 @@ def test_a_speaker_says_what_generate_does_wherever_it_goes(cli, checkpoints, na
     sets = [f"--set=decoding.{key}={value}" for key, value in CONSENSUS.items()]
     greedy, chosen = (
         [item["text"] for item in predictions(cli, "generate", checkpoints[name], *options)]
-        for options in ([], sets)
+        for options in (["--set=decoding.beams=1"], sets)
     )
     store, speaker = wayword.open_store("work"), wayword.load(checkpoints[name])
     routes = store.episodes("val_seen")
-    assert [speaker.describe(store, e.scan, e.path, e.heading) for e in routes] == greedy
+    assert [speaker.describe(store, e.scan, e.path, e.heading, {}) for e in routes] == greedy
     assert speaker.describe_many(store, routes, CONSENSUS) == chosen != greedy
 
     folder = packed(cli, checkpoints[name], *sets)

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from five_models import RECIPE, by_run, unpack_five
+from five_models import RECIPE, by_run
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,8 +30,7 @@ def test_a_sample_is_spread_over_the_houses_and_holds_the_smaller_ones(sizes, co
 
 
 @pytest.fixture
-def run(cli, tmp_path):
-    unpack_five(tmp_path)
+def run(cli, five):
     return lambda *sets: cli("run", RECIPE, "--json", *(f"--set={change}" for change in sets))
 
 

@@ -104,7 +104,7 @@ def test_labelled_routes_end_only_where_there_are_objects(reverie, run, line, cl
     assert goals_without("C") == set("AD")
 
 
-def test_a_map_counts_objects_and_may_start_from_one_that_did_not(reverie, line):
+def test_a_map_counts_objects_and_may_start_from_one_that_did_not(reverie, line, cli):
     sets = "discriminative=null", "map={iterations=1, hidden_size=8, min_count=1}"
     assert reverie().status == 0
     seen = wayword.open_store(line.work).environment("val_seen").reset()
@@ -113,6 +113,24 @@ def test_a_map_counts_objects_and_may_start_from_one_that_did_not(reverie, line)
     counting = reverie(*sets, f"map.init={plain}").json["scores"][0]["checkpoint"]
     before, after = (load_checkpoint(Path(path))[1]["model"] for path in (plain, counting))
     assert "object_count.cues.weight" in after.keys() - before.keys()
+
+    # With no work folder, it builds the objects too.
+    assert cli("pack", counting, "--out=packed").status == 0
+    text = wayword.open_store(line.work).episodes("train")[0].instructions[0]
+    one = (
+        "navigate",
+        "packed",
+        "--data",
+        line.folder,
+        "--scan=s",
+        "--start=A",
+        "--instruction",
+        text,
+    )
+    assert cli(*one).out.startswith("A")
+    (line.folder / "BBox").rename(line.folder / "boxes")
+    cli(*one).refused("BBox")
+    assert cli(*one, "--set=objects.file=boxes").out.startswith("A")
 
 
 def test_a_box_that_is_none_is_refused(reverie, line):

@@ -1,12 +1,11 @@
 """A recipe's checker scores its speakers."""
 
 import pytest
-from five_models import RECIPE, by_run, unpack_five
+from five_models import RECIPE, by_run
 
 
 @pytest.mark.slow
-def test_faithfulness_follows_the_checker_that_is_named(cli, tmp_path):
-    unpack_five(tmp_path)
+def test_faithfulness_follows_the_checker_that_is_named(cli, five):
     run = "run", RECIPE, "--json", "--set=evaluate.metrics=faithfulness", "--set=transformer=null"
     cli(*run, "--set=speaker.seed=5").refused("checker")
     run += ("--set=checker={hidden_size=16, iterations=2}",)

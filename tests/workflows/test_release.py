@@ -1,17 +1,33 @@
-"""What the last release built, trained and scored keeps its worth."""
+"""What earlier releases built, trained, scored and packed opens whole."""
 
 import json
 import zipfile
 from pathlib import Path
 
 import pytest
-from five_models import RECIPE, unpack_five
+from five_models import RECIPE, by_run, unpack_five
+
+import wayword
 
 pytestmark = pytest.mark.slow
 
+FIVE = ["speaker", "transformer", "discriminative", "generative", "map"]
 
-def read(file):
-    return json.loads(Path(file).read_text())
+
+def unzip(name):
+    """Never write these archives again."""
+    with zipfile.ZipFile(Path(__file__).parents[1] / name) as archive:
+        archive.extractall()
+
+
+def outputs(file):
+    items = json.loads(Path(file).read_text())
+    return [item.get("text") or [step[0] for step in item["trajectory"]] for item in items]
+
+
+def predicted(cli, run, model, *options):
+    verb = "generate" if run in ("speaker", "transformer") else "navigate"
+    return outputs(cli(verb, model, "--out=new.json", "--json", *options).json["predictions"])
 
 
 @pytest.fixture
@@ -19,53 +35,70 @@ def scores(cli, tmp_path):
     return unpack_five(tmp_path)
 
 
-def test_nothing_is_done_again(cli, scores):
-    printed = cli("run", RECIPE, "--json").json
-    assert [step for step in printed["steps"] if step["built"] or not step["reused"]] == []
-    for key in ("checkpoint", "predictions", "metrics"):
-        now = {score["run"]: score[key] for score in printed["scores"]}
-        assert now == {run: score[key] for run, score in scores.items()}
+@pytest.fixture
+def scores_of_0_3(cli):
+    """A checker, a speaker that asks it, a map, and packs of the last two."""
+    unzip("release-0.3.zip")
+    return by_run(Path("printed.json").read_text())
+
+
+def test_running_again_trains_again_and_keeps_what_was_there(cli, scores):
+    before = {file: file.read_bytes() for file in Path("work/runs").glob("*/*/best.pt")}
+    again = by_run(cli("run", RECIPE, "--json").out)
+    assert again.keys() == scores.keys()
+    assert again["map"]["checkpoint"] != scores["map"]["checkpoint"]
+    assert cli("gc", "--delete").status == 0
     assert cli("verify", "--json").json["faults"] == []
-    assert cli("gc", "--json").json["garbage"] == []
+    assert before == {file: file.read_bytes() for file in before}
+    assert predicted(cli, "map", scores["map"]["checkpoint"]) == outputs(
+        scores["map"]["predictions"]
+    )
 
 
-def test_checkpoints_give_the_same_instructions_and_routes(cli, scores):
-    before = {run: read(score["predictions"]) for run, score in scores.items()}
-    for score in scores.values():
-        Path(score["predictions"]).unlink()
-    next(Path("work/runs/combined").glob("*/beta.json")).unlink()
-    printed = cli("run", RECIPE, "--json").json
-    assert not any(step["built"] for step in printed["steps"] if step["stage"] == "fit")
-    assert [score["run"] for score in printed["scores"]] == list(before)
-    for score in printed["scores"]:
-        for new, old in zip(read(score["predictions"]), before[score["run"]], strict=True):
-            walked = [pytest.approx(step, abs=1e-5) for step in old.pop("trajectory", [])]
-            assert new.get("trajectory", []) == walked, score["run"]
-            assert new.items() >= old.items(), score["run"]
+@pytest.mark.parametrize("run", FIVE)
+def test_checkpoints_and_packs_of_0_2_give_the_same_instructions_and_routes(cli, scores, run):
+    unzip("packs-1.zip")
+    expected = outputs(scores[run]["predictions"])
+    assert predicted(cli, run, scores[run]["checkpoint"], f"--recipe={RECIPE}") == expected
+    assert predicted(cli, run, f"packs/{run}") == expected
 
 
-@pytest.mark.parametrize("run", ["speaker", "transformer", "discriminative", "generative", "map"])
-def test_packs_of_format_1_give_their_checkpoints_results(cli, scores, run):
-    """Version 0.3 packed these from the five models. Never write the archive again."""
-    with zipfile.ZipFile(Path(__file__).parents[1] / "packs-1.zip") as archive:
-        archive.extractall()
-    speaks = run in ("speaker", "transformer")
-    done = cli("generate" if speaks else "navigate", f"packs/{run}", "--out", "new.json")
-    assert done.status == 0, done.err
-
-    def outputs(file):
-        items = read(file)
-        return [i["text"] if speaks else [step[0] for step in i["trajectory"]] for i in items]
-
-    assert outputs("new.json") == outputs(scores[run]["predictions"])
+def test_a_checkpoint_of_0_2_is_packed_once_its_sources_are_known(cli, scores):
+    pack = "pack", scores["map"]["checkpoint"], "--out=packed"
+    cli(*pack).refused("wayword build")
+    assert cli("build", RECIPE).status == cli(*pack).status == 0
+    route = wayword.open_store("work").episodes("val_seen")[0]
+    one = f"--scan={route.scan}", f"--start={route.path[0]}", "--instruction", route.instructions[0]
+    assert cli("navigate", "packed", "--data=data", *one).out.startswith(route.path[0])
 
 
-@pytest.mark.parametrize("model", ["speaker", "transformer", "map"])
-def test_a_half_trained_run_resumes(cli, scores, model):
-    sets = f"--set={model}.seed=1", "--set=transformer.reward=null"
-    done = cli("fit", RECIPE, model, *sets, "--json")
-    assert "Resuming from iteration 20" in done.err
-    curves = Path(done.json["checkpoint"]).with_name("metrics.jsonl").read_text().splitlines()
-    losses = {str(p["iteration"]): p["loss"] for p in map(json.loads, curves) if "loss" in p}
-    # The map samples its own walks, so its losses move with the last digits of its arithmetic.
-    assert losses == pytest.approx(read("resumed.json")[model], rel=0.2 if model == "map" else 0.03)
+@pytest.mark.parametrize("run", ["transformer", "map"])
+def test_models_of_0_3_predict_what_they_did(cli, scores_of_0_3, run):
+    expected, newest = outputs(scores_of_0_3[run]["predictions"]), f"work/runs/{run}/newest.pt"
+    assert predicted(cli, run, f"packs/{run}") == expected
+    chosen = ["--recipe=data/three.toml", "--checker=work/runs/checker/newest.pt"]
+    assert predicted(cli, run, newest, *(chosen if run == "transformer" else ())) == expected
+    assert cli("pack", newest, "--out=again").status == 0
+    assert f"| {run} | " in Path("again/README.md").read_text()
+
+
+def test_scores_of_0_3_open_and_its_checker_signs_as_it_did(cli, scores_of_0_3):
+    rows = cli("sql", "FROM leaderboard", "--json").json
+    assert {(row["run"], row["metric"]): row["value"] for row in rows} == {
+        (run, metric): value
+        for run, score in scores_of_0_3.items()
+        for metric, value in score["metrics"].items()
+    }
+    old = scores_of_0_3["transformer"]
+    options = "--dataset=data/Five_val_unseen.json", "--metrics=cider,faithfulness", "--verbatim"
+    checker = "--checker=work/runs/checker/newest.pt"
+    new = cli("score", old["predictions"], *options, checker, "--json").json
+    assert new["metrics"] == pytest.approx(old["metrics"], abs=1e-4)
+    assert new["signature"] == old["signature"]
+
+
+def test_a_pack_that_does_not_say_its_scans_is_started_from_only_on_trust(cli, scores_of_0_3):
+    run = "run", "data/three.toml", "--work=new", "--set=map.init=packs/map", "--dry-run"
+    assert cli("build", *run[1:3]).status == 0
+    cli(*run).refused("does not say which scans", "map.trust_init")
+    assert cli(*run, "--set=map.trust_init=true").status == 0

@@ -63,7 +63,7 @@ def test_every_command_works(cli, sources, kind):
     run("generate", speaker, "--routes", "routes.json", "--out", "described.json")
     run("generate", speaker, "--out", "said.json")
     run("navigate", policy, "--out", "walked.json")
-    run("follow", "said.json", policy, *unseen, *graphs)
+    run("score", "said.json", "--follower", policy, *unseen, *graphs)
     run("augment", "r.toml", "--out", "labelled.json")
     run("score", "walked.json", *unseen, *graphs, "--name", "again")
     run("export", "walked.json", *unseen, *graphs, "--out", "submission.json")

@@ -1,19 +1,15 @@
 """A trained checker, on any store with the kind of views that it was trained on."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from wayword.features.episodes import Episode
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import WaywordError, listing
-from wayword.features.support.files import fingerprint
 from wayword.features.text import tokenize
 from wayword.scoring.verdicts import Verdict
-from wayword.training.checker.fit import scans_read
 from wayword.training.checker.judging import Judge
 from wayword.training.checker.routes import Scenery
 from wayword.training.checker.settings import CheckerSettings
@@ -32,13 +28,14 @@ class StoreChecker:
         self._judge = Judge(checker.model, checker.vocabulary)
 
     def identity(self, scans: Collection[str]) -> str:
-        read = [partition.digest for partition in scans_read(self._snapshot, scans)]
-        return fingerprint(self._checker.digest, read)
+        return self._checker.identity(self._snapshot, sorted(scans))
 
     def __call__(
         self, routes: Sequence[Episode], texts: Sequence[Sequence[str]], suggest: bool = True
     ) -> list[list[Verdict]]:
         """Judge each route's texts. A route is read once, and so is each different text."""
+        if len(texts) != len(routes) or any(isinstance(group, str) for group in texts):
+            raise WaywordError('Give a list of texts for each route, as in [["Turn left."]].')
         if routes and all(len(route.path) == 1 for route in routes):
             raise WaywordError(
                 f"Paths {listing(route.path_id for route in routes)} have only their starts, as in "
@@ -61,18 +58,9 @@ class TrainedChecker(LoadedModel[CheckerSettings]):
 
     family = CheckerSettings
 
-    def __init__(self, path: Path, device: str = "auto") -> None:
-        super().__init__(path, device)
-        self._on: dict[tuple[str, str], StoreChecker] = {}
-
     @cached_property
-    def digest(self) -> str:
-        """Names its weights and words, and so is the same for a checkpoint and its pack."""
-        weights = hashlib.sha256()
-        for _, tensor in sorted(self.model.state_dict().items()):
-            weights.update(tensor.cpu().numpy().tobytes())
-        words = self.card.vocabulary, self.card.features.get("words")
-        return fingerprint(self.settings.version, weights.hexdigest(), words)
+    def _on(self) -> dict[tuple[str, str], StoreChecker]:
+        return {}
 
     def on(self, store: StoreReader | Snapshot) -> StoreChecker:
         """Return what a ``Scorer`` takes as its checker. It also judges many texts of a route."""

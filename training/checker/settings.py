@@ -1,9 +1,12 @@
 """The settings of the checker."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from wayword.features.store.partitions import Partition
+from wayword.features.store.snapshots import BAG, Snapshot
 from wayword.features.support.settings import Settings
 from wayword.training.engine.settings import ModelSettings, Rate, RunName
 
@@ -76,6 +79,11 @@ class CheckerSettings(ModelSettings):
     """Training instructions are cut to this many tokens. Those that are checked never are."""
     corruptions: CorruptionSettings = CorruptionSettings()
     """The errors that it learns from, as the section [checker.corruptions]."""
+
+    def inputs(self, snapshot: Snapshot, scans: Iterable[str]) -> list[Partition]:
+        """It reads captions under words of its own, so the store's choice of words is no input."""
+        is_bag = snapshot.feature_kind().get("captions") == BAG
+        return super().inputs(snapshot.under_words(()) if is_bag else snapshot, scans)
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from wayword.features.episodes import Episode
 from wayword.features.language.caption_words import commonest_words
 from wayword.features.store.scan_views import caption_words
-from wayword.features.store.snapshots import Snapshot
+from wayword.features.store.snapshots import BAG, Snapshot
 from wayword.features.store.tables import load_split, read_table
 from wayword.features.store.view_source import view_source
 from wayword.features.support.devices import Hardware
@@ -89,7 +89,7 @@ class CheckerTask:
         self.vocabulary = Vocabulary.count(instructions, settings.min_count)
         if settings.init:
             snapshot = starting_from(settings.init, snapshot)
-        elif caption_words(snapshot) is not None:
+        elif snapshot.feature_kind().get("captions") == BAG:
             snapshot = _with_own_words(snapshot, training, self.vocabulary, settings.caption_words)
         scenery, kinds = Scenery(snapshot), settings.corruptions.model_dump()
         self._routes = [scenery.steps(episode) for episode in training]

@@ -6,18 +6,30 @@ from pathlib import Path
 
 from wayword.features.episodes import Episode
 from wayword.features.holdout import ASIDE, HoldoutSettings, held_out_splits, unseen_houses
-from wayword.features.store.snapshots import Snapshot, read_snapshot
+from wayword.features.store.partitions import Store
+from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError, listing
-from wayword.features.support.files import read_record
 from wayword.features.support.locations import locate
-from wayword.training.engine.record import checkpoint_file, trained_on
+from wayword.training.engine.record import read_model_record
 from wayword.training.engine.settings import LoopSettings
 
 
 def houses_of(snapshot: Snapshot) -> dict[str, set[str]]:
     """Return the scans of each split."""
     return {split: set(p.meta["scans"]) for split, p in snapshot.table("episodes").items()}
+
+
+def trained_scans(model: Path, store: Store) -> Collection[str] | None:
+    """Return the scans that trained a checkpoint or a packed model, or None if nothing says."""
+    if (scans := read_model_record(model).scans) is not None:
+        return scans
+    # Earlier releases recorded only the snapshot, and the name of the split.
+    from wayword.training.engine.checkpoints import home_of, load_checkpoint
+
+    card, _ = load_checkpoint(model)
+    splits = card.settings["train_split"], *card.settings.get("augmented", ())
+    return home.scans_of(*splits) if (home := home_of(model, card, store)) else None
 
 
 class Leaks:
@@ -55,7 +67,7 @@ class Leaks:
         for split in (model.train_split, *extra):
             self._refuse_houses(f"Training on {split}", split, protected)
         if model.init:
-            self._refuse_start(checkpoint_file(locate(model.init)), protected)
+            self._refuse_start(model, locate(model.init), protected)
         self._refuse_choice(model, protected)
         for judge in self._scored:
             if judge not in (model.train_split, *holdout.trained):
@@ -74,15 +86,19 @@ class Leaks:
                     f"houses of {other}, add it to holdout.seen."
                 )
 
-    def _refuse_start(self, checkpoint: Path, protected: Sequence[str]) -> None:
-        """Refuse weights that were trained in held-out houses, as far as this store can tell."""
-        settings = read_record(checkpoint.with_name("settings.json"))
-        snapshot = read_snapshot(self._store, trained_on(checkpoint))
-        if settings is None or snapshot is None:
-            return
-        known = houses_of(snapshot).get(settings["train_split"], set())
+    def _refuse_start(
+        self, model: LoopSettings, checkpoint: Path, protected: Sequence[str]
+    ) -> None:
+        """Refuse weights that were trained in held-out houses, or that may have been."""
+        known = trained_scans(checkpoint, self._store)
+        if known is None and protected and not model.trust_init:
+            raise WaywordError(
+                f"{checkpoint} does not say which scans trained it, so it may leak "
+                f"{listing(protected)}. Pack it again in its own work folder, which records them. "
+                f"If you know that it never saw those houses, set {model.name}.trust_init to true."
+            )
         for other in protected:
-            if shared := known & self._houses[other]:
+            if shared := self._houses[other].intersection(known or ()):
                 raise WaywordError(
                     f"Starting from {checkpoint} would leak {other}, which is held out: it was "
                     f"trained in the scans {listing(sorted(shared))}. Train it without them."

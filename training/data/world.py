@@ -66,6 +66,7 @@ def load_world(
     neighbour, view = np.full(shape, -1), np.zeros(shape, np.int64)
     heading, elevation, metres = np.zeros((3, *shape))
     for scan, graph in graphs.items():
+        graph.check_metres(f"Scan {scan}")
         names = list(graph.index)
         if views:
             names, values = read_views(snapshot, scan)

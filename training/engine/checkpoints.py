@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,21 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import check_format, publishing
 from wayword.features.support.locations import locate
 from wayword.features.support.versions import versions
-from wayword.training.engine.packs import is_pack, read_pack
+from wayword.training.engine.packs import is_pack, read_config, read_pack
 from wayword.training.engine.record import (
     FORMAT,
-    add_facts,
+    ModelRecord,
+    add_record,
     check_intact,
     checkpoint_file,
     not_a_checkpoint,
+    read_model_record,
 )
 
 
 @dataclass(frozen=True)
 class ModelCard:
-    """What a model is, and what it was trained on."""
+    """What a model is: all that it takes to build its network again."""
 
     kind: str
     settings: dict[str, Any]
@@ -37,13 +39,19 @@ class ModelCard:
     """What defines its view features. See ``features.store.view_source``."""
     glove_width: int
     """0 for a model that reads no word vectors."""
+    record: ModelRecord | None = None
+    """Where it came from. It is stored apart, where it can be read and updated without torch."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "record"}
 
 
 def save_checkpoint(path: Path, card: ModelCard, state: dict[str, Any]) -> None:
     # Through memory, since torch turns a full disk's error into one that says nothing of it.
-    labels = {"format": FORMAT, "card": asdict(card), "versions": versions()}
+    labels = {"format": FORMAT, "card": card.to_json(), "versions": versions()}
     torch.save(labels | state, content := io.BytesIO())
-    add_facts(content, card.kind, card.snapshot)
+    record = card.record or ModelRecord(card.snapshot)
+    add_record(content, replace(record, validation=state.get("validation")))
     with publishing(path) as temporary:
         temporary.write_bytes(content.getbuffer())
 
@@ -55,8 +63,27 @@ def load_checkpoint(path: Path) -> tuple[ModelCard, dict[str, Any]]:
     """
     if is_pack(path):
         card, weights, carried = read_pack(path)
-        return ModelCard(**card), {"model": weights, "carried": carried}
-    with (path := checkpoint_file(path)).open("rb") as stream:
+        state = {"model": weights, "carried": carried, "versions": read_config(path)["versions"]}
+    else:
+        state = _torch_load(checkpoint_file(path))
+        card = state.pop("card")
+    try:
+        return ModelCard(**card, record=read_model_record(path)), state
+    except TypeError as error:
+        raise of_another_release(path, state, str(error)) from None
+
+
+def of_another_release(path: Path, state: dict[str, Any], fault: str) -> WaywordError:
+    theirs, ours = state.get("versions", {}).get("wayword", "?"), versions()["wayword"]
+    return WaywordError(
+        f"{path} was written by Wayword {theirs}, and holds what this one, {ours}, does not know: "
+        f"{fault}. Upgrade Wayword. If the model's class is your own, use the version that "
+        "trained it."
+    )
+
+
+def _torch_load(path: Path) -> dict[str, Any]:
+    with path.open("rb") as stream:
         check_intact(stream, path)
         stream.seek(0)
         try:
@@ -66,18 +93,19 @@ def load_checkpoint(path: Path) -> tuple[ModelCard, dict[str, Any]]:
     if not isinstance(state, dict) or "card" not in state:
         raise not_a_checkpoint(path)
     check_format(state.get("format"), FORMAT, path)
-    return ModelCard(**state.pop("card")), state
+    return state
 
 
-def home_of(path: Path, card: ModelCard) -> Snapshot | None:
-    """Open the snapshot that a checkpoint was trained on, if it lies in that work folder."""
-    for folder in () if is_pack(path) else path.absolute().parents:
-        if (folder / "store/store.json").exists():
-            store = Store(folder / "store")
-            return (
-                open_snapshot(store, card.snapshot) if read_snapshot(store, card.snapshot) else None
-            )
-    return None
+def work_around(path: Path) -> Path | None:
+    """Return the work folder that a file lies in, if any."""
+    return next((f for f in path.absolute().parents if (f / "store/store.json").exists()), None)
+
+
+def home_of(path: Path, card: ModelCard, *others: Store) -> Snapshot | None:
+    """Look for the snapshot that a model was trained on, in some stores and around its file."""
+    around = [Store(work / "store")] if (work := work_around(path)) else []
+    stores = (store for store in (*others, *around) if read_snapshot(store, card.snapshot))
+    return next((open_snapshot(store, card.snapshot) for store in stores), None)
 
 
 def own_views(path: Path, card: ModelCard, snapshot: Snapshot) -> dict[str, Any]:
@@ -87,7 +115,7 @@ def own_views(path: Path, card: ModelCard, snapshot: Snapshot) -> dict[str, Any]
     """
     if card.features.keys() & {"words", "scans"}:
         return card.features
-    trained = read_snapshot(snapshot.store, card.snapshot) or home_of(path, card)
+    trained = home_of(path, card, snapshot.store)
     return view_source(trained) if trained else card.features
 
 

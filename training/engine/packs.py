@@ -54,7 +54,7 @@ def read_config(pack: Path) -> dict[str, Any]:
     if not isinstance(config, dict) or config.get("library_name") != _LIBRARY:
         raise WaywordError(f"{file} is not Wayword's. Give a folder that `wayword pack` wrote.")
     check_format(config.get("format"), FORMAT, file)
-    if config.pop("digest", None) != fingerprint(config):
+    if config.get("digest") != fingerprint({k: v for k, v in config.items() if k != "digest"}):
         raise _damaged(file, "has changed since it was packed")
     return config
 
@@ -64,6 +64,8 @@ def _checked(pack: Path, config: Mapping[str, Any], name: str) -> bytes:
     if not file.is_file():
         raise _damaged(file, "is missing")
     content = file.read_bytes()
+    if name.endswith(CONFIG):  # whose line ends Git for Windows changes
+        content = content.replace(b"\r\n", b"\n")
     if hashlib.sha256(content).hexdigest() != config["files"].get(name):
         raise _damaged(file, "is cut short or changed")
     return content
@@ -125,13 +127,14 @@ def find_model(place: Place) -> Path:
     if not (isinstance(place, str) and place.lower().startswith(_HUB)):
         return reach(place)
     from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import HfHubHTTPError
+
+    from wayword.features.support.weights import hub_errors
 
     name, _, revision = place[len(_HUB) :].strip("/").partition("@")
     patterns = [f"*{file}" for file in (CONFIG, WEIGHTS, INPUTS)]
     try:
         return Path(snapshot_download(name, revision=revision or None, allow_patterns=patterns))
-    except (OSError, ValueError, HfHubHTTPError) as error:
+    except hub_errors() as error:
         raise UnavailableError(
             f"Cannot download {place} ({type(error).__name__}). Write hf://owner/name, and check "
             "the network. For a private model, run `hf auth login`."

@@ -1,29 +1,60 @@
-"""What can be learnt of a checkpoint without loading torch. The file is a zip archive."""
+"""A model's record, which says where it came from. It is read without loading torch.
 
+A checkpoint is a zip archive, and the record is a JSON member beside those that torch wrote.
+"""
+
+import hashlib
+import io
 import json
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import IO, Any
 
 from wayword.features.support.errors import DamageError, WaywordError
-from wayword.features.support.files import check_format
-from wayword.training.engine.packs import config_file, is_pack, read_config
+from wayword.features.support.files import check_format, publishing
+from wayword.training.engine.packs import is_pack, read_config
 
 FORMAT = 1
-_FACTS = "/wayword.json"
+_RECORD = "/wayword.json"
 _PICKLED = re.compile(rb"format.{0,5}?K(.).*?snapshot.{0,10}?([0-9a-f]{24})", re.DOTALL)
 
 
-def checkpoint_file(path: Path) -> Path:
-    """Return a checkpoint's file. A run's folder stands for its best.
+@dataclass(frozen=True)
+class ModelRecord:
+    """Where a model came from, and how it was last run. None stands for what is not known."""
 
-    For a packed model it is the file that holds the hashes of all the others.
-    """
-    if is_pack(path):
-        return config_file(path)
+    snapshot: str
+    """The id of the snapshot that it was trained on."""
+    scans: list[str] | None = None
+    """The scans that trained it or chose its checkpoint, with those of its ``init``."""
+    benchmark: str | None = None
+    """That of its training split, such as R2R."""
+    training: str | None = None
+    """The digest of its training split."""
+    tables: list[str] | None = None
+    """The tables that it reads of a scan."""
+    validation: dict[str, float] | None = None
+    """Its scores on the split that chose this checkpoint."""
+    sources: dict[str, Any] | None = None
+    """The sections of a recipe that build its inputs from a data folder."""
+    store_key: str | None = None
+    """Names the build that the last recipe to use it read."""
+    decoding: dict[str, Any] | None = None
+    """How a speaker decoded when it was last scored or packed."""
+    helpers: dict[str, list[str]] | None = None
+    """The models that this decoding asks, by role: each one's folder under runs/, and digest."""
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "ModelRecord":
+        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+
+
+def checkpoint_file(path: Path) -> Path:
+    """Return a checkpoint's file. A run's folder stands for its best."""
     path = path / "best.pt" if path.is_dir() else path
     if not path.is_file():
         raise WaywordError(f"{path} does not exist. Give the path that training printed.")
@@ -58,30 +89,55 @@ def check_intact(stream: IO[bytes], path: Path) -> None:
             raise not_a_checkpoint(path)
 
 
-def add_facts(content: IO[bytes], kind: str, snapshot: str) -> None:
-    """Add to what torch saved a member that says which model it is, and of which snapshot."""
+def add_record(content: IO[bytes], record: ModelRecord) -> None:
+    """Add a record to what torch saved."""
     with zipfile.ZipFile(content, "a") as archive:
         # torch refuses an archive whose members do not all lie in one folder.
         folder = archive.namelist()[0].partition("/")[0]
-        facts = {"format": FORMAT, "kind": kind, "snapshot": snapshot}
-        archive.writestr(zipfile.ZipInfo(folder + _FACTS), json.dumps(facts))
+        values = {"format": FORMAT, **asdict(record)}
+        archive.writestr(zipfile.ZipInfo(folder + _RECORD), json.dumps(values, sort_keys=True))
 
 
-def _migrated_facts(pickled: bytes) -> dict[str, Any]:
-    """Find the facts in a pickle's bytes, since version 0.2 did not record them beside it."""
-    found = _PICKLED.search(pickled)
-    return {"format": ord(found[1]), "snapshot": found[2].decode()} if found else {}
-
-
-def trained_on(path: Path) -> str:
-    """Return the id of a checkpoint's or a packed model's snapshot."""
+def read_model_record(path: Path) -> ModelRecord:
+    """Return the record of a checkpoint, of a run's best one, or of a packed model."""
     if is_pack(path):
-        return str(read_config(path)["card"]["snapshot"])
+        config = read_config(path)
+        return ModelRecord.from_json(config["inputs"] | {"snapshot": config["card"]["snapshot"]})
     with (path := checkpoint_file(path)).open("rb") as stream, _archive(stream, path) as archive:
         folder = archive.namelist()[0].partition("/")[0]
-        if folder + _FACTS in archive.namelist():
-            facts = json.loads(archive.read(folder + _FACTS))
-        else:
-            facts = _migrated_facts(archive.read(f"{folder}/data.pkl"))
-        check_format(facts["format"], FORMAT, path)
-        return str(facts["snapshot"])
+        if folder + _RECORD in archive.namelist():
+            values = json.loads(archive.read(folder + _RECORD))
+        else:  # version 0.2 wrote no record, and has these two among the bytes of its pickle
+            found = _PICKLED.search(archive.read(f"{folder}/data.pkl"))
+            values = {"format": ord(found[1]), "snapshot": found[2].decode()} if found else {}
+        check_format(values["format"], FORMAT, path)
+        return ModelRecord.from_json(values)
+
+
+def _saved_by_torch(path: Path) -> Iterator[tuple[str, bytes]]:
+    with path.open("rb") as stream, _archive(stream, path) as archive:
+        names = (name for name in archive.namelist() if not name.endswith(_RECORD))
+        yield from ((name, archive.read(name)) for name in names)
+
+
+def model_digest(path: Path) -> str:
+    """Hash a model's weights and card. Updating a checkpoint's record leaves this as it is."""
+    if is_pack(path):
+        return str(read_config(path)["digest"])
+    digest = hashlib.sha256()
+    for _, content in _saved_by_torch(checkpoint_file(path)):
+        digest.update(content)
+    return digest.hexdigest()
+
+
+def update_record(path: Path, **changes: Any) -> None:
+    """Replace a checkpoint, atomically, by the same model with some of its record changed."""
+    old = read_model_record(path)
+    if (new := replace(old, **changes)) == old:
+        return
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, member in _saved_by_torch(path):
+            archive.writestr(zipfile.ZipInfo(name), member)
+    add_record(content, new)
+    with publishing(path) as temporary:
+        temporary.write_bytes(content.getbuffer())

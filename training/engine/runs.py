@@ -1,23 +1,32 @@
 """Run folders. Each choice of model, settings and data has one, whatever names it is given."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
+from wayword.features.holdout import ASIDE
 from wayword.features.store.leases import exclusive
 from wayword.features.store.partitions import Partition
-from wayword.features.support.errors import DamageError, listing
-from wayword.features.support.files import file_digest, fingerprint, publish_json, publishing
+from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.errors import DamageError, WaywordError, listing
+from wayword.features.support.files import (
+    file_digest,
+    fingerprint,
+    publish_json,
+    publishing,
+    read_record,
+)
 from wayword.features.support.locations import is_remote, locate
 from wayword.features.support.processes import waiting_for_lock
 from wayword.features.support.registry import source_digest
 from wayword.features.support.versions import versions
 from wayword.scoring.metrics.interface import METRICS, families
+from wayword.training.data.leaks import trained_scans
 from wayword.training.engine import distributed
-from wayword.training.engine.keys import departures, recorded_departures
-from wayword.training.engine.migration import first_folders
-from wayword.training.engine.record import check_intact, checkpoint_file
+from wayword.training.engine.keys import cache_key, departures, digests
+from wayword.training.engine.record import ModelRecord, check_intact, model_digest
 from wayword.training.engine.settings import ModelSettings
 
 
@@ -29,64 +38,101 @@ def _alone(folder: Path) -> AbstractContextManager[None]:
     return waiting_for_lock(folder / "lock", f"another process, which is training {folder}")
 
 
-def _chooser(settings: ModelSettings) -> list[str]:
-    """Name the code of the metric that chooses the checkpoint, unless it is our first version."""
+def _chooser(settings: ModelSettings) -> str | None:
+    """Name the code of the metric that chooses the checkpoint."""
     name = getattr(settings, "select_metric", None) or ""
     metric = METRICS.get(name) if ":" in name else families().get(name)
-    return [metric.edition()] if metric and metric.edition() != "1" else []
+    return metric.edition() if metric else None
 
 
-def publish_newest(runs: Path, name: str, checkpoint: Path) -> None:
-    """Copy a checkpoint to ``<name>/newest.pt``. It is no link, since object stores have none."""
+def publish_newest(runs: Path, name: str, checkpoint: Path) -> Path:
+    """Have ``<name>/newest.pt`` hold a model. It is a copy, since object stores have no links."""
     newest = runs / name / "newest.pt"
-    if not newest.exists() or file_digest(newest) != file_digest(checkpoint):
-        with publishing(newest) as temporary:
-            temporary.write_bytes(checkpoint.read_bytes())
+    with suppress(WaywordError):
+        if model_digest(newest) == model_digest(checkpoint):
+            return newest
+    with publishing(newest) as temporary:
+        temporary.write_bytes(checkpoint.read_bytes())
+    return newest
+
+
+class Fitted(NamedTuple):
+    """A model that has been trained."""
+
+    checkpoint: Path
+    settings: ModelSettings
+    """With the defaults that follow from the data filled in."""
+    system: str
+    """A digest of all that made the model but its seed, and so the same for all its seeds."""
 
 
 class Run:
-    """The training of a model with some settings on some partitions.
+    """The training of a model with some settings on a snapshot.
 
-    Its folder is ``<name>/<identity>`` under ``runs``, with the name that first asked for it.
-    ``work`` fills that folder. ``also`` names, as JSON values, whatever else decides the result.
+    Its folder is ``<name>/<key>`` under ``runs``, with the name that first asked for it.
+
+    Args:
+        work: Fills that folder with checkpoints that have the given record.
+        also_reads: The partitions that it reads besides its two splits and the model's inputs.
+        rules: Names, as JSON values, the rules that judge its routes.
     """
 
     def __init__(
         self,
         runs: Path,
         settings: ModelSettings,
-        inputs: Iterable[Partition],
-        work: Callable[[Path], None],
-        also: Sequence[object] = (),
+        snapshot: Snapshot,
+        work: Callable[[Path, ModelRecord], None],
+        also_reads: Sequence[Partition] = (),
+        rules: object = None,
     ) -> None:
-        self._start = file_digest(checkpoint_file(locate(settings.init))) if settings.init else None
-        self._stored = sorted((p.table, p.key, p.digest) for p in inputs)
+        self.settings, self._runs, self._snapshot, self._work = settings, runs, snapshot, work
+        splits = settings.train_split, settings.select_split
+        read = [*(snapshot.partition("episodes", split) for split in splits), *also_reads]
+        self._routes = [p for p in read if p.table in ("episodes", "labelled")]
+        read += settings.inputs(snapshot, {s for p in self._routes for s in p.meta["scans"]})
         network = type(settings).network
-        self._code = [] if isinstance(network, str) else [source_digest(network)]
-        pretrained = map(file_digest, settings.pretrained_files(download=True) or ())
-        self._others = [*self._code, *pretrained, *_chooser(settings), *also]
-        self._reads = [self._start, self._stored, *self._others]
-        self._chosen = departures(settings)
-        self._identity = fingerprint(settings.kind, self._chosen, *self._reads)[:12]
-        self._runs = runs
-        self.settings, self._work = settings, work
+        self._settings = departures(settings) | {"kind": settings.kind}
+        self._parts = {
+            "init": model_digest(locate(settings.init)) if settings.init else None,
+            "what it trains on": digests(p for p in read if p.table != "labelled"),
+            "its labels": digests(p for p in read if p.table == "labelled"),
+            "its code": None if isinstance(network, str) else source_digest(network),
+            "its pretrained weights": [*map(file_digest, settings.pretrained_files(True) or ())],
+            "the metric that chooses": _chooser(settings),
+            "the benchmark's rules": rules,
+        }
+        self._key = cache_key(settings=self._settings, **self._parts)
 
     @property
     def system(self) -> str:
         """A digest that all seeds share. Labelled routes are left out, since they have a seed."""
-        unseeded = {key: value for key, value in self._chosen.items() if key != "seed"}
-        given = [partition for partition in self._stored if partition[0] != "labelled"]
-        return fingerprint(self.settings.kind, unseeded, self._start, given, self._others)
+        unseeded = {key: value for key, value in self._settings.items() if key != "seed"}
+        return cache_key(settings=unseeded, **self._parts | {"its labels": None})
+
+    def _explained_key(self) -> dict[str, str]:
+        """Return a digest of each part of the key, by which a later run can say what changed."""
+        return {name: fingerprint(part) for name, part in (self._settings | self._parts).items()}
+
+    def _record(self) -> ModelRecord:
+        settings, snapshot = self.settings, self._snapshot
+        # Houses that are kept aside may choose a checkpoint, and still judge it.
+        seen = {scan for p in self._routes if p.key != ASIDE for scan in p.meta["scans"]}
+        seen |= snapshot.scans_of(settings.train_split)
+        if settings.init:
+            seen |= set(trained_scans(locate(settings.init), snapshot.store) or ())
+        training = snapshot.partition("episodes", settings.train_split)
+        benchmark, tables = training.meta.get("benchmark"), list(settings.tables(snapshot.tables))
+        return ModelRecord(snapshot.id, sorted(seen), benchmark, training.digest, tables)
 
     @cached_property
     def folder(self) -> Path:
         own = self._runs / self.settings.name
         names = [own, *sorted(self._runs.iterdir())] if self._runs.is_dir() else []
-        folders = [name / self._identity for name in names]
+        folders = [name / self._key for name in names]
         found = [folder for folder in folders if (folder / "settings.json").exists()]
-        found = found or list(first_folders(names, self.settings, self._reads))
         finished = (folder for folder in found if (folder / "done.json").exists())
-        return next(finished, None) or next(iter(found), own / self._identity)
+        return next(finished, None) or next(iter(found), own / self._key)
 
     @property
     def best(self) -> Path:
@@ -107,19 +153,15 @@ class Run:
             return None
         if (self.folder / "settings.json").exists():
             return "unfinished"
-        ours, named = self._chosen, self.folder.parent
+        ours, named = self._explained_key(), self.folder.parent
         folders = [f for f in named.iterdir() if f.is_dir()] if named.is_dir() else ()
-        earlier = (recorded_departures(type(self.settings), folder) for folder in folders)
+        earlier = filter(None, (read_record(folder / "key.json") for folder in folders))
         changes = [
-            [key for key in ours | theirs if theirs.get(key, ...) != ours.get(key, ...)]
+            [part for part in ours | theirs if theirs.get(part) != ours.get(part)]
             for theirs in earlier
-            if theirs is not None
         ]
-        if not changes:
-            return "not trained yet"
-        nearest = min(changes, key=len)
-        other = "its code or what it trains on" if self._code else "what it trains on"
-        return f"{listing(nearest) or other} changed"
+        nearest = min(changes, key=len, default=None)
+        return f"{listing(nearest)} changed" if nearest else "not trained yet"
 
     def finish(self) -> None:
         """Train or resume, unless another process finishes the run first."""
@@ -128,13 +170,10 @@ class Run:
             if distributed.any_process(leads and not self._is_done()):
                 if leads:
                     settings = self.settings.model_dump(mode="json")
+                    publish_json(self.folder / "key.json", self._explained_key())
                     publish_json(self.folder / "settings.json", settings)
-                self._work(self.folder)
+                self._work(self.folder, self._record())
                 if leads:
-                    done = {
-                        "iterations": self.settings.iterations,
-                        "version": self.settings.version,
-                        "versions": versions(),
-                    }
+                    done = {"iterations": self.settings.iterations, "versions": versions()}
                     publish_json(self.folder / "done.json", done)
         distributed.barrier()

@@ -1,7 +1,8 @@
 """The settings that every model has: those of the training loop."""
 
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationInfo
 
@@ -10,6 +11,10 @@ from wayword.features.support.registry import load_class
 from wayword.features.support.settings import Settings
 from wayword.scoring.metrics.interface import Kind, families, metric_names
 from wayword.training.engine import distributed
+
+if TYPE_CHECKING:
+    from wayword.features.store.partitions import Partition
+    from wayword.features.store.snapshots import Snapshot
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 RunName = Annotated[str, Field(pattern=r"^\w[\w .+=@-]*$", max_length=100)]
@@ -59,6 +64,9 @@ class LoopSettings(Settings):
     """The split that chooses the checkpoint. It must not be held out."""
     init: str | None = None
     """A checkpoint whose weights training starts from."""
+    trust_init: bool = False
+    """Start from an ``init`` that does not say which scans trained it, and so may leak. Models of
+    version 0.3 and earlier do not say, once they have left their work folder."""
     device: str = "auto"
     """``auto``, ``cpu``, ``cuda`` or ``cuda:N``."""
     precision: Precision = "auto"
@@ -104,6 +112,8 @@ class ModelSettings(LoopSettings):
     """``module:Class`` of its family's ``LoadedModel``, which ``wayword.load`` returns."""
     version: ClassVar[int] = 1
     """Raised when the same settings and data would train another model. Old runs then go stale."""
+    adjustable: ClassVar[tuple[str, ...]] = ()
+    """The settings that also act when a trained model predicts, which ``--set`` may then change."""
     rank: ClassVar[int] = 100
     """Models are listed from the lowest rank up."""
 
@@ -111,6 +121,17 @@ class ModelSettings(LoopSettings):
     def extras(self) -> tuple[str, ...]:
         """The parts of Wayword that must be installed to train it."""
         return ("training",)
+
+    def tables(self, stored: Collection[str]) -> tuple[str, ...]:
+        """Return the tables that the model reads of a scan, given those that a store has."""
+        return "graphs", "views"
+
+    def inputs(self, snapshot: "Snapshot", scans: Iterable[str]) -> list["Partition"]:
+        """Return every partition that the model reads of some scans. All its keys hold these."""
+        tables = self.tables(snapshot.tables)
+        if self.init and "captions" in snapshot.tables:  # under the words of that checkpoint
+            tables += ("captions",)
+        return snapshot.of_scans(scans, tables)
 
     def pretrained_files(self, download: bool) -> list[Path] | None:
         """List others' weights that training starts from, or None if they are not downloaded."""
@@ -126,10 +147,11 @@ class ModelSettings(LoopSettings):
 
 def selecting_metric(name: str, scores: Kind) -> str:
     """Return the scorer's name for one metric of instructions or of routes, or refuse."""
-    names, known = metric_names([name]), families(scores)
+    names, known = metric_names([name]), dict(families(scores))
+    # Training has no checker to ask.
+    known.pop("faithfulness", None)
     if len(names) > 1 or names[0] not in known:
         raise WaywordError(
-            f"This model's select_metric must be one metric of {scores}, and not {name}. "
-            f"Those are {', '.join(known)}."
+            f"This model's select_metric cannot be {name}. Choose one of {', '.join(known)}."
         )
     return names[0]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
 from wayword.training.data.lengths import longest_text
+from wayword.training.engine.record import ModelRecord
 from wayword.training.engine.runs import Run
 from wayword.training.engine.settings import selecting_metric
 from wayword.training.policy.rules import Rules
@@ -71,15 +73,13 @@ def policy_run(
         texts = (text for each in lists for text in pc.list_flatten(each).unique().to_pylist())
         needs["max_length"] = longest_text(texts, settings.max_length - 1) + 1
     settings = _fitted(settings, needs, rules)
-    routes = [*training, snapshot.partition("episodes", settings.select_split)]
-    scans = {scan for partition in routes for scan in partition.meta["scans"]}
-    seen = snapshot.of_scans(scans, settings.tables_among(snapshot.tables))
+    also_reads = list(augmented)
     if settings.objects != "none":
-        seen.append(snapshot.partition("targets", settings.train_split))
+        also_reads.append(snapshot.partition("targets", settings.train_split))
     if "words" in snapshot.tables:
-        seen.append(snapshot.partition("words", settings.train_split))
+        also_reads.append(snapshot.partition("words", settings.train_split))
 
-    def work(folder: Path) -> None:
+    def work(folder: Path, record: ModelRecord) -> None:
         from wayword.features.support.devices import choose_hardware
         from wayword.training.engine.checkpoints import load_weights
         from wayword.training.engine.loop import train
@@ -88,6 +88,7 @@ def policy_run(
 
         hardware = choose_hardware(settings.device, settings.precision)
         task = PolicyTask(snapshot, settings, augmented, hardware, rules)
+        task.card = replace(task.card, record=record)
         if first := settings.pretraining:
             pretraining = folder / "pretraining"
             train(PretrainingTask(task, first), first, hardware, pretraining, "log_likelihood")
@@ -95,10 +96,10 @@ def policy_run(
         stage = RewardTask(task, rewarding) if rewarding else task
         train(stage, settings, hardware, folder, settings.select_metric)
 
-    also = rules.identity(settings.select_metric)
+    judged = {"choice": rules.identity(settings.select_metric)}
     if rewarding and settings.reward:
-        also += rewarding.identity(settings.reward.metric)
-    run = Run(runs, settings, [*routes, *seen], work, also)
+        judged["reward"] = rewarding.identity(settings.reward.metric)
+    run = Run(runs, settings, snapshot, work, also_reads, judged)
     for key in settings.limits_for(longest):
         if getattr(settings, key) < longest and run.why_stale():
             raise WaywordError(

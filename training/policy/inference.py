@@ -18,10 +18,9 @@ from wayword.features.store.tables import count_objects
 from wayword.features.store.view_source import view_source
 from wayword.features.support.devices import to_device
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import file_digest, fingerprint
 from wayword.scoring.metrics.interface import families
 from wayword.training.data.world import load_world
-from wayword.training.engine.record import checkpoint_file
+from wayword.training.engine.keys import cache_key, departures
 from wayword.training.loaded import LoadedModel, given_episodes
 from wayword.training.policy.environment import Environment, items_of
 from wayword.training.policy.examples import encode_examples
@@ -49,21 +48,44 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
     """What ``wayword.load`` gives for a policy."""
 
     family = BasePolicySettings
+    precision = "fp32"
+    """In bf16, rounding would let a route depend on what else is in its batch."""
 
-    def __init__(self, path: Path, device: str = "auto") -> None:
-        super().__init__(path, device)
+    def __init__(self, path: Path, device: str = "auto", **changes: Any) -> None:
+        super().__init__(path, device, **changes)
         self._kept: dict[tuple[str, str, str], Environment] = {}
 
-    def environment(self, snapshot: Snapshot, scans: Iterable[str]) -> Environment:
-        """Load some scans, with the views that the policy was trained on."""
+    def environment(
+        self, snapshot: Snapshot, scans: Iterable[str], objects: bool = False
+    ) -> Environment:
+        """Load some scans, with the views that the policy was trained on.
+
+        Objects are counted if the policy reads them, or if ``objects`` says that another does.
+        """
         device, dtype = self.hardware.device, self.hardware.dtype
         world = load_world(self.reads(snapshot), scans, device, dtype)
-        return Environment(world, count_objects(snapshot))
+        counted = objects or self.settings.objects != "none"
+        return Environment(world, count_objects(snapshot) if counted else None)
 
     def member(self, episodes: Sequence[Episode], environment: Environment) -> Member:
         """Return the policy, ready to follow some episodes' instructions."""
         limit = self.settings.max_length
         return Member(self.model, encode_examples(episodes, environment, self.vocabulary, limit))
+
+    @torch.no_grad()
+    def log_probabilities(
+        self, environment: Environment, episodes: Sequence[Episode], texts: Sequence[Sequence[str]]
+    ) -> list[Floats]:
+        """Return, for each of each route's texts, log p(its moves and its STOP | text)."""
+        told = [replace(e, instructions=tuple(t)) for e, t in zip(episodes, texts, strict=True)]
+        policy, examples, _ = self.member(told, environment)
+        logs = np.zeros(len(examples))
+        for chosen in examples.by_length(BATCH):
+            batch = to_device(examples.batch(chosen), self.hardware.device)
+            walk = along_references(policy, environment, batch)
+            each = torch.stack([step.log_probability(step.action) for step in walk])
+            logs[chosen] = each.sum(dim=0).cpu().numpy()
+        return np.split(logs, np.cumsum([len(group) for group in texts])[:-1])
 
     def _in_scan(self, snapshot: Snapshot, scan: str) -> Environment:
         key = str(snapshot.store.root), snapshot.id, scan
@@ -86,6 +108,7 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
         an episode that has one instruction.
         """
         episodes = given_episodes(store, items, ITEM)
+        self.check_language([episode.instructions[0] for episode in episodes], each=True)
         by_scan: dict[str, list[int]] = {}
         for number, episode in enumerate(episodes):
             by_scan.setdefault(episode.scan, []).append(number)
@@ -99,18 +122,28 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
         return [routes[number] for number in range(len(episodes))]
 
 
+def _report_limits(settings: BasePolicySettings, episodes: Sequence[Episode]) -> None:
+    """Say how many reference routes are longer than a policy may walk."""
+    for key in settings.limits_for(1):
+        limit = getattr(settings, key)
+        if cut := [len(episode.path) for episode in episodes if len(episode.path) > limit]:
+            log.warning(
+                "%s.%s is %d, and %d reference routes are longer. `wayword navigate` takes --set "
+                "%s.%s=%d.", settings.kind, key, limit, len(cut), settings.kind, key, max(cut),
+            )  # fmt: skip
+
+
 class Navigator:
-    """One checkpoint, or two of different kinds, ready to follow some episodes' instructions."""
+    """One policy, or two of different kinds, ready to follow some episodes' instructions."""
 
     def __init__(
         self,
-        checkpoints: Sequence[Path],
+        policies: Sequence[LoadedFollower],
         snapshot: Snapshot,
         episodes: Sequence[Episode],
-        device: str = "auto",
         ids: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self.policies = [LoadedFollower(path, device) for path in checkpoints]
+        self.policies = policies
         kinds, first = [policy.card.kind for policy in self.policies], self.policies[0]
         if len(set(kinds)) < len(kinds) or len(kinds) > 2:
             raise WaywordError(
@@ -120,27 +153,26 @@ class Navigator:
         self._snapshot, *others = (policy.reads(snapshot) for policy in self.policies)
         if any(view_source(other) != view_source(self._snapshot) for other in others):
             raise WaywordError(
-                f"{checkpoints[0]} and {checkpoints[1]} were trained on different view features. "
+                f"{first.path} and {policies[1].path} were trained on different view features. "
                 "To be combined, they must be trained on one store."
             )
         self._episodes, self.items = episodes, items_of(episodes, ids)
-        self.environment = first.environment(snapshot, (episode.scan for episode in episodes))
+        for policy in policies:
+            policy.check_language([text for episode in episodes for text in episode.instructions])
+            _report_limits(policy.settings, episodes)
+        objects = any(policy.settings.objects != "none" for policy in policies)
+        self.environment = first.environment(snapshot, {e.scan for e in episodes}, objects)
         self._members = {p.card.kind: p.member(episodes, self.environment) for p in self.policies}
 
     @property
     def identity(self) -> str:
         """A digest of all that decides its routes, apart from the instructions."""
-        seen = self._snapshot.of_scans(self.environment.world.graphs, ("graphs", "views"))
-        return fingerprint(
-            sorted(file_digest(checkpoint_file(policy.path)) for policy in self.policies),
-            [partition.digest for partition in seen],
-            sorted((episode.path_id, episode.heading) for episode in self._episodes),
+        scans = sorted(self.environment.world.graphs)
+        return cache_key(
+            policies=sorted(policy.identity(self._snapshot, scans) for policy in self.policies),
+            settings=sorted(str(departures(policy.settings)) for policy in self.policies),
+            headings=sorted((episode.path_id, episode.heading) for episode in self._episodes),
         )
-
-    def by_rank(self, beta: float) -> float:
-        """Turn the weight of the policy that is listed last, by its kind, into the second's."""
-        first, last = self.policies[0].settings, self.policies[-1].settings
-        return 1 - beta if first.rank > last.rank else beta
 
     def walk(
         self,
@@ -199,40 +231,13 @@ class Navigator:
         ]
 
 
-class Follower:
-    """Says how likely a policy is to walk a route, given each of some texts."""
-
-    def __init__(
-        self, checkpoint: Path, snapshot: Snapshot, scans: set[str], device: str = "auto"
-    ) -> None:
-        self._policy = LoadedFollower(checkpoint, device)
-        self._environment = self._policy.environment(snapshot, scans)
-
-    @torch.no_grad()
-    def log_probabilities(
-        self, episodes: Sequence[Episode], texts: Sequence[Sequence[str]]
-    ) -> list[Floats]:
-        """Return, for each of each route's texts, log p(its moves and its STOP | text)."""
-        told = [replace(e, instructions=tuple(t)) for e, t in zip(episodes, texts, strict=True)]
-        policy, examples, _ = self._policy.member(told, self._environment)
-        logs = np.zeros(len(examples))
-        with self._policy.hardware.autocast():
-            for chosen in examples.by_length(BATCH):
-                batch = to_device(examples.batch(chosen), self._policy.hardware.device)
-                walk = along_references(policy, self._environment, batch)
-                each = torch.stack([step.log_probability(step.action) for step in walk])
-                logs[chosen] = each.sum(dim=0).cpu().numpy()
-        return np.split(logs, np.cumsum([len(group) for group in texts])[:-1])
-
-
 def score_by_following(
-    scorer: "Scorer", checkpoints: Sequence[Path], snapshot: Snapshot, device: str = "auto"
+    scorer: "Scorer", policies: Sequence[LoadedFollower], snapshot: Snapshot
 ) -> "Result":
     """Score the routes that policies walk by the instructions of ``Scorer.following``.
 
     The result's signature names those policies and what they saw.
     """
-    navigator = Navigator(checkpoints, snapshot, [*scorer.references.episodes.values()], device)
+    navigator = Navigator(policies, snapshot, [*scorer.references.episodes.values()])
     result = scorer(navigator.submission(navigator.walk()))
-    signature = f"{result.signature}|judge:{navigator.identity[:12]}"
-    return replace(result, signature=signature, fields={})
+    return replace(result, signature=f"{result.signature}|judge:{navigator.identity}")

@@ -10,7 +10,6 @@ from wayword.features.navgraph import NavGraph
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest
 from wayword.features.support.locations import files_under
-from wayword.features.support.registry import source_digest
 from wayword.scoring import Scorer
 from wayword.scoring.benchmarks.interface import benchmark_named
 from wayword.scoring.metrics.interface import families
@@ -50,16 +49,15 @@ class Rules:
                 f"A checkpoint cannot be chosen. {error} A recipe gives such options in [evaluate]."
             ) from None
 
-    def identity(self, metric: str) -> list[object]:
-        """Name all that decides a metric but the store. That is nothing for R2R's own."""
-        found: list[object] = []
-        if self.benchmark not in BY_PATH_ALONE or self.rule not in (None, "official"):
-            found += self.benchmark, self.rule
-        if self.dataset:
-            for file in (self.dataset, *self.files.values()):
-                found.append(sorted(files_under(file).items()) or file_digest(file))
-        code = families()[metric], benchmark_named(self.benchmark)
-        return found + [digest for digest in map(source_digest, code) if digest]
+    def identity(self, metric: str) -> dict[str, object]:
+        """Name all that decides a metric, apart from the store."""
+        files = [self.dataset, *self.files.values()] if self.dataset else []
+        return {
+            "benchmark": [self.benchmark, benchmark_named(self.benchmark).edition()],
+            "rule": self.rule or "official",
+            "files": [sorted(files_under(file).items()) or file_digest(file) for file in files],
+            "metric": [metric, families()[metric].edition()],
+        }
 
     def scorer(
         self, episodes: Sequence[Episode], graphs: Mapping[str, NavGraph], metrics: Sequence[str]

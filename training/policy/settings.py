@@ -62,6 +62,7 @@ class BasePolicySettings(ModelSettings):
 
     role: ClassVar[str] = "policy"
     loaded: ClassVar[str] = "wayword.training.policy.inference:LoadedFollower"
+    adjustable: ClassVar[tuple[str, ...]] = ("max_steps", "max_length", "feature_scale")
     navigation_version: ClassVar[int] = 1
     """Raised when a checkpoint would walk other routes. Its predictions then go stale."""
 
@@ -135,8 +136,7 @@ class BasePolicySettings(ModelSettings):
         # A stored model must open without the code of the metric that chose it.
         return name if is_stored(info) or ":" in name else selecting_metric(name, "routes")
 
-    def tables_among(self, stored: Collection[str]) -> tuple[str, ...]:
-        """Return the tables that following an instruction reads, of those that a store has."""
+    def tables(self, stored: Collection[str]) -> tuple[str, ...]:
         if self.objects == "none" or "objects" not in stored:
             return "graphs", "views"
         if self.objects == "detections":

@@ -84,11 +84,11 @@ class PolicyTask:
             )
         scans = (episode.scan for episode in training + checking + extra)
         world = load_world(snapshot, scans, hardware.device, hardware.dtype)
-        self.environment = Environment(world, count_objects(snapshot))
+        names_objects = settings.objects != "none"
+        self.environment = Environment(world, count_objects(snapshot) if names_objects else None)
         self.training, self._check_items = training, items_of(checking)
-        graphs, names_objects = world.graphs, settings.objects != "none"
         self._judge = (rules or Rules()).judge(
-            checking, graphs, settings.select_metric, names_objects
+            checking, world.graphs, settings.select_metric, names_objects
         )
         vocabulary = Vocabulary.count(
             (text for e in training for text in e.instructions), settings.min_count

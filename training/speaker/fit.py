@@ -1,6 +1,7 @@
 """Fitting a speaker, as far as can be done without loading torch."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.text import MAX_TOKENS
 from wayword.training.data.lengths import longest_text
+from wayword.training.engine.record import ModelRecord
 from wayword.training.engine.runs import Run
 from wayword.training.engine.settings import selecting_metric
 from wayword.training.speaker.settings import SpeakerSettings
@@ -47,12 +49,11 @@ def fitted(settings: SpeakerSettings, snapshot: Snapshot) -> SpeakerSettings:
 def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Run:
     """Return one stage of training: on the reward if ``settings`` has one."""
     settings = fitted(settings, snapshot)
-    splits = settings.train_split, settings.select_split
-    inputs = snapshot.seen_by(splits, settings.tables_among(snapshot.tables))
-    if settings.aligns:
-        inputs.append(snapshot.partition("subinstructions", settings.train_split))
+    aligned = (
+        [snapshot.partition("subinstructions", settings.train_split)] if settings.aligns else []
+    )
 
-    def work(folder: Path) -> None:
+    def work(folder: Path, record: ModelRecord) -> None:
         from wayword.features.support.devices import choose_hardware
         from wayword.training.engine.loop import train
         from wayword.training.speaker.reward import RewardTask
@@ -60,7 +61,8 @@ def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Ru
 
         hardware = choose_hardware(settings.device, settings.precision)
         task = (RewardTask if settings.reward else SpeakerTask)(snapshot, settings, hardware)
+        task.card = replace(task.card, record=record)
         with closing(task):
             train(task, settings, hardware, folder, settings.select_metric)
 
-    return Run(runs, settings, inputs, work)
+    return Run(runs, settings, snapshot, work, aligned)

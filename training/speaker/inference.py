@@ -18,11 +18,12 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.scoring.ngrams import ORDERS, NgramWeights
 from wayword.training.checker.inference import StoreChecker, TrainedChecker
 from wayword.training.data.world import load_world
-from wayword.training.engine.checkpoints import check_word_vectors
+from wayword.training.engine.checkpoints import check_word_vectors, work_around
 from wayword.training.engine.packs import packed_helper
+from wayword.training.engine.record import model_digest
 from wayword.training.layers.knowledge import FactTable
 from wayword.training.loaded import LoadedModel, given_episodes
-from wayword.training.policy.inference import Follower
+from wayword.training.policy.inference import LoadedFollower
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer, Judges
 from wayword.training.speaker.entities import Facts, load_entities, load_facts
@@ -58,14 +59,6 @@ def _carried_consensus(carried: Mapping[str, Any]) -> Consensus:
     return Consensus(ngrams, carried["consensus.things"].numpy())
 
 
-def missing_helper(role: str) -> WaywordError:
-    model, weight = ("policy", "follow") if role == "follower" else ("checker", "check")
-    return WaywordError(
-        f"decoding.{weight} needs a trained {model}. Name one to `wayword generate` or `wayword "
-        f"pack` with --{role}, or set decoding.{weight} to 0."
-    )
-
-
 def expected_errors(
     checker: StoreChecker, episodes: Sequence[Episode], texts: Sequence[Sequence[str]]
 ) -> list[Floats]:
@@ -81,46 +74,42 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
 
     family = SpeakerSettings
 
-    def __init__(self, path: Path, device: str = "auto") -> None:
-        super().__init__(path, device)
-        self.decoding = DecodingSettings(**(self.carried or {}).get("decoding", {}))
-        """How it decodes unless it is told otherwise: as it was packed, or else greedily."""
+    def __init__(self, path: Path, device: str = "auto", **changes: Any) -> None:
+        super().__init__(path, device, **changes)
         self._describers: dict[tuple[str, str, frozenset[str]], Describer] = {}
         self._checkers: dict[Path, TrainedChecker] = {}
-        self._consensus: dict[str, Consensus] = {}
+        self._consensus: Consensus | None = None
 
     def _facts(self, snapshot: Snapshot) -> Facts:
         if self.carried is not None:
             table = FactTable(*(self.carried[f"facts.{name}"] for name in FactTable._fields))
             return Facts(self.carried["facts.labels"], table)
         # A store's own facts cover its labels, of which the training store may lack some.
-        if "facts" not in snapshot.tables and self.home:
-            snapshot = self.home
+        if "facts" not in snapshot.tables:
+            snapshot = self.home(snapshot) or snapshot
         facts = load_facts(snapshot, self.settings)
         check_word_vectors(self.path, self.card, facts.table.width)
         return facts
 
-    def _count_consensus(self, snapshot: Snapshot) -> Consensus:
-        split = self.settings.train_split
-        if split not in snapshot.tables.get("episodes", {}):
-            raise WaywordError(
-                f"Choosing by consensus needs the instructions of {split}, which this store lacks. "
-                "Add that split to [episodes], pack the model, or decode with beams alone."
-            )
-        digest = snapshot.partition("episodes", split).digest
-        if digest not in self._consensus:
-            self._consensus[digest] = Consensus.count(load_split(snapshot, split), self.vocabulary)
-        return self._consensus[digest]
-
     def _find_consensus(self, snapshot: Snapshot) -> Consensus:
+        """Return the n-gram weights of its own training split, which another store may lack."""
         if self.carried is not None:
             return _carried_consensus(self.carried)
-        # Another store's training split may be other data.
-        return self._count_consensus(self.home or snapshot)
+        if self._consensus is None:
+            split = self.settings.train_split
+            here = snapshot.tables.get("episodes", {}).get(split)
+            own = snapshot if here and here.digest == self.record.training else self.home(snapshot)
+            if own is None:
+                raise WaywordError(
+                    f"Choosing by consensus needs the instructions that {self.path} was trained "
+                    "on, which this store lacks. Pack the model in its work folder, or decode "
+                    "with beams alone."
+                )
+            self._consensus = Consensus.count(load_split(own, split), self.vocabulary)
+        return self._consensus
 
     def to_carry(self, trained_on: Snapshot) -> dict[str, Any]:
-        carried = _carry_consensus(self._count_consensus(trained_on))
-        carried["tables"] = list(self.settings.tables_among(trained_on.tables))
+        carried = _carry_consensus(self._find_consensus(trained_on))
         if self.settings.reads_facts:
             labels, table = self._facts(trained_on)
             carried["facts.labels"] = labels
@@ -129,12 +118,10 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
 
     def _narrator(self, snapshot: Snapshot) -> RouteNarrator:
         """Refuse a store that words its views in another way than the training store did."""
-        trained = here = self.settings.tables_among(snapshot.tables)
-        if self.carried is not None:
-            trained = tuple(self.carried["tables"])
-        elif self.home:
-            trained = self.settings.tables_among(self.home.tables)
-        if trained != here:
+        trained = self.record.tables or self.settings.tables(
+            (self.home(snapshot) or snapshot).tables
+        )
+        if tuple(trained) != self.settings.tables(snapshot.tables):
             raise WaywordError(
                 f"{self.path} learnt from routes that were worded by {trained[-1]}, and this "
                 "store would word them otherwise. Build it with the same sources."
@@ -168,13 +155,31 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
             del kept[next(iter(kept))]
         return kept[key]
 
-    def _helper(self, role: str, given: Mapping[str, Path]) -> Path:
-        path = given.get(role)
-        if path is None and self.carried is not None:
-            path = packed_helper(self.path, role)
-        if path is None:
-            raise missing_helper(role)
-        return path
+    def _own_helper(self, role: str, snapshot: Snapshot) -> Path | None:
+        """Find the model that its own decoding asks: in its pack, or in a work folder's runs."""
+        if self.carried is not None:
+            return packed_helper(self.path, role)
+        folder, digest = (self.record.helpers or {}).get(role, ("", ""))
+        for work in filter(None, (snapshot.store.root.parent, work_around(self.path))):
+            file = work / "runs" / folder / "best.pt"
+            if file.is_file() and model_digest(file) == digest:
+                return file
+        return None
+
+    def helpers(
+        self, decoding: DecodingSettings, snapshot: Snapshot, given: Mapping[str, Path]
+    ) -> dict[str, Path]:
+        """Return each model that a decoding asks, by role: one that is given, or else its own."""
+        found = {}
+        for role in decoding.helpers:
+            if (path := given.get(role) or self._own_helper(role, snapshot)) is None:
+                weight = "follow" if role == "follower" else "check"
+                raise WaywordError(
+                    f"decoding.{weight} needs a trained {role}. Name one to `wayword generate` or "
+                    f"`wayword pack` with --{role}, or set decoding.{weight} to 0."
+                )
+            found[role] = path
+        return found
 
     def instructions(
         self,
@@ -184,12 +189,14 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
         helpers: Mapping[str, Path] | None = None,
         quiet: bool = False,
     ) -> list[str]:
-        """Describe episodes. ``helpers`` are the models that ``decoding`` asks, if not a pack's."""
+        """Describe episodes. ``helpers`` are the models that ``decoding`` asks, if not its own."""
         scans, device = {episode.scan for episode in episodes}, str(self.hardware.device)
-        paths = {role: self._helper(role, helpers or {}) for role in decoding.helpers}
+        paths = self.helpers(decoding, snapshot, helpers or {})
         log_probabilities = errors = None
         if path := paths.get("follower"):
-            log_probabilities = Follower(path, snapshot, scans, device).log_probabilities
+            follower = LoadedFollower(path, device)
+            environment = follower.environment(snapshot, scans)
+            log_probabilities = partial(follower.log_probabilities, environment)
         if path := paths.get("checker"):
             if path not in self._checkers:
                 self._checkers[path] = TrainedChecker(path, device)

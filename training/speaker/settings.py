@@ -139,7 +139,8 @@ class SpeakerSettings(ModelSettings):
     preset: str | None = None
     """A named group of settings. A key that the recipe sets itself wins over it."""
     select_metric: str = "cider"
-    """What chooses the checkpoint: any metric of instructions, or ``module:Class`` for your own."""
+    """What chooses the checkpoint: any metric of instructions but ``faithfulness``, or
+    ``module:Class`` for your own."""
     standardise: Annotated[bool | None, Was(False)] = None
     """Centre and scale each channel of the view features. By default, those of images are."""
 
@@ -207,17 +208,13 @@ class SpeakerSettings(ModelSettings):
     def aligns_at(self, iteration: int) -> bool:
         return self.aligns
 
-    @property
-    def tables(self) -> tuple[str, ...]:
-        """The tables that describing a route reads."""
+    def tables(self, stored: Collection[str]) -> tuple[str, ...]:
+        found = list(super().tables(stored))
         if self.reads_facts:
-            return "graphs", "views", "detections", "facts", "vectors"
-        return "graphs", "views"
-
-    def tables_among(self, stored: Collection[str]) -> tuple[str, ...]:
-        """Return ``tables``, and for a speaker that reads text, the one that words the views."""
-        worded = [table for table in ("captions", "detections") if table in stored]
-        return tuple(dict.fromkeys([*self.tables, *worded[:1]])) if self.reads_text else self.tables
+            found += "detections", "facts", "vectors"
+        if self.reads_text:  # the table that words the views
+            found += [table for table in ("captions", "detections") if table in stored][:1]
+        return tuple(dict.fromkeys(found))
 
     def tokenizer(self) -> Tokenizer | None:
         """Return the speaker's own tokeniser. By default it has none, and uses the vocabulary."""

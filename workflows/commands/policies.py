@@ -19,7 +19,6 @@ from wayword.workflows.commands.options import (
     RecipeName,
     Replace,
     Sets,
-    Split,
     Work,
     place_argument,
     place_option,
@@ -32,13 +31,16 @@ from wayword.workflows.tabular import to_json
 
 def navigate(
     checkpoints: Policies,
-    split: Split = "val_unseen",
+    split: Annotated[
+        str | None, Option(help="A split of the store. By default, val_unseen.")
+    ] = None,
     out: Annotated[
         Location | None, place_option(help="By default beside a checkpoint, or for a pack here.")
     ] = None,
     beta: Annotated[
-        float, Option(min=0, max=1, help="The generative policy's weight, of two.")
-    ] = 0.5,
+        float | None,
+        Option(min=0, max=1, help="Of two policies, the generative one's weight, or the second's."),
+    ] = None,
     backtrack: Annotated[bool, Option("--backtrack", help="Go back, and never in a loop.")] = False,
     trace: Annotated[
         Location | None, place_option(help="Also write each decision, for `score --trace`.")
@@ -64,41 +66,49 @@ def navigate(
     With --instruction, --scan and --start, print one route in place of that.
     """
     require("training")
-    from wayword.workflows.recipe_files import recipe_file
-    from wayword.workflows.run import policies, steps
+    from wayword.features.store.reader import StoreReader
+    from wayword.features.store.tables import load_split, own_ids
+    from wayword.training.loaded import given_episodes
+    from wayword.training.policy.inference import ITEM, Navigator
+    from wayword.training.policy.settings import BasePolicySettings
+    from wayword.workflows.model_source import ModelSource
+    from wayword.workflows.run.policies import write_walks
 
-    first = checkpoints[0]
+    if beta is not None and len(checkpoints) < 2:
+        raise WaywordError("--beta weighs two policies. Name a second one, or leave it out.")
+    if instruction is None and (scan or start or heading or data):
+        raise WaywordError("--scan, --start, --heading and --data go with --instruction.")
+    if instruction is not None and (scan is None or start is None):
+        raise WaywordError("Say where the instruction begins, with --scan and --start.")
+    if instruction is not None and (out or trace or split):
+        raise WaywordError(
+            "One instruction's route is printed. Leave out --out, --trace and --split."
+        )
+    source = ModelSource(checkpoints, BasePolicySettings, data, work, recipe, sets or (), device)
+    snapshot, beta = source.snapshot(lambda: [str(scan)]), 0.5 if beta is None else beta
+    second = 1 - beta if source.model.card.kind == "generative" else beta
     if instruction is not None:
-        if scan is None or start is None:
-            raise WaywordError("Say where the instruction begins, with --scan and --start.")
-        if out or trace:
-            raise WaywordError("One instruction's route is printed. Leave out --out and --trace.")
-        if data and (work or recipe):
-            raise WaywordError("Give --data, or else a store with --work and --recipe.")
-        if data:
-            snapshot = policies.scan_from_data(first, data, scan, sets or ())
-        else:
-            snapshot = steps.snapshot_for(first, work, recipe, sets or ())
-        item = scan, start, heading, instruction
-        route = policies.follow(checkpoints, snapshot, item, beta, backtrack, device)
+        episodes = given_episodes(
+            StoreReader(snapshot), [(scan, start, heading, instruction)], ITEM
+        )
+        navigator = Navigator(source.models, snapshot, episodes)
+        (entry,) = navigator.submission(navigator.walk(second, backtrack))
+        route = [viewpoint for viewpoint, _, _ in entry["trajectory"]]
         print(to_json({"route": route}) if as_json else "\n".join(route))
         return
-    if scan or start or heading or data:
-        raise WaywordError("--scan, --start, --heading and --data go with --instruction.")
+    first, split = checkpoints[0], split or "val_unseen"
     name = f"{split}-beta{beta:g}" if len(checkpoints) > 1 else split
     name += "-backtracking.json" if backtrack else ".json"
     if out is None and is_pack(first):
         out = Path(name)
-    out = out or (first if first.is_dir() else first.parent) / name
-    snapshot = steps.snapshot_for(first, work, recipe, sets or ())
-    read = [*checkpoints, *sources_of(snapshot.store.root), recipe_file(recipe) if recipe else None]
+    out, read = out or (first if first.is_dir() else first.parent) / name, source.inputs()
     with writing(out, "navigate", read, replace), ExitStack() as traced:
         if trace:
             traced.enter_context(writing(trace, "navigate --trace", [*read, out], replace))
-        count = policies.navigate(
-            checkpoints, snapshot, split, out, trace, beta, backtrack, device, by_rank=True
-        )
-    print(to_json({"predictions": out, "items": count}) if as_json else out)
+        episodes = load_split(snapshot, split)
+        navigator = Navigator(source.models, snapshot, episodes, own_ids(snapshot, split))
+        write_walks(navigator, out, trace, second, backtrack)
+    print(to_json({"predictions": out, "items": len(navigator.items)}) if as_json else out)
 
 
 def augment(

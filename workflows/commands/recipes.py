@@ -94,7 +94,6 @@ def fit(
 ) -> None:
     """Train or resume a model on the built store, and print its best checkpoint's path."""
     from wayword.training.engine import distributed
-    from wayword.training.engine.runs import publish_newest
     from wayword.workflows.recipe_files import load_recipe
     from wayword.workflows.run import steps
     from wayword.workflows.run.job import Job
@@ -108,13 +107,10 @@ def fit(
     with distributed.joined():
         checkpoint = steps.fit(job, loaded.models[model])
         if distributed.rank() == 0:
-            if loaded.guard is None:  # which only `run` can hold the model to
-                publish_newest(work / "runs", loaded.models[model].name, checkpoint)
             print(to_json({"checkpoint": checkpoint}) if as_json else checkpoint)
 
 
 def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: bool) -> None:
-    from wayword.scoring.storage.transcripts import transcript_note
     from wayword.workflows.run.means import means_tables
     from wayword.workflows.summaries import results_tables
 
@@ -142,9 +138,6 @@ def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: boo
     else:
         tables = results_tables([(s.run, s.result) for s in scored])
     print(f"\n{tables}")
-    for one in scored:
-        if replies := transcript_note(one.result):
-            print(f"{one.run} on {one.result.split}. {replies}")
     if note:
         print(note)
 

@@ -7,10 +7,11 @@ from typing import Any
 from wayword.features.datasets.fgr2r import read_fgr2r
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.files import file_digest, publish_json, read_record
+from wayword.training.engine.keys import cache_key, digests
+from wayword.training.engine.record import model_digest
 from wayword.workflows.run.evaluation import Scored
 from wayword.workflows.run.journal import Journal
 from wayword.workflows.run.means import Values, seed_means
-from wayword.workflows.run.predictions import made_from
 from wayword.workflows.run.trials import Trial
 
 _MEASURES = "overlap", "attention"
@@ -18,7 +19,8 @@ _MEASURES = "overlap", "attention"
 
 def _alignment(run: Scored, snapshot: Snapshot, labels: Path, journal: Journal) -> dict[str, float]:
     read = [p for p in snapshot.partitions if p.table not in ("episodes", "subinstructions")]
-    key = made_from([run.checkpoint], read, file_digest(labels))
+    model = model_digest(run.checkpoint)
+    key = cache_key(model=model, reads=digests(read), labels=file_digest(labels))
     record = run.checkpoint.parent / f"alignment-{key}.json"
 
     def measure() -> None:

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from wayword.features.episodes import Episode
-from wayword.features.support.files import file_digest, fingerprint
 from wayword.scoring.verdicts import Checking, Verdict
-from wayword.training.checker.fit import checker_run, scans_read
+from wayword.training.checker.fit import checker_run
 from wayword.training.checker.settings import CheckerSettings
+from wayword.training.engine.runs import Fitted
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.job import Family, Fitted, Job, Predictor
+from wayword.workflows.run.job import Family, Job, Predictor
 
 
 class Checkers(Family):
@@ -36,9 +36,7 @@ class RecipeChecker:
 
     def key(self, split: str) -> str:
         """Hash all that decides its verdicts on a split, without loading torch."""
-        snapshot, checkpoint = self._job.snapshot, self._job.fit(self._settings).checkpoint
-        read = scans_read(snapshot, snapshot.partition("episodes", split).meta["scans"])
-        return fingerprint(file_digest(checkpoint), [partition.digest for partition in read])
+        return self._job.key_of([self._job.fit(self._settings)], split)
 
     @cached_property
     def _loaded(self) -> Checking:

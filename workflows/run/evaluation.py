@@ -17,9 +17,9 @@ from wayword.scoring.inputs.predictions import ReadOptions
 from wayword.scoring.metrics.interface import Kind, families, metric_names
 from wayword.scoring.storage.receipts import Receipt
 from wayword.scoring.storage.traces import attach_traces
+from wayword.training.engine.keys import cache_key, digests
 from wayword.workflows.run import steps
 from wayword.workflows.run.checkers import RecipeChecker
-from wayword.workflows.run.guard import breaches
 from wayword.workflows.run.job import Job, Predicted, Predictor
 from wayword.workflows.run.parts import chosen_paths, split_file
 
@@ -35,6 +35,7 @@ class Scored:
     """See ``Predicted.model``."""
     predictions: Path
     result: Result
+    split: str
     breaches: tuple[str, ...] = ()
     """The ways in which it is worse than [guard] allows."""
 
@@ -132,35 +133,26 @@ class Evaluation:
             scorer.close()
 
     def _key(self, split: str, gives: Kind, predicted: Predicted) -> str:
-        """Hash the predictions and all that scoring them reads, in the order that receipts have."""
-        read = [partition.digest for partition in self._job.snapshot.seen_by([split], ["graphs"])]
-        known = families(gives)
-        # Faithfulness needs a checker, and counts below where there is one.
-        names = self._metrics(gives) or known.keys() - {"faithfulness"}
-        editions = {name: known[name].edition() for name in names}
-        protocol: str = self._settings.protocol
-        judged_by: object = True
-        if gives == "routes":  # by what the store does not hold, such as their targets
-            files = [sorted(files_under(f).items()) or file_digest(f) for f in self._files.values()]
-            judged_by = [self._settings.rule, file_digest(self._references(split)), *files]
-            protocol = ""
-        source = [self._recipe.episodes.get(split), self._lexicon_name, judged_by]
-        if self._subset or self._paths(split):
-            part = file_digest(self._subset) if self._subset else self._paths(split)
-            # The items that are left out still weigh CIDEr's n-grams.
-            source += [part, file_digest(self._references(split))]
-        if name := self._settings.benchmark:
-            source += [name, benchmark_named(name).edition()]
-        if checker := self._checker(gives):
-            source += [known["faithfulness"].edition(), checker.key(split)]
-        untraced = predicted.trace is None
-        return fingerprint(
-            file_digest(predicted.file), untraced, read, (editions, protocol), source
+        """Hash the predictions and all that scoring them reads."""
+        settings, known, checker = self._settings, families(gives), self._checker(gives)
+        names = self._metrics(gives) or known.keys() - (set() if checker else {"faithfulness"})
+        files = self._files.values() if gives == "routes" else ()
+        return cache_key(
+            checker=checker and checker.key(split),
+            predictions=file_digest(predicted.file),
+            traced=predicted.trace is not None,
+            reads=digests(self._job.snapshot.seen_by([split], ["graphs"])),
+            references=[self._recipe.episodes.get(split), file_digest(self._references(split))],
+            part=file_digest(self._subset) if self._subset else self._paths(split),
+            metrics={name: known[name].edition() for name in names},
+            protocol=[settings.protocol, self._lexicon_name] if gives == "instructions" else None,
+            rule=settings.rule if gives == "routes" else None,
+            files=[sorted(files_under(file).items()) or file_digest(file) for file in files],
+            benchmark=(name := settings.benchmark) and [name, benchmark_named(name).edition()],
         )
 
-    def score(self, predictor: Predictor, split: str) -> Scored:
-        """Predict a split and score it, as far as either is not up to date."""
-        predicted, journal = predictor.predict(split), self._job.journal
+    def score(self, predictor: Predictor, split: str, predicted: Predicted) -> Scored:
+        """Score a split's predictions, unless that is up to date."""
         folder = predicted.file.parents[2]
         receipt = Receipt(
             predicted.file,
@@ -170,18 +162,22 @@ class Evaluation:
             split=split,
             origin={
                 "folder": f"{folder.parent.name}/{folder.name}",
+                "model": predicted.digest,
                 "settings": predicted.settings,
                 "snapshot": self._job.snapshot.id,
                 "system": predicted.system,
+                # Until it has passed, no later result is held against this one.
+                **({"passed": False} if self._recipe.guard else {}),
             },
             traced=predicted.trace is not None,
         )
-        result = receipt.redeem(journal.dry_run)
+        result = receipt.redeem(self._job.journal.dry_run)
 
         def work() -> None:
             nonlocal result
-            scorer = self._scorer(split, predictor.gives)
-            result = scorer(predicted.file, options=ReadOptions(verbatim=True))
+            # A trained speaker writes no markup, and its <UNK> is a word like another.
+            options = ReadOptions(verbatim=predicted.digest is not None)
+            result = self._scorer(split, predictor.gives)(predicted.file, options=options)
             if predicted.trace:
                 result = attach_traces(result, predicted.trace)
             receipt.publish(result)
@@ -190,11 +186,7 @@ class Evaluation:
                     f"{predictor.name} has no {listing(lost)}. {result.skipped[lost[0]]} {_WAY_ON}"
                 )
 
-        journal.do(
-            "score", f"{predictor.name} {split}", None if result else receipt.why_stale, work
-        )
+        why = None if result else receipt.why_stale
+        self._job.journal.do("score", f"{predictor.name} {split}", why, work)
         assert result is not None
-        found = []
-        if self._recipe.guard and not journal.dry_run:
-            found = breaches(self._recipe.guard, predictor, split, result, receipt.scores)
-        return Scored(predictor.name, predicted.model, predicted.file, result, tuple(found))
+        return Scored(predictor.name, predicted.model, predicted.file, result, split)

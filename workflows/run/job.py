@@ -10,9 +10,12 @@ from wayword.features.episodes import Episode
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.registry import Registry
+from wayword.pipelines.standalone import portable
 from wayword.scoring.metrics.interface import Kind
 from wayword.training.engine import distributed
-from wayword.training.engine.runs import Run
+from wayword.training.engine.keys import cache_key, digests
+from wayword.training.engine.record import model_digest, update_record
+from wayword.training.engine.runs import Fitted, Run, publish_newest
 from wayword.training.engine.settings import ModelSettings
 from wayword.workflows.extras import require
 from wayword.workflows.recipe import Recipe
@@ -21,14 +24,6 @@ from wayword.workflows.run.journal import Journal
 from wayword.workflows.run.parts import chosen_items
 
 log = logging.getLogger(__name__)
-
-
-class Fitted(NamedTuple):
-    checkpoint: Path
-    settings: ModelSettings
-    """With the defaults that follow from the data filled in."""
-    system: str
-    """A digest of all that made the model but its seed, and so the same for all its seeds."""
 
 
 class Predicted(NamedTuple):
@@ -40,6 +35,8 @@ class Predicted(NamedTuple):
     system: str
     """A digest of all that made the predictions but the seeds of training."""
     trace: Path | None = None
+    digest: str | None = None
+    """The ``model_digest`` of its checkpoint, if it has a single one."""
 
 
 class Predictor(NamedTuple):
@@ -75,6 +72,10 @@ class Family:
     def fit(self, settings: Any) -> Fitted:
         """Train a model, in as many stages as it has, unless it is up to date."""
         raise NotImplementedError
+
+    def as_scored(self, settings: Any) -> dict[str, Any]:
+        """Return what a model's record must hold for it to predict as the recipe has it do."""
+        return {}
 
     def extra_splits(self, settings: Any) -> Sequence[str]:
         """Return the splits that a model trains on besides its ``train_split``."""
@@ -143,7 +144,20 @@ class Job:
                 why = "its pretrained weights are not downloaded yet"
                 self.journal.do("fit", settings.name, why, lambda: None)
             self._fitted[settings.name] = self.family_of(settings).fit(settings)
+            # So that the model can be used while the rest of the recipe runs.
+            self.publish(settings, newest=self.recipe.guard is None)
         return self._fitted[settings.name]
+
+    def publish(self, settings: ModelSettings, newest: bool, **record: Any) -> None:
+        """Note in a model's record how this recipe uses it, and perhaps make it the newest."""
+        if self.journal.dry_run or distributed.rank():
+            return
+        best = self._fitted[settings.name].checkpoint
+        sources = portable(self.recipe.model_dump(mode="json", exclude_unset=True))
+        record |= {"sources": sources, "store_key": self.recipe.store_key}
+        update_record(best, **record)
+        if newest:
+            update_record(publish_newest(self.runs, settings.name, best), **record)
 
     def train(self, name: str, run: Run) -> Fitted:
         """Finish one stage of training."""
@@ -152,6 +166,16 @@ class Job:
             self.before_training()
         self.journal.do("fit", name, why, run.finish)
         return Fitted(run.best, run.settings, run.system)
+
+    def key_of(
+        self, models: Sequence[Fitted], split: str, others: Sequence[str] = (), **how: object
+    ) -> str:
+        """Return the key of what some models make of a split. They also read the ``others``."""
+        read = [self.snapshot.partition("episodes", each) for each in (split, *others)]
+        for model in models:
+            read += model.settings.inputs(self.snapshot, self.snapshot.scans_of(split))
+        weights = [model_digest(model.checkpoint) for model in models]
+        return cache_key(models=weights, reads=digests(read), **how)
 
     def predict(
         self, name: str, split: str, files: Sequence[Path], write: Callable[[], object]

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 from wayword.features.store.snapshots import Snapshot
-from wayword.training.engine.runs import publish_newest
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
 from wayword.workflows.run.evaluation import Evaluation, Scored
-from wayword.workflows.run.guard import check_guard
+from wayword.workflows.run.guard import check_guard, hold_to_guard
 from wayword.workflows.run.job import Job, Predictor, sections_of
 from wayword.workflows.run.journal import Journal, Waiting
 
@@ -27,19 +27,21 @@ def _foresee(job: Job, evaluation: Evaluation, predictors: Sequence[Predictor]) 
 def _run_section(
     job: Job, evaluation: Evaluation, section: str, predictors: Sequence[Predictor]
 ) -> list[Scored]:
-    """Score a section's runs, and make its model the newest of its name if they pass the guard."""
-    scored = []
-    for predictor in (predictor for predictor in predictors if predictor.section == section):
-        for split in job.recipe.evaluate.splits:
-            try:
-                scored.append(evaluation.score(predictor, split))
-            except Waiting as cause:
-                job.journal.put_off("score", f"{predictor.name} {split}", cause)
+    """Predict and score a section's runs, and publish its model if they pass the guard."""
+    scored, own = [], [predictor for predictor in predictors if predictor.section == section]
+    for predictor, split in product(own, job.recipe.evaluate.splits):
+        try:
+            predicted = predictor.predict(split)  # which first trains whatever is stale
+            scored.append(evaluation.score(predictor, split, predicted))
+        except Waiting as cause:
+            job.journal.put_off("score", f"{predictor.name} {split}", cause)
+    passed = True
+    if job.recipe.guard and not job.journal.dry_run:
+        scored, passed = hold_to_guard(job.recipe.guard, section, scored, job.work / "scores")
     if model := job.recipe.models.get(section):
         with suppress(Waiting):
-            checkpoint = job.fit(model).checkpoint
-            if not job.journal.dry_run and not any(one.breaches for one in scored):
-                publish_newest(job.runs, model.name, checkpoint)
+            job.fit(model)
+            job.publish(model, passed, **job.family_of(model).as_scored(model))
     return scored
 
 
@@ -56,7 +58,7 @@ def run_models(
     steps.refuse_leaks(job)
     predictors = [predictor for family in job.families() for predictor in family.predictors()]
     if recipe.guard:
-        check_guard(recipe.guard, predictors)
+        check_guard(recipe.guard, predictors, recipe.evaluate.splits)
     scored = []
     with closing(Evaluation(job)) as evaluation:
         job.before_training = cache(partial(_foresee, job, evaluation, predictors))

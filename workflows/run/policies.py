@@ -5,87 +5,48 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from wayword.features.holdout import held_out_splits
 from wayword.features.store.partitions import Partition
-from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split, own_ids
 from wayword.features.support.errors import WaywordError, listing
-from wayword.features.support.files import fingerprint, publish_json, read_record
+from wayword.features.support.files import publish_json, read_record
 from wayword.features.support.locations import locate
 from wayword.scoring import Scorer
 from wayword.scoring.benchmarks.interface import benchmark_named
 from wayword.training.augmentation import Labelling
 from wayword.training.data.leaks import houses_of
 from wayword.training.engine import distributed
-from wayword.training.engine.keys import departures
+from wayword.training.engine.keys import cache_key, departures
+from wayword.training.engine.record import model_digest
+from wayword.training.engine.runs import Fitted
 from wayword.training.policy.fit import policy_run
 from wayword.training.policy.rules import BY_PATH_ALONE, Rules
-from wayword.training.policy.settings import BasePolicySettings
+from wayword.training.policy.settings import BasePolicySettings, CombinedSettings
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.job import Family, Fitted, Job, Predicted, Predictor
+from wayword.workflows.run.job import Family, Predicted, Predictor
 from wayword.workflows.run.parts import split_file
-from wayword.workflows.run.predictions import made_from, trace_of
+from wayword.workflows.run.predictions import trace_of
 from wayword.workflows.run.speakers import Speakers
+
+if TYPE_CHECKING:
+    from wayword.training.policy.inference import Navigator
 
 log = logging.getLogger(__name__)
 
 
-def navigate(
-    checkpoints: Sequence[Path],
-    snapshot: Snapshot,
-    split: str,
-    out: Path,
-    trace: Path | None,
-    beta: float,
-    backtrack: bool,
-    device: str,
-    by_rank: bool = False,
-) -> int:
-    """Write a route for each instruction of a split, and return how many there are.
-
-    Of two policies, ``beta`` weighs the second, or with ``by_rank`` the one that is listed last.
-    """
+def write_walks(
+    navigator: "Navigator", out: Path, trace: Path | None, beta: float, backtrack: bool
+) -> None:
+    """Write a route for each instruction. Of two policies, ``beta`` weighs the second."""
     from wayword.scoring.storage.traces import write_traces
-    from wayword.training.policy.inference import Navigator
 
-    navigator = Navigator(
-        checkpoints, snapshot, load_split(snapshot, split), device, own_ids(snapshot, split)
-    )
-    beta = navigator.by_rank(beta) if by_rank else beta
     walks = navigator.walk(beta, backtrack, traced=trace is not None)
     if trace:
         write_traces(trace, navigator.traces(walks, beta))
     publish_json(out, navigator.submission(walks), indent=None)
-    return len(walks)
-
-
-def scan_from_data(model: Path, data: Path, scan: str, sets: Sequence[str]) -> Snapshot:
-    """Build what a policy needs of one scan, with no work folder."""
-    from wayword.training.policy.inference import LoadedFollower
-    from wayword.workflows.model_source import snapshot_from_data
-
-    return snapshot_from_data(LoadedFollower(model, "cpu"), data, {scan}, sets, detections=False)
-
-
-def follow(
-    checkpoints: Sequence[Path],
-    snapshot: Snapshot,
-    item: tuple[str, str, float, str],
-    beta: float,
-    backtrack: bool,
-    device: str,
-) -> list[str]:
-    """Return the route for one scan, start, heading and instruction."""
-    from wayword.training.loaded import given_episodes
-    from wayword.training.policy.inference import ITEM, Navigator
-
-    episodes = given_episodes(StoreReader(snapshot), [item], ITEM)
-    navigator = Navigator(checkpoints, snapshot, episodes, device)
-    (entry,) = navigator.submission(navigator.walk(navigator.by_rank(beta), backtrack))
-    return [viewpoint for viewpoint, _, _ in entry["trajectory"]]
 
 
 def _benchmarks_record(snapshot: Snapshot) -> Path:
@@ -132,36 +93,6 @@ def rules_of(recipe: Recipe, snapshot: Snapshot, split: str, data: Path | None) 
             "folder of the recipe's sources with --data."
         )
     return Rules(benchmark, wanted.rule, dataset, graphs, files)
-
-
-def combined_beta(job: Job, fitted: Sequence[Fitted]) -> tuple[Path, float]:
-    """Return two policies' folder, and the second's best weight where its checkpoint was chosen."""
-    combined, checkpoints = job.recipe.combined, [member.checkpoint for member in fitted]
-    settings = [cast(BasePolicySettings, member.settings) for member in fitted]
-    assert combined is not None
-    split, metric = settings[-1].select_split, settings[-1].select_metric
-    how: list[object] = [combined.betas, metric]
-    if max(versions := [member.navigation_version for member in settings]) > 1:
-        how.append(versions)
-    name = made_from(checkpoints, job.snapshot.seen_by([split], ("graphs", "views")), *how)
-    folder = job.runs / combined.name / name
-    if len(combined.betas) == 1:
-        return folder, combined.betas[0]
-    record = folder / "beta.json"
-
-    def choose() -> None:
-        from wayword.training.policy.inference import Navigator
-
-        episodes = load_split(job.snapshot, split)
-        navigator = Navigator(checkpoints, job.snapshot, episodes, settings[-1].device)
-        rules = rules_of(job.recipe, job.snapshot, split, job.data)
-        values = navigator.try_betas(combined.betas, rules, metric)
-        best = next(iter(values))
-        log.info("Chose beta %g by %s on %s.", best, metric, split)
-        publish_json(record, {"beta": best, "split": split, metric: values})
-
-    job.journal.do("choose", "beta", None if read_record(record) else "not chosen yet", choose)
-    return folder, float(read_record(record)["beta"])
 
 
 class Policies(Family):
@@ -214,23 +145,18 @@ class Policies(Family):
             unreserved |= {policy.train_split, *policy.augmented}
         reserved = [split for split in houses if split not in unreserved]
         checker = self.job.fit(recipe.models[augmentation.filter]) if augmentation.filter else None
-        labelling = Labelling(
-            self.snapshot,
-            augmentation,
-            fitted.checkpoint,
-            speaker.train_split,
-            reserved,
-            checker.checkpoint if checker else None,
-        )
+        labelling = Labelling(self.snapshot, augmentation, fitted, reserved, checker)
         why = None if labelling.shards() else "not labelled by this speaker yet"
         if distributed.rank() == 0:
             self.job.journal.do("label", "routes", why, partial(labelling.finish, speaker.device))
         distributed.barrier()
         source = self.snapshot.partition("episodes", augmentation.routes or speaker.train_split)
-        made_by = [fitted.system, departures(augmentation), source.digest]
-        if checker:
-            made_by.append(checker.system)
-        return labelling.shards(), fingerprint(*made_by)
+        return labelling.shards(), cache_key(
+            speaker=fitted.system,
+            checker=checker and checker.system,
+            settings=departures(augmentation),
+            routes=source.digest,
+        )
 
     def fit(self, settings: BasePolicySettings) -> Fitted:
         augmented = [self.snapshot.partition("episodes", split) for split in settings.augmented]
@@ -243,7 +169,7 @@ class Policies(Family):
         plain = settings.model_copy(update={"reward": None})
         run = policy_run(self.snapshot, plain, augmented, self.job.runs, rules)
         first = self.job.train(settings.name, run)
-        system = fingerprint(first.system, labeller)
+        system = cache_key(policy=first.system, labels=labeller)
         if (reward := settings.reward) is None:
             return first._replace(system=system)
         stage = cast(BasePolicySettings, first.settings).rewarded(reward, str(first.checkpoint))
@@ -251,48 +177,66 @@ class Policies(Family):
         return Fitted(
             self.job.train(f"{settings.name} reward", run).checkpoint,
             first.settings.model_copy(update={"reward": reward}),
-            fingerprint(system, departures(reward)),
+            cache_key(first=system, reward=departures(reward)),
         )
+
+    def _navigator(self, fitted: Sequence[Fitted], split: str) -> "Navigator":
+        from wayword.training.policy.inference import LoadedFollower, Navigator
+
+        device, snapshot = fitted[-1].settings.device, self.snapshot
+        policies = [LoadedFollower(member.checkpoint, device) for member in fitted]
+        return Navigator(policies, snapshot, load_split(snapshot, split), own_ids(snapshot, split))
+
+    def _beta(
+        self, combined: CombinedSettings, fitted: Sequence[Fitted], versions: Sequence[int]
+    ) -> tuple[Path, float]:
+        """Return two policies' folder, and the second's best weight on its validation split."""
+        last = cast(BasePolicySettings, fitted[-1].settings)
+        split, metric = last.select_split, last.select_metric
+        rules = rules_of(self.recipe, self.snapshot, split, self.job.data)
+        key = self.job.key_of(
+            fitted, split, betas=combined.betas, rules=rules.identity(metric), versions=versions
+        )
+        record = self.job.runs / combined.name / key / "beta.json"
+        if len(combined.betas) == 1:
+            return record.parent, combined.betas[0]
+
+        def choose() -> None:
+            values = self._navigator(fitted, split).try_betas(combined.betas, rules, metric)
+            best = next(iter(values))
+            log.info("Chose beta %g by %s on %s.", best, metric, split)
+            publish_json(record, {"beta": best, "split": split, metric: values})
+
+        why = None if read_record(record) else "not chosen yet"
+        self.job.journal.do("choose", "beta", why, choose)
+        return record.parent, float(read_record(record)["beta"])
 
     def _walk(
         self, name: str, members: Sequence[BasePolicySettings], backtrack: bool, split: str
     ) -> Predicted:
-        recipe, snapshot = self.recipe, self.snapshot
         fitted = [self.job.fit(settings) for settings in members]
-        checkpoints = [member.checkpoint for member in fitted]
-        model, folder = checkpoints[0], checkpoints[0].parent
-        beta, betas = 0.5, None
-        if recipe.combined and len(members) > 1:
-            folder, beta = combined_beta(self.job, fitted)
-            model = folder
-            betas = recipe.combined.betas
+        combined = self.recipe.combined if len(members) > 1 else None
         versions = [settings.navigation_version for settings in members]
-        how: list[object] = [beta, backtrack]
-        if max(versions) > 1:
-            how.append(versions)
-        each = (cast(BasePolicySettings, member.settings) for member in fitted)
-        tables = {table for settings in each for table in settings.tables_among(snapshot.tables)}
-        key = made_from(checkpoints, snapshot.seen_by([split], tables), *how)
-        ending = "-backtracking" if backtrack else ""
-        file = folder / "predictions" / key / f"{split}{ending}.json"
-        trace = trace_of(file) if recipe.evaluate.traces and not backtrack else None
-        device = members[-1].device
-        write = partial(
-            navigate,
-            checkpoints,
-            snapshot,
-            split,
-            file,
-            trace,
-            beta,
-            backtrack,
-            device,
-        )
+        model = fitted[0].checkpoint
+        folder, beta = self._beta(combined, fitted, versions) if combined else (model.parent, 0.5)
+        key = self.job.key_of(fitted, split, beta=beta, backtrack=backtrack, versions=versions)
+        file = folder / "predictions" / key / f"{split}{'-backtracking' if backtrack else ''}.json"
+        trace = trace_of(file) if self.recipe.evaluate.traces and not backtrack else None
+
+        def write() -> None:
+            write_walks(self._navigator(fitted, split), file, trace, beta, backtrack)
+
         self.job.predict(name, split, [file, trace] if trace else [file], write)
         return Predicted(
-            model,
+            folder if combined else model,
             file,
-            settings=recipe.settings_of([member.settings for member in fitted]),
-            system=fingerprint([member.system for member in fitted], betas, backtrack, versions),
+            settings=self.recipe.settings_of([member.settings for member in fitted]),
+            system=cache_key(
+                models=[member.system for member in fitted],
+                betas=combined and combined.betas,
+                backtrack=backtrack,
+                versions=versions,
+            ),
             trace=trace,
+            digest=None if combined else model_digest(model),
         )

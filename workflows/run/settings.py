@@ -35,13 +35,13 @@ class GuardSettings(Settings):
     floor: dict[str, float] = Field(default_factory=dict)
     """By metric, the worst value that passes. Where lower is better, it is a ceiling."""
     fall: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    """By metric, how much worse than the run's last result a value may be."""
+    """By metric, how much worse a value may be than the run's last result that passed."""
     models: tuple[str, ...] | None = None
     """The sections whose runs are guarded, such as ``map``. By default, all."""
     splits: tuple[str, ...] | None = None
     """The splits that are guarded. By default, all that are scored."""
     accept: tuple[str, ...] = ()
-    """Results, as ``name@tag``, whose fall is accepted."""
+    """Results, as ``name@tag``, whose fall is accepted, or which could not be compared."""
 
     @model_validator(mode="after")
     def _check_metrics(self) -> Self:
@@ -53,4 +53,14 @@ class GuardSettings(Settings):
         for name in (*self.floor, *self.fall):
             if name not in known:
                 raise ValueError(f"{name} is none of the metrics: {', '.join(known)}")
+        for name, value in (*self.floor.items(), *self.fall.items()):
+            most = 10 if name == "cider" else 1
+            bounded = (
+                known[name].__module__.startswith("wayword.") and name not in known[name].metres
+            )
+            if bounded and not 0 <= value <= most:
+                raise ValueError(
+                    f"{name} lies between 0 and {most}, unlike {value:g}. Tables show it times "
+                    "100, and [guard] takes it unscaled"
+                )
         return self

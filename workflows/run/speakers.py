@@ -1,8 +1,8 @@
 """The speakers' steps: training, the reward stage, and describing a split."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,20 +13,20 @@ from wayword.features.sampling import sample_routes
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph, load_split
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import fingerprint, publish_json
+from wayword.features.support.files import publish_json
 from wayword.features.support.java.runtime import find_java
 from wayword.features.support.records import fields, id_as_given, read_json
-from wayword.training.engine.keys import departures
+from wayword.training.engine.keys import cache_key, departures
+from wayword.training.engine.record import model_digest
+from wayword.training.engine.runs import Fitted
 from wayword.training.speaker.fit import speaker_run
 from wayword.training.speaker.settings import (
     AugmentationSettings,
     DecodingSettings,
     SpeakerSettings,
 )
-from wayword.workflows.extras import require
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.job import FAMILIES, Family, Fitted, Predicted, Predictor
-from wayword.workflows.run.predictions import made_from
+from wayword.workflows.run.job import FAMILIES, Family, Predicted, Predictor
 
 
 def some_routes(snapshot: Snapshot, count: int) -> list[Episode]:
@@ -70,26 +70,6 @@ def write_routes(out: Path, routes: Sequence[Episode], source: Path | None) -> N
     publish_json(out, [asdict(episode) | ids.get(episode.path_id, {}) for episode in routes])
 
 
-@dataclass(frozen=True)
-class Speaking:
-    checkpoint: Path
-    snapshot: Snapshot
-    device: str
-    decoding: DecodingSettings
-    helpers: Mapping[str, Path]
-    """The models that the decoding asks, by role."""
-
-    def generate(self, split: str, out: Path) -> None:
-        """Write an instruction for each path of a split."""
-        require("training")
-        from wayword.training.speaker.inference import LoadedSpeaker
-
-        speaker = LoadedSpeaker(self.checkpoint, self.device)
-        episodes = load_split(self.snapshot, split)
-        texts = speaker.instructions(self.snapshot, episodes, self.decoding, self.helpers)
-        write_predictions(out, described(episodes, texts))
-
-
 class Speakers(Family):
     kind = "speaker"
     rank = 1
@@ -129,29 +109,44 @@ class Speakers(Family):
         return Fitted(
             rewarded.checkpoint,
             first.settings.model_copy(update={"reward": settings.reward}),
-            fingerprint(first.system, departures(settings.reward)),
+            cache_key(first=first.system, reward=departures(settings.reward)),
         )
+
+    def _helpers(self, decoding: DecodingSettings) -> dict[str, Fitted]:
+        sections = decoding.helpers.items()
+        return {role: self.job.fit(self.recipe.models[section]) for role, section in sections}
+
+    def as_scored(self, settings: SpeakerSettings) -> dict[str, Any]:
+        helpers = {
+            role: ["/".join(model.checkpoint.parts[-3:-1]), model_digest(model.checkpoint)]
+            for role, model in self._helpers(self.recipe.decoding).items()
+        }
+        return {"decoding": self.recipe.decoding.model_dump(mode="json"), "helpers": helpers}
 
     def _describe(
         self, name: str, settings: SpeakerSettings, decoding: DecodingSettings, split: str
     ) -> Predicted:
-        speaker = self.job.fit(settings)
-        helpers = {
-            role: self.job.fit(self.recipe.models[section])
-            for role, section in decoding.helpers.items()
-        }
+        speaker, helpers = self.job.fit(settings), self._helpers(decoding)
         models = [speaker, *helpers.values()]
-        read = self.snapshot.seen_by([split], settings.tables_among(self.snapshot.tables))
-        if decoding.references:  # consensus weighs n-grams by the training instructions
-            read.append(self.snapshot.partition("episodes", settings.train_split))
-        key = made_from([model.checkpoint for model in models], read, departures(decoding))
+        # Consensus weighs n-grams by the training instructions.
+        counted = [settings.train_split] if decoding.references else []
+        key = self.job.key_of(models, split, counted, decoding=departures(decoding))
         file = speaker.checkpoint.parent / "predictions" / key / f"{split}.json"
-        asked = {role: helper.checkpoint for role, helper in helpers.items()}
-        speaking = Speaking(speaker.checkpoint, self.snapshot, settings.device, decoding, asked)
-        self.job.predict(name, split, [file], partial(speaking.generate, split, file))
+
+        def write() -> None:
+            from wayword.training.speaker.inference import LoadedSpeaker
+
+            episodes = load_split(self.snapshot, split)
+            asked = {role: helper.checkpoint for role, helper in helpers.items()}
+            loaded = LoadedSpeaker(speaker.checkpoint, settings.device)
+            texts = loaded.instructions(self.snapshot, episodes, decoding, asked)
+            write_predictions(file, described(episodes, texts))
+
+        self.job.predict(name, split, [file], write)
         return Predicted(
             speaker.checkpoint,
             file,
             settings=self.recipe.settings_of([speaker.settings], decoding=decoding),
-            system=fingerprint([model.system for model in models], departures(decoding)),
+            system=cache_key(models=[m.system for m in models], decoding=departures(decoding)),
+            digest=model_digest(speaker.checkpoint),
         )

@@ -1,6 +1,6 @@
 """The steps of a recipe that commands also take on their own."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -10,21 +10,15 @@ from wayword.features.store.partitions import Partition, Store
 from wayword.features.store.snapshots import (
     Snapshot,
     current_snapshot,
-    open_snapshot,
-    snapshot_file,
 )
 from wayword.features.store.tables import load_episodes, load_graph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.records import id_as_given
 from wayword.pipelines.provenance import changed_sources
 from wayword.training.data.leaks import Leaks
-from wayword.training.engine.packs import is_pack
-from wayword.training.engine.record import trained_on
 from wayword.training.engine.settings import ModelSettings
-from wayword.workflows.builds import chosen_build
 from wayword.workflows.extras import require, require_detectron2
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run.job import Job
 from wayword.workflows.run.journal import Journal, Waiting
 from wayword.workflows.run.policies import Policies, record_benchmarks
@@ -53,7 +47,7 @@ def built_snapshot(recipe: Recipe, work: Path) -> Snapshot:
     return current_snapshot(Store(work / "store"), recipe.store_key)
 
 
-def refuse_stale_store(recipe: Recipe, snapshot: Snapshot, data: Path | None = None) -> None:
+def refuse_stale_store(recipe: Recipe | None, snapshot: Snapshot, data: Path | None = None) -> None:
     """Refuse a snapshot whose sources are at hand and have changed since it was built."""
     if changed := changed_sources(snapshot, recipe, data):
         raise WaywordError(
@@ -95,11 +89,13 @@ def fit(job: Job, settings: ModelSettings) -> Path:
     return job.fit(settings).checkpoint
 
 
-def trained_helpers(recipe: Recipe, snapshot: Snapshot) -> dict[str, Path]:
-    """Return the checkpoints of the models that the decoding asks, of those that are trained."""
+def trained_models(
+    recipe: Recipe, snapshot: Snapshot, sections: Mapping[str, str]
+) -> dict[str, Path]:
+    """Return, by role, the checkpoints of those of some sections' models that are up to date."""
     job = Job(recipe, snapshot, snapshot.store.root.parent, Journal())
-    sections = recipe.decoding.helpers.items()
-    found = {role: _trained(job, recipe.models[section]) for role, section in sections}
+    models = ((role, recipe.models.get(section)) for role, section in sections.items())
+    found = {role: _trained(job, model) for role, model in models if model}
     return {role: checkpoint for role, checkpoint in found.items() if checkpoint}
 
 
@@ -123,29 +119,8 @@ def r2r_items(snapshot: Snapshot, partitions: Sequence[Partition]) -> Iterator[d
             yield vars(episode) | {"path_id": id_as_given(name), "distance": metres}
 
 
-def snapshot_for(
-    checkpoint: Path, work: Path | None, recipe: str | None, sets: Sequence[str]
-) -> Snapshot:
-    """Open a recipe's current snapshot, or else the one that a checkpoint was trained on.
+def snapshot_for(checkpoint: Path, work: Path, recipe: None, sets: Sequence[str]) -> Snapshot:
+    from wayword.training.engine.record import read_model_record
+    from wayword.workflows.model_source import current_build
 
-    A packed model needs no such snapshot, and takes the work folder's only build in its place.
-    """
-    trained = trained_on(checkpoint)
-    around = (
-        folder for folder in checkpoint.absolute().parents if (folder / "store/store.json").exists()
-    )
-    work = work or next(around, Path("work"))
-    if recipe:
-        return built_snapshot(load_recipe(recipe, sets), work)
-    if sets:
-        raise WaywordError("--set changes a recipe. Name one with --recipe.")
-    store = Store(work / "store")
-    if snapshot_file(store, trained).exists():
-        return open_snapshot(store, trained)
-    if is_pack(checkpoint):
-        return chosen_build(work, None, ())
-    raise WaywordError(
-        f"{store.root} has no snapshot {trained}, which {checkpoint} was trained on. Name the "
-        "folder that has it with --work, or another build with --recipe. To use the model where "
-        "that folder is not, run `wayword pack` there, and give the pack and --data."
-    )
+    return current_build(read_model_record(checkpoint), work)

@@ -17,7 +17,7 @@ from wayword.features.store.snapshots import current_ids
 from wayword.features.store.verification import Fault, verify_store
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import files_under, is_remote, remove
-from wayword.training.engine.record import check_intact, trained_on
+from wayword.training.engine.record import check_intact, read_model_record
 
 
 def _checkpoints(work: Path) -> list[Path]:
@@ -85,7 +85,7 @@ class Collected(NamedTuple):
 def _pinned_by_checkpoints(work: Path) -> Iterator[str]:
     for path in _checkpoints(work):
         try:
-            yield trained_on(path)
+            yield read_model_record(path).snapshot
         except WaywordError:
             # Another program's file pins nothing. One of ours might.
             if path.name in ("best.pt", "last.pt"):

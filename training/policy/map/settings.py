@@ -42,6 +42,9 @@ class MapSettings(BasePolicySettings):
     network: ClassVar[Any] = "wayword.training.policy.map.model:MapPolicy"
     rank: ClassVar[int] = 3
     graphs_by_default: ClassVar[bool] = True
+    adjustable: ClassVar[tuple[str, ...]] = (
+        *BasePolicySettings.adjustable, "max_visits", "travel_cost",
+    )  # fmt: skip
 
     name: RunName = "map"
     batch_size: Annotated[PositiveInt, Was(25)] = 64
@@ -105,10 +108,6 @@ class MapSettings(BasePolicySettings):
         if isinstance(values, dict) and values.get("average_over") == "batch":
             return {key: value for key, value in values.items() if key != "average_over"}
         return values
-
-    def departures(self, without: Collection[str] = ()) -> dict[str, Any]:
-        """That key is part of the names of that version's runs."""
-        return super().departures(without) | {"average_over": "batch"}
 
     @model_validator(mode="after")
     def _check_tolerance(self) -> Self:

@@ -63,6 +63,7 @@ class KefaSettings(AlignedSettings):
     network: ClassVar[Any] = "wayword.training.speaker.kefa.model:KefaSpeaker"
     rank: ClassVar[int] = 0
     graphs_by_default: ClassVar[bool] = True
+    adjustable: ClassVar[tuple[str, ...]] = ("feature_scale",)
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
     tuned: ClassVar[Collection[str]] = _RELEASED
     rows: ClassVar[tuple[str, ...]] = tuple(f"row{n}" for n in range(1, 10))

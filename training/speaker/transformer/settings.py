@@ -13,6 +13,7 @@ class TransformerSettings(AlignedSettings):
     network: ClassVar[Any] = "wayword.training.speaker.transformer.model:TransformerSpeaker"
     rank: ClassVar[int] = 3
     graphs_by_default: ClassVar[bool] = True
+    adjustable: ClassVar[tuple[str, ...]] = ("feature_scale",)
 
     name: RunName = "transformer"
     hidden_size: PositiveInt = 128
