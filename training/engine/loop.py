@@ -138,7 +138,10 @@ def _lead(trainer: Trainer, folder: Path, metric: str) -> None:
                 log.info("Iteration %d: loss %.3f; %s %s", done, loss, split, report)
                 if (merit := _merit(scores, metric)) >= trainer.best:
                     trainer.best = merit
-                    save_checkpoint(folder / "best.pt", task.card, trainer.weights())
+                    # NumPy's numbers would not load with weights_only.
+                    plain = {name: float(value) for name, value in scores.items()}
+                    best = trainer.weights() | {"validation": plain}
+                    save_checkpoint(folder / "best.pt", task.card, best)
             if validating or stopping:
                 curves.keep()
                 save_checkpoint(folder / "last.pt", task.card, trainer.state())
