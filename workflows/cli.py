@@ -6,11 +6,12 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
+from typer.core import TyperGroup
 
 from wayword.features.support.errors import StorageError, Terminated, WaywordError
 from wayword.workflows.commands import (
@@ -46,53 +47,88 @@ def _options(
         bool, Option("--version", callback=_show_version, is_eager=True, help="Print versions.")
     ] = False,
 ) -> None:
-    """Features, speakers and scores for vision-and-language navigation."""
+    """Train, score and analyse models for vision-and-language navigation (VLN).
+
+    To start, run `wayword fetch r2r-quick` and then `wayword run r2r-quick`.
+    """
+
+
+# Each summary fits on one line of an 80-column terminal.
+_COMMANDS: dict[str, dict[str, tuple[Callable[..., None], str]]] = {
+    "Start": {
+        "fetch": (fetch.fetch, "Download the public files that a recipe reads."),
+        "run": (recipes.run, "Build, train, predict and score what is out of date."),
+        "recipe": (recipes.show_recipe, "List the packaged recipes, or print one."),
+        "demo": (recipes.demo, "Run the whole flow on small generated scans."),
+    },
+    "Score any system": {
+        "score": (scores.score, "Score routes or instructions against a split."),
+        "check": (checks.check, "Detect hallucinations in instructions, or filter them."),
+        "export": (scores.export, "Write routes as a leaderboard's submission."),
+    },
+    "Analyse results": {
+        "table": (figures.table, "Print a paper's table, with means over seeds."),
+        "compare": (queries.compare, "Test the difference between two runs."),
+        "correlate": (ratings.correlate, "Set runs and metrics against human ratings."),
+        "sql": (queries.sql, "Query scores and the store in SQL."),
+        "report": (report.report, "Write an HTML page of runs and their items."),
+        "plot": (figures.plot, "Draw an item's routes from above."),
+        "plot-curves": (figures.plot_curves, "Draw training curves."),
+        "plot-sweep": (figures.plot_sweep, "Draw metrics against a setting."),
+        "export-db": (queries.export_db, "Write the scores as a DuckDB file."),
+    },
+    "Train, one step at a time": {
+        "build": (recipes.build, "Build a recipe's feature store with Beam."),
+        "fit": (recipes.fit, "Train or resume one of a recipe's models."),
+        "augment": (policies.augment, "Make back-translated training data with a speaker."),
+        "sweep": (sweep.sweep, "Run a recipe for each setting and seed."),
+        "gpu": (gpu.gpu, "Check and time training on your GPU."),
+    },
+    "Use a model": {
+        "navigate": (policies.navigate, "Follow instructions with a trained policy."),
+        "generate": (speakers.generate, "Write instructions with a trained speaker."),
+        "pack": (packs.pack, "Export a model as a folder to keep or share."),
+        "template": (agents.template, "Print an LLM agent's prompt template."),
+    },
+    "Work with data and other code": {
+        "simulator": (store.simulator, "Print the folder of the drop-in MatterSim module."),
+        "export-features": (
+            store.export_features,
+            "Write view features for DUET, HAMT or EnvDrop.",
+        ),
+        "views": (store.views, "Render a viewpoint's 36 views."),
+        "sample": (store.sample, "Sample shortest routes in the training scans."),
+        "r4r": (policies.r4r, "Build a split of R4R from R2R."),
+    },
+    "Maintain a work folder": {
+        "status": (upkeep.status, "Show what is built, what is stale, and the last runs."),
+        "verify": (upkeep.verify, "Check the store, checkpoints and scores for damage."),
+        "gc": (upkeep.gc, "Find or delete what nothing needs any more."),
+    },
+}
+
+
+class _GroupedByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, commands in _COMMANDS.items():
+            with formatter.section(task):
+                rows = [(name.ljust(width), summary) for name, (_, summary) in commands.items()]
+                formatter.write_dl(rows)
 
 
 def make_app() -> Typer:
     app = Typer(
+        cls=_GroupedByTask,
         callback=_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (
-        recipes.demo,
-        fetch.fetch,
-        recipes.run,
-        sweep.sweep,
-        recipes.build,
-        recipes.fit,
-        speakers.generate,
-        policies.navigate,
-        packs.pack,
-        policies.augment,
-        policies.r4r,
-        store.sample,
-        store.views,
-        store.export_features,
-        store.simulator,
-        scores.score,
-        checks.check,
-        queries.compare,
-        ratings.correlate,
-        queries.sql,
-        scores.export,
-        queries.export_db,
-        upkeep.status,
-        upkeep.verify,
-        upkeep.gc,
-        report.report,
-        figures.table,
-        figures.plot,
-        figures.plot_curves,
-        figures.plot_sweep,
-        gpu.gpu,
-        agents.template,
-    ):
-        app.command()(command)
-    app.command("recipe")(recipes.show_recipe)
+    for commands in _COMMANDS.values():
+        for name, (command, _) in commands.items():
+            app.command(name)(command)
     return app
 
 
