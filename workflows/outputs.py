@@ -24,7 +24,7 @@ from wayword.features.support.files import (
 from wayword.features.support.locations import files_under, is_remote, locate, remove, upload
 from wayword.training.engine.record import read_model_record
 
-_OF_RUNS = ("settings.json", "done.json", "beta.json", "metrics.jsonl", "lock")
+_OF_RUNS = ("settings.json", "key.json", "done.json", "beta.json", "metrics.jsonl", "lock")
 _RUN_RECORDS = {"settings.json": {"validate_every", "select_split"}, "beta.json": {"beta", "split"}}
 """Some keys of what a trained model's folder holds, and of what combined policies' folder does."""
 
