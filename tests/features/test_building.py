@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from tiny_blip import write_tiny_blip
+from tiny_blip import WORDS, write_tiny_blip
 from toy import episode, write_json, write_lines
 
 from wayword import WaywordError
@@ -158,7 +158,7 @@ def documented_home(tmp_path):
 
 @pytest.mark.slow
 def test_a_speaker_of_captions_describes_the_building(cli, line, documented_home, tmp_path):
-    views = {str(view): {"global_cap": ("a door", "a sofa")[view % 2]} for view in range(36)}
+    views = {str(view): {"global_cap": f"a {WORDS[view % 6]}"} for view in range(36)}
     for scan in "st":
         write_json(line.folder / f"captions/{scan}.json", dict.fromkeys("ABCD", views))
     line.write_split(*(episode(i, "ABCD", "walk to the sofa .") for i in range(6)))
