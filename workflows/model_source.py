@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wayword.features.store.partitions import Store
-from wayword.features.store.snapshots import Snapshot, current_id, current_ids, current_snapshot
+from wayword.features.store.snapshots import (
+    Snapshot,
+    current_ids,
+    current_snapshot,
+    open_snapshot,
+    read_snapshot,
+)
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.registry import load_class
 from wayword.pipelines.standalone import build_scans, portable, portable_sections
@@ -34,14 +40,18 @@ log = logging.getLogger(__name__)
 
 
 def current_build(record: ModelRecord, work: Path) -> Snapshot:
-    """Open the build that a model was last run on, as it is now, or else a folder's only one."""
-    store = Store(work / "store")
-    if record.store_key and current_id(store, record.store_key):
+    """Open the build that a model was last run on, as it is now, or else a folder's only one.
+
+    Only in a folder with no build at all does an outdated snapshot that trained it serve.
+    """
+    current = current_ids(store := Store(work / "store"))
+    if record.store_key and current.get(record.store_key):
         return current_snapshot(store, record.store_key)
-    keys = (key for key, name in current_ids(store).items() if name == record.snapshot)
-    return (
-        current_snapshot(store, key) if (key := next(keys, None)) else chosen_build(work, None, ())
-    )
+    if record.snapshot in current.values() or (
+        not current and read_snapshot(store, record.snapshot)
+    ):
+        return open_snapshot(store, record.snapshot)
+    return chosen_build(work, None, ())
 
 
 class ModelSource:
