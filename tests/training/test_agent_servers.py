@@ -247,10 +247,14 @@ def test_a_server_that_gives_nothing_has_failed_until_it_is_well(play, server, r
     assert [row["action"] for row in play()] == [1] * 6
 
 
+@pytest.mark.slow
 def test_replies_of_which_none_can_be_read_are_no_score(play, server):
     server.behave = lambda _: completion("The service is paused.")
     with pytest.raises(ServerError, match=r"No reply could be read.*paused"):
-        play()
+        play(500, concurrency=1)
+    assert len(server.requests) == 100
+    server.behave = lambda _: completion(GOOD)
+    assert [row["action"] for row in play()] == [1] * 6
 
 
 @pytest.mark.parametrize(
@@ -270,6 +274,26 @@ def test_a_lasting_failure_is_sent_once_and_names_its_setting(play, server, resp
     with pytest.raises(ServerError, match=advice) as failure:
         play(concurrency=1, max_tokens=100)
     assert len(server.requests) == 1 and "run it again" not in str(failure.value)
+
+
+def test_episodes_that_end_well_after_a_stop_make_no_partial_score(play, server):
+    """Nine silent episodes of ten stop the run, and the tenth then tips the balance back."""
+    stop = Stop()
+
+    def behave(request):
+        if item_of(request) == 0:
+            assert threading.Event.wait(stop, 60)
+            return completion(GOOD)
+        return completion(GOOD, "content_filter")
+
+    server.behave = behave
+    with pytest.raises(ServerError, match="no answer in 9 of"):
+        play(100, concurrency=2, stop=stop)
+
+
+def test_a_function_that_exits_is_a_failure(play):
+    with pytest.raises(ServerError, match="SystemExit"):
+        play(function="sys:exit", base_url=None)
 
 
 def test_content_may_come_in_chunks(play, server):

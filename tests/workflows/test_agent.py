@@ -137,7 +137,7 @@ def test_the_last_action_is_the_choice(reply, action):
         ("Go **left**.", "Go left."),
         ("<think>It may be:\nInstruction: Go left.", None),
         ("Sure! Here it is:\n\nGo left.", None),
-        ("Go left \ud83d", None),
+        ("Go left \ud83d", "Go left"),
         pytest.param("Go left. " * 2000, None, id="endless"),
         (" \n", None),
     ],

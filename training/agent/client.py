@@ -26,13 +26,13 @@ Request = dict[str, Any]
 _FILTERED = re.compile(
     r"content.(filter|policy|management)|invalid_prompt|data_inspection|moderation|refusal", re.I
 )
-_TOO_LONG = re.compile(r"context.(length|size|window)|too long|maximum number of tokens", re.I)
+_TOO_LONG = re.compile(r"context.(length|size|window)|is too long|maximum number of tokens", re.I)
 _KEY = "Check the key, which comes from the variable that agent.key_variable names."
 _CONTEXT = (
     "Give the server a longer context, or lower agent.max_tokens, agent.max_steps or "
     "agent.examples."
 )
-_ADVICE = {401: _KEY, 403: _KEY, 404: "Check agent.model and agent.base_url."}
+_ADVICE = {401: _KEY, 403: _KEY, 404: "Check agent.model and agent.base_url.", 413: _CONTEXT}
 
 
 class Reply(NamedTuple):
@@ -67,7 +67,7 @@ Outcome = tuple[Reply, Failure | None]
 def request_for(settings: AgentSettings, messages: Messages, limit: int | None) -> Request:
     """Return the body of a request, as it is kept. A server may be sent it in other words."""
     seed = None if settings.temperature == 0 else settings.seed
-    body = {"model": settings.model, "temperature": settings.temperature, "seed": seed}
+    body: Request = {"model": settings.model, "temperature": settings.temperature, "seed": seed}
     body |= settings.options | {"max_tokens": limit, "messages": messages}
     return {key: value for key, value in body.items() if value is not None}
 
@@ -88,7 +88,7 @@ class Function:
             text = self._function(copy.deepcopy(request["messages"]))
             if inspect.iscoroutine(text):
                 text = asyncio.run(text)
-        except Exception as error:
+        except BaseException as error:  # even sys.exit must not end the pool's thread
             return Reply(), Failure("raised", f"raised {error!r}.")
         if not isinstance(text, str):
             return Reply(), Failure("lasting", f"must return text, not {excerpt(text)}.")
@@ -112,7 +112,9 @@ def _reply_in(response: Any) -> Reply:
     counts = (
         _at(response, "usage", f"{name}_tokens") for name in ("prompt", "completion", "total")
     )
-    asked, said, total = (int(n) if str(n).isdecimal() else None for n in counts)
+    asked, said, total = (
+        int(float(n)) if re.fullmatch(r"\d{1,9}(\.0)?", str(n)) else None for n in counts
+    )
     if asked is not None and total is not None:
         said = max(said or 0, total - asked)  # Gemini counts its thinking only in the total
     message, ending = (_at(response, "choices", 0, key) for key in ("message", "finish_reason"))
@@ -228,14 +230,16 @@ class Server:
         reply, status = _reply_in(response), got.status_code
         # Gateways report errors under the status 200, and Gemini puts its own in a list.
         fault = _at(response, "error") or _at(response, 0, "error")
-        if (fault := fault or _at(response, "choices", 0, "error")) or status != 200:
+        fault = fault or _at(response, "choices", 0, "error")
+        if fault or status != 200:
+            fault = fault or response
             if status == 200 and _at(fault, "code") in range(400, 600):
                 status = int(fault["code"])
             if status in (200, 400, 403) and _FILTERED.search(str(fault)):
                 # A filtered prompt is not billed, unless the response says so.
                 counts = reply.prompt_tokens or 0, reply.reply_tokens or 0
                 return Reply("", False, *counts, str(_at(fault, "message") or fault)[:400]), None
-            return reply, self._error(sent, status, fault or body, _delay(got.headers, body))
+            return reply, self._error(sent, status, fault, _delay(got.headers, body))
         broken = _at(response, "choices", 0, "finish_reason") in ("abort", "error")
         if broken or not _at(response, "choices", 0) or is_void(reply):
             return reply, Failure("passing", f"gave no whole reply, but {excerpt(body, 300)}.")

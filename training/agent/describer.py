@@ -31,7 +31,7 @@ def instruction_in(reply: str, markup: Markup) -> str | None:
 
     It is cleaned as `wayword score` would, and is None if that would refuse it.
     """
-    answer = without_thinking(reply)
+    answer = without_thinking(reply).encode(errors="ignore").decode()  # half an emoji is dropped
     if "<think>" in answer:
         return None
     try:

@@ -21,6 +21,8 @@ _FAILURES_IN_A_ROW = 3
 """After this many, the fault is taken to be the server's and not the prompts', and all stop."""
 _BENEFIT_OF_DOUBT = 8
 """How many more episodes are taken to end well, before most can be said not to."""
+_MOST_UNREAD = 50
+"""After this many episodes without one readable reply, no more are paid for."""
 
 Play = Callable[[Conversation], dict[str, Any]]
 """Gives the prediction for a conversation's item."""
@@ -51,24 +53,44 @@ class Episodes:
     ) -> None:
         self._settings, self._play, self.items, self._replies = settings, play, items, replies
         self._played: dict[str, Played] = {}
+        self._transcripts: dict[str, list[dict[str, Any]]] = {}
+        """Those of unfinished episodes too."""
         self._silences: list[str] = []
         self._errors: dict[str, Exception] = {}
         self._failed_in_a_row = 0
+        self._any_readable = False
+        self._no_score: str | None = None
 
     def _episode(self, item: str, send: Send | None = None) -> None:
         conversation = Conversation(
             self._settings, item, lambda messages, _: self._replies.get(messages, send)
         )
+        self._transcripts[item] = conversation.transcript
         with suppress(NotAsked):
-            self._played[item] = played = Played(self._play(conversation), conversation.transcript)
+            played = Played(self._play(conversation), conversation.transcript)
+            self._any_readable |= any(row["readable"] for row in played.transcript)
+            self._played[item] = played
             self._failed_in_a_row = 0
             if played.silence:
                 self._silences.append(played.silence)
 
-    def _is_mostly_silent(self) -> bool:
+    def _why_no_score(self) -> str | None:
+        """Say why the episodes so far show a fault of the server or the set-up, if they do."""
+        ended, total = len(self._played), len(self.items)
         # A refused episode ends sooner than others, so those under way count as answered.
-        seen = len(self._played) + max(self._settings.concurrency, _BENEFIT_OF_DOUBT)
-        return 2 * len(self._silences) > min(seen, len(self.items))
+        seen = ended + max(self._settings.concurrency, _BENEFIT_OF_DOUBT)
+        if 2 * len(self._silences) > min(seen, total):
+            return (
+                f"The model gave no answer in {len(self._silences):,} of {ended:,} episodes, so "
+                f"nothing was scored. Its reply {statistics.mode(self._silences)}."
+            )
+        if ended and ended >= min(_MOST_UNREAD, total) and not self._any_readable:
+            reply = list(self._played.values())[-1].transcript[0]["reply"]
+            return (
+                f"No reply could be read in {ended:,} episodes, so nothing was scored. One is "
+                f"{excerpt(reply, 200)}. Change agent.template, or the model."
+            )
+        return None
 
     def _new_episode(self, send: Send, item: str) -> None:
         if self._replies.stop.is_set():
@@ -80,7 +102,8 @@ class Episodes:
             self._failed_in_a_row += 1
             if type(error) is not ServerError or self._failed_in_a_row >= _FAILURES_IN_A_ROW:
                 self._replies.stop.set()
-        if self._is_mostly_silent():
+        if why := self._why_no_score():
+            self._no_score = why  # which stands, however those under way may end
             self._replies.stop.set()
 
     def _ask(self, items: Collection[str]) -> None:
@@ -111,20 +134,18 @@ class Episodes:
         """Return each item's prediction and transcript, or raise if they would make no score."""
         self.read_kept()
         waiting = [item for item in self.items if item not in self._played]
-        if waiting and not self._is_mostly_silent():
+        if waiting and not self._why_no_score():
             self._ask(waiting)
-        # A lasting failure is the cause of the others, and a spent budget may only follow from it.
-        for error in sorted(self._errors.values(), key=lambda e: not isinstance(e, LastingError)):
+        for error in self._errors.values():
             if isinstance(error, LastingError):
                 raise ServerError(f"{error}\nEvery reply is kept, and nothing was scored.")
             if not isinstance(error, ServerError):
                 raise error
-        if self._is_mostly_silent():
-            self._replies.forget_withheld()
-            raise ServerError(
-                f"The model gave no answer in {len(self._silences):,} of {len(self._played):,} "
-                f"episodes, so nothing was scored. Its reply {statistics.mode(self._silences)}."
-            )
+        if why := self._why_no_score() or self._no_score:
+            for row in (row for rows in self._transcripts.values() for row in rows[-2:]):
+                if not (row["readable"] or row["cut"]):
+                    self._replies.forget(row["request"])
+            raise ServerError(why)
         if self._errors:
             raise ServerError(
                 f"{listing(self._errors, 5)} failed, so nothing was scored. "
@@ -132,15 +153,8 @@ class Episodes:
                 f"{len(self.items):,} items are finished, and every reply is kept: run it again "
                 "to go on."
             )
-        played = [self._played[item] for item in self.items]
-        rows = [row for one in played for row in one.transcript]
-        if rows and not any(row["readable"] for row in rows):
-            raise ServerError(
-                f"No reply could be read, so nothing was scored. One is "
-                f"{excerpt(rows[0]['reply'], 200)}. Change agent.template, or the model."
-            )
-        paid = set()
-        for row in rows:
+        played, paid = [self._played[item] for item in self.items], set()
+        for row in (row for one in played for row in one.transcript):
             if (request := row.pop("request")) in paid:  # an earlier item asked the very same
                 row |= {name: row[name] and 0 for name in ("prompt_tokens", "reply_tokens", "cost")}
             paid.add(request)

@@ -248,7 +248,7 @@ class Replies:
                     record.reply = reply
                     record.save()
                     return self._budget.spend_on(request["messages"], reply)
-                if _reported(reply) != Tokens():
+                if reply.text or _reported(reply) != Tokens():
                     record.discard(reply)
                     self._budget.spend_on(request["messages"], reply)
                 if failure.kind == "lasting":
@@ -267,7 +267,7 @@ class Replies:
     def get(self, messages: Messages, send: Send | None = None) -> tuple[Reply, str]:
         """Return the kept reply to some messages, or else ``send`` them and keep the new one.
 
-        Its tokens are those of all the responses that it took. The request's key comes with it.
+        Its tokens are those of all the responses that it took. Its record's key comes with it.
         """
         requests = [request_for(self._settings, messages, limit) for limit in self._settings.limits]
         keys = [fingerprint(self._recipients[0], request) for request in requests]
@@ -275,27 +275,22 @@ class Replies:
         with self._locks.setdefault(keys[0], threading.Lock()):
             records = list(map(self._record, keys, requests))
             while True:
-                reply = records[0].reply
-                if reply is None or _cut_while_thinking(reply):
-                    self._thinks |= any(record.reply for record in records)
-                    reply = records[-1].reply
-                if reply is not None:
+                first = records[0].reply
+                place = 0 if first and not _cut_while_thinking(first) else -1
+                if reply := records[place].reply:
                     break
                 if send is None:
                     raise NotAsked
+                # Once a model has needed the higher limit, the lower one would only waste tokens.
+                self._thinks |= first is not None
                 place = -1 if self._thinks else 0
                 self._ask(requests[place], records[place], send)
         if reply.prompt_tokens is not None and reply.reply_tokens is not None:
             used = sum((r.discarded + _reported(r.reply or Reply()) for r in records), Tokens())
             reply = reply._replace(prompt_tokens=used.prompts, reply_tokens=used.replies)
-        return reply, keys[0]
+        return reply, keys[place]
 
-    def forget_withheld(self) -> None:
-        """Discard the refused and the empty replies, so that a mended server is asked again."""
-        for record in self._records.values():
-            if (
-                (reply := record.reply)
-                and not reply.cut
-                and (reply.refusal or not reply.text.strip())
-            ):
-                record.discard(reply)
+    def forget(self, key: str) -> None:
+        """Discard a reply, so that a mended server is asked again. Its tokens still count."""
+        if reply := self._records[key].reply:
+            self._records[key].discard(reply)
