@@ -21,7 +21,6 @@ from wayword.features.text import UNK, Vocabulary, is_word, tokenize
 from wayword.training.engine.checkpoints import (
     home_of,
     load_checkpoint,
-    load_state,
     of_another_release,
     read_by,
 )
@@ -68,7 +67,11 @@ class LoadedModel(Generic[Settings]):
         self.model = self.settings.build(
             len(self.vocabulary), self.card.features["width"], self.card.glove_width
         )
-        load_state(path, self.model, state)
+        try:
+            self.model.load_state_dict(state["model"])
+        except RuntimeError as error:  # a user's class may have changed since
+            fault = f"{path} does not fit {type(self.model).__name__} as it is now"
+            raise WaywordError(f"{fault}. Train it again. {error}") from None
         self.model.to(self.hardware.device).eval()
         self._snapshots: dict[tuple[str, str], Snapshot] = {}
 

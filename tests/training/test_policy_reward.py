@@ -52,7 +52,7 @@ def test_a_walk_is_credited_with_the_chance_that_it_was_drawn_by(generated, kind
         drawn.append((scores.detach().log_softmax(dim=1), choice))
         return choice
 
-    for module in ("imitation", "map.walks"):
+    for module in ("interface", "map.walks"):
         monkeypatch.setattr(f"wayword.training.policy.{module}.sample_or_obey", draw)
     # With two visits, the map has one choice to make, and no two candidates of it are one place.
     sizes = {key: value for key, value in SMALL.items() if key != "dropout"}

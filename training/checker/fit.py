@@ -1,6 +1,5 @@
 """Fitting the checker, as far as can be done without loading torch."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from wayword.features.store.snapshots import Snapshot
@@ -11,13 +10,9 @@ from wayword.training.engine.runs import Run
 
 def checker_run(snapshot: Snapshot, settings: CheckerSettings, runs: Path) -> Run:
     def work(folder: Path, record: ModelRecord) -> None:
-        from wayword.features.support.devices import choose_hardware
         from wayword.training.checker.task import CheckerTask
         from wayword.training.engine.loop import train
 
-        hardware = choose_hardware(settings.device, settings.precision)
-        task = CheckerTask(snapshot, settings, hardware)
-        task.card = replace(task.card, record=record)
-        train(task, settings, hardware, folder, "macro_f1")
+        train(CheckerTask(snapshot, settings), folder, record, "macro_f1")
 
     return Run(runs, settings, snapshot, work)

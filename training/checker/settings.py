@@ -55,7 +55,7 @@ class CheckerSettings(ModelSettings):
     weight_decay: NonNegativeFloat = 0.1
     clip: float | None = Field(5, gt=0)
     validate_every: PositiveInt = 400
-    hidden_size: PositiveInt = 128
+    hidden_size: int = Field(128, gt=0, multiple_of=2)
     """The width of the states of words and of steps."""
     phases: PositiveInt = 2
     """The states that each step has in the alignment, such as turning and then walking."""
@@ -73,8 +73,6 @@ class CheckerSettings(ModelSettings):
     """The share of the words that the critic reads as unknown in training."""
     mirror: bool = True
     """Train half the routes in the house's mirror image, with left and right swapped."""
-    min_count: PositiveInt = 5
-    """A word that is rarer in the training instructions is unknown."""
     max_length: PositiveInt = 96
     """Training instructions are cut to this many tokens. Those that are checked never are."""
     corruptions: CorruptionSettings = CorruptionSettings()
@@ -84,9 +82,3 @@ class CheckerSettings(ModelSettings):
         """It reads captions under words of its own, so the store's choice of words is no input."""
         is_bag = snapshot.feature_kind().get("captions") == BAG
         return super().inputs(snapshot.under_words(()) if is_bag else snapshot, scans)
-
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        if self.hidden_size % 2:
-            raise ValueError("hidden_size must be even")
-        return self

@@ -14,12 +14,10 @@ from wayword.features.episodes import Episode
 from wayword.features.language.caption_words import commonest_words
 from wayword.features.store.scan_views import caption_words
 from wayword.features.store.snapshots import BAG, Snapshot
-from wayword.features.store.tables import load_split, read_table
-from wayword.features.store.view_source import view_source
+from wayword.features.store.tables import read_table
 from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.locations import locate
-from wayword.features.text import Vocabulary, tokenize
+from wayword.features.text import tokenize
 from wayword.scoring.verdicts import DOUBT
 from wayword.training.checker import claims
 from wayword.training.checker.corruptions import Corrupter, Draft
@@ -30,10 +28,9 @@ from wayword.training.checker.settings import CheckerSettings
 from wayword.training.data.mirror import mirrored_words
 from wayword.training.engine import distributed
 from wayword.training.engine.batches import LengthBatches, round_up
-from wayword.training.engine.checkpoints import ModelCard, load_weights, starting_from
 from wayword.training.engine.losses import Losses
 from wayword.training.engine.shapes import fixed_shapes
-from wayword.training.engine.task import Arguments
+from wayword.training.engine.task import Arguments, Task
 
 log = logging.getLogger(__name__)
 
@@ -49,21 +46,6 @@ _FIXED_WIDTHS = 6
 """With an epoch's short last batch, these make at most 12 sets of shapes."""
 
 
-def _with_own_words(
-    snapshot: Snapshot, episodes: Sequence[Episode], vocabulary: Vocabulary, count: int
-) -> Snapshot:
-    """Read captions by their ``count`` commonest words, and by all that instructions also use."""
-    tables = (
-        read_table(snapshot.open("captions", scan), "captions", ["caption"])
-        for scan in sorted({episode.scan for episode in episodes})
-    )
-    words = commonest_words((text for t in tables for text in t["caption"].to_pylist()), 10_000)
-    said = {claims.sense(word) for word in vocabulary.words if claims.kind_of(word) == "landmark"}
-    return snapshot.under_words(
-        word for rank, word in enumerate(words) if rank < count or claims.sense(word) in said
-    )
-
-
 def _nouns(episodes: Sequence[Episode], captioned: Sequence[str]) -> set[str]:
     """Return the words that end landmarks more often than not, and that any captions also use."""
     balance: Counter[str] = Counter()
@@ -76,22 +58,24 @@ def _nouns(episodes: Sequence[Episode], captioned: Sequence[str]) -> set[str]:
     return {word for word in +balance if not seen or claims.sense(word) in seen}
 
 
-class CheckerTask:
+class CheckerTask(Task):
+    settings: CheckerSettings
+    model: Checker
     replayable = True
 
-    def __init__(self, snapshot: Snapshot, settings: CheckerSettings, hardware: Hardware) -> None:
-        self.settings, self.device = settings, hardware.device
-        training, checking = (
-            self._episodes(snapshot, split)
-            for split in (settings.train_split, settings.select_split)
-        )
-        instructions = (text for episode in training for text in episode.instructions)
-        self.vocabulary = Vocabulary.count(instructions, settings.min_count)
-        if settings.init:
-            snapshot = starting_from(settings.init, snapshot)
-        elif snapshot.feature_kind().get("captions") == BAG:
-            snapshot = _with_own_words(snapshot, training, self.vocabulary, settings.caption_words)
-        scenery, kinds = Scenery(snapshot), settings.corruptions.model_dump()
+    def __init__(
+        self, snapshot: Snapshot, settings: CheckerSettings, hardware: Hardware | None = None
+    ) -> None:
+        super().__init__(snapshot, settings, hardware)
+        training, checking = self.training, self.checking
+        for name, split in ((settings.train_split, training), (settings.select_split, checking)):
+            if not any(episode.instructions for episode in split):
+                raise WaywordError(
+                    f"The split {name} has no instruction for a checker to learn from."
+                )
+        if not settings.init and snapshot.feature_kind().get("captions") == BAG:
+            self._choose_caption_words()
+        scenery, kinds = Scenery(self.snapshot), settings.corruptions.model_dump()
         self._routes = [scenery.steps(episode) for episode in training]
         self._corrupter = Corrupter(training, kinds)
         self._texts = [
@@ -107,32 +91,27 @@ class CheckerTask:
         for instruction, route in enumerate(corrupter.routes):
             self._check_drafts[route].append(corrupter.corrupt(instruction, random))
 
-        self.card = ModelCard(
-            kind=settings.kind,
-            settings=settings.model_dump(mode="json"),
-            snapshot=snapshot.id,
-            vocabulary=list(self.vocabulary.words),
-            features=view_source(snapshot),
-            glove_width=0,
-        )
-        torch.manual_seed(settings.seed)
-        self.model: Checker = settings.build(len(self.vocabulary), self.card.features["width"], 0)
-        captioned = caption_words(snapshot) or ()
+        self.build(glove_width=0)
+        captioned = caption_words(self.snapshot) or ()
         self.model.prepare(self.vocabulary, captioned, _nouns(training, captioned))
-        if settings.init:
-            load_weights(locate(settings.init), self.card, self.model)
-        self.model.to(self.device)
+        self.start()
         log.info(
             "Training the checker on %d instructions and %d words (%s, %s).",
-            len(self._texts), len(self.vocabulary), self.device, hardware.dtype,
+            len(self._texts), len(self.vocabulary), self.device, self.hardware.dtype,
         )  # fmt: skip
 
-    @staticmethod
-    def _episodes(snapshot: Snapshot, split: str) -> list[Episode]:
-        episodes = load_split(snapshot, split)
-        if not any(episode.instructions for episode in episodes):
-            raise WaywordError(f"The split {split} has no instruction for a checker to learn from.")
-        return episodes
+    def _choose_caption_words(self) -> None:
+        """Read captions by their commonest words, and by all that instructions also use."""
+        tables = (
+            read_table(self.snapshot.open("captions", scan), "captions", ["caption"])
+            for scan in sorted({episode.scan for episode in self.training})
+        )
+        words = commonest_words((text for t in tables for text in t["caption"].to_pylist()), 10_000)
+        said = {claims.sense(w) for w in self.vocabulary.words if claims.kind_of(w) == "landmark"}
+        count = self.settings.caption_words
+        self.snapshot = self.snapshot.under_words(
+            word for rank, word in enumerate(words) if rank < count or claims.sense(word) in said
+        )
 
     @property
     def parts(self) -> list[nn.Module]:

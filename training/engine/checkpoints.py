@@ -13,7 +13,6 @@ from wayword.features.store.snapshots import Snapshot, open_snapshot, read_snaps
 from wayword.features.store.view_source import as_trained, view_source
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import check_format, publishing
-from wayword.features.support.locations import locate
 from wayword.features.support.versions import versions
 from wayword.training.engine.packs import is_pack, read_config, read_pack
 from wayword.training.engine.record import (
@@ -124,29 +123,12 @@ def read_by(path: Path, card: ModelCard, snapshot: Snapshot) -> Snapshot:
     return as_trained(snapshot, own_views(path, card, snapshot), path)
 
 
-def starting_from(init: str | None, snapshot: Snapshot) -> Snapshot:
-    """Return the snapshot that a new model reads, if it starts from the checkpoint ``init``."""
-    if init is None:
-        return snapshot
-    return read_by(locate(init), load_checkpoint(locate(init))[0], snapshot)
-
-
 def check_word_vectors(path: Path, card: ModelCard, glove_width: int) -> None:
     if card.glove_width != glove_width:
         raise WaywordError(
             f"{path} was trained with word vectors {card.glove_width} wide, and here they are "
             f"{glove_width} wide (0 means none). Use the knowledge settings that it was trained "
             "with."
-        )
-
-
-def check_vocabulary(path: Path, card: ModelCard, words: list[str]) -> None:
-    if card.vocabulary != words:
-        differing = sorted(set(card.vocabulary) ^ set(words))
-        raise WaywordError(
-            f"{path} has a vocabulary of {len(card.vocabulary):,} words, and this training set has "
-            f"one of {len(words):,}. They differ in: {listing(differing) or 'their order'}. "
-            "Train on the instructions that it was trained on."
         )
 
 
@@ -166,23 +148,19 @@ def another_shape(path: Path, card: ModelCard, expected: ModelCard) -> WaywordEr
 def load_weights(path: Path, expected: ModelCard, model: torch.nn.Module) -> None:
     """Start a new model from a checkpoint, which must match it in words and shapes.
 
-    Its views are the caller's to match, through :func:`starting_from`.
+    Its views are the caller's to match, through :func:`read_by`.
     """
     card, state = load_checkpoint(path)
     check_word_vectors(path, card, expected.glove_width)
-    check_vocabulary(path, card, expected.vocabulary)
+    if card.vocabulary != (words := expected.vocabulary):
+        differing = sorted(set(card.vocabulary) ^ set(words))
+        raise WaywordError(
+            f"{path} has a vocabulary of {len(card.vocabulary):,} words, and this training set has "
+            f"one of {len(words):,}. They differ in: {listing(differing) or 'their order'}. "
+            "Train on the instructions that it was trained on."
+        )
     theirs = {name: tensor.shape for name, tensor in state["model"].items()}
     ours = {name: tensor.shape for name, tensor in model.state_dict().items()}
     if theirs != ours:
         raise another_shape(path, card, expected)
     model.load_state_dict(state["model"])
-
-
-def load_state(path: Path, model: torch.nn.Module, state: dict[str, Any]) -> None:
-    """Give a model its checkpoint's weights. A user's class may have changed since."""
-    try:
-        model.load_state_dict(state["model"])
-    except RuntimeError as error:
-        raise WaywordError(
-            f"{path} does not fit {type(model).__name__} as it is now. Train it again. {error}"
-        ) from None

@@ -8,11 +8,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
 
-from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.progress import progress
 from wayword.scoring.metrics.interface import families
@@ -20,7 +20,7 @@ from wayword.scoring.scale import shown
 from wayword.training.engine import distributed
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
 from wayword.training.engine.logs import RunLog
-from wayword.training.engine.settings import LoopSettings
+from wayword.training.engine.record import ModelRecord
 from wayword.training.engine.task import Task
 from wayword.training.engine.trainer import Trainer
 
@@ -72,11 +72,10 @@ def _merit(scores: dict[str, float], metric: str) -> float:
     return -score if family and metric in family.lower_is_better else score
 
 
-def train(
-    task: Task, settings: LoopSettings, hardware: Hardware, folder: Path, metric: str
-) -> None:
+def train(task: Task, folder: Path, record: ModelRecord, metric: str) -> None:
     """Train to the last iteration, keeping ``last.pt`` and the ``best.pt`` by ``metric``."""
-    trainer = Trainer(task, settings, hardware)
+    task.card = replace(task.card, record=record)
+    trainer = Trainer(task, task.settings, task.hardware)
     if (folder / "last.pt").exists():
         trainer.restore(load_checkpoint(folder / "last.pt")[1])
         log.info("Resuming from iteration %d.", trainer.iteration)

@@ -2,9 +2,16 @@
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationInfo
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.registry import load_class
@@ -117,6 +124,23 @@ class ModelSettings(LoopSettings):
     rank: ClassVar[int] = 100
     """Models are listed from the lowest rank up."""
 
+    min_count: PositiveInt = 5
+    """A training word that is seen less often reads as UNK."""
+
+    @model_validator(mode="after")
+    def _check_reward(self, info: ValidationInfo) -> Self:
+        if self.cuda_graphs and getattr(self, "reward", None) and not is_stored(info):
+            raise ValueError(
+                "cuda_graphs cannot replay the reward stage, which scores its samples on the host. "
+                "Leave it unset, or fit with reward = null first: that stage is kept"
+            )
+        return self
+
+    def rewarded(self, reward: Settings, start: str) -> Self:
+        """Return the settings of a reward stage that goes on from the checkpoint ``start``."""
+        stage = reward.model_dump(include=set(LoopSettings.model_fields))
+        return self.model_copy(update=stage | {"reward": reward, "init": start})
+
     @property
     def extras(self) -> tuple[str, ...]:
         """The parts of Wayword that must be installed to train it."""
@@ -140,9 +164,8 @@ class ModelSettings(LoopSettings):
     def build(self, words: int, width: int, glove_width: int) -> Any:
         """Make the network, for a vocabulary's size and the widths of views and word vectors."""
         network = type(self).network
-        return (load_class(network) if isinstance(network, str) else network)(
-            self, words, width, glove_width
-        )
+        make = load_class(network) if isinstance(network, str) else network
+        return make(self, words, width, glove_width)
 
 
 def selecting_metric(name: str, scores: Kind) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -80,21 +79,17 @@ def policy_run(
         also_reads.append(snapshot.partition("words", settings.train_split))
 
     def work(folder: Path, record: ModelRecord) -> None:
-        from wayword.features.support.devices import choose_hardware
         from wayword.training.engine.checkpoints import load_weights
         from wayword.training.engine.loop import train
         from wayword.training.policy.reward import RewardTask
         from wayword.training.policy.task import PolicyTask, PretrainingTask
 
-        hardware = choose_hardware(settings.device, settings.precision)
-        task = PolicyTask(snapshot, settings, augmented, hardware, rules)
-        task.card = replace(task.card, record=record)
+        task = PolicyTask(snapshot, settings, augmented, rules=rules)
         if first := settings.pretraining:
-            pretraining = folder / "pretraining"
-            train(PretrainingTask(task, first), first, hardware, pretraining, "log_likelihood")
-            load_weights(pretraining, task.card, task.model)
+            train(PretrainingTask(task, first), folder / "pretraining", record, "log_likelihood")
+            load_weights(folder / "pretraining", task.card, task.model)
         stage = RewardTask(task, rewarding) if rewarding else task
-        train(stage, settings, hardware, folder, settings.select_metric)
+        train(stage, folder, record, settings.select_metric)
 
     judged = {"choice": rules.identity(settings.select_metric)}
     if rewarding and settings.reward:

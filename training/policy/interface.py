@@ -1,22 +1,63 @@
 """What a policy must provide. Training, rollouts and backtracking know policies only by this."""
 
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from wayword.features.text import Vocabulary
-from wayword.training.engine.losses import Losses
+from wayword.training.engine.losses import Losses, Mean
 from wayword.training.layers.basic import Dropout
-from wayword.training.policy.environment import Environment
+from wayword.training.policy.environment import Environment, routes_of
 from wayword.training.policy.examples import Batch
-from wayword.training.policy.imitation import Samples, imitation_losses, sampled_walks
 from wayword.training.policy.layers import ObjectNamer, ViewEncoder, WordVectors
 from wayword.training.policy.objects import Objects
 from wayword.training.policy.observation import Decision, Observation, State
+from wayword.training.policy.rollout import Choice, Step, rollout, sample_or_obey
 from wayword.training.policy.settings import BasePolicySettings, PolicySettings
 
 Text = TypeVar("Text")
 History = TypeVar("History")
+
+
+class Samples(NamedTuple):
+    """B walks that a policy drew."""
+
+    routes: list[list[int]]
+    """The rows that each walked through."""
+    log_probability: Tensor
+    """(B,): of all the choices of each."""
+    imitation: Mean
+    """The teacher's cross-entropy, summed along a walk."""
+
+
+def summed_losses(total: Tensor, decided: Tensor) -> dict[str, Mean | Tensor]:
+    """Return a cross-entropy's mean over episodes as the ``loss``, and over decisions to log.
+
+    ``decided`` (B, T) says at which steps each agent made a decision.
+    """
+    episodes, decisions = decided[:, 0].sum(), decided.sum()
+    return {
+        "loss": Mean(total, episodes),
+        "cross_entropy": Mean(total, decisions),
+        "steps": Mean(decisions, episodes),
+    }
+
+
+def _walk(
+    policy: "BasePolicy[Any, Any]", environment: Environment, batch: Batch
+) -> tuple[list[Step], Tensor, Tensor]:
+    """Return the steps, the teacher's total cross-entropy at each, and who decided (B, T)."""
+
+    def choose(seen: Observation, decision: Decision, label: Tensor | None) -> Choice:
+        assert label is not None
+        return Choice(sample_or_obey(decision.log_probabilities, label, batch.eta))
+
+    settings = policy.settings
+    walk = rollout(policy, environment, batch, choose, settings.max_steps, settings.teacher)
+    totals = -torch.stack([s.log_probability(s.label).sum() for s in walk if s.label is not None])
+    return walk, totals, ~torch.stack([step.seen.done for step in walk], dim=1)
 
 
 class BasePolicy(nn.Module, Generic[Text, History]):
@@ -68,16 +109,25 @@ class BasePolicy(nn.Module, Generic[Text, History]):
         return scores
 
     def sample(self, environment: Environment, batch: Batch) -> Samples:
-        """Walk a batch by the policy's own samples, for the reward stage."""
-        return sampled_walks(self, environment, batch, self.settings)
+        """Walk a batch whose ``eta`` is 1 by the policy's own samples, for the reward stage."""
+        walk, totals, decided = _walk(self, environment, batch)
+        return Samples(
+            routes_of([batch.agents, *(step.moved for step in walk)]),
+            torch.stack([step.log_probability(step.action) for step in walk]).sum(dim=0),
+            Mean(totals.sum(), decided[:, 0].sum()),
+        )
 
     def draw_eta(self) -> float:
         """Return the next training batch's ``eta``."""
         return float(self.settings.eta)
 
     def losses(self, environment: Environment, batch: Batch) -> Losses:
-        """Return a training batch's ``loss``, and other values to log."""
-        return imitation_losses(self, environment, batch, self.settings)
+        """Return a training batch's ``loss``, and other values to log.
+
+        By default it is the cross-entropy to the teacher (Eq. 3), on routes with samples (Eq. 6).
+        """
+        _, totals, decided = _walk(self, environment, batch)
+        return summed_losses(totals.sum(), decided)
 
     def pretraining_losses(self, environment: Environment, batch: Batch) -> Losses:
         """Return the losses of a first stage, for settings that ask for one."""
@@ -102,5 +152,11 @@ class Policy(BasePolicy[State, State]):
         self.hidden_size = settings.hidden_size
 
     def losses(self, environment: Environment, batch: Batch) -> Losses:
-        by_step = self.settings.average_over == "step"
-        return imitation_losses(self, environment, batch, self.settings, by_step)
+        """By ``step``, each step's loss is averaged over the agents that are still walking."""
+        walk, totals, decided = _walk(self, environment, batch)
+        losses = summed_losses(totals.sum(), decided)
+        if self.settings.average_over == "step":
+            # Another process's episodes may have gone on for longer.
+            rest = 0, self.settings.max_steps - len(walk)
+            losses["loss"] = Mean(F.pad(totals, rest), F.pad(decided.sum(dim=0), rest))
+        return losses

@@ -1,28 +1,15 @@
-"""Naming an object where a walk ends: the loss that teaches it, and the choice."""
+"""Naming an object where a walk ends."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.nn import functional as F
 
 from wayword.features.support.devices import Hardware, to_device, upload
 from wayword.features.support.records import id_as_given
-from wayword.training.engine.losses import Mean
 from wayword.training.layers.transformer import MASKED
-from wayword.training.policy.examples import Batch
-from wayword.training.policy.interface import BasePolicy
 from wayword.training.policy.navigation import BATCH, Member, Walk
 from wayword.training.policy.objects import ObjectTable
-
-
-def naming_loss(policy: BasePolicy[Any, Any], table: ObjectTable, batch: Batch) -> Mean:
-    """Return the cross-entropy of each target, among the objects at its reference's end."""
-    assert batch.target is not None
-    objects = table.at(batch.paths[:, -1], batch.perturbation.sign if batch.perturbation else None)
-    scores = policy.object_scores(batch.tokens, objects).float().masked_fill(~objects.valid, MASKED)
-    total = F.cross_entropy(scores, batch.target, ignore_index=-1, reduction="sum")
-    return Mean(total, (batch.target >= 0).sum())
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ import torch
 from wayword.features.support.devices import upload
 from wayword.scoring.metrics.interface import families
 from wayword.training.engine.losses import Losses, Mean
+from wayword.training.engine.task import Task
 from wayword.training.policy.environment import items_of
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.interface import BasePolicy
@@ -19,14 +20,13 @@ from wayword.training.policy.rules import Rules
 from wayword.training.policy.task import PolicyTask
 
 
-class RewardTask:
+class RewardTask(Task):
     """Goes on with a task's policy, on its training split, which ``rules`` judge."""
-
-    replayable = False
 
     def __init__(self, task: PolicyTask, rules: Rules) -> None:
         assert task.settings.reward is not None
-        self.model, self.card, self.parts, self._task = task.model, task.card, task.parts, task
+        self._task, self.settings, self.hardware = task, task.settings, task.hardware
+        self.model, self.card = task.model, task.card
         self._stage, self._metric = task.settings.reward, task.settings.reward.metric
         self._ids = [item.id for item in items_of(task.training)]
         self._scorer = rules.scorer(task.training, task.environment.world.graphs, [self._metric])

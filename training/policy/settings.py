@@ -1,7 +1,7 @@
 """The sections of a recipe that all policies share."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     Field,
@@ -101,8 +101,6 @@ class BasePolicySettings(ModelSettings):
     train_repeats: PositiveInt = 1
     """How many times each training instruction stands among the augmented ones."""
 
-    min_count: PositiveInt = 5
-    """A training word that is seen less often reads as UNK."""
     max_length: int = Field(100, ge=2, le=MAX_TOKENS)
     """The most tokens of an instruction, EOS included. Unless it is set, it grows to fit the
     training texts. The share of texts that it cuts is logged."""
@@ -121,15 +119,6 @@ class BasePolicySettings(ModelSettings):
         name = str(values.get("name", getattr(cls, "kind", "policy")))
         return values | {"name": name if TRUE_NAMES in name else name + TRUE_NAMES}
 
-    @model_validator(mode="after")
-    def _check_graphs(self, info: ValidationInfo) -> Self:
-        if self.cuda_graphs and self.reward and not is_stored(info):
-            raise ValueError(
-                "cuda_graphs cannot replay the reward stage, which scores its walks on the host. "
-                "Leave it unset, or fit with reward = null first: that stage is kept"
-            )
-        return self
-
     @field_validator("select_metric")
     @classmethod
     def _check_metric(cls, name: str, info: ValidationInfo) -> str:
@@ -142,11 +131,6 @@ class BasePolicySettings(ModelSettings):
         if self.objects == "detections":
             return "graphs", "views", "objects", "detections"
         return "graphs", "views", "objects"
-
-    def rewarded(self, reward: PolicyRewardSettings, start: str) -> Self:
-        """Return the settings of a reward stage that goes on from the checkpoint ``start``."""
-        stage = reward.model_dump(include=set(LoopSettings.model_fields))
-        return self.model_copy(update=stage | {"reward": reward, "init": start})
 
     def limits_for(self, longest: int) -> dict[str, int]:
         """Say what the limits on a walk should be, for routes of ``longest`` viewpoints."""

@@ -7,30 +7,31 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import count_objects, load_episodes, load_split, read_table
-from wayword.features.store.view_source import view_source
+from wayword.features.store.tables import count_objects, load_episodes, read_table
 from wayword.features.support.devices import Hardware, to_device
 from wayword.features.support.errors import WaywordError, listing
-from wayword.features.support.locations import locate
-from wayword.features.text import PAD, Vocabulary
+from wayword.features.text import PAD
+from wayword.training.data.mirror import mirrored_words
 from wayword.training.data.world import load_world
 from wayword.training.engine.batches import LengthBatches, round_up
-from wayword.training.engine.checkpoints import ModelCard, starting_from
-from wayword.training.engine.losses import Losses, values
+from wayword.training.engine.losses import Losses, Mean, values
 from wayword.training.engine.settings import LoopSettings
 from wayword.training.engine.shapes import fixed_shapes
+from wayword.training.engine.task import Task
+from wayword.training.layers.transformer import MASKED
 from wayword.training.policy.environment import Environment, items_of
 from wayword.training.policy.examples import Batch, encode_examples
 from wayword.training.policy.interface import BasePolicy
-from wayword.training.policy.naming import name_objects, naming_loss
+from wayword.training.policy.naming import name_objects
 from wayword.training.policy.navigation import Member, Plan, navigate
 from wayword.training.policy.objects import ObjectTable
-from wayword.training.policy.perturbation import Perturber
+from wayword.training.policy.observation import Perturbation
 from wayword.training.policy.rules import Rules
 from wayword.training.policy.settings import BasePolicySettings
 from wayword.training.policy.warm_start import start_from
@@ -59,23 +60,22 @@ def _target_slots(
     return slots
 
 
-class PolicyTask:
+class PolicyTask(Task):
     """Trains on the training and augmented routes together, and then on the training routes."""
+
+    settings: BasePolicySettings
+    model: BasePolicy[Any, Any]
 
     def __init__(
         self,
         snapshot: Snapshot,
         settings: BasePolicySettings,
         augmented: Sequence[Partition],
-        hardware: Hardware,
+        hardware: Hardware | None = None,
         rules: Rules | None = None,
     ) -> None:
-        self.settings, self.hardware = settings, hardware
-        snapshot = starting_from(settings.init, snapshot)
-        training, checking = (
-            load_split(snapshot, settings.train_split),
-            load_split(snapshot, settings.select_split),
-        )
+        super().__init__(snapshot, settings, hardware)
+        snapshot, training, checking = self.snapshot, self.training, self.checking
         extra = [episode for p in augmented for episode in load_episodes(snapshot.store.open(p))]
         if silent := [e.path_id for e in training + checking + extra if not e.instructions]:
             raise WaywordError(
@@ -83,34 +83,26 @@ class PolicyTask:
                 "name their split in augmentation.routes."
             )
         scans = (episode.scan for episode in training + checking + extra)
-        world = load_world(snapshot, scans, hardware.device, hardware.dtype)
+        world = load_world(snapshot, scans, self.device, self.hardware.dtype)
         names_objects = settings.objects != "none"
         self.environment = Environment(world, count_objects(snapshot) if names_objects else None)
-        self.training, self._check_items = training, items_of(checking)
+        self._check_items = items_of(checking)
         self._judge = (rules or Rules()).judge(
             checking, world.graphs, settings.select_metric, names_objects
         )
-        vocabulary = Vocabulary.count(
-            (text for e in training for text in e.instructions), settings.min_count
-        )
-        self.examples = encode_examples(
-            training + extra, self.environment, vocabulary, settings.max_length
-        )
-        self.check_examples = encode_examples(
-            checking, self.environment, vocabulary, settings.max_length
-        )
+        vocabulary, limit = self.vocabulary, settings.max_length
+        self.examples = encode_examples(training + extra, self.environment, vocabulary, limit)
+        self.check_examples = encode_examples(checking, self.environment, vocabulary, limit)
         self.own = sum(len(episode.instructions) for episode in training)
         """The training split's instructions, which come first."""
-        self.batches = LengthBatches(
-            self.examples.length[: self.own], settings.batch_size, settings.seed
-        )
-        self._widest = round_up(self.examples.length.max() + 1, 4)
-        repeats = np.ones(len(self.examples), np.int64)
+        lengths, size = self.examples.length, settings.batch_size
+        self.batches = LengthBatches(lengths[: self.own], size, settings.seed)
+        self._widest = round_up(lengths.max() + 1, 4)
+        repeats = np.ones(len(lengths), np.int64)
         repeats[: self.own] = settings.train_repeats
         self._mixed = np.repeat(np.arange(len(repeats)), repeats)
-        self._mixed_batches = LengthBatches(
-            self.examples.length[self._mixed], settings.batch_size, settings.seed
-        )
+        self._mixed_batches = LengthBatches(lengths[self._mixed], size, settings.seed)
+        self._images = torch.tensor(mirrored_words(vocabulary)) if settings.mirror else None
 
         self._objects = None
         if names_objects:
@@ -124,36 +116,19 @@ class PolicyTask:
         if "words" in snapshot.tables:
             table = read_table(snapshot.open("words", settings.train_split), "vectors").to_pydict()
             vectors = dict(zip(table["word"], table["vector"], strict=True))
-        self.card = ModelCard(
-            settings.kind,
-            settings.model_dump(mode="json"),
-            snapshot.id,
-            list(vocabulary.words),
-            view_source(snapshot),
-            len(next(iter(vectors.values()), ())),
-        )
-        width = self.card.features["width"]
-        self._perturb = Perturber(settings, vocabulary, width)
-        torch.manual_seed(settings.seed)
-        self.model: BasePolicy[Any, Any] = settings.build(
-            len(vocabulary), width, self.card.glove_width
-        )
-        known = [i for i, word in enumerate(vocabulary.words) if word in vectors]
+        self.build(len(next(iter(vectors.values()), ())))
+        known = {i: vectors[word] for i, word in enumerate(vocabulary.words) if word in vectors}
         if known:
-            self.model.words.known[known] = True
-            self.model.words.glove[known] = torch.tensor(
-                [vectors[vocabulary.words[i]] for i in known]
-            )
+            self.model.words.known[list(known)] = True
+            self.model.words.glove[list(known)] = torch.tensor(list(known.values()))
         self.model.prepare(vocabulary)
-        if settings.init:
-            start_from(locate(settings.init), self.card, self.model)
-        self.model.to(hardware.device)
-        self.parts, self.replayable = [self.model], self.model.replayable
+        self.start(start_from)
+        self.replayable = self.model.replayable
         log.info(
             "Training the %s policy on %d instructions and %d augmented ones; "
             "%d of %d words have GloVe vectors (%s, %s).",
             settings.kind, self.own, len(self.examples) - self.own, len(known), len(vocabulary),
-            hardware.device, hardware.dtype,
+            self.device, self.hardware.dtype,
         )  # fmt: skip
         if extra:
             log.info(
@@ -168,10 +143,27 @@ class PolicyTask:
         batch = self.perturbed(chosen, self.settings.batch_size)
         return (replace(batch, eta=self.model.draw_eta()),)
 
+    def _perturb(self, batch: Batch) -> Batch:
+        """Drop channels of the views (Tan et al., 2019), and mirror half the episodes.
+
+        A policy that can tell which house it is in learns that house's routes, and stops reading.
+        Each choice holds for a whole episode, so its steps agree and its instruction stays true.
+        """
+        rate, width = self.settings.feature_dropout, self.card.features["width"]
+        if not rate and self._images is None:
+            return batch
+        tokens, sign = batch.tokens, torch.ones(len(batch.tokens))
+        channels = torch.dropout(torch.ones(len(tokens), width), rate, train=True)
+        if self._images is not None:
+            mirrored = torch.rand(len(tokens)) < 0.5
+            tokens = torch.where(mirrored[:, None], self._images[tokens], tokens)
+            sign[mirrored] = -1
+        return replace(batch, tokens=tokens, perturbation=Perturbation(channels, sign))
+
     def perturbed(self, chosen: Ints, batch_size: int) -> Batch:
         """Return some instructions as they are trained on, in a stage that has a ``batch_size``."""
         width = None
-        if fixed_shapes(self.hardware.device):
+        if fixed_shapes(self.device):
             width = self._widest
             # An epoch's short last batch would otherwise need a graph at each width.
             if len(chosen) == batch_size:
@@ -183,10 +175,15 @@ class PolicyTask:
         return replace(batch, target=torch.from_numpy(self._targets[self.examples.route[chosen]]))
 
     def with_naming(self, losses: Losses, batch: Batch) -> Losses:
-        """Add the loss of naming the targets, for a policy that does."""
-        if self._objects is None:
+        """Add the cross-entropy of any target, among the objects at its reference's end."""
+        if self._objects is None or batch.target is None:
             return losses
-        naming = naming_loss(self.model, self._objects, batch)
+        sign = batch.perturbation.sign if batch.perturbation else None
+        objects = self._objects.at(batch.paths[:, -1], sign)
+        scores = self.model.object_scores(batch.tokens, objects).float()
+        scores = scores.masked_fill(~objects.valid, MASKED)
+        total = F.cross_entropy(scores, batch.target, ignore_index=-1, reduction="sum")
+        naming = Mean(total, (batch.target >= 0).sum())
         return {**losses, "loss": naming + losses["loss"], "naming": naming}
 
     def losses(self, batch: Batch) -> Losses:
@@ -201,18 +198,17 @@ class PolicyTask:
         return dict(self._judge(entries))
 
 
-class PretrainingTask:
+class PretrainingTask(Task):
     """A policy's first stage on the training split, such as being a language model of routes."""
 
     def __init__(self, task: PolicyTask, settings: LoopSettings) -> None:
-        self.model, self.card, self.parts, self._task = task.model, task.card, task.parts, task
-        self.replayable, self._size = task.replayable, settings.batch_size
-        self._batches = LengthBatches(
-            task.examples.length[: task.own], settings.batch_size, settings.seed
-        )
+        self._task, self.settings, self.hardware = task, settings, task.hardware
+        self.model, self.card, self.replayable = task.model, task.card, task.replayable
+        lengths = task.examples.length[: task.own]
+        self._batches = LengthBatches(lengths, settings.batch_size, settings.seed)
 
     def batch(self, iteration: int) -> tuple[Batch]:
-        return (self._task.perturbed(self._batches[iteration], self._size),)
+        return (self._task.perturbed(self._batches[iteration], self.settings.batch_size),)
 
     def losses(self, batch: Batch) -> Losses:
         losses: Losses = self.model(self._task.environment, batch, pretraining=True)
@@ -224,7 +220,7 @@ class PretrainingTask:
         total = tokens = 0.0
         for chosen in examples.by_length(128):
             batch = to_device(examples.batch(chosen), environment.device)
-            with self._task.hardware.autocast():
+            with self.hardware.autocast():
                 loss = values(model.pretraining_losses(environment, batch))["loss"]
             total += loss.item() * len(chosen)
             tokens += (batch.tokens[:, 1:] != PAD).sum().item()

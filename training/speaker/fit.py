@@ -1,7 +1,6 @@
 """Fitting a speaker, as far as can be done without loading torch."""
 
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -54,15 +53,11 @@ def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Ru
     )
 
     def work(folder: Path, record: ModelRecord) -> None:
-        from wayword.features.support.devices import choose_hardware
         from wayword.training.engine.loop import train
         from wayword.training.speaker.reward import RewardTask
         from wayword.training.speaker.task import SpeakerTask
 
-        hardware = choose_hardware(settings.device, settings.precision)
-        task = (RewardTask if settings.reward else SpeakerTask)(snapshot, settings, hardware)
-        task.card = replace(task.card, record=record)
-        with closing(task):
-            train(task, settings, hardware, folder, settings.select_metric)
+        with closing((RewardTask if settings.reward else SpeakerTask)(snapshot, settings)) as task:
+            train(task, folder, record, settings.select_metric)
 
     return Run(runs, settings, snapshot, work, aligned)

@@ -6,14 +6,13 @@ import torch
 from torch import nn
 
 from wayword.features.geometry import Floats
-from wayword.features.store.snapshots import Snapshot
-from wayword.features.support.devices import Hardware, upload
+from wayword.features.support.devices import upload
 from wayword.training.engine.losses import Losses
 from wayword.training.engine.task import Arguments
 from wayword.training.speaker.decoding.search import own_words, until_eos
 from wayword.training.speaker.interface import repeated
 from wayword.training.speaker.routes import RouteBatch
-from wayword.training.speaker.settings import SpeakerSettings
+from wayword.training.speaker.settings import RewardSettings
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import TextBatch
 from wayword.training.speaker.turn_check import wrong_turns
@@ -28,11 +27,10 @@ def _without_dropout(model: nn.Module) -> None:
 class RewardTask(SpeakerTask):
     """Samples several texts for each route, and favours those that beat the others' mean."""
 
-    def __init__(self, snapshot: Snapshot, settings: SpeakerSettings, hardware: Hardware) -> None:
-        super().__init__(snapshot, settings, hardware)
-        assert settings.reward is not None
-        self.reward = settings.reward
-        self.replayable = False
+    @property
+    def reward(self) -> RewardSettings:
+        assert self.settings.reward is not None
+        return self.settings.reward
 
     def batch(self, iteration: int) -> Arguments:
         chosen = self.batches[iteration]
@@ -46,7 +44,7 @@ class RewardTask(SpeakerTask):
         rewards = self.consensus()(*compared).weighted(self.reward.weights)
         if self.reward.turns:
             for earned, texts, number in zip(rewards, samples, numbers, strict=True):
-                episode = self.episodes[number]
+                episode = self.training[number]
                 said = (self.codec.tokenised(self.codec.decode(text)) for text in texts)
                 wrong = wrong_turns(said, episode, self.world.graphs[episode.scan])
                 earned -= self.reward.turns * wrong

@@ -14,12 +14,7 @@ from pydantic import (
 
 from wayword.features.support.settings import Settings, Was
 from wayword.features.text import MAX_TOKENS
-from wayword.training.engine.settings import (
-    LoopSettings,
-    ModelSettings,
-    RunName,
-    is_stored,
-)
+from wayword.training.engine.settings import ModelSettings, RunName, is_stored
 from wayword.training.speaker.tokenizer import Tokenizer
 
 
@@ -144,8 +139,6 @@ class SpeakerSettings(ModelSettings):
     standardise: Annotated[bool | None, Was(False)] = None
     """Centre and scale each channel of the view features. By default, those of images are."""
 
-    min_count: PositiveInt = 5
-    """A training word that is seen less often reads as UNK."""
     max_length: Annotated[int | None, Was(80)] = Field(None, ge=3, le=MAX_TOKENS + 2)
     """Cut training texts to this many positions, BOS and EOS included. By default, all fit."""
     max_generated: Annotated[int | None, Was(120)] = Field(None, ge=1, le=MAX_TOKENS)
@@ -179,11 +172,6 @@ class SpeakerSettings(ModelSettings):
     def _check_graphs(self, info: ValidationInfo) -> Self:
         if not self.cuda_graphs or is_stored(info):
             return self
-        if self.reward:
-            raise ValueError(
-                "cuda_graphs cannot replay the reward stage, which scores its samples on the host. "
-                "Leave it unset, or fit with reward = null first: that stage is kept"
-            )
         if self.reads_text:
             raise ValueError("cuda_graphs cannot replay a speaker that reads routes as text")
         network = getattr(type(self), "network", None)
@@ -219,12 +207,6 @@ class SpeakerSettings(ModelSettings):
     def tokenizer(self) -> Tokenizer | None:
         """Return the speaker's own tokeniser. By default it has none, and uses the vocabulary."""
         return None
-
-    def rewarded(self, start: str) -> Self:
-        """Return the settings of the reward stage, which goes on from the checkpoint ``start``."""
-        assert self.reward is not None
-        stage = self.reward.model_dump(include=set(LoopSettings.model_fields))
-        return self.model_copy(update=stage | {"init": start})
 
 
 class KnowledgeSettings(SpeakerSettings):

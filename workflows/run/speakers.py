@@ -104,7 +104,8 @@ class Speakers(Family):
         first = self.fit_likelihood(settings)
         if settings.reward is None:
             return first
-        run = speaker_run(self.snapshot, settings.rewarded(str(first.checkpoint)), self.job.runs)
+        stage = settings.rewarded(settings.reward, str(first.checkpoint))
+        run = speaker_run(self.snapshot, stage, self.job.runs)
         rewarded = self.job.train(f"{settings.name} reward", run)
         return Fitted(
             rewarded.checkpoint,

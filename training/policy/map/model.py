@@ -24,8 +24,7 @@ from wayword.training.layers.packing import Packing, largest
 from wayword.training.layers.transformer import MASKED, Block, attention_mask
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
-from wayword.training.policy.imitation import Samples, summed_losses
-from wayword.training.policy.interface import BasePolicy
+from wayword.training.policy.interface import BasePolicy, Samples, summed_losses
 from wayword.training.policy.map.inputs import CandidateVectors, ObjectCount, Reader
 from wayword.training.policy.map.pretrained import PretrainedText
 from wayword.training.policy.map.settings import MapSettings

@@ -110,13 +110,9 @@ class MapSettings(BasePolicySettings):
         return values
 
     @model_validator(mode="after")
-    def _check_tolerance(self) -> Self:
+    def _check(self) -> Self:
         if self.tolerance and self.teacher != "shortest":
             raise ValueError('tolerance needs teacher = "shortest". With any other, set it to 0')
-        return self
-
-    @model_validator(mode="after")
-    def _check_heads(self) -> Self:
         if self.hidden_size % self.heads:
             raise ValueError("hidden_size must be a multiple of heads")
         return self
