@@ -1,7 +1,7 @@
 """New training routes, with instructions from the speaker."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -14,7 +14,13 @@ from wayword.features.sampling import sample_routes
 from wayword.features.store.leases import Lease
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import count_objects, load_episodes, load_graph, write_episodes
+from wayword.features.store.tables import (
+    count_objects,
+    load_episodes,
+    load_graph,
+    load_split,
+    write_episodes,
+)
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
 from wayword.features.support.progress import progress
@@ -29,27 +35,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SHARD = 8_192
-
-
-def _routes(
-    snapshot: Snapshot, settings: AugmentationSettings, source: Partition, reserved: Collection[str]
-) -> Sequence[Episode]:
-    if settings.routes:
-        return load_episodes(snapshot.store.open(source))
-    # Val seen shares the training houses, and its routes must stay new to the policy.
-    others = (snapshot.partition("episodes", split) for split in reserved)
-    taken = {
-        (e.scan, e.path[0], e.path[-1])
-        for p in others
-        for e in load_episodes(snapshot.store.open(p))
-    }
-    graphs = [load_graph(snapshot.open("graphs", scan), scan) for scan in source.meta["scans"]]
-    steps = settings.min_steps, settings.max_steps
-    objects = count_objects(snapshot) if settings.towards_objects else None
-    drawn = sample_routes(
-        graphs, settings.count + len(taken), steps, settings.min_metres, settings.seed, objects
-    )
-    return [e for e in drawn if (e.scan, e.path[0], e.path[-1]) not in taken][: settings.count]
 
 
 def _decodings(settings: AugmentationSettings) -> list[DecodingSettings]:
@@ -107,6 +92,22 @@ class Labelling:
         )
         self._inputs = fingerprint(key)  # which has the length of a partition's
 
+    def _routes(self) -> Sequence[Episode]:
+        snapshot, settings = self._snapshot, self._settings
+        if settings.routes:
+            return load_episodes(snapshot.store.open(self._source))
+        # Val seen shares the training houses, and its routes must stay new to the policy.
+        others = (episode for split in self._reserved for episode in load_split(snapshot, split))
+        taken = {(e.scan, e.path[0], e.path[-1]) for e in others}
+        scans = self._source.meta["scans"]
+        graphs = [load_graph(snapshot.open("graphs", scan), scan) for scan in scans]
+        steps = settings.min_steps, settings.max_steps
+        objects = count_objects(snapshot) if settings.towards_objects else None
+        drawn = sample_routes(
+            graphs, settings.count + len(taken), steps, settings.min_metres, settings.seed, objects
+        )
+        return [e for e in drawn if (e.scan, e.path[0], e.path[-1]) not in taken][: settings.count]
+
     def _shard(self, number: int) -> Partition | None:
         return self._snapshot.store.find("labelled", str(number), self._inputs)
 
@@ -127,7 +128,7 @@ class Labelling:
         from wayword.training.speaker.inference import LoadedSpeaker
 
         snapshot, settings = self._snapshot, self._settings
-        routes = _routes(snapshot, settings, self._source, self._reserved)
+        routes = self._routes()
         scans = {route.scan for route in routes}
         model = LoadedSpeaker(self._speaker.checkpoint, device).describer(snapshot, scans)
         checker = self._checker and TrainedChecker(self._checker.checkpoint, device).on(snapshot)

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 Settings = TypeVar("Settings", bound=ModelSettings)
 
 
-def _faults(error: ValidationError) -> str:
+def faults_of(error: ValidationError) -> str:
     return listing(f"{'.'.join(map(str, e['loc']))} ({e['msg']})" for e in error.errors())
 
 
@@ -58,7 +58,7 @@ class LoadedModel(Generic[Settings]):
             self.decoding = DecodingSettings(**self.record.decoding or {})
             """How a speaker decodes: as it was scored or packed, or else greedily."""
         except ValidationError as error:
-            raise of_another_release(path, state, _faults(error)) from None
+            raise of_another_release(path, state, faults_of(error)) from None
         self.settings: Settings = self._changed(settings, changes) if changes else settings
         self.carried: Mapping[str, Any] | None = state.get("carried")
         """What :meth:`to_carry` gave when it was packed. None for a checkpoint."""
@@ -86,7 +86,7 @@ class LoadedModel(Generic[Settings]):
         try:
             changed = stored_settings(type(settings), self.card.settings | dict(changes))
         except ValidationError as error:
-            raise WaywordError(f"{self.path} cannot take {_faults(error)}.") from None
+            raise WaywordError(f"{self.path} cannot take {faults_of(error)}.") from None
         adjustable = [key for key in settings.adjustable if hasattr(settings, key)]
         differing = (key for key in changes if getattr(changed, key) != getattr(settings, key))
         if fixed := [key for key in differing if key not in adjustable]:

@@ -205,7 +205,7 @@ def test_texts_of_any_lengths_give_few_fixed_shapes(generated):
     random = np.random.default_rng(0)
     episodes = [
         replace(e, instructions=tuple("go " * n for n in random.integers(1, 200, 1 + (i > 0))))
-        for i, e in enumerate(task.episodes)
+        for i, e in enumerate(task.training)
     ]
     task.texts = encode_texts(episodes, task.codec, 300, None)
     task.batches = LengthBatches(task.texts.length, 9, 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -99,31 +100,32 @@ def _geometry(graph: NavGraph, nodes: Ints, facing: Floats, start: float) -> NDA
     return np.array(both, np.float32)
 
 
+def _read_scan(
+    snapshot: Snapshot, scan: str
+) -> tuple[NavGraph, dict[str, int], NDArray[np.float16]]:
+    """Return a graph, each viewpoint's row, and (rows, 12, D): what lies in each direction."""
+    graph = load_graph(snapshot.open("graphs", scan), scan)
+    names, stored = read_views(snapshot, scan)
+    views = torch.from_numpy(stored)
+    if views.shape[1] == 1:  # a street frame is all that there is to see
+        views = views.expand(-1, COLUMNS, -1)
+    columns = views.unflatten(1, (-1, COLUMNS)).sum(dim=1, dtype=torch.float32)
+    if (words := caption_words(snapshot)) is None:
+        columns = torch.nn.functional.layer_norm(columns, columns.shape[2:])
+    else:
+        # Plurals and synonyms are counted in the channel of the commonest of them.
+        places = places_of_senses(words)
+        channels = torch.tensor([places[sense(word)] for word in words])
+        columns = torch.zeros_like(columns).index_add_(2, channels, columns)
+    return graph, {name: row for row, name in enumerate(names)}, columns.half().numpy()
+
+
 class Scenery:
     """Reads each scan of a snapshot when a route first visits it."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._scans: dict[str, tuple[NavGraph, dict[str, int], NDArray[np.float16]]] = {}
-        self._channels = None
-        if (words := caption_words(snapshot)) is not None:
-            channels = places_of_senses(words)
-            self._channels = torch.tensor([channels[sense(word)] for word in words])
-
-    def _read(self, scan: str) -> tuple[NavGraph, dict[str, int], NDArray[np.float16]]:
-        """Return a graph, each viewpoint's row, and (rows, 12, D): what lies in each direction."""
-        graph = load_graph(self._snapshot.open("graphs", scan), scan)
-        names, stored = read_views(self._snapshot, scan)
-        views = torch.from_numpy(stored)
-        if views.shape[1] == 1:  # a street frame is all that there is to see
-            views = views.expand(-1, COLUMNS, -1)
-        columns = views.unflatten(1, (-1, COLUMNS)).sum(dim=1, dtype=torch.float32)
-        if self._channels is None:
-            columns = torch.nn.functional.layer_norm(columns, columns.shape[2:])
-        else:
-            # Plurals and synonyms are counted in the channel of the commonest of them.
-            columns = torch.zeros_like(columns).index_add_(2, self._channels, columns)
-        return graph, {name: row for row, name in enumerate(names)}, columns.half().numpy()
+        self._scan = lru_cache(_KEPT_SCANS)(partial(_read_scan, snapshot))
+        self._has_words = caption_words(snapshot) is not None
 
     def steps(self, episode: Episode) -> Steps:
         where = f"Path {episode.path_id}"
@@ -134,11 +136,7 @@ class Scenery:
             )
         if not np.isfinite(episode.heading):
             raise WaywordError(f"{where} has no heading, which the first turn needs. Add it.")
-        if episode.scan not in self._scans:
-            if len(self._scans) == _KEPT_SCANS:
-                del self._scans[next(iter(self._scans))]
-            self._scans[episode.scan] = self._read(episode.scan)
-        graph, rows, columns = self._scans[episode.scan]
+        graph, rows, columns = self._scan(episode.scan)
         nodes = np.array(graph.walk(episode.path, where))
         if unseen := [name for name in episode.path if name not in rows]:
             raise WaywordError(
@@ -149,7 +147,7 @@ class Scenery:
         facing = np.append(headings, headings[-1] if len(headings) else episode.heading)
         weights = torch.from_numpy(_sectors(np.arange(COLUMNS) * STEP - facing[:, None])).float()
         seen = weights.mT @ torch.from_numpy(columns[[rows[name] for name in episode.path]]).float()
-        seen = seen / 3 if self._channels is None else seen.log1p()
+        seen = seen.log1p() if self._has_words else seen / 3
         return Steps(_geometry(graph, nodes, facing, episode.heading), seen.half().numpy())
 
 

@@ -70,9 +70,7 @@ class CheckerTask(Task):
         training, checking = self.training, self.checking
         for name, split in ((settings.train_split, training), (settings.select_split, checking)):
             if not any(episode.instructions for episode in split):
-                raise WaywordError(
-                    f"The split {name} has no instruction for a checker to learn from."
-                )
+                raise WaywordError(f"The split {name} has no instruction to learn from.")
         if not settings.init and snapshot.feature_kind().get("captions") == BAG:
             self._choose_caption_words()
         scenery, kinds = Scenery(self.snapshot), settings.corruptions.model_dump()

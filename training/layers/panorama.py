@@ -27,9 +27,8 @@ def _blocks(
         torch.index_select(features, 0, rows[part], out=views)
         if masks:
             chosen = masks[1][start * count : (start + size) * count]
-            views *= torch.index_select(masks[0], 0, chosen, out=mask.view(-1, width)).view_as(
-                views
-            )
+            torch.index_select(masks[0], 0, chosen, out=mask.view(-1, width))
+            views *= mask
         yield part, views.to(dtype)
 
 

@@ -1,10 +1,9 @@
 """Trained policies, which follow instructions in any store of their kind."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,10 +50,6 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
     precision = "fp32"
     """In bf16, rounding would let a route depend on what else is in its batch."""
 
-    def __init__(self, path: Path, device: str = "auto", **changes: Any) -> None:
-        super().__init__(path, device, **changes)
-        self._kept: dict[tuple[str, str, str], Environment] = {}
-
     def environment(
         self, snapshot: Snapshot, scans: Iterable[str], objects: bool = False
     ) -> Environment:
@@ -87,13 +82,9 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
             logs[chosen] = each.sum(dim=0).cpu().numpy()
         return np.split(logs, np.cumsum([len(group) for group in texts])[:-1])
 
-    def _in_scan(self, snapshot: Snapshot, scan: str) -> Environment:
-        key = str(snapshot.store.root), snapshot.id, scan
-        kept = self._kept.pop(key) if key in self._kept else self.environment(snapshot, [scan])
-        self._kept[key] = kept
-        if len(self._kept) > _KEPT_SCANS:
-            del self._kept[next(iter(self._kept))]
-        return kept
+    @cached_property
+    def _in_scan(self) -> Callable[[StoreReader, str], Environment]:
+        return lru_cache(_KEPT_SCANS)(lambda store, scan: self.environment(store.snapshot, [scan]))
 
     def follow(
         self, store: StoreReader, scan: str, start: str, heading: float, instruction: str
@@ -114,7 +105,7 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
             by_scan.setdefault(episode.scan, []).append(number)
         routes, plan = {}, Plan(self.settings.max_steps)
         for scan, numbers in by_scan.items():
-            environment = self._in_scan(store.snapshot, scan)
+            environment = self._in_scan(store, scan)
             members = {self.card.kind: self.member([episodes[n] for n in numbers], environment)}
             walks = navigate(environment, members, plan, self.hardware, quiet=True)
             for number, walk in zip(numbers, walks, strict=True):

@@ -17,14 +17,7 @@ from wayword.features.support.devices import choose_hardware, upload
 from wayword.features.support.errors import WaywordError, listing
 from wayword.training.data.narration import SIDES, move_text, view_texts
 from wayword.training.data.world import load_world
-from wayword.training.policy.environment import (
-    STOP,
-    Agents,
-    Environment,
-    Item,
-    items_of,
-    routes_of,
-)
+from wayword.training.policy.environment import STOP, Agents, Environment, Item, items_of, routes_of
 from wayword.training.policy.observation import Observation
 from wayword.training.policy.settings import MAX_STEPS, TeacherName
 from wayword.training.policy.teachers import Teacher

@@ -54,11 +54,8 @@ def load_facts(snapshot: Snapshot, settings: SpeakerSettings) -> Facts:
             f"speaker.facts is {most}, and the store keeps {keep} for each label. Raise "
             "knowledge.keep and run `wayword build`."
         )
-    facts = [
-        f
-        for f in read_table(snapshot.open("facts", "all"), "facts").to_pylist()
-        if f["rank"] < most
-    ]
+    stored = read_table(snapshot.open("facts", "all"), "facts").to_pylist()
+    facts = [fact for fact in stored if fact["rank"] < most]
     if not facts:
         raise WaywordError(
             "No detected label has a ConceptNet fact. Check the labels, or train with "
@@ -77,12 +74,9 @@ def load_facts(snapshot: Snapshot, settings: SpeakerSettings) -> Facts:
     for fact in facts:
         row = labels[fact["label"]]
         objects[row] = vectors[index.get(entity_word(fact["concept"]), -1)]
-        pairs[row, fact["rank"]] = (
-            vectors[[index.get(word, -1) for word in relation_words(fact["relation"])]].mean(
-                axis=0
-            ),
-            vectors[index.get(entity_word(fact["entity"]), -1)],
-        )
+        relation = vectors[[index.get(word, -1) for word in relation_words(fact["relation"])]]
+        entity = vectors[index.get(entity_word(fact["entity"]), -1)]
+        pairs[row, fact["rank"]] = relation.mean(axis=0), entity
         real[row, fact["rank"]] = True
     return Facts(list(labels), FactTable(*map(torch.from_numpy, (objects, pairs, real))))
 

@@ -14,7 +14,7 @@ from wayword.features.geometry import Floats
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
-from wayword.features.support.errors import WaywordError, listing
+from wayword.features.support.errors import WaywordError
 from wayword.scoring.ngrams import ORDERS, NgramWeights
 from wayword.training.checker.inference import StoreChecker, TrainedChecker
 from wayword.training.data.world import load_world
@@ -22,7 +22,7 @@ from wayword.training.engine.checkpoints import check_word_vectors, work_around
 from wayword.training.engine.packs import packed_helper
 from wayword.training.engine.record import model_digest
 from wayword.training.layers.knowledge import FactTable
-from wayword.training.loaded import LoadedModel, given_episodes
+from wayword.training.loaded import LoadedModel, faults_of, given_episodes
 from wayword.training.policy.inference import LoadedFollower
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer, Judges
@@ -48,13 +48,10 @@ def _carry_consensus(consensus: Consensus) -> dict[str, Any]:
 
 
 def _carried_consensus(carried: Mapping[str, Any]) -> Consensus:
-    spreads = [
-        (
-            carried[f"consensus.keys.{order}"].numpy().view(np.uint64),
-            carried[f"consensus.counts.{order}"].numpy(),
-        )
-        for order in range(1, ORDERS + 1)
-    ]
+    spreads = []
+    for order in range(1, ORDERS + 1):
+        keys, counts = (carried[f"consensus.{name}.{order}"].numpy() for name in ("keys", "counts"))
+        spreads.append((keys.view(np.uint64), counts))
     ngrams = NgramWeights(carried["consensus.paths"], spreads)
     return Consensus(ngrams, carried["consensus.things"].numpy())
 
@@ -77,7 +74,7 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
     def __init__(self, path: Path, device: str = "auto", **changes: Any) -> None:
         super().__init__(path, device, **changes)
         self._describers: dict[tuple[str, str, frozenset[str]], Describer] = {}
-        self._checkers: dict[Path, TrainedChecker] = {}
+        self._checker = cache(partial(TrainedChecker, device=str(self.hardware.device)))
         self._consensus: Consensus | None = None
 
     def _facts(self, snapshot: Snapshot) -> Facts:
@@ -198,9 +195,7 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
             environment = follower.environment(snapshot, scans)
             log_probabilities = partial(follower.log_probabilities, environment)
         if path := paths.get("checker"):
-            if path not in self._checkers:
-                self._checkers[path] = TrainedChecker(path, device)
-            errors = partial(expected_errors, self._checkers[path].on(snapshot))
+            errors = partial(expected_errors, self._checker(path).on(snapshot))
         judges = Judges(log_probabilities, errors)
         return self.describer(snapshot, scans).describe(episodes, decoding, judges, quiet)
 
@@ -208,8 +203,7 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
         try:
             return self.decoding if given is None else DecodingSettings.model_validate(given)
         except ValidationError as error:
-            faults = (" ".join([*map(str, e["loc"]), e["msg"]]) for e in error.errors())
-            raise WaywordError(f"The decoding is not valid: {listing(faults)}.") from None
+            raise WaywordError(f"The decoding is not valid: {faults_of(error)}.") from None
 
     def describe_many(
         self, store: StoreReader, routes: Iterable[Any], decoding: Decoding = None

@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 
 from wayword.features.episodes import Episode, parse_episode
 from wayword.features.geometry import COLUMNS, snap, wrap
-from wayword.features.navgraph import NavGraph
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
@@ -21,9 +20,8 @@ class RouteNarrator:
     """Words the routes of a snapshot. It reads each scan once."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
         self._view_texts = cache(partial(view_texts, snapshot))
-        self._graphs: dict[str, NavGraph] = {}
+        self._graph = cache(lambda scan: load_graph(snapshot.open("graphs", scan), scan))
         # A street frame is its viewpoint's only view, whichever way the agent faces.
         self._one_view = "views" in snapshot.tables and snapshot.feature_kind()["views"] == 1
 
@@ -35,10 +33,8 @@ class RouteNarrator:
     def __call__(self, episode: Episode) -> str:
         """Return a numbered line for each move, and a last one for what is seen at the stop."""
         scan, path, heading = episode.scan, episode.path, episode.heading
-        if scan not in self._graphs:
-            self._graphs[scan] = load_graph(self._snapshot.open("graphs", scan), scan)
-        nodes = self._graphs[scan].walk(path, f"Path {episode.path_id}")
-        moves = self._graphs[scan].moves
+        nodes = self._graph(scan).walk(path, f"Path {episode.path_id}")
+        moves = self._graph(scan).moves
         lines: list[str] = []
         for viewpoint, here, there in zip(path, nodes, nodes[1:], strict=False):
             move = ((moves.source == here) & (moves.target == there)).argmax()

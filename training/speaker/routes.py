@@ -15,6 +15,7 @@ from wayword.training.engine.batches import round_up
 from wayword.training.speaker.entities import Entities
 
 Narrator = Callable[[Episode], str]
+_OF_STEPS = "row", "column", "action_view", "action_angles", "action_metres", "moving"
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,8 @@ class RouteBatch:
 
     def padded(self, values: Tensor) -> Tensor:
         """Arrange a value for each step (S, ...) as (B, T, ...). Padding has no meaning."""
-        return values.index_select(0, self.order[0].flatten()).view(
-            *self.mask.shape, *values.shape[1:]
-        )
+        steps = values.index_select(0, self.order[0].flatten())
+        return steps.view(*self.mask.shape, *values.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -106,13 +106,7 @@ class Routes:
         forwards = np.where(mask, start + time, 0)
         backwards = np.where(mask, start + length - 1 - time, 0)
         labels, present = self._objects(steps, fixed)
-        arrays = {
-            "row": self.row[steps],
-            "column": self.column[steps],
-            "action_view": self.action_view[steps],
-            "action_angles": self.action_angles[steps],
-            "action_metres": self.action_metres[steps],
-            "moving": self.moving[steps],
+        arrays = {name: getattr(self, name)[steps] for name in _OF_STEPS} | {
             "labels": labels,
             "present": present,
             "mask": mask,

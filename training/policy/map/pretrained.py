@@ -42,11 +42,8 @@ class PretrainedText(nn.Module):
             raise WaywordError(
                 f"{name} does not have BERT's layers. Use one that has, as MiniLM does."
             )
-        width, heads, layers = (
-            config.hidden_size,
-            config.num_attention_heads,
-            config.num_hidden_layers,
-        )
+        width, heads = config.hidden_size, config.num_attention_heads
+        layers = config.num_hidden_layers
         if (width, heads) != (own.width, own.heads) or layers < own.layers:
             raise WaywordError(
                 f"{name} needs text_encoder.width = {width}, heads = {heads}, "
@@ -77,11 +74,8 @@ class PretrainedText(nn.Module):
         self.norm.load_state_dict(given.LayerNorm.state_dict())
         ours: Any
         for ours, theirs in zip(self.layers, model.encoder.layer, strict=False):
-            heads = (
-                theirs.attention.self.query,
-                theirs.attention.self.key,
-                theirs.attention.self.value,
-            )
+            attention = theirs.attention.self
+            heads = attention.query, attention.key, attention.value
             ours.self_attn.in_proj_weight.copy_(torch.cat([part.weight for part in heads]))
             ours.self_attn.in_proj_bias.copy_(torch.cat([part.bias for part in heads]))
             for mine, original in (

@@ -16,7 +16,7 @@ from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.map.teachers import along_reference, towards_goal
 from wayword.training.policy.map.topological_map import TopologicalMap, own
 from wayword.training.policy.observation import Decision, Observation
-from wayword.training.policy.rollout import Choice, rollout, sample_or_obey
+from wayword.training.policy.rollout import Bystander, Choice, rollout, sample_or_obey
 
 Scorer = Callable[[TopologicalMap, Observation, Tensor, Tensor], Tensor]
 """Scores a map's candidates (B, L), given the observation, the new visits and the reach."""
@@ -36,7 +36,7 @@ class Walks(NamedTuple):
     """(B, T): whether the agent made that visit."""
 
 
-class _Explorer:
+class _Explorer(Bystander):
     """An actor that chooses among the map's candidates, and not among its neighbours.
 
     The way to a candidate's visit shows nothing new, so the agent is simply put there.
@@ -52,16 +52,10 @@ class _Explorer:
         self.labels: list[Tensor] = []
         self.chosen: list[Tensor] = []
 
-    def begin(self, tokens: Tensor, steps: int) -> tuple[None, None]:
-        return None, None
-
     def decide(self, text: None, state: None, seen: Observation) -> Decision:
         fresh = self.map.enter(seen)
         self.reach.append(reach := self.map.reach(self.map.here))
         return Decision(self._score(self.map, seen, fresh, reach) if self._score else -reach, None)
-
-    def advance(self, pending: None, action: Tensor) -> None:
-        return None
 
     def choose(self, seen: Observation, decision: Decision, _: Tensor | None) -> Choice:
         candidates, paths = self.map.candidates, self._batch.paths

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from wayword.features.text import PAD
 from wayword.training.layers.attention import Attention
 from wayword.training.layers.basic import Dropout, Linear, Lstm, without_autocast
+from wayword.training.speaker.kefa.settings import KefaSettings
 
 LstmState = tuple[Tensor, Tensor]
 
@@ -15,24 +16,18 @@ class InstructionDecoder(nn.Module):
     layer directly. That lets the decoder name a thing that its own state has no room for.
     """
 
-    def __init__(
-        self,
-        words: int,
-        embedding: int,
-        hidden: int,
-        dropout: float,
-        dropconnect: float,
-        grounded: int = 0,
-    ) -> None:
+    def __init__(self, settings: KefaSettings, words: int) -> None:
         super().__init__()
+        embedding, hidden = settings.embedding_size, settings.hidden_size
+        grounded = settings.grounding_size if settings.grounding else 0
         self.embedding = nn.Embedding(words, embedding, padding_idx=PAD)
         self.lstm = Lstm(embedding, hidden, batch_first=True)
         self.attention = Attention(hidden, grounded)
         self._grounded = slice(hidden, hidden + grounded) if grounded else None
         self.output = Linear(hidden + grounded, words)
-        self.drop = Dropout(dropout)
-        self.dropconnect = dropconnect
-        self.lstm.weight_hh_l0.requires_grad_(not dropconnect)
+        self.drop = Dropout(settings.dropout)
+        self.dropconnect = settings.dropconnect
+        self.lstm.weight_hh_l0.requires_grad_(not self.dropconnect)
 
     def read(
         self, tokens: Tensor, dtype: torch.dtype, state: LstmState | None = None

@@ -6,11 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wayword.features.geometry import (
-    COLUMNS,
-    VIEWS,
-    adjacent_views,
-)
+from wayword.features.geometry import COLUMNS, VIEWS, adjacent_views
 from wayword.training.layers.basic import Dropout, Linear, RouteLstm
 from wayword.training.layers.knowledge import FactTable, KnowledgeSummary
 from wayword.training.layers.panorama import attend_tiled, panorama_angles
@@ -51,11 +47,9 @@ class RouteEncoder(nn.Module):
                 view_size + width + known, settings.grounding_size, words, settings.dropout
             )
         self.drop, self.drop_features = Dropout(settings.dropout), Dropout(settings.feature_dropout)
-        gains = (
-            np.where(adjacent_views(), 0.95, 0.05)
-            if settings.neighbour_mask
-            else np.ones((VIEWS, VIEWS))
-        )
+        gains = np.ones((VIEWS, VIEWS))
+        if settings.neighbour_mask:
+            gains = np.where(adjacent_views(), 0.95, 0.05)
         self.register_buffer("gains", torch.tensor(gains, dtype=torch.float32), persistent=False)
         self.register_buffer("angles", panorama_angles(), persistent=False)
 

@@ -17,14 +17,7 @@ class KefaSpeaker(AlignedSpeaker):
     def __init__(self, settings: KefaSettings, words: int, width: int, glove_width: int) -> None:
         super().__init__(settings, words, width, glove_width)
         self.encoder = RouteEncoder(settings, words, width, glove_width)
-        self.decoder = InstructionDecoder(
-            words,
-            settings.embedding_size,
-            settings.hidden_size,
-            settings.dropout,
-            settings.dropconnect,
-            settings.grounding_size if settings.grounding else 0,
-        )
+        self.decoder = InstructionDecoder(settings, words)
 
     def begin(self, context: State) -> tuple[State, State]:
         return (*context, self.decoder.attention.key(context[0])), ()

@@ -3,11 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from wayword.training.engine.settings import Rate
 from wayword.training.speaker.alignment.settings import AlignedSettings
