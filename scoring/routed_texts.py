@@ -13,7 +13,7 @@ from typing import Any
 from wayword.features.datasets import hear
 from wayword.features.datasets.interface import Entry
 from wayword.features.datasets.reading import Record, layout_of, read_entries, read_records
-from wayword.features.datasets.rows import RouteLayout, row_id
+from wayword.features.datasets.rows import OWN_FIELDS, RouteLayout, row_id
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import starts_with
 from wayword.features.support.records import (
@@ -31,7 +31,6 @@ from wayword.scoring.inputs.predictions import ReadOptions, candidates, named_fi
 from wayword.scoring.inputs.values import is_tokens, plain
 from wayword.scoring.result import cleaning_note
 
-_OWN = ("instruction", "instructions")
 _GROUP = 1024
 """How many items are read together."""
 
@@ -47,7 +46,9 @@ def _groups(items: Iterable[Any]) -> Iterator[list[Any]]:
 
 
 def _own_texts(record: dict[str, Any]) -> list[str]:
-    return [text for text in leaves([record.get(name) for name in _OWN]) if isinstance(text, str)]
+    return [
+        text for text in leaves([record.get(name) for name in OWN_FIELDS]) if isinstance(text, str)
+    ]
 
 
 def _other_texts(value: Any, record: dict[str, Any]) -> list[str]:
@@ -90,7 +91,7 @@ class RoutedTexts:
         where, first = opening[0]
         records = [record for _, record in opening]
         self._known = layout_of(opening[0]).fields
-        self._own = next((name for name in _OWN if name in first), None)
+        self._own = next((name for name in OWN_FIELDS if name in first), None)
         self.field = self._chosen_field(records, prefer_systems)
         if options.id_column:
             named_field(options.id_column, records, str(file), f"{option}id-column")
@@ -105,7 +106,7 @@ class RoutedTexts:
                 f"{file} is {self.layout.kind}'s, whose texts cannot be taken from {self.field}. "
                 "Write them in R2R's layout."
             )
-        people = [] if self.field in _OWN else chain.from_iterable(map(_own_texts, records))
+        people = [] if self.field in OWN_FIELDS else chain.from_iterable(map(_own_texts, records))
         self._markup = Markup(people, "--verbatim" if option == "--" else f"{option}verbatim=true")
 
     @property
@@ -155,7 +156,9 @@ class RoutedTexts:
         given = [plain(record.get(self.field)) for _, record in group]
         found = candidates(given, self.field, [where for where, _ in group], self._options)
         for (where, record), texts in zip(group, found, strict=True):
-            row = {key: value for key, value in record.items() if key not in (*_OWN, *hear.MARKS)}
+            row = {
+                key: value for key, value in record.items() if key not in (*OWN_FIELDS, *hear.MARKS)
+            }
             if column := self._options.id_column:
                 row["instr_id"] = as_id(record.get(field_name(column)), where)
             name = row_id(row, where)
@@ -168,7 +171,7 @@ class RoutedTexts:
     def _read_records(self) -> Iterator[Record]:
         for group in _groups(self._records()):
             # Two files may have been joined, of which only the second is a system's.
-            if self.field in _OWN and not self._options.text_column:
+            if self.field in OWN_FIELDS and not self._options.text_column:
                 rivals = self._rivals([record for _, record in group], only_named=True)
                 if rivals:
                     raise self._undecided([self.field, *rivals])
@@ -184,7 +187,7 @@ class RoutedTexts:
             n: t for e in entries for n, t in zip(names(e), e.episode.instructions, strict=True)
         }
         # Routes that wait for a speaker often come with empty instructions.
-        if self.field in _OWN and not any(map(str.strip, given.values())):
+        if self.field in OWN_FIELDS and not any(map(str.strip, given.values())):
             return entries
         said, _ = self._markup.read(given, str(self.file))
         if said == given:
@@ -201,7 +204,7 @@ class RoutedTexts:
         cleans = self._in_a_field and not self._options.verbatim
         for group in _groups(read_entries(layout, self._read_records(), self.file)):
             entries = [entry for _, entry in group]
-            if cleans and self.field not in _OWN:
+            if cleans and self.field not in OWN_FIELDS:
                 texts = ["".join(entry.episode.instructions) for entry in entries]
                 self._markup.refuse_echoes(texts, [record for record, _ in group], str(self.file))
             yield self._cleaned(entries) if cleans else entries

@@ -206,10 +206,3 @@ class ModelSource:
 
         snapshot = self.snapshot(lambda: {e.scan for e in scorer.references.episodes.values()})
         return score_by_following(scorer, self.models, snapshot)
-
-
-class CheckerSource(ModelSource):
-    def __init__(self, path: Path, *options: Any) -> None:
-        from wayword.training.checker.settings import CheckerSettings
-
-        super().__init__([path], CheckerSettings, *options)

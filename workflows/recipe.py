@@ -12,7 +12,9 @@ from pydantic import (
     model_validator,
 )
 
+from wayword.features.datasets.rows import OWN_FIELDS
 from wayword.features.support.errors import listing
+from wayword.features.support.records import field_name
 from wayword.features.support.settings import Settings
 from wayword.pipelines.settings import StoreSettings
 from wayword.training.agent.settings import AgentSettings
@@ -218,6 +220,18 @@ class Recipe(StoreSettings):
             raise ValueError(
                 f"agent.examples come from {self.holdout.train}, which [episodes] lacks"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_texts(self) -> Self:
+        """The scorer takes a split's own instructions, so a follower must be given no others."""
+        follows = self.policies or (self.agent and self.agent.role != "speaker")
+        for split in self.texts.keys() & set(self.evaluate.splits if follows else ()):
+            if field_name(self.texts[split].field or "instructions") not in OWN_FIELDS:
+                raise ValueError(
+                    f"texts.{split}.field would have a follower scored on other texts than that "
+                    "split's own. Take it out of evaluate.splits, and use `score --follower`"
+                )
         return self
 
     @model_validator(mode="after")

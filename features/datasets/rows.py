@@ -11,6 +11,8 @@ from wayword.features.episodes import parse_episode
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.records import as_id
 
+OWN_FIELDS = ("instruction", "instructions")
+"""Where a data set has its own texts."""
 ROUTE_FIELDS = frozenset(
     (
         *("id", "path_id", "instr_id", "instruction_id", "scan", "path", "heading", "distance"),

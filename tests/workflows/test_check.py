@@ -175,6 +175,17 @@ def test_another_language_is_refused(trained, cli, tmp_path, text):
         cli("check", *files, "--checker", trained.checkpoint).refused("reads English")
 
 
+@pytest.mark.slow
+def test_another_benchmarks_texts_are_not_filtered(trained, cli, tmp_path, caplog):
+    items = [e | {"id": f"{e['path_id']}_5", "objId": 5} for e in trained.turning]
+    asked = "check", write_json(tmp_path / "objects.json", items), "--checker", trained.checkpoint
+    shown = cli(*asked)
+    assert shown.status == 0 and "trained on R2R's" in shown.err + caplog.text
+    cli(*asked, "--keep=kept.json").refused("REVERIE's instructions", "--benchmark R2R")
+    assert not (tmp_path / "kept.json").exists()
+    assert cli(*asked, "--keep=kept.json", "--benchmark=r2r", "--json").json["passed"]
+
+
 def write_kept(file, field, passed, out, cut=None):
     Keeper(file, file_digest(file), field, None, out, cut).write(passed)
 

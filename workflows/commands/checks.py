@@ -47,6 +47,9 @@ def check(
     recipe: OtherRecipe = None,
     work: CheckpointWork = None,
     sets: Sets = None,
+    benchmark: Annotated[
+        str | None, Option(help="Whose kind of instructions they are, if the layout misleads.")
+    ] = None,
     id_column: IdColumn = None,
     text_column: TextColumn = None,
     vocab: Vocab = None,
@@ -58,21 +61,23 @@ def check(
     """Print the words of instructions that their routes do not bear out."""
     from wayword.features.support.files import file_digest
     from wayword.scoring import ReadOptions
+    from wayword.training.checker.settings import CheckerSettings
     from wayword.workflows.checking import printing
-    from wayword.workflows.checking.files import check_file
+    from wayword.workflows.checking.files import check_benchmark, check_file
     from wayword.workflows.checking.keeping import Keeper
-    from wayword.workflows.model_source import CheckerSource
+    from wayword.workflows.model_source import ModelSource
 
     if keep and file.is_dir():
         raise WaywordError(f"--keep writes one file, and {file} is a folder. Check each by itself.")
     if cut is not None and not keep:
         raise WaywordError("--cut says how a file is written, so it goes with --keep.")
-    source = CheckerSource(checker, data, work, recipe, sets or (), device)
+    source = ModelSource([checker], CheckerSettings, data, work, recipe, sets or (), device)
     read = [file, dataset, vocab, checker, *source.inputs()]
     options, keeper = ReadOptions(id_column, text_column, vocab, verbatim), None
     with writing(keep, "check", read, replace) if keep else nullcontext():
         digest = file_digest(file) if keep and file.exists() else ""
         checked = check_file(file, dataset, options, source)
+        check_benchmark(file, benchmark or checked.benchmark, source, filters=keep is not None)
         if keep:
             lists = None if cut is None else [name for name in cut.split(",") if name.strip()]
             keeper = Keeper(file, digest, checked.field, id_column, keep, lists)

@@ -1,15 +1,19 @@
 """Commands that score predictions and export them. They need no store, torch or Beam."""
 
 import json
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from wayword.features.support.errors import WaywordError
 from wayword.workflows.commands.options import (
     SCORES,
     CheckpointWork,
     Dataset,
+    Device,
     Json,
     Location,
     Metrics,
@@ -18,6 +22,7 @@ from wayword.workflows.commands.options import (
     Replace,
     Rule,
     Scores,
+    Sets,
     model_option,
     place_argument,
     place_option,
@@ -43,6 +48,19 @@ BenchmarkName = Annotated[
 class Protocol(StrEnum):
     r2r = "r2r"
     coco = "coco"
+
+
+def _refuse_unused(options: Mapping[str, object], why: str) -> None:
+    for name in (name for name, given in options.items() if given):
+        raise WaywordError(f"--{name} {why}. Leave it out.")
+
+
+def _graphs_in(data: Path | None, sources: Mapping[str, Any]) -> Path:
+    """Return the connectivity files that a model with these sources reads in a data folder."""
+    folder = data and data / sources.get("graphs", {}).get("folder", "connectivity")
+    if not (folder and folder.is_dir()):
+        raise WaywordError("A follower's routes need the navigation graphs. Give --graphs.")
+    return folder
 
 
 def score(
@@ -88,11 +106,17 @@ def score(
     checker: Annotated[
         Location | None, model_option(help="A trained checker, for faithfulness. It needs torch.")
     ] = None,
+    follower: Annotated[
+        list[Location] | None,
+        model_option(help="A trained policy. It follows the texts, and its routes are scored."),
+    ] = None,
     data: Annotated[
-        Location | None, place_option(help="Sources for --checker to read, in place of a store.")
+        Location | None, place_option(help="Sources for that model to read, in place of a store.")
     ] = None,
     recipe: OtherRecipe = None,
     work: CheckpointWork = None,
+    sets: Sets = None,
+    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Score a file of predictions against a split."""
@@ -101,12 +125,37 @@ def score(
     from wayword.scoring.storage.traces import attach_traces
     from wayword.workflows.summaries import result_summary
 
-    name = plain_name(file) if name is None else name
-    checking = None
-    if checker:
-        from wayword.workflows.model_source import CheckerSource
+    if name is None:
+        name = f"{plain_name(file)}-followed" if follower else plain_name(file)
+    of_a_model = {
+        "data": data,
+        "work": work,
+        "recipe": recipe,
+        "set": sets,
+        "device": device != "auto",
+    }
+    of_texts = {
+        "checker": checker,
+        "trace": trace,
+        "protocol": protocol != "r2r",
+        "lexicon": lexicon != "r2r",
+    }
+    if follower:
+        _refuse_unused(of_texts, "has no effect on the routes of --follower")
+    elif not checker:
+        _refuse_unused(of_a_model, "is for the model of --checker or --follower")
+    checking = following = None
+    if checker or follower:
+        from wayword.training.checker.settings import CheckerSettings
+        from wayword.training.policy.settings import BasePolicySettings
+        from wayword.workflows.model_source import ModelSource
 
-        checking = CheckerSource(checker, data, work, recipe).for_dataset(dataset)
+        store = data, work, recipe, sets or (), device
+        if checker:
+            checking = ModelSource([checker], CheckerSettings, *store).for_dataset(dataset)
+        else:
+            following = ModelSource(follower or (), BasePolicySettings, *store)
+            graphs = graphs or _graphs_in(data, following.sources() if data else {})
     with Scorer(
         dataset,
         graphs=graphs,
@@ -123,7 +172,11 @@ def score(
         checker=checking,
     ) as scorer:
         options = ReadOptions(id_column, text_column, vocab, verbatim)
-        results = scorer.by_language(file, partial=partial, options=options)
+        if following:
+            told = scorer.following(file, partial=partial, options=options)
+            results = [following.score_by_following(told)]
+        else:
+            results = scorer.by_language(file, partial=partial, options=options)
     results = [attach_traces(result, trace) if trace else result for result in results]
     labels = [name] * len(results)
     try:
