@@ -128,7 +128,7 @@ class ModelSource:
     def _decoding(self) -> DecodingSettings:
         """Start from the speaker's own decoding, unless the recipe is one of speakers."""
         start = self.recipe.decoding if self.recipe and self.recipe.speakers else None
-        decoding, _ = load_decoding(None, self._take(["decoding"]), start or self.model.decoding)
+        decoding = load_decoding(self._take(["decoding"]), start or self.model.decoding)
         if self.model.record.decoding is not None and decoding != self.model.decoding:
             log.warning("This is not the decoding that %s was scored with.", self.model.path)
         return decoding

@@ -182,18 +182,13 @@ def _validated(
     return recipe
 
 
-def load_decoding(
-    name: str | None, assignments: Sequence[str], default: DecodingSettings | None = None
-) -> tuple[DecodingSettings, list[str]]:
-    """Return how to decode, by a recipe or else from ``default``, and the other assignments."""
-    own = [text for text in assignments if re.match(r"\s*decoding\s*[.=]", text)]
-    others = [text for text in assignments if text not in own]
-    base = load_recipe(name, others).decoding if name else default or DecodingSettings()
-    table = {"decoding": base.model_dump()}
-    for assignment in own:
+def load_decoding(assignments: Sequence[str], default: DecodingSettings) -> DecodingSettings:
+    """Return a way of decoding under some assignments to ``decoding``."""
+    table = {"decoding": default.model_dump()}
+    for assignment in assignments:
         assign(table, assignment)
     try:
-        return DecodingSettings(**table["decoding"] or {}), others
+        return DecodingSettings(**table["decoding"] or {})
     except ValidationError as error:
         faults = _explain(error, DecodingSettings, "decoding")
         raise WaywordError(f"The decoding is not valid:{faults}") from None

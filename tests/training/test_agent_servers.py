@@ -69,8 +69,7 @@ def play(server, tmp_path):
         settings = AgentSettings(**{"model": "m", "base_url": server.url} | given)
         replies = Replies(settings, tmp_path)
         replies.stop = stop or Stop()
-        finished = Episodes(settings, one_step, list(map(str, range(count))), replies).finish()
-        return [row for one in finished for row in one.transcript]
+        return Episodes(settings, one_step, list(map(str, range(count))), replies).finish()[1]
 
     return played
 

@@ -8,9 +8,8 @@ import pytest
 from five_models import unpack_five
 
 from wayword import WaywordError
-from wayword.training.agent.client import request_for
 from wayword.training.agent.prompts import template_file
-from wayword.training.agent.replies import recipients
+from wayword.training.agent.replies import recipients, request_for
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.recipe_inheritance import whole_text
 from wayword.workflows.run.trials import plan_sweep

@@ -49,6 +49,11 @@ class Reply(NamedTuple):
     fingerprint: str | None = None
     """The response's ``system_fingerprint``, which stands for the server's set-up."""
 
+    @property
+    def is_void(self) -> bool:
+        """Whether nothing shows that a model was at work, as when a server is restarting."""
+        return not (self.text or self.reply_tokens or self.cut or self.refusal)
+
 
 class Failure(NamedTuple):
     """Why a response is no reply. It is the server's doing, and never the agent's."""
@@ -62,14 +67,6 @@ class Failure(NamedTuple):
 
 Outcome = tuple[Reply, Failure | None]
 """With a failure, only the reply's tokens mean anything."""
-
-
-def request_for(settings: AgentSettings, messages: Messages, limit: int | None) -> Request:
-    """Return the body of a request, as it is kept. A server may be sent it in other words."""
-    seed = None if settings.temperature == 0 else settings.seed
-    body: Request = {"model": settings.model, "temperature": settings.temperature, "seed": seed}
-    body |= settings.options | {"max_tokens": limit, "messages": messages}
-    return {key: value for key, value in body.items() if value is not None}
 
 
 def limit_of(request: Request) -> int | None:
@@ -241,7 +238,7 @@ class Server:
                 return Reply("", False, *counts, str(_at(fault, "message") or fault)[:400]), None
             return reply, self._error(sent, status, fault, _delay(got.headers, body))
         broken = _at(response, "choices", 0, "finish_reason") in ("abort", "error")
-        if broken or not _at(response, "choices", 0) or is_void(reply):
+        if broken or not _at(response, "choices", 0) or reply.is_void:
             return reply, Failure("passing", f"gave no whole reply, but {excerpt(body, 300)}.")
         # Servers count a few tokens short of the limit. Far below it, a reply met one of theirs.
         if reply.cut and 0 < (reply.reply_tokens or 0) < 0.8 * (limit_of(request) or 0):
@@ -252,8 +249,3 @@ class Server:
     def close(self) -> None:
         for client in list(self._clients.values()):
             client.close()
-
-
-def is_void(reply: Reply) -> bool:
-    """Say whether nothing shows that a model was at work, as when a server is restarting."""
-    return not (reply.text or reply.reply_tokens or reply.cut or reply.refusal)

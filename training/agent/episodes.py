@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.pool import ThreadPool
-from typing import Any, NamedTuple
+from typing import Any
 
 from wayword.features.support.errors import ServerError, excerpt, listing
 from wayword.features.support.progress import progress
 from wayword.training.agent.client import Function, Messages, Reply, Server
 from wayword.training.agent.conversation import Conversation
-from wayword.training.agent.replies import LastingError, NotAsked, Replies, Send, guessed_tokens
+from wayword.training.agent.replies import LastingError, NotAsked, Replies, Send, guessed_size
 from wayword.training.agent.settings import AgentSettings
 
 log = logging.getLogger(__name__)
@@ -24,25 +24,20 @@ _BENEFIT_OF_DOUBT = 8
 _MOST_UNREAD = 50
 """After this many episodes without one readable reply, no more are paid for."""
 
-Play = Callable[[Conversation], dict[str, Any]]
+Row = dict[str, Any]
+Play = Callable[[Conversation], Row]
 """Gives the prediction for a conversation's item."""
 
 
-class Played(NamedTuple):
-    prediction: dict[str, Any]
-    transcript: list[dict[str, Any]]
-
-    @property
-    def silence(self) -> str | None:
-        """If it ended because the model could not answer at all, why, and what to do."""
-        last = self.transcript[-1]
-        if last["cut"]:
-            return "was cut at the limit on tokens. Raise agent.max_tokens"
-        if last["refusal"]:
-            return f"was refused: {excerpt(last['refusal'], 300)}. Check the server's filter"
-        if not last["reply"].strip():
-            return "had no content. Check that the server does not give it as reasoning_content"
-        return None
+def _silence(last: Row) -> str | None:
+    """If an episode ended because the model could not answer at all, say why, and what to do."""
+    if last["cut"]:
+        return "was cut at the limit on tokens. Raise agent.max_tokens"
+    if last["refusal"]:
+        return f"was refused: {excerpt(last['refusal'], 300)}. Check the server's filter"
+    if not last["reply"].strip():
+        return "had no content. Check that the server does not give it as reasoning_content"
+    return None
 
 
 class Episodes:
@@ -52,9 +47,8 @@ class Episodes:
         self, settings: AgentSettings, play: Play, items: Collection[str], replies: Replies
     ) -> None:
         self._settings, self._play, self.items, self._replies = settings, play, items, replies
-        self._played: dict[str, Played] = {}
-        self._transcripts: dict[str, list[dict[str, Any]]] = {}
-        """Those of unfinished episodes too."""
+        self._predictions: dict[str, Row] = {}
+        self._transcripts: dict[str, list[Row]] = {item: [] for item in items}
         self._silences: list[str] = []
         self._errors: dict[str, Exception] = {}
         self._failed_in_a_row = 0
@@ -65,18 +59,16 @@ class Episodes:
         conversation = Conversation(
             self._settings, item, lambda messages, _: self._replies.get(messages, send)
         )
-        self._transcripts[item] = conversation.transcript
+        self._transcripts[item] = rows = conversation.transcript
         with suppress(NotAsked):
-            played = Played(self._play(conversation), conversation.transcript)
-            self._any_readable |= any(row["readable"] for row in played.transcript)
-            self._played[item] = played
-            self._failed_in_a_row = 0
-            if played.silence:
-                self._silences.append(played.silence)
+            prediction = self._play(conversation)
+            self._any_readable |= any(row["readable"] for row in rows)
+            self._predictions[item], self._failed_in_a_row = prediction, 0
+            self._silences += filter(None, [_silence(rows[-1])])
 
     def _why_no_score(self) -> str | None:
         """Say why the episodes so far show a fault of the server or the set-up, if they do."""
-        ended, total = len(self._played), len(self.items)
+        ended, total = len(self._predictions), len(self.items)
         # A refused episode ends sooner than others, so those under way count as answered.
         seen = ended + max(self._settings.concurrency, _BENEFIT_OF_DOUBT)
         if 2 * len(self._silences) > min(seen, total):
@@ -85,7 +77,7 @@ class Episodes:
                 f"nothing was scored. Its reply {statistics.mode(self._silences)}."
             )
         if ended and ended >= min(_MOST_UNREAD, total) and not self._any_readable:
-            reply = list(self._played.values())[-1].transcript[0]["reply"]
+            reply = self._transcripts[list(self._predictions)[-1]][0]["reply"]
             return (
                 f"No reply could be read in {ended:,} episodes, so nothing was scored. One is "
                 f"{excerpt(reply, 200)}. Change agent.template, or the model."
@@ -130,10 +122,10 @@ class Episodes:
         for item in self.items:
             self._episode(item)
 
-    def finish(self) -> list[Played]:
-        """Return each item's prediction and transcript, or raise if they would make no score."""
+    def finish(self) -> tuple[list[Row], list[Row]]:
+        """Return the items' predictions and their transcript, unless they would make no score."""
         self.read_kept()
-        waiting = [item for item in self.items if item not in self._played]
+        waiting = [item for item in self.items if item not in self._predictions]
         if waiting and not self._why_no_score():
             self._ask(waiting)
         for error in self._errors.values():
@@ -149,16 +141,16 @@ class Episodes:
         if self._errors:
             raise ServerError(
                 f"{listing(self._errors, 5)} failed, so nothing was scored. "
-                f"{next(iter(self._errors.values()))}\n{len(self._played):,} of "
+                f"{next(iter(self._errors.values()))}\n{len(self._predictions):,} of "
                 f"{len(self.items):,} items are finished, and every reply is kept: run it again "
                 "to go on."
             )
-        played, paid = [self._played[item] for item in self.items], set()
-        for row in (row for one in played for row in one.transcript):
+        transcript, paid = [row for rows in self._transcripts.values() for row in rows], set()
+        for row in transcript:
             if (request := row.pop("request")) in paid:  # an earlier item asked the very same
                 row |= {name: row[name] and 0 for name in ("prompt_tokens", "reply_tokens", "cost")}
             paid.add(request)
-        return played
+        return [self._predictions[item] for item in self.items], transcript
 
     def estimate(self) -> tuple[int, int]:
         """Count the new requests and their prompts' tokens, if it does as the references do."""
@@ -167,7 +159,7 @@ class Episodes:
         def ask(messages: Messages, right: str) -> tuple[Reply, str]:
             with suppress(NotAsked):
                 return self._replies.get(messages)
-            tokens.append(guessed_tokens(messages))
+            tokens.append(guessed_size(messages)[0])
             return Reply(right), ""
 
         for item in self.items:

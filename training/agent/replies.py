@@ -13,16 +13,7 @@ from pathlib import Path
 from wayword.features.support.errors import BudgetError, ServerError
 from wayword.features.support.files import file_digest, fingerprint, publish_json, read_record
 from wayword.features.support.registry import load_class, source_digest
-from wayword.training.agent.client import (
-    Failure,
-    Messages,
-    Outcome,
-    Reply,
-    Request,
-    is_void,
-    limit_of,
-    request_for,
-)
+from wayword.training.agent.client import Failure, Messages, Outcome, Reply, Request, limit_of
 from wayword.training.agent.conversation import without_thinking
 from wayword.training.agent.settings import AgentSettings
 
@@ -61,7 +52,15 @@ def recipients(settings: AgentSettings) -> list[list[str | None]]:
     return [[usual], [usual.replace("//127.0.0.1:", "//localhost:")]]
 
 
-def _size(messages: Messages) -> tuple[int, int]:
+def request_for(settings: AgentSettings, messages: Messages, limit: int | None) -> Request:
+    """Return the body of a request, as it is kept. A server may be sent it in other words."""
+    seed = None if settings.temperature == 0 else settings.seed
+    body: Request = {"model": settings.model, "temperature": settings.temperature, "seed": seed}
+    body |= settings.options | {"max_tokens": limit, "messages": messages}
+    return {key: value for key, value in body.items() if value is not None}
+
+
+def guessed_size(messages: Messages) -> tuple[int, int]:
     """Return a guess at the tokens of some messages, and the number of their images."""
     tokens = images = 0
     for content in (message["content"] for message in messages):
@@ -69,10 +68,6 @@ def _size(messages: Messages) -> tuple[int, int]:
             tokens += len(part.get("text", "").encode(errors="replace")) // _BYTES_PER_TOKEN
             images += "text" not in part
     return tokens + images * _IMAGE_TOKENS, images
-
-
-def guessed_tokens(messages: Messages) -> int:
-    return _size(messages)[0]
 
 
 @dataclass(frozen=True)
@@ -109,10 +104,10 @@ class Budget:
 
     def spend_on(self, messages: Messages, reply: Reply) -> None:
         """Count a reply's tokens, by a guess where the server gave none."""
-        guess, images = _size(messages)
+        guess, images = guessed_size(messages)
         asked, said = reply.prompt_tokens, reply.reply_tokens
         asked = guess if asked is None else asked
-        said = guessed_tokens([{"content": reply.text}]) if said is None else said
+        said = guessed_size([{"content": reply.text}])[0] if said is None else said
         with self._changed:
             self._spent += Tokens(asked, said)
             if asked:
@@ -131,7 +126,7 @@ class Budget:
 
     @contextmanager
     def reserving(self, request: Request) -> Iterator[None]:
-        guess, images = _size(request["messages"])
+        guess, images = guessed_size(request["messages"])
 
         def needed() -> Tokens:
             most, limit = self._most or Tokens(), limit_of(request) or 0
@@ -191,8 +186,8 @@ class Replies:
         self._records: dict[str, _Record] = {}
         self._locks: dict[str, threading.Lock] = {}
         self._thinks = False
-        self._first: dict[str, str] = {}
-        """The first model that was named, and the first failure of each kind."""
+        self._model: str | None = None
+        self._logged: set[str] = set()
         self._kept_fingerprints: set[str] = set()
         self.stop = threading.Event()
         """Once this is set, nothing more is sent."""
@@ -200,8 +195,9 @@ class Replies:
     def _other_model(self, reply: Reply, is_new: bool) -> Failure | None:
         """Hosted services rotate fingerprints, so only a change after steady kept ones counts."""
         way_on = "Serve the first again, or ask for all afresh under a new agent.server"
-        if reply.model and (first := self._first.setdefault("model", reply.model)) != reply.model:
-            said = f"answered as {first} and as {reply.model}, and two models make no score."
+        self._model = self._model or reply.model
+        if reply.model not in (None, self._model):
+            said = f"answered as {self._model} and as {reply.model}, and two models make no score."
             return Failure("lasting", f"{said} {way_on}.")
         kept = self._kept_fingerprints
         if reply.fingerprint and not is_new:
@@ -226,7 +222,7 @@ class Replies:
         kept = read_record(file) or {}
         record = _Record(file, None, Tokens(**kept.pop("discarded", {})))
         reply = Reply(**kept)
-        if kept and (self._settings.function or not is_void(reply)):
+        if kept and (self._settings.function or not reply.is_void):
             if failure := self._other_model(reply, is_new=False):
                 raise self._error(failure)
             record.reply = reply
@@ -258,7 +254,8 @@ class Replies:
             hopeless = failure.kind not in _LONGEST_WAIT or failure.delay > _LONGEST_DELAY
             if hopeless or retries == self._settings.retries:
                 raise self._error(failure)
-            if self._first.setdefault(failure.kind, failure.message) is failure.message:
+            if failure.kind not in self._logged:
+                self._logged.add(failure.kind)
                 log.warning("%s It is asked again.", self._error(failure))
             wait = max(failure.delay, min(0.5 * 2**retries, _LONGEST_WAIT[failure.kind]))
             self.stop.wait(wait * random.uniform(1, 1.25))

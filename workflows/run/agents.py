@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import fingerprint, publish_json, publishing, read_text
+from wayword.features.support.files import publish_json, publishing, read_text
 from wayword.features.support.locations import files_under, locate
 from wayword.features.support.processes import waiting_for_lock
 from wayword.scoring.metrics.interface import Kind
@@ -16,10 +16,11 @@ from wayword.training.agent.episodes import Episodes
 from wayword.training.agent.prompts import Template, template_file
 from wayword.training.agent.replies import Replies, recipients
 from wayword.training.agent.settings import OF_NO_EFFECT, AgentSettings
+from wayword.training.engine.keys import cache_key, digests
 from wayword.workflows.extras import require
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run.job import Family, Predicted, Predictor
-from wayword.workflows.run.predictions import made_from, why_stale
+from wayword.workflows.run.predictions import why_stale
 
 _USUAL_REPLY = 150
 """The tokens that an estimate allows a reply: a few sentences of reasoning, and the answer."""
@@ -72,7 +73,8 @@ class Agents(Family):
         by_content = {"base_url", "server", "function", "template"}
         chosen = settings.departures(without={"seed", *by_content, *OF_NO_EFFECT})
         template = read_text(template_file(settings.template_name))
-        return fingerprint(settings.version, chosen, recipients(settings)[0], template)
+        asks = recipients(settings)[0]
+        return cache_key(version=settings.version, settings=chosen, asks=asks, template=template)
 
     def _files(self, split: str) -> _Files:
         settings, recipe = self.settings, self.recipe
@@ -84,9 +86,10 @@ class Agents(Family):
         if recipe.images:
             folder = locate(recipe.images.folder, self.job.data)
             images = recipe.images.model_dump(), sorted(files_under(folder).items())
+        prices = settings.prompt_price, settings.reply_price
         items = self.job.items(split)
-        key = made_from([], read, items, images, settings.prompt_price, settings.reply_price)
-        run = self.job.runs / settings.name / fingerprint(self._system, settings.seed)[:12]
+        key = cache_key(reads=digests(read), items=items, images=images, prices=prices)
+        run = self.job.runs / settings.name / cache_key(system=self._system, seed=settings.seed)
         file = run / "predictions" / key / f"{split}.json"
         return _Files(file, file.with_suffix(".transcript.jsonl"))
 
@@ -116,16 +119,16 @@ class Agents(Family):
     def _write(self, split: str, files: _Files) -> None:
         self.job.before_training()  # nothing is paid for that could not be scored
         (folder := self.job.work / "replies").mkdir(parents=True, exist_ok=True)
-        lock = folder / f"{fingerprint(self._system, self.settings.seed)}.lock"
+        lock = folder / f"{files.predictions.parents[2].name}.lock"
         with waiting_for_lock(lock, f"another process, which is running {self.settings.name}"):
             replies = Replies(self.settings, folder)
             for other in self.recipe.evaluate.splits:
                 if other != split and self.settings.has_budget:
                     self._episodes(other, replies).read_kept()
-            played = self._episodes(split, replies).finish()
+            predictions, transcript = self._episodes(split, replies).finish()
         with publishing(files.transcript) as temporary, temporary.open("w") as lines:
-            lines.writelines(f"{json.dumps(row)}\n" for one in played for row in one.transcript)
-        publish_json(files.predictions, [one.prediction for one in played], indent=None)
+            lines.writelines(f"{json.dumps(row)}\n" for row in transcript)
+        publish_json(files.predictions, predictions, indent=None)
 
     def _predict(self, split: str) -> Predicted:
         files = self._files(split)

@@ -1,20 +1,13 @@
 """Where `wayword run` keeps predictions, and how it knows that they are whole."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wayword.features.store.partitions import Partition
-from wayword.features.support.files import file_digest, fingerprint, publish_json, read_record
+from wayword.features.support.files import file_digest, publish_json, read_record
 from wayword.features.support.locations import files_under
 from wayword.scoring.storage.traces import is_trace
 
 _TRACE = ".trace.parquet"
-
-
-def made_from(checkpoints: Iterable[Path], read: Iterable[Partition], *settings: object) -> str:
-    """Name a result by the content of the checkpoints and partitions that it is made from."""
-    data = sorted({(p.table, p.digest) for p in read})
-    return fingerprint([file_digest(path) for path in checkpoints], data, settings)[:12]
 
 
 def trace_of(file: Path) -> Path:
