@@ -59,12 +59,13 @@ def _objects(
 
 def _explain(result: Result, origin: Origin, work: Path, chunker: Chunker) -> Explained:
     require("training")
+    from wayword.training.engine.record import read_model_record
     from wayword.training.speaker.explain import explain
     from wayword.training.speaker.inference import LoadedSpeaker
-    from wayword.workflows.run.steps import snapshot_for
+    from wayword.workflows.model_source import current_build
 
     checkpoint = origin.folder / "best.pt"
-    snapshot = origin.snapshot or snapshot_for(checkpoint, work, None, ())
+    snapshot = origin.snapshot or current_build(read_model_record(checkpoint), work)
     episodes = stored_episodes(snapshot, result)
     if episodes is None:
         raise WaywordError(

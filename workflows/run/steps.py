@@ -117,10 +117,3 @@ def r2r_items(snapshot: Snapshot, partitions: Sequence[Partition]) -> Iterator[d
             graph, name = graph_of(episode.scan), episode.path_id
             metres = graph.length(graph.walk(episode.path, f"Path {name}"))
             yield vars(episode) | {"path_id": id_as_given(name), "distance": metres}
-
-
-def snapshot_for(checkpoint: Path, work: Path, recipe: None, sets: Sequence[str]) -> Snapshot:
-    from wayword.training.engine.record import read_model_record
-    from wayword.workflows.model_source import current_build
-
-    return current_build(read_model_record(checkpoint), work)
