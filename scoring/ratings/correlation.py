@@ -128,7 +128,7 @@ def _chance_error(x: Floats, y: Floats, paths: np.ndarray) -> float:
     within = 1.0
     for values in map(_standardised, (x, y)):
         products = np.sum(np.bincount(paths, values) ** 2) - values @ values
-        within *= np.clip(products / max(pairs, 1), 0, 1)
+        within *= float(np.clip(products / max(pairs, 1), 0, 1))
     effective = len(x) / (1 + pairs / len(x) * within)
     return float((effective - 3) ** -0.5) if effective > 3 else np.nan
 

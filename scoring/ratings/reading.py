@@ -280,8 +280,11 @@ def read_ratings(
             raise WaywordError(f"{path} has no row whose {name} is {value}. It has {values}.")
     runs = list(dict.fromkeys(name for item in items for name in item["names"]))
     if system := _system_column(records, columns, runs, path):
-        if not all(_text(record, system) for record in records):
-            raise WaywordError(f"{path} has rows with no {system}. Name the run in each row.")
+        if unnamed := [record for record in records if not _text(record, system)]:
+            raise WaywordError(
+                f"{path} has no {system} in the row {excerpt(list(unnamed[0].values()))}. Name its "
+                "run, or delete it."
+            )
         records = _chosen(records, system, runs)
     rows = _rows(records, id_names, items, path)
     for row in rows:

@@ -87,7 +87,7 @@ def _draw(
         points = {places[value] + shift: point(row, column) for value, row in line.rows.items()}
         if shown := sorted((place, *own) for place, own in points.items() if own):
             across, means, *bars = zip(*shown, strict=True)
-            joined = {"linestyle": ""} if axis == "names" else {}
+            joined: dict[str, Any] = {"linestyle": ""} if axis == "names" else {}
             axes.errorbar(across, means, bars, marker="o", capsize=3, **stroke | joined)
     axes.set_xscale("log" if axis == "log" else "linear")
     ticks = [names[value] for value in places]
