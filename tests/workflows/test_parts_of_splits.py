@@ -1,6 +1,7 @@
 """Recipes that are scored on a sample, a subset, or houses kept aside."""
 
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wayword.features.episodes import Episode
-from wayword.workflows.run.parts import sample_paths
+from wayword.workflows.recipe_files import load_recipe
+from wayword.workflows.run.parts import check_subset, sample_paths
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=6), st.integers(1, 60), st.randoms())
@@ -57,6 +59,21 @@ def test_whole_runs_are_scored_on_a_sample_and_keep_their_whole_scores(cli, run)
     assert by_run(run("evaluate.subset=ids.txt").out)["map"]["items"] == 2
     Path("data/ids.txt").write_text(f"{paths[0]}_1\n")
     assert by_run(run("evaluate.subset=ids.txt").out)["map"]["items"] == 1
+
+
+@pytest.mark.slow
+def test_a_subset_with_items_of_no_evaluated_split_is_refused_before_the_build(run):
+    shutil.rmtree("work")
+    seen, unseen = (
+        json.loads(next(Path("data").rglob(f"*_val_{part}.json")).read_text())
+        for part in ("seen", "unseen")
+    )
+    Path("data/both.json").write_text(json.dumps([seen[0], unseen[0]]))
+    way_on = "--set episodes.subset=both.json --set evaluate.splits=subset"
+    run("evaluate.subset=both.json", "evaluate.splits=val_unseen").refused("3 of the 6", way_on)
+    assert not Path("work/store").exists()
+    sets = ["evaluate.subset=both.json", "evaluate.splits=val_seen,val_unseen"]
+    check_subset(load_recipe(RECIPE, sets), Path("data"))
 
 
 @pytest.mark.slow

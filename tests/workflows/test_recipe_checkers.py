@@ -16,3 +16,8 @@ def test_faithfulness_follows_the_checker_that_is_named(cli, five):
     cli(*run).refused("name one of checker, judge")
     second = by_run(cli(*run, "--set=evaluate.checker=judge").out)["speaker"]
     assert second["signature"] != first["signature"]
+
+    reranked = [part for part in run if part != "--json"]
+    reranked += ["--set=decoding.beams=2", "--set=decoding.check=1"]
+    assert "also chose" in cli(*reranked, "--set=evaluate.checker=checker").out
+    assert "also chose" not in cli(*reranked, "--set=evaluate.checker=judge").out

@@ -110,8 +110,10 @@ def fit(
             print(to_json({"checkpoint": checkpoint}) if as_json else checkpoint)
 
 
-def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: bool) -> None:
-    from wayword.workflows.run.means import means_tables
+def _print_outcome(
+    outcome: "Outcome", journal: Journal, work: Path, note: str, as_json: bool
+) -> None:
+    from wayword.workflows.run.means import means_tables, summary_notes
     from wayword.workflows.summaries import results_tables
 
     scored = outcome.scored
@@ -138,8 +140,8 @@ def _print_outcome(outcome: "Outcome", journal: Journal, note: str, as_json: boo
     else:
         tables = results_tables([(s.run, s.result) for s in scored])
     print(f"\n{tables}")
-    if note:
-        print(note)
+    for line in filter(None, [*summary_notes(scored, work), note]):
+        print(line)
 
 
 def run(
@@ -163,7 +165,7 @@ def run(
         outcome = run_recipe(loaded, data, work, journal, beam or ())
         if dry_run and not outcome.build.errors:
             outcome.estimates = estimate_costs([(loaded, outcome.build.planned)], data, work)
-        _print_outcome(outcome, journal, loaded.note, as_json)
+        _print_outcome(outcome, journal, work, loaded.note, as_json)
         raise_failures(outcome.build)
         raise_breaches(outcome.scored)
 
@@ -194,7 +196,7 @@ def demo(
         own = outcome.scored[-1:]
         outcome.scored += run_models(blank, outcome.build.snapshot, data, work, journal)
     page = write_report(work, replace=replace).report
-    _print_outcome(outcome, journal, recipe.note, as_json)
+    _print_outcome(outcome, journal, work, recipe.note, as_json)
     for scored in [] if as_json else own:
         print(f"\nSample instructions for {scored.result.split}:")
         for item in scored.result.items.slice(0, 3).to_pylist():

@@ -18,6 +18,7 @@ from wayword.workflows.run.guard import GuardError
 from wayword.workflows.run.job import sections_of
 from wayword.workflows.run.journal import Journal, Waiting
 from wayword.workflows.run.models import run_models
+from wayword.workflows.run.parts import check_subset
 from wayword.workflows.run.trials import plan_recipe
 
 
@@ -46,6 +47,7 @@ def run_recipe(
     recipe: Recipe, data: Path, work: Path, journal: Journal, beam_options: Sequence[str] = ()
 ) -> Outcome:
     """Do, or in a dry run list, whatever is not up to date. A failed build stops the rest."""
+    check_subset(recipe, data)
     trials, labels = plan_recipe(recipe), None
     if recipe.ablation and recipe.ablation.fgr2r:
         labels = locate(recipe.ablation.fgr2r, data)
