@@ -15,7 +15,7 @@ from wayword.features.text import PAD
 from wayword.training.layers.panorama import panorama_angles
 from wayword.training.policy.environment import STOP
 from wayword.training.policy.observation import Observation
-from wayword.training.policy.teachers import Teacher
+from wayword.training.policy.rollout import Teacher
 
 
 class PlainGenerativePolicy(nn.Module):

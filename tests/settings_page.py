@@ -20,9 +20,9 @@ from wayword.training.policy.settings import (
     PolicyRewardSettings,
     PolicySettings,
 )
-from wayword.training.speaker.alignment.settings import AlignedSettings
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import (
+    AlignedSettings,
     AugmentationSettings,
     DecodingSettings,
     KnowledgeSettings,

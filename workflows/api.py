@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import torch
 
     from wayword.training.policy.split_environment import NavigationEnvironment
-    from wayword.training.speaker.dataset import RouteDataset
+    from wayword.training.speaker.routes import RouteDataset
 
 
 class FeatureStore(StoreReader):
@@ -38,7 +38,7 @@ class FeatureStore(StoreReader):
     def dataset(self, split: str) -> "RouteDataset":
         """Return a torch ``Dataset`` of a split's routes with their features."""
         require("training")
-        from wayword.training.speaker.dataset import RouteDataset
+        from wayword.training.speaker.routes import RouteDataset
 
         return RouteDataset(self.snapshot, split)
 

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from wayword.features.navgraph import NavGraph
     from wayword.features.simulator import use_simulator
     from wayword.pipelines.stages.interface import Stage
-    from wayword.training.speaker.dataset import RouteDataset, RouteItem, RouteItems
     from wayword.training.engine.losses import Mean
     from wayword.training.policy.interface import BasePolicy, Policy
     from wayword.training.policy.observation import Decision, Observation
@@ -22,8 +21,8 @@ if TYPE_CHECKING:
     from wayword.training.policy.settings import BasePolicySettings, PolicySettings
     from wayword.training.policy.split_environment import AgentObservation, NavigationEnvironment
     from wayword.training.speaker.interface import Speaker
-    from wayword.training.speaker.route_text import route_text
-    from wayword.training.speaker.routes import RouteBatch
+    from wayword.training.data.narration import route_text
+    from wayword.training.speaker.routes import RouteBatch, RouteDataset, RouteItem, RouteItems
     from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings
     from wayword.training.speaker.texts import TextBatch
     from wayword.training.speaker.tokenizer import Tokenizer
@@ -42,12 +41,11 @@ _HOMES = {
     "training.policy.rollout": ("Choice", "rollout"),
     "training.policy.settings": ("BasePolicySettings", "PolicySettings"),
     "training.speaker.interface": ("Speaker",),
-    "training.speaker.route_text": ("route_text",),
-    "training.speaker.routes": ("RouteBatch",),
+    "training.data.narration": ("route_text",),
+    "training.speaker.routes": ("RouteBatch", "RouteDataset", "RouteItem", "RouteItems"),
     "training.speaker.settings": ("KnowledgeSettings", "SpeakerSettings"),
     "training.speaker.texts": ("TextBatch",),
     "training.speaker.tokenizer": ("Tokenizer",),
-    "training.speaker.dataset": ("RouteDataset", "RouteItem", "RouteItems"),
     "training.policy.split_environment": ("AgentObservation", "NavigationEnvironment"),
     "workflows.api": ("FeatureStore", "load", "open_data", "open_store"),
     "workflows.figures.route_plot": ("plot_routes",),

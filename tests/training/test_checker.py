@@ -18,9 +18,9 @@ from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import tokenize
 from wayword.scoring.verdicts import Span, Verdict
-from wayword.training.checker import alignment, claims
+from wayword.training.checker import claims, narrator
 from wayword.training.checker.corruptions import INVENTED, REPLACED, RIGHT, UNKNOWN, Corrupter
-from wayword.training.checker.judging import Judge
+from wayword.training.checker.inference import Judge
 from wayword.training.checker.routes import MAX_VIEWPOINTS, Scenery, route_batch
 from wayword.training.checker.settings import CheckerSettings, CorruptionSettings
 from wayword.training.checker.task import CheckerTask, macro_f1
@@ -139,8 +139,8 @@ def test_the_alignment_equals_a_sum_over_every_sequence_of_states():
         plain[range(4), states] += math.prod(
             moves[0, i, a, b] * fits[0, i, b] for i, (a, b) in steps
         )
-    before = alignment.forwards(moves, fits)
-    found = (before * fits * alignment.backwards(moves, fits))[0]
+    before = narrator.forwards(moves, fits)
+    found = (before * fits * narrator.backwards(moves, fits))[0]
     torch.testing.assert_close(found / found.sum(dim=1, keepdim=True), plain / plain[0].sum())
     torch.testing.assert_close((before * fits).sum(dim=2).prod(), plain[0].sum())
 
@@ -176,10 +176,10 @@ def test_a_verdict_does_not_depend_on_the_rest_of_its_batch(generated, task):
 def test_a_mirrored_route_equals_the_route_in_a_mirrored_house(generated):
     episode, scenery = load_split(generated, "train")[0], Scenery(generated)
     mirrored = route_batch([scenery.steps(episode)], [True])
-    graph, rows, columns = scenery._scans[episode.scan]
+    graph, rows, columns = scenery._scan(episode.scan)
     poses = graph.poses.copy()
     poses[:, 0, 3] *= -1
-    scenery._scans[episode.scan] = replace(graph, poses=poses), rows, columns[:, -np.arange(12)]
+    scenery._scan = lambda _: (replace(graph, poses=poses), rows, columns[:, -np.arange(12)])
     plain = route_batch([scenery.steps(replace(episode, heading=-episode.heading))])
     torch.testing.assert_close(mirrored.geometry, plain.geometry, atol=1e-4, rtol=0)
     torch.testing.assert_close(mirrored.sights, plain.sights, atol=2e-3, rtol=0)

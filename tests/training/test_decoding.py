@@ -21,12 +21,12 @@ from wayword.features.text import EOS, Vocabulary, tokenize
 from wayword.scoring.ngrams import ngram_scores
 from wayword.scoring.significance import mean_interval
 from wayword.training.policy.inference import LoadedFollower
-from wayword.training.speaker.alignment_check import range_overlaps
 from wayword.training.speaker.decoding import search
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Judges
-from wayword.training.speaker.decoding.expected_spice import expected_spice
+from wayword.training.speaker.decoding.judges import expected_spice
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
+from wayword.training.speaker.explain import range_overlaps
 from wayword.training.speaker.inference import LoadedSpeaker
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import DecodingSettings

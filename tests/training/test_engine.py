@@ -9,7 +9,7 @@ from wayword.features.support.devices import choose_hardware, leaves, to_device
 from wayword.training.engine import distributed
 from wayword.training.engine.loop import _merit
 from wayword.training.engine.losses import Mean
-from wayword.training.engine.muon import Muon
+from wayword.training.engine.optimizers import Muon
 from wayword.training.engine.settings import LoopSettings
 from wayword.training.policy.generative.settings import GenerativeSettings
 from wayword.training.policy.map.settings import MapSettings

@@ -15,13 +15,11 @@ from wayword.features.geometry import snap
 from wayword.features.navgraph import NavGraph, level_pose
 from wayword.features.store.tables import load_split
 from wayword.training.data.world import load_world
-from wayword.training.engine.batches import round_up
-from wayword.training.engine.shapes import forcing_fixed_shapes
-from wayword.training.layers.packing import Packing
+from wayword.training.engine.shapes import Packing, forcing_fixed_shapes, round_up
 from wayword.training.policy.backtracking import Search
 from wayword.training.policy.environment import STOP, Agents, Environment
 from wayword.training.policy.observation import Observation
-from wayword.training.policy.teachers import Teacher
+from wayword.training.policy.rollout import Teacher
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps
 

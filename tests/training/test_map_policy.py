@@ -20,8 +20,8 @@ from wayword.training.policy import navigation
 from wayword.training.policy.map import model
 from wayword.training.policy.map.inputs import ObjectCount
 from wayword.training.policy.map.settings import MapSettings
-from wayword.training.policy.map.teachers import along_reference
 from wayword.training.policy.map.topological_map import TopologicalMap, own
+from wayword.training.policy.map.walks import along_reference
 from wayword.training.policy.navigation import Member, Plan, navigate
 from wayword.training.policy.observation import Neighbours, Perturbation
 from wayword.training.policy.rollout import greedy, rollout

@@ -9,12 +9,12 @@ from toy import DEVICES
 from wayword import WaywordError
 from wayword.features.support.devices import choose_hardware
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
-from wayword.training.data.mirror import mirrored_words
+from wayword.training.data.texts import mirrored_words
 from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
-from wayword.training.layers.shared_lstm import shared_lstm, word_gates
 from wayword.training.policy import backtracking, navigation
 from wayword.training.policy.generative import model as generative
+from wayword.training.policy.generative.model import shared_lstm, word_gates
 from wayword.training.policy.navigation import Member, Plan, navigate, token_entropy
 from wayword.training.policy.observation import Perturbation
 from wayword.training.policy.rollout import along_references

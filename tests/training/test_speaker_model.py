@@ -16,17 +16,17 @@ from wayword.features.support.devices import choose_hardware
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.scoring.scorer import Scorer
 from wayword.training.data.world import load_world
-from wayword.training.engine.batches import LengthBatches
 from wayword.training.engine.capture import shapes_of
 from wayword.training.engine.losses import values
 from wayword.training.engine.shapes import MAX_SHAPES, forcing_fixed_shapes
+from wayword.training.engine.task import LengthBatches
 from wayword.training.engine.trainer import Trainer
 from wayword.training.layers import basic, panorama
 from wayword.training.layers.basic import Dropout, dropout_masks
-from wayword.training.speaker.alignment.grounding import panorama_means
-from wayword.training.speaker.alignment.warping import (
+from wayword.training.speaker.alignment import (
     align_words,
     coverage_loss,
+    panorama_means,
     step_prior,
     warp,
     word_costs,

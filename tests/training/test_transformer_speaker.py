@@ -9,7 +9,7 @@ from toy import DEVICES, episode
 from wayword.features.support.devices import choose_hardware, to_device
 from wayword.features.text import EOS
 from wayword.training.engine.trainer import Trainer
-from wayword.training.layers.transformer import _short_attention
+from wayword.training.layers.attention import _short_attention
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.interface import Speaker, selected
 from wayword.training.speaker.reward import RewardTask

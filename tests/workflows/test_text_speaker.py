@@ -12,9 +12,9 @@ from torch import nn
 from toy import episode, write_lines
 
 import wayword
+from wayword.training.data.narration import route_text
 from wayword.training.speaker.decoding.search import beam_search
 from wayword.training.speaker.interface import selected
-from wayword.training.speaker.route_text import route_text
 from wayword.training.speaker.tokenizer import Tokenizer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

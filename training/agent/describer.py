@@ -14,7 +14,7 @@ from wayword.scoring.inputs.markup import Markup
 from wayword.training.agent.conversation import Conversation, without_thinking
 from wayword.training.agent.prompts import Template
 from wayword.training.agent.settings import AgentSettings
-from wayword.training.speaker.route_text import RouteNarrator
+from wayword.training.data.narration import RouteNarrator
 
 _LABEL = re.compile(r"^[#*_ ]{0,9}instruction[*_ ]{0,9}:[*_]*", re.IGNORECASE | re.MULTILINE)
 _EMPHASIS = re.compile(r"(\*{1,3})(\w[^*]{0,999})(?<=\S)\1")

@@ -1,22 +1,142 @@
-"""A trained checker, on any store with the kind of views that it was trained on."""
+"""Judging texts with a checker, on any store with the kind of views that it was trained on."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from wayword.features.episodes import Episode
+from wayword.features.geometry import Ints
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.support.devices import to_device
 from wayword.features.support.errors import WaywordError, listing
-from wayword.features.text import tokenize
-from wayword.scoring.verdicts import Verdict
-from wayword.training.checker.judging import Judge
-from wayword.training.checker.routes import Scenery
+from wayword.features.text import EOS, PAD, UNK, Vocabulary, is_word, tokenize
+from wayword.scoring.verdicts import DOUBT, Span, Verdict
+from wayword.training.checker import claims
+from wayword.training.checker.claims import RELATIONS, SIDES, Piece
+from wayword.training.checker.model import Checker, Findings
+from wayword.training.checker.narrator import Scene
+from wayword.training.checker.routes import Scenery, Steps, route_batch
 from wayword.training.checker.settings import CheckerSettings
+from wayword.training.engine.shapes import round_up
 from wayword.training.loaded import LoadedModel, given_episodes
 
+_SURVEYED = 128
+"""Routes that are surveyed together."""
+_BUDGET = 4096
+"""The most that a batch's texts, times their width and their steps over 8, may come to."""
+_PREPOSITIONS = ("past", "into", "out", "up", "down", "towards", "through", "around")
+_ROOMS = ("living", "dining", "laundry")
+"""These are suggested with "room" after them."""
 _ROUTES = 1024
 """The most routes whose views are held at once."""
+
+
+def padded_tokens(texts: Sequence[Sequence[int]], width: int) -> Ints:
+    """Return (texts, width): each text, EOS, and then PAD."""
+    tokens = np.full((len(texts), width), PAD)
+    for row, text in zip(tokens, texts, strict=True):
+        row[: len(text) + 1] = *text, EOS
+    return tokens
+
+
+def _batches(lengths: Sequence[int], steps: int) -> Iterator[list[int]]:
+    """Group texts by length, so that memory is bounded however long they or their routes are."""
+    batch: list[int] = []
+    for i in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * (lengths[i] + 8) * max(1, steps // 8) > _BUDGET:
+            yield batch
+            batch = []
+        batch.append(i)
+    if batch:
+        yield batch
+
+
+class Judge:
+    """A checker's network with its vocabulary. It turns the network's numbers into verdicts."""
+
+    def __init__(self, model: Checker, vocabulary: Vocabulary) -> None:
+        self._model, self._vocabulary = model, vocabulary
+        known = set(vocabulary.words)
+        self._prepositions = [word for word in _PREPOSITIONS if word in known]
+        nouns = compress(vocabulary.words, model.nouns.tolist())
+        self._nouns = [*nouns, *(word for word in _ROOMS if word in known)]
+
+    def _likeliest(self, words: Sequence[str], chances: Tensor) -> str:
+        return words[int(chances[self._vocabulary.encode(words)].argmax())]
+
+    def _replacement(self, piece: Piece, chances: Tensor) -> str:
+        """Say what should stand for a wrong claim, from the chances (words, V) at its tokens."""
+        if piece.kind == "landmark":
+            said = claims.senses([piece]) | {"room"}
+            if not (others := [word for word in self._nouns if claims.sense(word) not in said]):
+                return ""
+            word = self._likeliest(others, chances[0])
+            return f"{word} room" if word in _ROOMS else word
+        place = claims.relation(piece)
+        if place is None:
+            return ""
+        if piece.words[place] in SIDES:
+            return " ".join(SIDES.get(word, word) for word in piece.words)
+        others = [word for word in self._prepositions if word != RELATIONS[piece.words[place]]]
+        if piece.words[place] in claims.VERBS or not others:
+            return ""
+        word = self._likeliest(others, chances[place])
+        return " ".join([*piece.words[:place], "out of" if word == "out" else word])
+
+    def _chances(self, scene: Scene, found: Findings, row: int, start: int, end: int) -> Tensor:
+        """Return (end - start, V): which word each token should be, given all the others."""
+        reading, apart = found.aligned.reading, found.aligned.apart
+        weights = apart[row, start:end, :, None] * reading.weights[row, start:end]
+        return reading.fluency[row, start:end] * (weights.flatten(1) @ scene.support[row])
+
+    def _verdicts(self, scene: Scene, texts: list[list[str]], suggest: bool) -> Iterator[Verdict]:
+        encoded = [self._vocabulary.encode(text) for text in texts]
+        tokens = torch.from_numpy(padded_tokens(encoded, round_up(max(map(len, texts)) + 1, 4)))
+        found = self._model.find(scene, tokens.to(scene.entry.device))
+        wrong, invented = found.logits.sigmoid().permute(2, 0, 1).tolist()
+        for row, text in enumerate(texts):
+            spans, end = [], 0
+            for piece in claims.pieces(text):
+                start, end = end, end + len(piece.words)
+                if piece.kind == "filler":
+                    continue
+                chance, suggestion = sum(wrong[row][start:end]) / (end - start), None
+                if suggest and chance > DOUBT:
+                    suggestion = ""
+                    if sum(invented[row][start:end]) / (end - start) < 0.5:
+                        chances = self._chances(scene, found, row, start, end)
+                        suggestion = self._replacement(piece, chances)
+                spans.append(Span(start, end, " ".join(piece.words), chance, suggestion))
+            # Words that the checker does not know say nothing to it, as in another language.
+            unknown = 2 * encoded[row].count(UNK) > sum(map(is_word, text))
+            yield Verdict(text, spans, 1.0 if unknown or not spans else wrong[row][len(text)])
+
+    @torch.no_grad()
+    def __call__(
+        self, routes: Sequence[Steps], texts: Sequence[Sequence[list[str]]], suggest: bool = True
+    ) -> list[list[Verdict]]:
+        """Judge the tokenised texts of each route. A route is surveyed once for all of them."""
+        device, verdicts = self._model.senses.device, []
+        size = max(1, _SURVEYED * 8 // max([8, *(len(route.sights) for route in routes)]))
+        for first in range(0, len(routes), size):
+            batch, groups = route_batch(routes[first : first + size]), texts[first : first + size]
+            scene = self._model.narrator.survey(to_device(batch, device))
+            flat = [text for group in groups for text in group]
+            owner = torch.tensor([i for i, group in enumerate(groups) for _ in group])
+            found: dict[int, Verdict] = {}
+            for chosen in _batches([len(text) for text in flat], batch.mask.shape[1]):
+                own = scene.rows(owner[chosen].to(device))
+                judged = self._verdicts(own, [flat[i] for i in chosen], suggest)
+                found.update(zip(chosen, judged, strict=True))
+            in_order = (found[i] for i in range(len(flat)))
+            verdicts += [[next(in_order) for _ in group] for group in groups]
+        return verdicts
 
 
 class StoreChecker:

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wayword.features.text import PAD
-from wayword.training.checker import alignment
 from wayword.training.checker.routes import GEOMETRY, SECTORS, RouteBatch
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.layers.basic import Dropout, Lstm, without_autocast
@@ -26,6 +25,35 @@ _STAY = 20
 """At first, the next word is this much likelier to stay in a state than to go to a given other."""
 _FLOOR = 1e-3
 """The share of words that are taken to ignore the route, so that no word rules out a state."""
+
+
+def forwards(moves: Tensor, fits: Tensor) -> Tensor:
+    """Return (B, W, S): the chance of each state at a word, given the words before it.
+
+    This and :func:`backwards` are the forward-backward algorithm, for W words that each come from
+    one of S states in order. ``moves`` (B, W, S, S) is the chance of going from one state to
+    another before each word, starting from state 0. ``fits`` (B, W, S) is each word's likelihood
+    in each state, up to a factor.
+    """
+    state = torch.eye(1, fits.shape[2], device=fits.device).expand(len(fits), 1, -1)
+    expected = []
+    for move, fit in zip(moves.unbind(1), fits[:, :, None].unbind(1), strict=True):
+        expected.append(state @ move)
+        state = expected[-1] * fit
+        state = state / state.sum(dim=2, keepdim=True)
+    return torch.cat(expected, dim=1)
+
+
+def backwards(moves: Tensor, fits: Tensor) -> Tensor:
+    """Return (B, W, S): the likelihood of the words after a word, by its state, up to a factor.
+
+    Padding changes nothing if its fits are 1.
+    """
+    later = [torch.ones_like(fits[:, :1].mT)]
+    for i in range(fits.shape[1] - 1, 0, -1):
+        state = moves[:, i] @ (later[-1] * fits[:, i, :, None])
+        later.append(state / state.amax(dim=1, keepdim=True))
+    return torch.cat(later[::-1], dim=2).mT
 
 
 class Scene(NamedTuple):
@@ -173,6 +201,6 @@ class Narrator(nn.Module):
         reading = self.read(scene, tokens)
         fits = self.fits(scene, reading, tokens)
         with without_autocast(tokens.device):
-            before = alignment.forwards(reading.moves, fits)
-            apart = F.normalize(before * alignment.backwards(reading.moves, fits), 1, 2, 1e-30)
+            before = forwards(reading.moves, fits)
+            apart = F.normalize(before * backwards(reading.moves, fits), 1, 2, 1e-30)
         return Alignment(reading, fits, before, apart)

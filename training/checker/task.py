@@ -21,16 +21,15 @@ from wayword.features.text import tokenize
 from wayword.scoring.verdicts import DOUBT
 from wayword.training.checker import claims
 from wayword.training.checker.corruptions import Corrupter, Draft
-from wayword.training.checker.judging import Judge, padded_tokens
+from wayword.training.checker.inference import Judge, padded_tokens
 from wayword.training.checker.model import Checker, Drafts
 from wayword.training.checker.routes import RouteBatch, Scenery, route_batch
 from wayword.training.checker.settings import CheckerSettings
-from wayword.training.data.mirror import mirrored_words
+from wayword.training.data.texts import mirrored_words
 from wayword.training.engine import distributed
-from wayword.training.engine.batches import LengthBatches, round_up
 from wayword.training.engine.losses import Losses
-from wayword.training.engine.shapes import fixed_shapes
-from wayword.training.engine.task import Arguments, Task
+from wayword.training.engine.shapes import fixed_shapes, round_up
+from wayword.training.engine.task import Arguments, LengthBatches, Task
 
 log = logging.getLogger(__name__)
 

@@ -1,16 +1,24 @@
-"""Views and moves in words, for language models."""
+"""Views, moves and whole routes in words, for language models."""
 
 import math
+from collections.abc import Sequence
+from functools import cache, partial
+from weakref import WeakKeyDictionary
 
-from wayword.features.geometry import VIEWS
+from wayword.features.episodes import Episode, parse_episode
+from wayword.features.geometry import COLUMNS, VIEWS, snap, wrap
 from wayword.features.store.detections import labels_by_view
+from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph, read_table
+from wayword.features.support.errors import WaywordError
 
 SIDES = {"Ahead": 0, "To the right": 3, "Behind": 6, "To the left": 9}
 """How many columns of views each lies from an agent's heading."""
 _STAIRS = 0.4
 """Metres of rise or fall past which a move is said to go up or down."""
+_SIDES_AT_STOP = {"Ahead": 0, "To the left": -3, "To the right": 3}
+"""How many columns each lies from the agent's heading."""
 
 
 def view_texts(snapshot: Snapshot, scan: str) -> dict[str, list[str]]:
@@ -38,3 +46,58 @@ def move_text(turn: float, elevation: float, metres: float) -> str:
     if abs(rise) > _STAIRS:
         text += " up" if rise > 0 else " down"
     return text
+
+
+class RouteNarrator:
+    """Words the routes of a snapshot. It reads each scan once."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._view_texts = cache(partial(view_texts, snapshot))
+        self._graph = cache(lambda scan: load_graph(snapshot.open("graphs", scan), scan))
+        # A street frame is its viewpoint's only view, whichever way the agent faces.
+        self._one_view = "views" in snapshot.tables and snapshot.feature_kind()["views"] == 1
+
+    def _sight(self, scan: str, viewpoint: str, view: int) -> str:
+        if not (texts := self._view_texts(scan).get(viewpoint)):
+            raise WaywordError(f"The store has no captions of {scan}/{viewpoint}.")
+        return texts[0 if self._one_view else view].rstrip(" .")
+
+    def __call__(self, episode: Episode) -> str:
+        """Return a numbered line for each move, and a last one for what is seen at the stop."""
+        scan, path, heading = episode.scan, episode.path, episode.heading
+        nodes = self._graph(scan).walk(path, f"Path {episode.path_id}")
+        moves = self._graph(scan).moves
+        lines: list[str] = []
+        for viewpoint, here, there in zip(path, nodes, nodes[1:], strict=False):
+            move = ((moves.source == here) & (moves.target == there)).argmax()
+            turn = float(wrap(moves.heading[move] - heading))
+            heading = moves.heading[move]
+            how = move_text(turn, moves.elevation[move], moves.distance[move])
+            towards = self._sight(scan, viewpoint, moves.view[move])
+            lines.append(f"{len(lines) + 1}. {how}, towards: {towards}.")
+        column = int(snap(heading)) % COLUMNS
+        sides = {"Ahead": 0} if self._one_view else _SIDES_AT_STOP
+        around = (
+            f"{side}: {self._sight(scan, path[-1], COLUMNS + (column + offset) % COLUMNS)}."
+            for side, offset in sides.items()
+        )
+        return "\n".join([*lines, f"{len(lines) + 1}. Stop. {' '.join(around)}"])
+
+
+_narrators: WeakKeyDictionary[StoreReader, RouteNarrator] = WeakKeyDictionary()
+
+
+def route_text(store: StoreReader, scan: str, path: Sequence[str], heading: float = 0.0) -> str:
+    """Return a path of viewpoint ids in words, as a speaker that reads text is given it.
+
+    Each move has a line with its turn, its length and what lies that way, and the last line says
+    what is seen at the stop. Views are worded by their captions, or else by their objects.
+    ``heading`` is the way that the agent first faces, in radians.
+    """
+    viewpoints = path if isinstance(path, str) else list(path)
+    record = {"path_id": "given", "scan": scan, "path": viewpoints, "heading": heading}
+    episode = parse_episode(record | {"instructions": []}, "The route")
+    store.graph(episode.scan).walk(episode.path, "The route")
+    if store not in _narrators:
+        _narrators[store] = RouteNarrator(store.snapshot)
+    return _narrators[store](episode)

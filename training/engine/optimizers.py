@@ -1,13 +1,73 @@
 """Which optimiser updates which weights, and at what rate."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from wayword.training.engine.muon import Muon
+from wayword.features.support.devices import has_bf16
 from wayword.training.engine.settings import LoopSettings
+
+_MOMENTUM = 0.95
+_STEPS = 5
+_LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315
+"""The published coefficients of the polynomial that each step applies to the singular values."""
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Keep the singular vectors of matrices (M, rows, columns), and bring their values near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(_STEPS):
+        square = matrices @ matrices.mT
+        higher = torch.baddbmm(square, square, square, beta=_CUBIC, alpha=_QUINTIC)
+        matrices = torch.baddbmm(matrices, higher, matrices, beta=_LINEAR)
+    return matrices
+
+
+class Muon(Optimizer):
+    """Muon (Jordan et al. 2024): momentum whose singular values are all brought close to 1.
+
+    Its updates are scaled to be as large as Adam's, so the two can share one learning rate. The
+    rate may be a tensor, which a CUDA graph reads anew at each replay.
+
+    ``torch.optim.Muon`` loops over the matrices, and always computes in bf16, which a processor
+    without it emulates at a tenth of the speed. This one stacks the matrices of each shape, uses
+    float32 there, and keeps the same state.
+    """
+
+    def __init__(self, matrices: Sequence[nn.Parameter], weight_decay: float) -> None:
+        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay})
+        self._dtype = torch.bfloat16 if has_bf16(matrices[0].device) else torch.float32
+
+    def _average(self, weight: Tensor) -> Tensor:
+        state: dict[str, Tensor] = self.state[weight]
+        if not state:
+            state["momentum_buffer"] = torch.zeros_like(weight)
+        return state["momentum_buffer"]
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        by_shape = defaultdict(list)
+        for weight in group["params"]:
+            if weight.grad is not None:
+                by_shape[weight.shape].append(weight)
+        shrinkage = 1 - group["lr"] * group["weight_decay"]
+        for shape, weights in by_shape.items():
+            gradients = [weight.grad for weight in weights]
+            averages = [self._average(weight) for weight in weights]
+            torch._foreach_lerp_(averages, gradients, 1 - _MOMENTUM)
+            nesterov = torch.stack(torch._foreach_lerp(gradients, averages, _MOMENTUM))
+            directions = orthogonalise(nesterov.to(self._dtype))
+            updates = nesterov.copy_(directions).mul_(0.2 * max(shape) ** 0.5 * group["lr"])
+            torch._foreach_mul_(weights, shrinkage)
+            torch._foreach_sub_(weights, updates.unbind())
 
 
 def learning_rate(settings: LoopSettings, iteration: int) -> float:

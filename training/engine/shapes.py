@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 import torch
+from torch import Tensor
 
 MAX_SHAPES = 16
 """The most sets of shapes that a run of one of Wayword's own models meets."""
@@ -29,3 +30,53 @@ def forcing_fixed_shapes() -> Iterator[None]:
         yield
     finally:
         _forced.reset(token)
+
+
+def round_up(size: int, multiple: int) -> int:
+    """Return a padded size for one axis of a batch.
+
+    On a CPU, oneDNN compiles a bf16 kernel for each new shape and keeps 1,024 of them. Without
+    rounding, few shapes repeat, and compiling takes as long as computing.
+    """
+    return -(-int(size) // multiple) * multiple
+
+
+class Packing:
+    """Lays the entries where a mask is true end to end, as C rows, so that padding costs no work.
+
+    Further rows may follow or lie among them, and :meth:`spread` ignores those. Under fixed shapes
+    there is a row for every entry of the mask, which is the one capacity that can never overflow.
+
+    Args:
+        multiple: C is rounded up to this, so that a CPU meets its compiled kernels again.
+    """
+
+    def __init__(self, mask: Tensor, multiple: int = 1) -> None:
+        self.mask, self._fixed = mask, fixed_shapes(mask.device)
+        if self._fixed:
+            self.index = torch.arange(mask.numel(), device=mask.device)
+            return
+        self.index = self._real = mask.flatten().nonzero()[:, 0]
+        if extra := round_up(len(self._real), multiple) - len(self._real):
+            self.index = torch.cat([self._real, self._real[:1].expand(extra)])
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, table: Tensor) -> Tensor:
+        """Map a table (*mask.shape, ...) to rows (C, ...)."""
+        return table.flatten(0, self.mask.ndim - 1).index_select(0, self.index)
+
+    def spread(self, rows: Tensor, fill: float = 0) -> Tensor:
+        """Map rows (C, ...) to a table (*mask.shape, ...) that has ``fill`` outside the mask."""
+        if self._fixed:
+            table = rows.masked_fill(~self.mask.reshape(-1, *[1] * (rows.ndim - 1)), fill)
+        else:
+            table = rows.new_full((self.mask.numel(), *rows.shape[1:]), fill)
+            table.index_copy_(0, self._real, rows[: len(self._real)])
+        return table.reshape(*self.mask.shape, *rows.shape[1:])
+
+
+def largest(counts: Tensor, bound: int) -> int:
+    """Return a width that holds all the counts: their greatest, or under fixed shapes ``bound``."""
+    return bound if fixed_shapes(counts.device) else max(int(counts.max()), 1)

@@ -1,24 +1,56 @@
-"""What the training loop needs of a model and its data."""
+"""What the training loop needs of a model and its data, and which examples it trains on when."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from wayword.features.geometry import Ints
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.store.view_source import view_source
 from wayword.features.support.devices import Hardware, choose_hardware
 from wayword.features.support.locations import locate
 from wayword.features.text import Vocabulary
+from wayword.training.engine import distributed
 from wayword.training.engine.checkpoints import ModelCard, load_checkpoint, load_weights, read_by
 from wayword.training.engine.losses import Losses
 from wayword.training.engine.settings import ModelSettings
 
+# Sorting within pools, not the whole epoch, keeps each batch's members changing.
+_POOL_BATCHES = 32
 Arguments = tuple[Any, ...]
 """Records of tensors on the host, and plain values that a step may branch on."""
+
+
+class LengthBatches:
+    """Each epoch covers every example once, in batches of like length that need little padding.
+
+    A batch depends on the seed and the iteration alone. Each process is given its share of it.
+    """
+
+    def __init__(self, lengths: Ints, batch_size: int, seed: int) -> None:
+        self._lengths, self._size, self._seed = lengths, batch_size, seed
+        self._per_epoch = -(-len(lengths) // batch_size)
+        self._epoch = -1
+        self._batches: list[Ints] = []
+
+    def __getitem__(self, iteration: int) -> Ints:
+        epoch, number = divmod(iteration, self._per_epoch)
+        if epoch != self._epoch:
+            random = np.random.default_rng([self._seed, epoch])
+            order = random.permutation(len(self._lengths))
+            pool = np.arange(len(order)) // (_POOL_BATCHES * self._size)
+            order = order[np.lexsort((self._lengths[order], pool))]
+            batches = np.split(order, range(self._size, len(order), self._size))
+            self._epoch = epoch
+            self._batches = [batches[i] for i in random.permutation(len(batches))]
+        whole, processes = self._batches[number], distributed.world_size()
+        # An epoch's last batch may be too small to give every process an example.
+        return np.resize(whole, max(len(whole), processes))[distributed.rank() :: processes]
 
 
 class Task:

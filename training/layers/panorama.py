@@ -1,17 +1,21 @@
-"""Attention over the 36 views of each step, without projecting or keeping the views."""
+"""The layers that read a panorama's 36 views. Attention neither projects nor keeps the views."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from wayword.features.geometry import COLUMNS, STEP, VIEWS, angle_features, view_angles
 from wayword.training.layers.basic import dropout_masks, without_autocast
 
 # On a CPU, this many view values are gathered, dropped and attended while they sit in cache.
 _BLOCK_VALUES = 1 << 20
+_GAIN = 0.3
+"""Keeps the views from drowning the geometry at the start of training."""
+_ROWS = 256
 
 
 def _blocks(
@@ -113,3 +117,90 @@ def panorama_angles() -> Tensor:
     """Return (12, 36, 4): the views' angle features, for an agent that faces each column."""
     heading, elevation = view_angles(np.arange(VIEWS))
     return torch.from_numpy(angle_features(heading - STEP * np.arange(COLUMNS)[:, None], elevation))
+
+
+def normalised(views: Tensor, gains: Tensor | None) -> Tensor:
+    """Centre and scale each view (..., D), so that words and a backbone's features train alike."""
+    views = F.layer_norm(views.float(), views.shape[-1:])
+    return views if gains is None else views * gains
+
+
+class Sight(nn.Module):
+    """What is seen when facing one way: the view ahead, and the panorama as turned towards it.
+
+    Each of the 12 directions has weights of its own, so "on your left" needs no attention.
+    """
+
+    def __init__(self, width: int, reduced: int, size: int, scale: float) -> None:
+        super().__init__()
+        self.ahead = nn.Linear(width, size, bias=False)
+        self.direction = nn.Linear(width, reduced, bias=False)
+        self.around = nn.Linear(COLUMNS * reduced, size, bias=False)
+        self.scale = _GAIN * scale
+
+    def panoramas(self, features: Tensor, rows: Tensor, gains: Tensor | None) -> Tensor:
+        """Return (R, 12, reduced): what lies in each direction of ``rows``, at any elevation.
+
+        ``gains`` (R, D) are factors on the channels.
+        """
+        views = features.index_select(0, rows)
+        if views.shape[1] == 1:  # a street frame is all that there is to see
+            views = views.expand(-1, COLUMNS, -1)
+        first, *others = views.split(COLUMNS, dim=1)
+        columns = first.to(torch.float32, copy=True)
+        for elevation in others:
+            columns += elevation
+        found: Tensor = self.direction(
+            normalised(columns, gains if gains is None else gains[:, None])
+        )
+        return found
+
+    def forward(
+        self, ahead: Tensor, panoramas: Tensor, of: Tensor, view: Tensor, sign: Tensor
+    ) -> Tensor:
+        """Return (C, size), for C ways to face.
+
+        Args:
+            ahead: (C, D) normalised views.
+            panoramas: (R, 12, reduced).
+            of: (C,) which panorama each is in.
+            view: (C,) the number of the view ahead.
+            sign: (C,) -1 in a mirror, and otherwise 1.
+        """
+        turns = sign.long()[:, None] * torch.arange(COLUMNS, device=of.device)
+        turned = COLUMNS * of[:, None] + (view[:, None] + turns) % COLUMNS
+        around = panoramas.flatten(0, 1).index_select(0, turned.flatten()).view(len(of), -1)
+        seen: Tensor = self.scale * (self.ahead(ahead) + self.around(around))
+        return seen
+
+
+class Standardiser(nn.Module):
+    """Centres and scales the view features, by statistics that the checkpoint keeps.
+
+    A backbone's features share a large mean, which saturates a small model that learns fast.
+    """
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def measure(self, features: Tensor, rows: Sequence[int]) -> None:
+        """Take each channel's statistics over some rows of features (N, views, width)."""
+        sums = features.new_zeros((2, features.shape[2]), dtype=torch.float64)
+        for part in torch.tensor(rows, device=features.device).split(_ROWS):
+            values = features[part].flatten(0, 1).double()
+            sums += torch.stack([values.sum(dim=0), values.square().sum(dim=0)])
+        mean, square = sums / (len(rows) * features.shape[1])
+        deviation = (square - mean.square()).clamp(min=0).sqrt()
+        self.mean.copy_(mean)
+        # The floor keeps a channel that hardly varies from being blown up.
+        self.spread.copy_(deviation.clamp(min=deviation.mean().clamp(min=1e-3)))
+
+    def apply_to(self, features: Tensor) -> None:
+        """Standardise features in place, once, where a layer would do it at every iteration."""
+        for part in features.split(_ROWS):
+            part.copy_((part - self.mean) / self.spread)

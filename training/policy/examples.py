@@ -11,8 +11,8 @@ from torch import Tensor
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints, snap
 from wayword.features.text import EOS, PAD, UNK, Vocabulary, tokenize
-from wayword.training.data.lengths import report_cut
-from wayword.training.engine.batches import round_up
+from wayword.training.data.texts import report_cut
+from wayword.training.engine.shapes import round_up
 from wayword.training.policy.environment import Agents, Environment
 from wayword.training.policy.observation import Perturbation
 

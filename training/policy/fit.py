@@ -11,7 +11,7 @@ from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
-from wayword.training.data.lengths import longest_text
+from wayword.training.data.texts import longest_text
 from wayword.training.engine.record import ModelRecord
 from wayword.training.engine.runs import Run
 from wayword.training.engine.settings import selecting_metric

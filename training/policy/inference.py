@@ -23,13 +23,19 @@ from wayword.training.engine.keys import cache_key, departures
 from wayword.training.loaded import LoadedModel, given_episodes
 from wayword.training.policy.environment import Environment, items_of
 from wayword.training.policy.examples import encode_examples
-from wayword.training.policy.naming import name_objects
-from wayword.training.policy.navigation import BATCH, Member, Plan, Walk, navigate
+from wayword.training.policy.navigation import (
+    BATCH,
+    Member,
+    Plan,
+    Walk,
+    name_objects,
+    navigate,
+    trace_row,
+)
 from wayword.training.policy.objects import ObjectTable
 from wayword.training.policy.rollout import along_references
 from wayword.training.policy.rules import Rules
 from wayword.training.policy.settings import BasePolicySettings
-from wayword.training.policy.traces import trace_row
 
 if TYPE_CHECKING:
     from wayword.scoring import Result, Scorer

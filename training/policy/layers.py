@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from wayword.features.text import EOS, PAD, UNK
+from wayword.training.layers.attention import attention_mask
 from wayword.training.layers.basic import Lstm
-from wayword.training.layers.panorama import attend_tiled, panorama_angles
-from wayword.training.layers.sight import normalised
-from wayword.training.layers.transformer import attention_mask
+from wayword.training.layers.panorama import attend_tiled, normalised, panorama_angles
 from wayword.training.policy.objects import BOX, Objects
 from wayword.training.policy.observation import Observation
 from wayword.training.policy.settings import BasePolicySettings, PolicySettings

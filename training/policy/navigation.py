@@ -1,4 +1,4 @@
-"""Following instructions with one policy, or with several combined."""
+"""Following instructions with one policy or several, naming objects, and tracing decisions."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,18 +9,23 @@ import torch
 from torch import Tensor
 
 from wayword.features.geometry import Ints
-from wayword.features.support.devices import Hardware, to_device
+from wayword.features.support.devices import Hardware, to_device, upload
 from wayword.features.support.progress import progress
+from wayword.features.support.records import id_as_given
+from wayword.features.text import tokenize
+from wayword.training.layers.attention import MASKED
 from wayword.training.policy.backtracking import Backtracking
-from wayword.training.policy.environment import Environment, routes_of
+from wayword.training.policy.environment import Environment, Item, routes_of
 from wayword.training.policy.examples import Examples
 from wayword.training.policy.interface import BasePolicy
+from wayword.training.policy.objects import ObjectTable
 from wayword.training.policy.observation import Decision, Observation
 from wayword.training.policy.rollout import Step, along_references, greedy, rollout
 from wayword.training.policy.settings import TeacherName
 
 BATCH = 128
 """How many instructions are followed at once."""
+_OWN_KEYS = ("followed", "step", "viewpoint", "teacher", "chosen")
 
 
 class Member(NamedTuple):
@@ -153,3 +158,60 @@ def navigate(
             walks.update(zip(chosen.tolist(), walked, strict=True))
             bar.update(len(chosen))
     return [walks[i] for i in range(len(examples))]
+
+
+@torch.no_grad()
+def name_objects(
+    entries: Sequence[dict[str, Any]],
+    member: Member,
+    table: ObjectTable,
+    walks: Sequence[Walk],
+    hardware: Hardware,
+) -> None:
+    """Add to each walk's entry the object that a policy names, or null where none is in sight."""
+    for chosen in member.examples.by_length(BATCH):
+        ends = [walks[number].route[-1] for number in chosen]
+        objects = table.at(upload(ends, hardware.device))
+        tokens = to_device(member.examples.batch(chosen).tokens, hardware.device)
+        with hardware.autocast():
+            scores = member.policy.object_scores(tokens, objects).float()
+        slots = scores.masked_fill(~objects.valid, MASKED).argmax(dim=1).tolist()
+        for number, end, slot in zip(chosen, ends, slots, strict=True):
+            entries[number]["predObjId"] = (
+                id_as_given(table.ids[end][slot]) if table.ids[end] else None
+            )
+
+
+def _named(decided: Decided, environment: Environment, taught: bool) -> dict[str, str]:
+    picks = {"teacher": decided.teacher} if taught else {}
+    picks["chosen"] = decided.chosen
+    for kind, row in decided.members.items():
+        picks[f"policy_{kind}" if kind in _OWN_KEYS else kind] = row
+    names = environment.names
+    named = {key: "STOP" if row == decided.row else names[row] for key, row in picks.items()}
+    return {"viewpoint": names[decided.row], **named}
+
+
+def trace_row(
+    environment: Environment, item: Item, walks: Mapping[str, Walk], max_length: int | None
+) -> dict[str, Any]:
+    """Return one instruction's row for ``scoring.storage.traces.write_traces``.
+
+    Args:
+        walks: Its ``own`` walk, and the ``reference``, which a split without goals lacks. Such a
+            split has no teacher either.
+        max_length: That of the policy that scores tokens, if one does.
+    """
+    tokens = [*tokenize(item.text)[: max_length - 1], "<EOS>"] if max_length else []
+    own = walks["own"]
+    return {
+        "item": item.id,
+        "route": environment.names[own.route].tolist(),
+        "decisions": [
+            {"followed": followed, "step": step} | _named(made, environment, "reference" in walks)
+            for followed, walk in walks.items()
+            for step, made in enumerate(walk.decisions)
+        ],
+        "tent": [made.tent[: len(tokens)] for made in own.decisions if made.tent is not None],
+        "tent_tokens": tokens,
+    }

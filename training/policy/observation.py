@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wayword.features.geometry import COLUMNS, STEP, VIEWS
-from wayword.training.layers.packing import Packing
+from wayword.training.engine.shapes import Packing
 from wayword.training.policy.environment import STOP, Agents, Environment
 
 State = tuple[Tensor, ...]

@@ -19,8 +19,8 @@ from wayword.training.data.narration import SIDES, move_text, view_texts
 from wayword.training.data.world import load_world
 from wayword.training.policy.environment import STOP, Agents, Environment, Item, items_of, routes_of
 from wayword.training.policy.observation import Observation
+from wayword.training.policy.rollout import Teacher
 from wayword.training.policy.settings import MAX_STEPS, TeacherName
-from wayword.training.policy.teachers import Teacher
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 

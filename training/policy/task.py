@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,30 +18,66 @@ from wayword.features.store.tables import count_objects, load_episodes, read_tab
 from wayword.features.support.devices import Hardware, to_device
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.text import PAD
-from wayword.training.data.mirror import mirrored_words
+from wayword.training.data.texts import mirrored_words
 from wayword.training.data.world import load_world
-from wayword.training.engine.batches import LengthBatches, round_up
+from wayword.training.engine.checkpoints import (
+    ModelCard,
+    another_shape,
+    check_word_vectors,
+    load_checkpoint,
+)
 from wayword.training.engine.losses import Losses, Mean, values
 from wayword.training.engine.settings import LoopSettings
-from wayword.training.engine.shapes import fixed_shapes
-from wayword.training.engine.task import Task
-from wayword.training.layers.transformer import MASKED
+from wayword.training.engine.shapes import fixed_shapes, round_up
+from wayword.training.engine.task import LengthBatches, Task
+from wayword.training.layers.attention import MASKED
 from wayword.training.policy.environment import Environment, items_of
 from wayword.training.policy.examples import Batch, encode_examples
 from wayword.training.policy.interface import BasePolicy
-from wayword.training.policy.naming import name_objects
-from wayword.training.policy.navigation import Member, Plan, navigate
+from wayword.training.policy.navigation import Member, Plan, name_objects, navigate
 from wayword.training.policy.objects import ObjectTable
 from wayword.training.policy.observation import Perturbation
 from wayword.training.policy.rules import Rules
 from wayword.training.policy.settings import BasePolicySettings
-from wayword.training.policy.warm_start import start_from
 
+_FOR_OBJECTS = "namer.", "object_count."
 log = logging.getLogger(__name__)
 
 _WIDTHS = 6
 """Under fixed shapes, how many widths a batch of text may have. With the short last batches of two
 kinds of epoch, and a policy's two values of eta, that makes 16 sets of shapes."""
+
+
+def start_from(path: Path, card: ModelCard, model: BasePolicy[Any, Any]) -> None:
+    """Give a new policy the weights of one that may have been trained on other instructions.
+
+    A word that both know takes its trained rows, and a new word keeps its first ones. So do the
+    layers for objects, if the checkpoint lacks them.
+    """
+    theirs, state = load_checkpoint(path)
+    check_word_vectors(path, theirs, card.glove_width)
+    old_ids = {word: number for number, word in enumerate(theirs.vocabulary)}
+    shared = [(new, old_ids[word]) for new, word in enumerate(card.vocabulary) if word in old_ids]
+    new_rows, old_rows = torch.tensor(shared).unbind(dim=1)
+    # An axis runs over the words if it grows with the vocabulary.
+    with torch.device("meta"):
+        larger = model.settings.build(
+            len(card.vocabulary) + 1, card.features["width"], card.glove_width
+        ).state_dict()
+    ours, given = model.state_dict(), dict(state["model"])
+    if any(not name.startswith(_FOR_OBJECTS) for name in given.keys() ^ ours.keys()):
+        raise another_shape(path, theirs, card)
+    for name in given.keys() & ours.keys():
+        weights, shape = ours[name], list(ours[name].shape)
+        axes = [axis for axis, size in enumerate(shape) if larger[name].shape[axis] != size]
+        if axes:
+            shape[axes[0]] = len(theirs.vocabulary)
+        if list(given[name].shape) != shape:
+            raise another_shape(path, theirs, card)
+        if axes:
+            weights.index_copy_(axes[0], new_rows, given[name].index_select(axes[0], old_rows))
+        else:
+            weights.copy_(given[name])
 
 
 def _target_slots(

@@ -7,7 +7,7 @@ from typing import Any
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.text import MAX_TOKENS
-from wayword.training.data.lengths import longest_text
+from wayword.training.data.texts import longest_text
 from wayword.training.engine.record import ModelRecord
 from wayword.training.engine.runs import Run
 from wayword.training.engine.settings import selecting_metric

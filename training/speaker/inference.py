@@ -17,6 +17,7 @@ from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError
 from wayword.scoring.ngrams import ORDERS, NgramWeights
 from wayword.training.checker.inference import StoreChecker, TrainedChecker
+from wayword.training.data.narration import RouteNarrator
 from wayword.training.data.world import load_world
 from wayword.training.engine.checkpoints import check_word_vectors, work_around
 from wayword.training.engine.packs import packed_helper
@@ -27,7 +28,6 @@ from wayword.training.policy.inference import LoadedFollower
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer, Judges
 from wayword.training.speaker.entities import Facts, load_entities, load_facts
-from wayword.training.speaker.route_text import RouteNarrator
 from wayword.training.speaker.settings import DecodingSettings, SpeakerSettings
 
 Decoding = DecodingSettings | Mapping[str, Any] | None

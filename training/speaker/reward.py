@@ -9,13 +9,13 @@ from wayword.features.geometry import Floats
 from wayword.features.support.devices import upload
 from wayword.training.engine.losses import Losses
 from wayword.training.engine.task import Arguments
+from wayword.training.speaker.decoding.judges import wrong_turns
 from wayword.training.speaker.decoding.search import own_words, until_eos
 from wayword.training.speaker.interface import repeated
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.settings import RewardSettings
 from wayword.training.speaker.task import SpeakerTask
 from wayword.training.speaker.texts import TextBatch
-from wayword.training.speaker.turn_check import wrong_turns
 
 
 def _without_dropout(model: nn.Module) -> None:

@@ -12,19 +12,18 @@ from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.text import tokenize
 from wayword.scoring.scorer import Scorer
-from wayword.training.data.lengths import report_cut
+from wayword.training.data.narration import RouteNarrator
+from wayword.training.data.texts import report_cut
 from wayword.training.data.world import load_world
 from wayword.training.engine import distributed
-from wayword.training.engine.batches import LengthBatches
 from wayword.training.engine.losses import Losses
 from wayword.training.engine.shapes import fixed_shapes
-from wayword.training.engine.task import Arguments, Task
+from wayword.training.engine.task import Arguments, LengthBatches, Task
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer
 from wayword.training.speaker.entities import load_entities, load_facts
 from wayword.training.speaker.fit import fitted
 from wayword.training.speaker.interface import Speaker
-from wayword.training.speaker.route_text import RouteNarrator
 from wayword.training.speaker.routes import RouteBatch, walk_routes
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.texts import TextBatch, encode_texts, load_spans

@@ -13,8 +13,8 @@ from wayword.features.geometry import Ints
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
-from wayword.training.data.lengths import report_cut
-from wayword.training.engine.batches import round_up
+from wayword.training.data.texts import report_cut
+from wayword.training.engine.shapes import round_up
 from wayword.training.speaker.tokenizer import Codec
 
 Spans = Mapping[tuple[str, int], Sequence[Sequence[int]]]

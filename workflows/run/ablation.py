@@ -24,7 +24,7 @@ def _alignment(run: Scored, snapshot: Snapshot, labels: Path, journal: Journal) 
     record = run.checkpoint.parent / f"alignment-{key}.json"
 
     def measure() -> None:
-        from wayword.training.speaker.alignment_check import measure_alignment
+        from wayword.training.speaker.explain import measure_alignment
         from wayword.training.speaker.inference import LoadedSpeaker
 
         items = read_fgr2r(labels, with_ranges=True)

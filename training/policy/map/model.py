@@ -16,21 +16,17 @@ from torch.nn import functional as F
 
 from wayword.features.support.devices import uncached_autocast
 from wayword.features.text import PAD, Vocabulary
-from wayword.training.engine.batches import round_up
 from wayword.training.engine.losses import Losses, Mean
-from wayword.training.engine.shapes import fixed_shapes
+from wayword.training.engine.shapes import Packing, fixed_shapes, largest, round_up
+from wayword.training.layers.attention import MASKED, Block, attention_mask
 from wayword.training.layers.basic import Dropout, without_autocast
-from wayword.training.layers.packing import Packing, largest
-from wayword.training.layers.transformer import MASKED, Block, attention_mask
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import Batch
 from wayword.training.policy.interface import BasePolicy, Samples, summed_losses
-from wayword.training.policy.map.inputs import CandidateVectors, ObjectCount, Reader
-from wayword.training.policy.map.pretrained import PretrainedText
+from wayword.training.policy.map.inputs import CandidateVectors, ObjectCount, PretrainedText, Reader
 from wayword.training.policy.map.settings import MapSettings
-from wayword.training.policy.map.teachers import shared_label
 from wayword.training.policy.map.topological_map import Candidates, TopologicalMap
-from wayword.training.policy.map.walks import Walks, routes_walked, walk
+from wayword.training.policy.map.walks import Walks, routes_walked, shared_label, walk
 from wayword.training.policy.observation import Decision, Observation, Perturbation
 
 _POINTER = 32

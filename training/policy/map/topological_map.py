@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wayword.features.geometry import COLUMNS, STEP
-from wayword.training.layers.packing import largest
+from wayword.training.engine.shapes import largest
 from wayword.training.policy.environment import STOP
 from wayword.training.policy.observation import Observation
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wayword.features.support.devices import uncached_autocast
-from wayword.training.engine.batches import round_up
+from wayword.training.engine.shapes import round_up
 from wayword.training.speaker.interface import Speaker, State, repeated, selected
 
 _STEPS_BETWEEN_WAITS = 8

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from wayword.training.engine.settings import Rate
-from wayword.training.speaker.alignment.settings import AlignedSettings
+from wayword.training.speaker.settings import AlignedSettings
 
 _RELEASED = {
     "attention_weight": 0.9,

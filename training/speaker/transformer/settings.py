@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
 from wayword.training.engine.settings import Rate, RunName
-from wayword.training.speaker.alignment.settings import AlignedSettings
+from wayword.training.speaker.settings import AlignedSettings
 
 
 class TransformerSettings(AlignedSettings):

@@ -1,9 +1,10 @@
-"""Limits on the length of texts: what the data needs, and what a user's own limit cuts."""
+"""Training texts: the lengths that they need, what a limit cuts, and their mirror images."""
 
 import logging
 from collections.abc import Iterable, Sequence
 
-from wayword.features.text import tokenize
+from wayword.features.support.errors import WaywordError
+from wayword.features.text import UNK, Vocabulary, tokenize
 
 log = logging.getLogger(__name__)
 
@@ -25,3 +26,21 @@ def report_cut(setting: str, limit: int, lengths: Sequence[int]) -> None:
             "%s = %d cuts %s of %s texts (%.3g%%). The longest needs %d.",
             setting, limit, f"{cut:,}", f"{len(lengths):,}", 100 * cut / len(lengths), max(lengths),
         )  # fmt: skip
+
+
+def mirrored_words(vocabulary: Vocabulary) -> list[int]:
+    """Return the id of each word's mirror image: its own, but for left, leftmost and their like.
+
+    An instruction stays true in a house's mirror image, once left and right are swapped.
+    """
+    if UNK in vocabulary.encode(["left", "right"]):
+        raise WaywordError(
+            "mirror swaps the words left and right, and this vocabulary lacks one of them. "
+            "Set mirror to false."
+        )
+    images = list(range(len(vocabulary)))
+    turned = vocabulary.encode([word.replace("left", "right") for word in vocabulary.words])
+    for i, j in enumerate(turned):
+        if j not in (i, UNK):
+            images[i], images[j] = j, i
+    return images

@@ -1,18 +1,34 @@
-"""True SPICE between a route's few best candidates and the speaker's own samples."""
+"""Judging candidates by the turns that their route does not make, and by true SPICE."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
+from functools import cache
 
 import numpy as np
 
-from wayword.features.geometry import Floats
+from wayword.features.episodes import Episode
+from wayword.features.geometry import Floats, Ints
+from wayword.features.navgraph import NavGraph
+from wayword.scoring.directions import Lexicon, load_lexicon
 from wayword.scoring.metrics.spice.matching import spice_scores
 from wayword.scoring.metrics.spice.parser import SpiceParser
+from wayword.scoring.metrics.turns import heading_changes, match_turns, route_turns
 
 _GROUP = 3
 """SPICE merges a route's references, of which R2R has this many."""
 SAMPLES = 3 * _GROUP
 """How many of a route's samples are parsed."""
+
+
+@cache
+def _lexicon() -> Lexicon:
+    return load_lexicon("r2r", "r2r")
+
+
+def wrong_turns(texts: Iterable[str], episode: Episode, graph: NavGraph) -> Ints:
+    """Return, for each text, how many of R2R's turn phrases fail ``turn_accuracy``'s test."""
+    turns = route_turns(heading_changes(episode, graph))
+    return np.array([match_turns(_lexicon().find(text), turns).count(False) for text in texts])
 
 
 def expected_spice(
