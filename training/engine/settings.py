@@ -69,6 +69,8 @@ class LoopSettings(Settings):
     """The split to train on."""
     select_split: str = "val_seen"
     """The split that chooses the checkpoint. It must not be held out."""
+    min_count: PositiveInt = 5
+    """A training word that is seen less often reads as UNK."""
     init: str | None = None
     """A checkpoint whose weights training starts from."""
     trust_init: bool = False
@@ -123,9 +125,6 @@ class ModelSettings(LoopSettings):
     """The settings that also act when a trained model predicts, which ``--set`` may then change."""
     rank: ClassVar[int] = 100
     """Models are listed from the lowest rank up."""
-
-    min_count: PositiveInt = 5
-    """A training word that is seen less often reads as UNK."""
 
     @model_validator(mode="after")
     def _check_reward(self, info: ValidationInfo) -> Self:
