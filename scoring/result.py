@@ -107,6 +107,10 @@ class Result:
     cleaned: int | None = None
     """How many texts lost markup before they were scored. None if they were taken verbatim."""
 
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name} {value:.4g}" for name, value in self.metrics.items())
+        return f"<Result of {len(self.items):,} items on {self.dataset} {self.split}: {values}>"
+
     @property
     def reading(self) -> str:
         """How its file was read, in words. Scores of earlier releases do not say."""

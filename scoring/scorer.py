@@ -139,6 +139,10 @@ class Scorer:
         self._followed: _Followed | None = None
         self._use(references)
 
+    def __repr__(self) -> str:
+        paths = len(self.references.texts)
+        return f"<Scorer of {self.references.file}: {paths:,} paths, by {self.benchmark}'s rules>"
+
     def _use(self, references: References) -> None:
         self.references, self._ids = references, Ids(references)
         self._judges: dict[tuple[str, ...], Judge] = {}

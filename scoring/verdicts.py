@@ -32,6 +32,15 @@ class Verdict:
     short: float
     """The chance that the instruction leaves out much of the route."""
 
+    def __repr__(self) -> str:
+        flagged = ", ".join(
+            f"{span.text!r} -> {span.suggestion!r}" if span.suggestion else repr(span.text)
+            for span in self.spans
+        )
+        parts = [f"faithfulness {self.faithfulness:.2f}", flagged and f"flagged {flagged}"]
+        parts += ["stops short"] if self.stops_short else []
+        return f"<Verdict: {'; '.join(filter(None, parts))}>"
+
     @property
     def wrong(self) -> list[float]:
         """The chance that each token is wrong: its span's, or 0 for words such as "the"."""

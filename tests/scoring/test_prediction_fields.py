@@ -16,6 +16,7 @@ from wayword.scoring import MeanMetric, ReadOptions, Scorer, compare, publish
 from wayword.scoring.inputs.markup import Markup
 from wayword.scoring.metrics.interface import METRICS
 from wayword.scoring.storage.tables import list_scorings
+from wayword.scoring.verdicts import Span, Verdict
 
 TRUE = {1: "Pass the sofa and stop at the door.", 2: "Leave the hall, turn left and wait."}
 SAID = {1: "pass the sofa and wait there .", 2: "leave the room and wait ."}
@@ -536,6 +537,13 @@ def test_a_users_metric_cannot_hide_a_column(dataset, monkeypatch, name, also):
     with pytest.raises(WaywordError, match=f"Mine .* '?{also or name}"):
         METRICS.add(Mine)
         Scorer(dataset, metrics=["bleu_4", name])(SAID)
+
+
+def test_objects_print_as_one_line(scorer):
+    assert repr(scorer).endswith("2 paths, by R2R's rules>")
+    assert repr(scorer(TRUE)) == "<Result of 2 items on Toy val_seen: bleu_4 1>"
+    verdict = Verdict(["turn", "left"], [Span(0, 2, "turn left", 0.75, "turn right")], 0)
+    assert repr(verdict) == "<Verdict: faithfulness 0.25; flagged 'turn left' -> 'turn right'>"
 
 
 def test_variety(scorer):
