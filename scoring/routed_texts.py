@@ -60,15 +60,22 @@ def _other_texts(value: Any, record: dict[str, Any]) -> list[str]:
     return [text for text in texts if TWO_WORDS.search(text) or is_unspaced(text)]
 
 
+def _is_text_or_message(value: Any) -> bool:
+    return isinstance(value, str) or (
+        type(value) is dict and ("text" in value or "content" in value)
+    )
+
+
 def _could_be_a_systems(name: str, records: Sequence[dict[str, Any]]) -> bool:
     """Say whether a field is named as a prediction and has text, or has sentences throughout."""
     values = [record.get(name) for record in records]
     texts = (text for pair in zip(values, records, strict=True) for text in _other_texts(*pair))
     if PREDICTED.fullmatch(name):
-        return any(texts) or any(is_tokens(value, int) for value in values)
-    listed = (part for v in values for part in (v if isinstance(v, list) else [v]))
+        blank = all(value in (None, "") for value in values)
+        return blank or any(texts) or any(is_tokens(value, int) for value in values)
+    parts = (part for v in values for part in (v if isinstance(v, list) else [v]))
     label = len(values) > 1 and values.count(values[0]) == len(values)
-    if GIVEN.fullmatch(name) or label or not all(isinstance(part, str) for part in listed):
+    if GIVEN.fullmatch(name) or label or not all(map(_is_text_or_message, parts)):
         return False
     return any(len(text.split()) >= SENTENCE_WORDS or is_unspaced(text) for text in texts)
 
@@ -154,6 +161,8 @@ class RoutedTexts:
     def _as_rows(self, group: Sequence[Record]) -> Iterator[Record]:
         """Yield a row for each text of the chosen field, with that text as its instruction."""
         given = [plain(record.get(self.field)) for _, record in group]
+        if self._option != "--" and is_tokens(given[0], int):
+            raise WaywordError(f"{group[0][0]} has token ids in {self.field}. Write their words.")
         found = candidates(given, self.field, [where for where, _ in group], self._options)
         for (where, record), texts in zip(group, found, strict=True):
             row = {

@@ -8,6 +8,7 @@ from typing import Any
 from wayword.features.datasets.interface import Entry
 from wayword.features.datasets.rows import ROUTE_FIELDS, RouteLayout, numbered_path, row_id
 from wayword.features.episodes import parse_episode
+from wayword.features.support.records import leaves
 
 _FULL_TEXT = 4
 """An instruction lists attributes, relations, a room, its neighbours, and then the full text."""
@@ -53,7 +54,10 @@ class Soon(RouteLayout):
         self._places = count()
 
     def matches(self, record: dict[str, Any]) -> bool:
-        in_parts = _nests(record.get("instructions")) or _nests(record.get("path"))
+        # A list of single words is one instruction's tokens, and not its parts.
+        texts = record.get("instructions")
+        in_parts = _nests(texts) and any(" " in str(part) for part in leaves(texts))
+        in_parts = in_parts or _nests(record.get("path"))
         return "path" in record and ("bboxes" in record or in_parts)
 
     def read(self, record: dict[str, Any], where: str) -> list[Entry]:

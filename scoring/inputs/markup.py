@@ -60,7 +60,7 @@ def _is_markup(sign: str) -> bool:
 def _signs(text: str) -> set[str]:
     turns = {turn.strip() for turn in _TURN.findall(text)}
     if not _SIGN.search(text):
-        return turns
+        return {"token ids"} if TOKEN_IDS.fullmatch(text) else turns
     text = _TAG.sub(lambda tag: "" if _UNKNOWN_WORD.fullmatch(tag[0]) else tag[0], text)
     return turns.union(filter(_is_markup, _SIGN.findall(_ASIDE.sub("", text))))
 
@@ -227,9 +227,7 @@ class Markup:
     def clean_reply(self, reply: str) -> str:
         """Clean one text. Raise ``WaywordError`` if a file of such texts would be refused."""
         [text] = self.cleaned([check_text(reply, "The reply")], ["The reply"])
-        if not text.strip() or TOKEN_IDS.fullmatch(text):
-            raise WaywordError(f"The reply holds no words: {excerpt(reply, 100)}.")
         labels = {frame for frame in _frames(text) if frame.endswith(":") and len(frame) <= 30}
-        if any(map(self._is_foreign, _signs(text) | labels)):
-            raise WaywordError(f"The reply has markup or a preamble: {excerpt(text, 100)}.")
+        if not text.strip() or any(map(self._is_foreign, _signs(text) | labels)):
+            raise WaywordError(f"The reply is empty, or has markup: {excerpt(reply, 100)}.")
         return text

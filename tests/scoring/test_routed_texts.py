@@ -61,6 +61,21 @@ def test_annotations_leave_no_doubt(line, name, values):
     assert read(line, beside(name, values))[0] == "instructions"
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [
+        ("generated", ["", ""], "is empty"),
+        ("generated", [None, None], "no text in generated"),
+        ("chat", [[{"role": "assistant", "content": text}] for text in SAID], "--field"),
+        ("instructions", [["4 9 2"], ["7 1"]], "token ids"),
+        ("instructions", [[text.split()] for text in SAID], "expected text"),
+    ],
+)
+def test_texts_that_cannot_be_read_are_not_replaced_by_others(line, name, values, message):
+    with pytest.raises(WaywordError, match=message):
+        read(line, beside(name, values))
+
+
 def test_a_systems_texts_late_in_a_file_are_not_passed_over(line):
     items = [episode(number, "AB") for number in range(2100)]
     with pytest.raises(WaywordError, match="instructions and generated"):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from five_models import RECIPE
 from toy import write_json
 
 from wayword import WaywordError
@@ -13,7 +14,7 @@ from wayword.workflows.recipe_files import load_recipe
 @pytest.mark.slow
 def test_a_follower_takes_the_options_of_any_score(cli, five):
     [policy] = Path("work").glob("runs/generative/*/best.pt")
-    dataset = Path("data") / load_recipe(str(Path("data/line.toml"))).episodes["val_seen"]
+    dataset = Path("data", load_recipe(RECIPE).episodes["val_seen"])
     first = json.loads(dataset.read_text())[0]
     text = first["instructions"][0]
     said = write_json(

@@ -57,7 +57,7 @@ def _refuse_unused(options: Mapping[str, object], why: str) -> None:
 
 def _graphs_in(data: Path | None, sources: Mapping[str, Any]) -> Path:
     """Return the connectivity files that a model with these sources reads in a data folder."""
-    folder = data and data / sources.get("graphs", {}).get("folder", "connectivity")
+    folder = data and data / str(sources.get("graphs", {}).get("folder", "connectivity"))
     if not (folder and folder.is_dir()):
         raise WaywordError("A follower's routes need the navigation graphs. Give --graphs.")
     return folder
