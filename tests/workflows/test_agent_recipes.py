@@ -35,7 +35,7 @@ def run(cli, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_an_agent_is_asked_only_about_the_items_that_are_scored(run):
-    Path("data/ids.txt").write_text("34_1 35_2")
+    Path("data/ids.txt").write_text("33_1 35_0")
     subset = "--set=evaluate.subset=ids.txt"
     (estimate,) = run("run", subset, "--dry-run").json["estimates"]
     asked = sys.modules["stopper"].ASKED
