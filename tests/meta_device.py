@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from wayword.features.support.devices import Hardware
 
+MAX_SHAPES = 16
+"""The most sets of shapes that a run of one of Wayword's own models may meet."""
 META = Hardware(torch.device("meta"), torch.float32)
 
 # This updates its arguments in place and returns nothing, and torch has no meta kernel for it.

@@ -84,7 +84,8 @@ class LoadedModel(Generic[Settings]):
 
     def _changed(self, settings: Any, changes: Mapping[str, Any]) -> Any:
         try:
-            changed = stored_settings(type(settings), self.card.settings | dict(changes))
+            values = settings.model_dump(mode="json") | dict(changes)
+            changed = settings.model_validate(values, context={"stored": True})
         except ValidationError as error:
             raise WaywordError(f"{self.path} cannot take {faults_of(error)}.") from None
         adjustable = [key for key in settings.adjustable if hasattr(settings, key)]

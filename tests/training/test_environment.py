@@ -120,7 +120,7 @@ def test_packing_loses_nothing(flags, fixed):
     again = packing.spread(packing.take(table), -1)
     assert again.equal(torch.where(mask[..., None], table, -1))
     assert torch.autograd.grad(again.sum(), table)[0][..., 0].equal(mask.float())
-    assert len(packing) == (12 if fixed else round_up(sum(flags), 8))
+    assert len(packing.index) == (12 if fixed else round_up(sum(flags), 8))
 
 
 def test_features_must_cover_the_whole_graph(cli, line):

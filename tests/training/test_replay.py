@@ -4,12 +4,12 @@ from collections import defaultdict
 
 import pytest
 import torch
-from meta_device import META, Capture, NotCapturable
+from meta_device import MAX_SHAPES, META, Capture, NotCapturable
 
 from wayword.features.support.devices import to_device
 from wayword.training.checker.task import CheckerTask
 from wayword.training.engine.capture import shapes_of
-from wayword.training.engine.shapes import MAX_SHAPES, forcing_fixed_shapes
+from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
 from wayword.training.policy.map.inputs import ObjectCount
 from wayword.training.policy.task import PolicyTask, PretrainingTask

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from meta_device import MAX_SHAPES
 from plain_speaker import PlainSpeaker, plain_warp
 from toy import DEVICES, episode
 
@@ -18,7 +19,7 @@ from wayword.scoring.scorer import Scorer
 from wayword.training.data.world import load_world
 from wayword.training.engine.capture import shapes_of
 from wayword.training.engine.losses import values
-from wayword.training.engine.shapes import MAX_SHAPES, forcing_fixed_shapes
+from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.task import LengthBatches
 from wayword.training.engine.trainer import Trainer
 from wayword.training.layers import basic, panorama
@@ -129,7 +130,7 @@ def test_view_attention_with_dropout_equals_autograd(monkeypatch):
         torch.randn(5, 10, requires_grad=True),
     )
     torch.manual_seed(1)
-    fast = panorama.attend_views(features, rows, angles, query, gain, 0.3)
+    fast = panorama.attend_views(features, rows, angles, query, gain, 1, 0.3)
     torch.manual_seed(1)
     table, chosen = dropout_masks(features, 5 * 36, 0.3)
     views = torch.cat([features[rows] * table[chosen].view(5, 36, 6), angles], dim=2)

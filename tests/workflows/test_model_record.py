@@ -152,6 +152,7 @@ def test_a_setting_is_honoured_or_refused(cli, five):
         for change, words in {
             "map.hidden_size=32": "hidden_size cannot change",
             "map.max_stepz=1": "max_stepz",
+            "map.average_over=batch": "average_over",
             "generative.max_steps=1": "would change nothing",
             "evaluate.sample=2": "would change nothing",
             "decoding.beams=2": "would change nothing",

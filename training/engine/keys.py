@@ -12,6 +12,8 @@ Kind = TypeVar("Kind", bound=ModelSettings)
 
 LABELS = frozenset(("name", "preset", "device", "cuda_graphs", "log_every", "trust_init"))
 """These name a model, or say where and how loudly it trains. They do not say which model it is."""
+_UNREAD = {"facts", "min_score", "max_entities", "average_over"}
+"""Version 0.2 recorded these keys even for models that did not read them."""
 
 
 def cache_key(**parts: object) -> str:
@@ -35,4 +37,6 @@ def departures(settings: Settings) -> dict[str, Any]:
 
 def stored_settings(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
     """Read the settings that a run or a checkpoint recorded, whichever release wrote them."""
-    return kind.model_validate({**kind.baseline(), **values}, context={"stored": True})
+    unread = _UNREAD - kind.model_fields.keys()
+    read = {key: value for key, value in {**kind.baseline(), **values}.items() if key not in unread}
+    return kind.model_validate(read, context={"stored": True})

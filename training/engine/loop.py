@@ -6,7 +6,7 @@ import math
 import signal
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -97,25 +97,6 @@ def _deferred_signals() -> Iterator[list[int]]:
         raise KeyboardInterrupt
 
 
-class _Window:
-    """Means of the losses since the last log line. Adding to it never waits for a GPU."""
-
-    def __init__(self) -> None:
-        self.sums: dict[str, Tensor] = {}
-        self.counts: Counter[str] = Counter()
-        self.began = time.monotonic()
-
-    def add(self, losses: dict[str, Tensor]) -> None:
-        self.sums |= {name: self.sums.get(name, 0) + value for name, value in losses.items()}
-        self.counts.update(losses.keys())
-
-    def means(self) -> dict[str, float]:
-        means = {name: total.item() / self.counts[name] for name, total in self.sums.items()}
-        return means | {
-            "seconds_per_iteration": (time.monotonic() - self.began) / self.counts["loss"]
-        }
-
-
 def _merit(scores: dict[str, float], metric: str) -> float:
     """Return a validation's score such that more is better. One with no value is the worst."""
     score = scores.get(metric, math.nan)
@@ -162,16 +143,19 @@ def _lead(trainer: Trainer, folder: Path, metric: str) -> None:
         closing(RunLog(folder, trainer.iteration)) as curves,
         progress(task.card.kind, settings.iterations, initial=trainer.iteration) as bar,
     ):
-        window = _Window()
-        stopping = False
+        # The losses since the last log line. Adding to them never waits for a GPU.
+        window: dict[str, list[Tensor]] = defaultdict(list)
+        began, stopping = time.monotonic(), False
         while trainer.iteration < settings.iterations and not stopping:
-            window.add(trainer.step())
+            for name, value in trainer.step().items():
+                window[name].append(value)
             bar.update()
             done, stopping = trainer.iteration, distributed.any_process(bool(signals))
             validating = done % settings.validate_every == 0 or done == settings.iterations
             if not (validating or stopping or done % settings.log_every == 0):
                 continue
-            means = window.means()
+            means = {name: float(sum(values)) / len(values) for name, values in window.items()}
+            means["seconds_per_iteration"] = (time.monotonic() - began) / len(window["loss"])
             if not math.isfinite(means["loss"]):
                 raise WaywordError(
                     f"The loss is {means['loss']} by iteration {done}. Lower the learning rate."
@@ -197,6 +181,6 @@ def _lead(trainer: Trainer, folder: Path, metric: str) -> None:
             if validating or stopping:
                 curves.keep()
                 save_checkpoint(folder / "last.pt", task.card, trainer.state())
-            window = _Window()
+            window, began = defaultdict(list), time.monotonic()
         if stopping:
             _stop_together(signals)

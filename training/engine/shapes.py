@@ -11,9 +11,6 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
-MAX_SHAPES = 16
-"""The most sets of shapes that a run of one of Wayword's own models meets."""
-
 _forced = ContextVar("fixed shapes", default=False)
 
 
@@ -59,9 +56,6 @@ class Packing:
         self.index = self._real = mask.flatten().nonzero()[:, 0]
         if extra := round_up(len(self._real), multiple) - len(self._real):
             self.index = torch.cat([self._real, self._real[:1].expand(extra)])
-
-    def __len__(self) -> int:
-        return len(self.index)
 
     def take(self, table: Tensor) -> Tensor:
         """Map a table (*mask.shape, ...) to rows (C, ...)."""

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from wayword.training.speaker.settings import AlignedSettings
+
 
 class FactTable(NamedTuple):
     """Frozen GloVe vectors, G wide, and one more column: the share of words that have none."""
@@ -17,9 +19,6 @@ class FactTable(NamedTuple):
     real: Tensor
     """(L, K): false where a label has fewer than K facts."""
 
-    def to(self, device: torch.device) -> "FactTable":
-        return FactTable(*(tensor.to(device) for tensor in self))
-
     @property
     def width(self) -> int:
         return self.objects.shape[1] - 1
@@ -28,9 +27,9 @@ class FactTable(NamedTuple):
 class KnowledgeSummary(nn.Module):
     """One vector for each step, from the facts of the objects in its action view."""
 
-    def __init__(self, kind: str, width: int, size: int) -> None:
+    def __init__(self, settings: AlignedSettings, width: int) -> None:
         super().__init__()
-        self.kind, self.size = kind, size
+        self.kind, self.size = kind, size = settings.knowledge, settings.knowledge_size
         self.unknown = nn.Parameter(torch.zeros(width))
         if kind == "conv":
             self.convolution = nn.Linear(width, size)

@@ -70,28 +70,6 @@ class _Attend(torch.autograd.Function):
 
 
 def attend_views(
-    features: Tensor, rows: Tensor, angles: Tensor, query: Tensor, gain: Tensor, dropout: float
-) -> Tensor:
-    """Return (S, D + A): the views and their angles, averaged by softmax(query . view) x gain.
-
-    Args:
-        features: (N, V, D), of which step s reads ``features[rows[s]]``.
-        angles: (S, V, A) angle features. They are never dropped.
-        query: (S, D + A), already mapped into the views' space. Since (Wq h) . (Wk v) equals
-            (Wk' Wq h) . v, that takes one product for a step where keys would take 36.
-        gain: (S, V) factors on the weights, which are not normalised again.
-        dropout: The rate on the image values.
-    """
-    _, count, width = features.shape
-    masks = dropout_masks(features, len(rows) * count, dropout) if dropout else None
-    of_image, of_angles = query[:, :width].contiguous(), query[:, width:].float()
-    with without_autocast(features.device):
-        bias = (angles * of_angles[:, None]).sum(dim=2)
-        image, weights = _Attend.apply(of_image, bias, gain, (features, rows, masks))
-        return torch.cat([image, (weights[..., None] * angles).sum(dim=1).to(image.dtype)], dim=1)
-
-
-def attend_tiled(
     features: Tensor,
     rows: Tensor,
     angles: Tensor,
@@ -100,17 +78,28 @@ def attend_tiled(
     scale: Tensor | float,
     dropout: float = 0,
 ) -> Tensor:
-    """Attend to views that are ``scale`` x their features, and then four ``angles`` tiled.
+    """Return (S, D + A): the views, averaged by softmax(query . view) x gain.
 
-    ``query`` and the result are as wide as such a view, and attention needs only the four.
+    A view is ``scale`` x its features, and then its four ``angles`` tiled to A values. Attention
+    needs only the four.
+
+    Args:
+        features: (N, V, D), of which step s reads ``features[rows[s]]``.
+        angles: (S, V, 4) angle features. They are never dropped.
+        query: (S, D + A), already mapped into the views' space. Since (Wq h) . (Wk v) equals
+            (Wk' Wq h) . v, that takes one product for a step where keys would take 36.
+        gain: (S, V) factors on the weights, which are not normalised again.
+        dropout: The rate on the image values.
     """
-    width = features.shape[2]
-    of_angles = query[:, width:].reshape(len(query), -1, 4)
-    short = torch.cat([query[:, :width] * scale, of_angles.sum(dim=1).to(query.dtype)], dim=1)
-    seen = attend_views(features, rows, angles, short, gain, dropout)
-    return torch.cat(
-        [seen[:, :width] * scale, seen[:, width:].repeat(1, of_angles.shape[1])], dim=1
-    )
+    _, count, width = features.shape
+    masks = dropout_masks(features, len(rows) * count, dropout) if dropout else None
+    of_image, tiled = query[:, :width] * scale, query[:, width:].reshape(len(query), -1, 4)
+    of_angles = tiled.sum(dim=1).to(query.dtype).float()
+    with without_autocast(features.device):
+        bias = (angles * of_angles[:, None]).sum(dim=2)
+        image, weights = _Attend.apply(of_image, bias, gain, (features, rows, masks))
+        bearing = (weights[..., None] * angles).sum(dim=1).to(image.dtype)
+    return torch.cat([image * scale, bearing.repeat(1, tiled.shape[1])], dim=1)
 
 
 def panorama_angles() -> Tensor:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from wayword.features.store.tables import count_objects
 from wayword.features.store.view_source import view_source
 from wayword.features.support.devices import to_device
 from wayword.features.support.errors import WaywordError
+from wayword.scoring import Result, Scorer
 from wayword.scoring.metrics.interface import families
 from wayword.training.data.world import load_world
 from wayword.training.engine.keys import cache_key, departures
@@ -36,9 +37,6 @@ from wayword.training.policy.objects import ObjectTable
 from wayword.training.policy.rollout import along_references
 from wayword.training.policy.rules import Rules
 from wayword.training.policy.settings import BasePolicySettings
-
-if TYPE_CHECKING:
-    from wayword.scoring import Result, Scorer
 
 log = logging.getLogger(__name__)
 
@@ -229,8 +227,8 @@ class Navigator:
 
 
 def score_by_following(
-    scorer: "Scorer", policies: Sequence[LoadedFollower], snapshot: Snapshot
-) -> "Result":
+    scorer: Scorer, policies: Sequence[LoadedFollower], snapshot: Snapshot
+) -> Result:
     """Score the routes that policies walk by the instructions of ``Scorer.following``.
 
     The result's signature names those policies and what they saw.

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from wayword.features.text import EOS, PAD, UNK
 from wayword.training.layers.attention import attention_mask
 from wayword.training.layers.basic import Lstm
-from wayword.training.layers.panorama import attend_tiled, normalised, panorama_angles
+from wayword.training.layers.panorama import attend_views, normalised, panorama_angles
 from wayword.training.policy.objects import BOX, Objects
 from wayword.training.policy.observation import Observation
 from wayword.training.policy.settings import BasePolicySettings, PolicySettings
@@ -68,7 +68,7 @@ class ViewEncoder(nn.Module):
             scale = scale * seen.perturbation.channels
             angles[..., 0] *= seen.perturbation.sign[:, None]  # the sine of the heading
         query = self.to_views(self.query(hidden))
-        return attend_tiled(
+        return attend_views(
             seen.features, seen.row, angles, query, torch.ones_like(angles[..., 0]), scale
         )
 

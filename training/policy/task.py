@@ -248,8 +248,7 @@ class PretrainingTask(Task):
         return (self._task.perturbed(self._batches[iteration], self.settings.batch_size),)
 
     def losses(self, batch: Batch) -> Losses:
-        losses: Losses = self.model(self._task.environment, batch, pretraining=True)
-        return losses
+        return self.model.pretraining_losses(self._task.environment, batch)
 
     @torch.no_grad()
     def validate(self, model: BasePolicy[Any, Any]) -> dict[str, float]:

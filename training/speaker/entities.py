@@ -11,6 +11,7 @@ from wayword.features.geometry import VIEWS
 from wayword.features.store.detections import labels_by_view
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
+from wayword.features.support.devices import to_device
 from wayword.features.support.errors import WaywordError
 from wayword.knowledge.labels import entity_word, relation_words
 from wayword.training.data.world import World
@@ -107,5 +108,5 @@ def load_entities(
                 best = list(seen)[: settings.max_entities]
                 place = VIEWS * world.rows[scan, name] + view
                 in_view[place] = [index[label] for label in best if label in index]
-    table = facts.table.to(world.features.device)
+    table = to_device(facts.table, world.features.device)
     return Entities(table, facts.labels, in_view, _examined_views(snapshot, world))

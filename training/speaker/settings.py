@@ -159,15 +159,6 @@ class SpeakerSettings(ModelSettings):
         settings.model_fields_set.intersection_update(values)
         return settings
 
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_unread(cls, values: Any, info: ValidationInfo) -> Any:
-        """Version 0.2 recorded the keys of knowledge for every speaker, whether it had any."""
-        if not is_stored(info):
-            return values
-        unread = {"facts", "min_score", "max_entities"} - cls.model_fields.keys()
-        return {key: value for key, value in values.items() if key not in unread}
-
     @model_validator(mode="after")
     def _check_graphs(self, info: ValidationInfo) -> Self:
         if not self.cuda_graphs or is_stored(info):

@@ -101,14 +101,6 @@ class MapSettings(BasePolicySettings):
             return []
         return encoder_files(folder) if (folder := self.text_encoder.folder(download)) else None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_average(cls, values: Any) -> Any:
-        """Version 0.2 recorded this key, with the only value that it could have."""
-        if isinstance(values, dict) and values.get("average_over") == "batch":
-            return {key: value for key, value in values.items() if key != "average_over"}
-        return values
-
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.tolerance and self.teacher != "shortest":

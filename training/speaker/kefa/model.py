@@ -11,7 +11,7 @@ from wayword.features.text import PAD
 from wayword.training.layers.attention import Attention
 from wayword.training.layers.basic import Dropout, Linear, Lstm, RouteLstm, without_autocast
 from wayword.training.layers.knowledge import FactTable, KnowledgeSummary
-from wayword.training.layers.panorama import attend_tiled, panorama_angles
+from wayword.training.layers.panorama import attend_views, panorama_angles
 from wayword.training.speaker.alignment import AlignedSpeaker, Grounding, panorama_means
 from wayword.training.speaker.interface import State
 from wayword.training.speaker.kefa.settings import KefaSettings
@@ -41,11 +41,7 @@ class RouteEncoder(nn.Module):
             self.query, self.scale = Linear(hidden, hidden, bias=False), 1 / math.sqrt(hidden)
             # This is the transpose of the key layer, so it starts as that layer would.
             nn.init.uniform_(self.to_views.weight, -(view_size**-0.5), view_size**-0.5)
-        self.knowledge = None
-        if settings.knowledge != "none":
-            self.knowledge = KnowledgeSummary(
-                settings.knowledge, glove_width, settings.knowledge_size
-            )
+        self.knowledge = KnowledgeSummary(settings, glove_width) if settings.reads_facts else None
         known = self.knowledge.size if self.knowledge else 0
         self.merge = Linear(view_size + hidden + known, hidden, bias=False)
         self.panorama_lstm = RouteLstm(hidden, hidden)
@@ -78,7 +74,7 @@ class RouteEncoder(nn.Module):
             angles, gains = angles[:, COLUMNS, None], torch.ones_like(gains[:, :1])
         dropout = self.drop_features.p if self.training else 0
         parts = [
-            attend_tiled(features, routes.row, angles, query, gains, self.feature_scale, dropout),
+            attend_views(features, routes.row, angles, query, gains, self.feature_scale, dropout),
             action_states,
         ]
         if self.knowledge is not None:

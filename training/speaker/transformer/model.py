@@ -70,9 +70,7 @@ class StepEncoder(nn.Module):
         self.sight = Sight(width, settings.projection_size, size, settings.feature_scale)
         self.knowledge = None
         if settings.knowledge != "none":
-            self.knowledge = KnowledgeSummary(
-                settings.knowledge, glove_width, settings.knowledge_size
-            )
+            self.knowledge = KnowledgeSummary(settings, glove_width)
             self.known = Linear(settings.knowledge_size, size, bias=False)
         self.blocks = nn.ModuleList(
             Block(size, settings.heads, settings.dropout) for _ in range(settings.encoder_layers)
