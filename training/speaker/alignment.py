@@ -13,9 +13,9 @@ from torch.nn import functional as F
 from wayword.features.text import EOS, PAD
 from wayword.training.engine.losses import Losses, Mean
 from wayword.training.layers.basic import Dropout, Linear, without_autocast
-from wayword.training.layers.knowledge import FactTable
 from wayword.training.speaker.decoding.search import own_words
 from wayword.training.speaker.interface import Speaker, State, cross_entropy
+from wayword.training.speaker.knowledge import FactTable
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.settings import AlignedSettings
 from wayword.training.speaker.texts import TextBatch

@@ -22,12 +22,11 @@ from wayword.training.data.world import load_world
 from wayword.training.engine.checkpoints import check_word_vectors, work_around
 from wayword.training.engine.packs import packed_helper
 from wayword.training.engine.record import model_digest
-from wayword.training.layers.knowledge import FactTable
 from wayword.training.loaded import LoadedModel, faults_of, given_episodes
 from wayword.training.policy.inference import LoadedFollower
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer, Judges
-from wayword.training.speaker.entities import Facts, load_entities, load_facts
+from wayword.training.speaker.knowledge import Facts, FactTable, load_entities, load_facts
 from wayword.training.speaker.settings import DecodingSettings, SpeakerSettings
 
 Decoding = DecodingSettings | Mapping[str, Any] | None

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.engine.losses import Losses, Mean
-from wayword.training.layers.knowledge import FactTable
 from wayword.training.layers.panorama import Standardiser
+from wayword.training.speaker.knowledge import FactTable
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.texts import TextBatch

@@ -17,7 +17,7 @@ from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError
 from wayword.training.data.world import World, load_world
 from wayword.training.engine.shapes import round_up
-from wayword.training.speaker.entities import Entities
+from wayword.training.speaker.knowledge import Entities
 
 Narrator = Callable[[Episode], str]
 _OF_STEPS = "row", "column", "action_view", "action_angles", "action_metres", "moving"

@@ -21,9 +21,9 @@ from wayword.training.engine.shapes import fixed_shapes
 from wayword.training.engine.task import Arguments, LengthBatches, Task
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.describer import Describer
-from wayword.training.speaker.entities import load_entities, load_facts
 from wayword.training.speaker.fit import fitted
 from wayword.training.speaker.interface import Speaker
+from wayword.training.speaker.knowledge import load_entities, load_facts
 from wayword.training.speaker.routes import RouteBatch, walk_routes
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.texts import TextBatch, encode_texts, load_spans

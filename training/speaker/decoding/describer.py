@@ -16,8 +16,8 @@ from wayword.training.data.world import World
 from wayword.training.speaker.decoding.consensus import Consensus
 from wayword.training.speaker.decoding.judges import SAMPLES, expected_spice, wrong_turns
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
-from wayword.training.speaker.entities import Entities
 from wayword.training.speaker.interface import Speaker, State, repeated
+from wayword.training.speaker.knowledge import Entities
 from wayword.training.speaker.routes import Narrator, Routes, walk_routes
 from wayword.training.speaker.settings import DecodingSettings
 from wayword.training.speaker.tokenizer import Codec

@@ -10,11 +10,11 @@ from wayword.features.geometry import COLUMNS, VIEWS, adjacent_views
 from wayword.features.text import PAD
 from wayword.training.layers.attention import Attention
 from wayword.training.layers.basic import Dropout, Linear, Lstm, RouteLstm, without_autocast
-from wayword.training.layers.knowledge import FactTable, KnowledgeSummary
 from wayword.training.layers.panorama import attend_views, panorama_angles
 from wayword.training.speaker.alignment import AlignedSpeaker, Grounding, panorama_means
 from wayword.training.speaker.interface import State
 from wayword.training.speaker.kefa.settings import KefaSettings
+from wayword.training.speaker.knowledge import FactTable, KnowledgeSummary
 from wayword.training.speaker.routes import RouteBatch
 
 LstmState = tuple[Tensor, Tensor]

@@ -19,10 +19,10 @@ from wayword.training.layers.attention import (
     sinusoids,
 )
 from wayword.training.layers.basic import Dropout, Linear
-from wayword.training.layers.knowledge import FactTable, KnowledgeSummary
 from wayword.training.layers.panorama import Sight, normalised
 from wayword.training.speaker.alignment import AlignedSpeaker, Grounding
 from wayword.training.speaker.interface import State
+from wayword.training.speaker.knowledge import FactTable, KnowledgeSummary
 from wayword.training.speaker.routes import RouteBatch
 from wayword.training.speaker.texts import TextBatch
 from wayword.training.speaker.transformer.settings import TransformerSettings
