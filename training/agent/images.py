@@ -10,7 +10,7 @@ import torch
 from wayword.features.navgraph import NavGraph
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
-from wayword.features.vision.images import Camera, Picture, Pixels, find_pictures
+from wayword.features.vision.images import Camera, Picture, find_pictures
 from wayword.features.vision.skybox import render_views
 
 
@@ -22,16 +22,13 @@ class ViewRenderer:
         self._folder = folder
         self._camera = camera
         self._scan = cache(self._read_scan)
-        self._pixels = lru_cache(16)(self._read_pixels)
+        self._pixels = lru_cache(16)(lambda picture: picture.load(camera))
         # The episodes' threads share a scan's open zip.
         self._lock = threading.Lock()
 
     def _read_scan(self, scan: str) -> tuple[NavGraph, dict[str, Picture]]:
         graph = load_graph(self._snapshot.open("graphs", scan), scan)
         return graph, find_pictures(self._folder, scan, list(graph.index))
-
-    def _read_pixels(self, picture: Picture) -> Pixels:
-        return picture.load(self._camera)
 
     def __call__(self, scan: str, viewpoint: str, view: int) -> bytes:
         from PIL import Image

@@ -238,6 +238,8 @@ class PolicyTask(Task):
 class PretrainingTask(Task):
     """A policy's first stage on the training split, such as being a language model of routes."""
 
+    model: BasePolicy[Any, Any]
+
     def __init__(self, task: PolicyTask, settings: LoopSettings) -> None:
         self._task, self.settings, self.hardware = task, settings, task.hardware
         self.model, self.card, self.replayable = task.model, task.card, task.replayable
