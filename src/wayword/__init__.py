@@ -23,9 +23,8 @@ if TYPE_CHECKING:
     from wayword.training.speaker.interface import Speaker
     from wayword.training.data.narration import route_text
     from wayword.training.speaker.routes import RouteBatch, RouteDataset, RouteItem, RouteItems
-    from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings
+    from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings, Tokenizer
     from wayword.training.speaker.texts import TextBatch
-    from wayword.training.speaker.tokenizer import Tokenizer
     from wayword.workflows.api import FeatureStore, load, open_data, open_store
     from wayword.workflows.figures.route_plot import plot_routes
 
@@ -43,9 +42,8 @@ _HOMES = {
     "training.speaker.interface": ("Speaker",),
     "training.data.narration": ("route_text",),
     "training.speaker.routes": ("RouteBatch", "RouteDataset", "RouteItem", "RouteItems"),
-    "training.speaker.settings": ("KnowledgeSettings", "SpeakerSettings"),
+    "training.speaker.settings": ("KnowledgeSettings", "SpeakerSettings", "Tokenizer"),
     "training.speaker.texts": ("TextBatch",),
-    "training.speaker.tokenizer": ("Tokenizer",),
     "training.policy.split_environment": ("AgentObservation", "NavigationEnvironment"),
     "workflows.api": ("FeatureStore", "load", "open_data", "open_store"),
     "workflows.figures.route_plot": ("plot_routes",),

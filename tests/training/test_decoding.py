@@ -22,9 +22,8 @@ from wayword.scoring.ngrams import ngram_scores
 from wayword.scoring.significance import mean_interval
 from wayword.training.policy.inference import LoadedFollower
 from wayword.training.speaker.decoding import search
-from wayword.training.speaker.decoding.consensus import Consensus
+from wayword.training.speaker.decoding.consensus import Consensus, expected_spice
 from wayword.training.speaker.decoding.describer import Judges
-from wayword.training.speaker.decoding.judges import expected_spice
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.explain import range_overlaps
 from wayword.training.speaker.inference import LoadedSpeaker

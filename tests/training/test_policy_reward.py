@@ -10,10 +10,9 @@ import torch
 from wayword.features.support.devices import choose_hardware
 from wayword.training.engine.trainer import Trainer
 from wayword.training.policy.navigation import Member, Plan, navigate
-from wayword.training.policy.reward import RewardTask
 from wayword.training.policy.rollout import sample_or_obey
 from wayword.training.policy.rules import Rules
-from wayword.training.policy.task import PolicyTask
+from wayword.training.policy.task import PolicyTask, RewardTask
 from wayword.training.registry import MODELS
 
 SMALL = {"hidden_size": 8, "projection_size": 2, "angle_size": 4, "embedding_size": 4}

@@ -8,9 +8,8 @@ from meta_device import MAX_SHAPES, META, Capture, NotCapturable
 
 from wayword.features.support.devices import to_device
 from wayword.training.checker.task import CheckerTask
-from wayword.training.engine.capture import shapes_of
 from wayword.training.engine.shapes import forcing_fixed_shapes
-from wayword.training.engine.trainer import Trainer
+from wayword.training.engine.trainer import Trainer, shapes_of
 from wayword.training.policy.map.inputs import ObjectCount
 from wayword.training.policy.task import PolicyTask, PretrainingTask
 from wayword.training.registry import MODELS

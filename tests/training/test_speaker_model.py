@@ -17,11 +17,10 @@ from wayword.features.support.devices import choose_hardware
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.scoring.scorer import Scorer
 from wayword.training.data.world import load_world
-from wayword.training.engine.capture import shapes_of
 from wayword.training.engine.losses import values
 from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.task import LengthBatches
-from wayword.training.engine.trainer import Trainer
+from wayword.training.engine.trainer import Trainer, shapes_of
 from wayword.training.layers import basic, panorama
 from wayword.training.layers.basic import Dropout, dropout_masks
 from wayword.training.speaker.alignment import (
@@ -39,8 +38,7 @@ from wayword.training.speaker.kefa.settings import PRESETS, KefaSettings
 from wayword.training.speaker.routes import walk_routes
 from wayword.training.speaker.settings import SpeakerSettings
 from wayword.training.speaker.task import SpeakerTask
-from wayword.training.speaker.texts import encode_texts
-from wayword.training.speaker.tokenizer import Codec
+from wayword.training.speaker.texts import Codec, encode_texts
 
 SMALL = {
     "hidden_size": 16,

@@ -12,8 +12,7 @@ from wayword.training.engine.trainer import Trainer
 from wayword.training.layers.attention import _short_attention
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.interface import Speaker, selected
-from wayword.training.speaker.reward import RewardTask
-from wayword.training.speaker.task import SpeakerTask
+from wayword.training.speaker.task import RewardTask, SpeakerTask
 from wayword.training.speaker.transformer.settings import TransformerSettings
 
 SMALL = {"hidden_size": 16, "projection_size": 3, "knowledge_size": 6, "grounding_size": 8}

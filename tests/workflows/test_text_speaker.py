@@ -15,7 +15,7 @@ import wayword
 from wayword.training.data.narration import route_text
 from wayword.training.speaker.decoding.search import beam_search
 from wayword.training.speaker.interface import selected
-from wayword.training.speaker.tokenizer import Tokenizer
+from wayword.training.speaker.settings import Tokenizer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SAID = {"ABC": "Turn right. Stop!", "CBA": "Turn left, é."}

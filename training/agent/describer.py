@@ -11,8 +11,7 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.records import id_as_given
 from wayword.scoring.inputs.markup import Markup
-from wayword.training.agent.conversation import Conversation, without_thinking
-from wayword.training.agent.prompts import Template
+from wayword.training.agent.prompts import Conversation, Template, without_thinking
 from wayword.training.agent.settings import AgentSettings
 from wayword.training.data.narration import RouteNarrator
 

@@ -11,7 +11,7 @@ from typing import Any
 from wayword.features.support.errors import ServerError, excerpt, listing
 from wayword.features.support.progress import progress
 from wayword.training.agent.client import Function, Messages, Reply, Server
-from wayword.training.agent.conversation import Conversation
+from wayword.training.agent.prompts import Conversation
 from wayword.training.agent.replies import LastingError, NotAsked, Replies, Send, guessed_size
 from wayword.training.agent.settings import AgentSettings
 

@@ -1,20 +1,21 @@
-"""Templates, and the messages that they make."""
+"""Templates, the messages that they make, and the conversation that those begin."""
 
 import base64
 import math
 import re
 import uuid
 from collections.abc import Callable, Iterable, Sized
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import read_text
-from wayword.training.agent.client import Messages
-from wayword.training.agent.settings import TEMPLATES
+from wayword.training.agent.client import Messages, Reply
+from wayword.training.agent.settings import TEMPLATES, AgentSettings
 
 _PACKAGED = Path(__file__).with_name("templates")
 MAX_PROMPT = 4_000_000
@@ -22,6 +23,7 @@ MAX_PROMPT = 4_000_000
 
 Render = Callable[[str, str, int], bytes]
 """Gives the JPEG of a scan's viewpoint's view."""
+Answer = TypeVar("Answer")
 
 
 class Sight(NamedTuple):
@@ -137,3 +139,58 @@ class Template:
             messages.insert(0, {"role": "system", "content": system})
             shown = f"{system}\n\n{shown}"
         return Prompt(messages, shown, actions)
+
+
+def without_thinking(reply: str) -> str:
+    """Drop the reasoning that some models write before their answer."""
+    return reply.rpartition("</think>")[2]
+
+
+@dataclass
+class Conversation:
+    """One item's requests and replies."""
+
+    settings: AgentSettings
+    item: str
+    ask: Callable[[Messages, str], tuple[Reply, str]]
+    """Gives the reply to some messages, and their key. For estimates it is told the right one."""
+    transcript: list[dict[str, Any]] = field(default_factory=list)
+
+    def answer(
+        self,
+        prompt: Prompt,
+        read: Callable[[str], Answer | None],
+        reminder: str,
+        right: str,
+        **place: Any,
+    ) -> Answer | None:
+        """Ask, and ask once more if the reply cannot be read. ``place`` is for the transcript.
+
+        A reply that the limit on tokens or a filter cut is never read, since its end is missing.
+        """
+        messages, shown = prompt.messages, prompt.text
+        for _ in range(2):
+            reply, request = self.ask(messages, right)
+            found = None if reply.cut or reply.refusal else read(reply.text)
+            cost = None
+            if reply.prompt_tokens is not None and reply.reply_tokens is not None:
+                cost = self.settings.cost(reply.prompt_tokens, reply.reply_tokens)
+            self.transcript.append(
+                {
+                    "item": self.item,
+                    **place,
+                    "prompt": shown,
+                    "reply": reply.text,
+                    "action": found if isinstance(found, int) else None,
+                    "readable": found is not None,
+                    **{key: value for key, value in reply._asdict().items() if key != "text"},
+                    "cost": cost,
+                    "request": request,
+                }
+            )
+            if found is not None:
+                return found
+            said = {"role": "assistant", "content": reply.text or "(nothing)"}
+            messages = [*messages, said, {"role": "user", "content": reminder}]
+            shown = reminder
+        return None

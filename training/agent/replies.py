@@ -14,7 +14,7 @@ from wayword.features.support.errors import BudgetError, ServerError
 from wayword.features.support.files import file_digest, fingerprint, publish_json, read_record
 from wayword.features.support.registry import load_class, source_digest
 from wayword.training.agent.client import Failure, Messages, Outcome, Reply, Request, limit_of
-from wayword.training.agent.conversation import without_thinking
+from wayword.training.agent.prompts import without_thinking
 from wayword.training.agent.settings import AgentSettings
 
 log = logging.getLogger(__name__)

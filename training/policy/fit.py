@@ -81,8 +81,7 @@ def policy_run(
     def work(folder: Path, record: ModelRecord) -> None:
         from wayword.training.engine.checkpoints import load_weights
         from wayword.training.engine.loop import train
-        from wayword.training.policy.reward import RewardTask
-        from wayword.training.policy.task import PolicyTask, PretrainingTask
+        from wayword.training.policy.task import PolicyTask, PretrainingTask, RewardTask
 
         task = PolicyTask(snapshot, settings, augmented, rules=rules)
         if first := settings.pretraining:

@@ -54,8 +54,7 @@ def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Ru
 
     def work(folder: Path, record: ModelRecord) -> None:
         from wayword.training.engine.loop import train
-        from wayword.training.speaker.reward import RewardTask
-        from wayword.training.speaker.task import SpeakerTask
+        from wayword.training.speaker.task import RewardTask, SpeakerTask
 
         with closing((RewardTask if settings.reward else SpeakerTask)(snapshot, settings)) as task:
             train(task, folder, record, settings.select_metric)

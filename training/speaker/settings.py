@@ -1,6 +1,7 @@
 """The sections of a recipe that all speakers share: training, decoding and labelling."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -12,10 +13,35 @@ from pydantic import (
     model_validator,
 )
 
+from wayword.features.support.errors import WaywordError
 from wayword.features.support.settings import Settings, Was
 from wayword.features.text import MAX_TOKENS
 from wayword.training.engine.settings import ModelSettings, RunName, is_stored
-from wayword.training.speaker.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """A speaker's own tokeniser, in place of the vocabulary of the training instructions."""
+
+    encode: Callable[[str], Sequence[int]]
+    """Maps a text to its ids, with no BOS or EOS."""
+    decode: Callable[[list[int]], str]
+    """Maps such ids back to a text."""
+    bos: int
+    """The id that is read before a text's first. It may be ``eos`` or ``pad``."""
+    eos: int
+    """The id that ends a text."""
+    pad: int
+    """The id that fills a batch's shorter texts. No text may hold it."""
+    unspoken: Sequence[int] = ()
+    """Further ids that are never generated, such as that of an unknown word."""
+
+    def __post_init__(self) -> None:
+        if self.pad == self.eos:
+            raise WaywordError(
+                "A Tokenizer's pad must not be its eos, or the speaker would never learn to end a "
+                "text. Give it the id of any token that no instruction has."
+            )
 
 
 class MetricWeights(Settings):

@@ -1,14 +1,16 @@
-"""The speaker with its training data."""
+"""The speaker with its training data, for each stage of its training."""
 
 import logging
+from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
+import torch
 from torch import nn
 
-from wayword.features.geometry import Ints
+from wayword.features.geometry import Floats, Ints
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.support.devices import Hardware
+from wayword.features.support.devices import Hardware, upload
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.text import tokenize
 from wayword.scoring.scorer import Scorer
@@ -19,15 +21,15 @@ from wayword.training.engine import distributed
 from wayword.training.engine.losses import Losses
 from wayword.training.engine.shapes import fixed_shapes
 from wayword.training.engine.task import Arguments, LengthBatches, Task
-from wayword.training.speaker.decoding.consensus import Consensus
+from wayword.training.speaker.decoding.consensus import Consensus, wrong_turns
 from wayword.training.speaker.decoding.describer import Describer
+from wayword.training.speaker.decoding.search import own_words, until_eos
 from wayword.training.speaker.fit import fitted
-from wayword.training.speaker.interface import Speaker
+from wayword.training.speaker.interface import Speaker, repeated
 from wayword.training.speaker.knowledge import load_entities, load_facts
 from wayword.training.speaker.routes import RouteBatch, walk_routes
-from wayword.training.speaker.settings import SpeakerSettings
-from wayword.training.speaker.texts import TextBatch, encode_texts, load_spans
-from wayword.training.speaker.tokenizer import Codec
+from wayword.training.speaker.settings import RewardSettings, SpeakerSettings
+from wayword.training.speaker.texts import Codec, TextBatch, encode_texts, load_spans
 
 log = logging.getLogger(__name__)
 
@@ -126,3 +128,64 @@ class SpeakerTask(Task):
     def close(self) -> None:
         """Stop Java, if a metric started it."""
         self._scorer.close()
+
+
+def _without_dropout(model: nn.Module) -> None:
+    """Until the next iteration. cuDNN's recurrent layers give gradients only in training mode."""
+    for layer in model.modules():
+        layer.training = isinstance(layer, nn.RNNBase)
+
+
+class RewardTask(SpeakerTask):
+    """Fine-tunes the speaker on a metric, by self-critical training (Rennie et al. 2017).
+
+    It samples several texts for each route, and favours those that beat the others' mean.
+    """
+
+    @property
+    def reward(self) -> RewardSettings:
+        assert self.settings.reward is not None
+        return self.settings.reward
+
+    def batch(self, iteration: int) -> Arguments:
+        chosen = self.batches[iteration]
+        numbers = self.texts.route[chosen]
+        return self.routes.batch(numbers), self.texts.batch(chosen), tuple(numbers.tolist())
+
+    def rewards(self, samples: Sequence[list[list[int]]], numbers: Sequence[int]) -> Floats:
+        """Return (B, samples): what the texts that were drawn for some training routes earn."""
+        references = [self.texts.of_route(number) for number in numbers]
+        compared = self.codec.as_words(samples), self.codec.as_words(references)
+        rewards = self.consensus()(*compared).weighted(self.reward.weights)
+        if self.reward.turns:
+            for earned, texts, number in zip(rewards, samples, numbers, strict=True):
+                episode = self.training[number]
+                said = (self.codec.tokenised(self.codec.decode(text)) for text in texts)
+                wrong = wrong_turns(said, episode, self.world.graphs[episode.scan])
+                earned -= self.reward.turns * wrong
+        return rewards
+
+    def losses(self, routes: RouteBatch, texts: TextBatch, numbers: Sequence[int]) -> Losses:  # type: ignore[override]
+        model, count, temperature = self.model, self.reward.samples, self.reward.temperature
+        usual = model(routes, texts, self.world.features, self.facts)["loss"]
+        # With dropout, the texts would be drawn from one model and credited to another.
+        _without_dropout(model)
+        context = repeated(model.encode(routes, self.world.features, self.facts), count)
+        steps = model.settings.max_length - 1
+        draws = torch.rand((len(numbers) * count, steps), device=self.device)
+        words = own_words(model, context, steps, draws, temperature)
+        said = until_eos(words, model.eos)
+        rewards = self.rewards([said[i : i + count] for i in range(0, len(said), count)], numbers)
+        advantages = (rewards - rewards.mean(axis=1, keepdims=True)) * count / (count - 1)
+
+        inputs = nn.functional.pad(words[:, :-1], (1, 0), value=model.bos)
+        scores = model.word_scores(context, inputs).float() / temperature
+        logs = model.speakable(scores).log_softmax(dim=2).gather(2, words[..., None])[..., 0]
+        ends = (words == model.eos).long()
+        totals = logs.where(ends.cumsum(dim=1) - ends == 0, 0).sum(dim=1)
+        loss = -(totals * upload(advantages.ravel(), self.device, totals.dtype)).mean()
+        return {
+            "loss": usual * self.reward.likelihood + loss,
+            "reward": upload(rewards.mean(), self.device, totals.dtype),
+            "usual_loss": usual,
+        }

@@ -1,4 +1,4 @@
-"""Training instructions as token ids, with the sub-instruction of each word."""
+"""Between a speaker's texts and its token ids, with the sub-instruction of each training word."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,15 +13,48 @@ from wayword.features.geometry import Ints
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
+from wayword.features.text import EOS, PAD, Vocabulary, tokenize
 from wayword.training.data.texts import report_cut
 from wayword.training.engine.shapes import round_up
-from wayword.training.speaker.tokenizer import Codec
+from wayword.training.speaker.settings import Tokenizer
 
 Spans = Mapping[tuple[str, int], Sequence[Sequence[int]]]
 """By path id and instruction number."""
 
 _WIDTH_QUANTILES = (0.2, 0.4, 0.6, 0.8, 0.92, 0.98, 1)
 """Seven widths and an epoch's last batch, with and without alignment, make 16 sets of shapes."""
+
+
+@dataclass(frozen=True)
+class Codec:
+    """A speaker's ids: those of its own tokeniser if it has one, and else the vocabulary's."""
+
+    vocabulary: Vocabulary
+    own: Tokenizer | None = None
+
+    @property
+    def special(self) -> tuple[int, int, int]:
+        """The ids of BOS, EOS and PAD."""
+        if self.own:
+            return self.own.bos, self.own.eos, self.own.pad
+        return self.vocabulary.bos, EOS, PAD
+
+    def encode(self, text: str) -> Sequence[int]:
+        return self.own.encode(text) if self.own else self.vocabulary.encode(tokenize(text))
+
+    def decode(self, ids: list[int]) -> str:
+        return self.own.decode(ids) if self.own else self.vocabulary.decode(ids)
+
+    def tokenised(self, text: str) -> str:
+        """Return a decoded text as R2R's tokens, joined by spaces."""
+        return " ".join(tokenize(text)) if self.own else text
+
+    def as_words(self, groups: Sequence[list[list[int]]]) -> Sequence[list[list[int]]]:
+        """Return each route's texts in the vocabulary's ids, which consensus compares."""
+        if not self.own:
+            return groups
+        encode = self.vocabulary.encode
+        return [[encode(tokenize(self.decode(ids))) for ids in group] for group in groups]
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ class Agents(Family):
         if images := self.recipe.images:
             require("vision")
             from wayword.features.vision.images import Camera
-            from wayword.training.agent.images import ViewRenderer
+            from wayword.training.agent.follower import ViewRenderer
 
             camera = Camera(images.width, images.height, images.vfov)
             render = ViewRenderer(self.snapshot, locate(images.folder, self.job.data), camera)

@@ -13,14 +13,18 @@ from wayword.features.support.files import fingerprint
 from wayword.features.support.progress import progress
 from wayword.features.text import Vocabulary
 from wayword.training.data.world import World
-from wayword.training.speaker.decoding.consensus import Consensus
-from wayword.training.speaker.decoding.judges import SAMPLES, expected_spice, wrong_turns
+from wayword.training.speaker.decoding.consensus import (
+    SAMPLES,
+    Consensus,
+    expected_spice,
+    wrong_turns,
+)
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.interface import Speaker, State, repeated
 from wayword.training.speaker.knowledge import Entities
 from wayword.training.speaker.routes import Narrator, Routes, walk_routes
 from wayword.training.speaker.settings import DecodingSettings
-from wayword.training.speaker.tokenizer import Codec
+from wayword.training.speaker.texts import Codec
 
 _ROWS = 512
 """Texts that are decoded together on a CPU, where more are no faster."""
