@@ -133,7 +133,9 @@ class BasePolicy(nn.Module, Generic[Text, History]):
         """Return the losses of a first stage, for settings that ask for one."""
         raise NotImplementedError
 
-    def forward(self, environment: Environment, batch: Batch) -> Losses:
+    def forward(self, environment: Environment, batch: Batch, pretraining: bool = False) -> Losses:
+        if pretraining:
+            return self.pretraining_losses(environment, batch)
         return self.losses(environment, batch)
 
 

@@ -239,8 +239,6 @@ class PolicyTask(Task):
 class PretrainingTask(Task):
     """A policy's first stage on the training split, such as being a language model of routes."""
 
-    model: BasePolicy[Any, Any]
-
     def __init__(self, task: PolicyTask, settings: LoopSettings) -> None:
         self._task, self.settings, self.hardware = task, settings, task.hardware
         self.model, self.card, self.replayable = task.model, task.card, task.replayable
@@ -251,7 +249,8 @@ class PretrainingTask(Task):
         return (self._task.perturbed(self._batches[iteration], self.settings.batch_size),)
 
     def losses(self, batch: Batch) -> Losses:
-        return self.model.pretraining_losses(self._task.environment, batch)
+        losses: Losses = self.model(self._task.environment, batch, pretraining=True)
+        return losses
 
     @torch.no_grad()
     def validate(self, model: BasePolicy[Any, Any]) -> dict[str, float]:
