@@ -88,5 +88,5 @@ def test_the_keys_of_knowledge_belong_to_speakers_that_read_it_but_old_records_o
     recorded = {"facts": 2, "min_score": 0.5, "max_entities": None, "seed": 4}
     with pytest.raises(ValueError, match="facts"):
         SpeakerSettings(**recorded)
-    assert departures(stored_settings(SpeakerSettings, recorded)) == {"seed": 4}
-    assert departures(stored_settings(KnowledgeSettings, recorded)) == {"facts": 2, "seed": 4}
+    assert stored_settings(SpeakerSettings, recorded).departures() == {"seed": 4}
+    assert stored_settings(KnowledgeSettings, recorded).departures() == {"facts": 2, "seed": 4}

@@ -121,7 +121,7 @@ def line_speaker(cli, line):
 def test_other_feature_width_is_refused(cli, line, line_speaker):
     line.write_views(width=6)
     cli(*line.command("build", *PLAIN))
-    sets = [part for change in PLAIN for part in ("--set", change)]
+    sets = [f"--set={change}" for change in PLAIN if not change.startswith("evaluate.")]
     cli("generate", line_speaker, "--recipe", line.recipe, "--split", "train", *sets).refused(
         "4 wide", "6 wide"
     )
