@@ -25,6 +25,7 @@ from wayword.scoring.inputs.references import read_references
 from wayword.training.engine.packs import config_file, is_pack
 from wayword.training.engine.record import ModelRecord
 from wayword.training.engine.settings import ModelSettings
+from wayword.training.registry import MODELS
 from wayword.training.speaker.settings import DecodingSettings
 from wayword.workflows.builds import chosen_build, of_the_store
 from wayword.workflows.extras import require
@@ -93,8 +94,8 @@ class ModelSource:
         self.decoding = self._decoding() if self.model.settings.role == "speaker" else None
         if recipe and self.decoding and self.decoding.helpers and not data:
             # These say which of the recipe's models the decoding asks.
-            of_models = self._take([*self._sections(), "augmentation"])
-            self.recipe = load_recipe(recipe, [*self._store_sets, *of_models])
+            self._take([*MODELS.ours, "models", "augmentation", "combined"])
+            self.recipe = load_recipe(recipe, [text for text in sets if text not in self._unused])
         if self._unused:
             raise WaywordError(
                 f"--set {listing(self._unused)} would change nothing here. Leave it out. This "
@@ -108,12 +109,12 @@ class ModelSource:
         self._unused = [text for text in self._unused if text not in taken]
         return taken
 
-    def _sections(self, kind: str | None = None) -> list[str]:
-        """List how the keys of the recipe's models begin, or of those of one kind."""
+    def _sections(self, kind: str) -> list[str]:
+        """List how the keys of the recipe's models of one kind begin."""
         if self.recipe is None:
             return []
         models = self.recipe.models.items()
-        return [self.recipe.key_of(name) for name, m in models if kind in (None, m.kind)]
+        return [self.recipe.key_of(name) for name, m in models if m.kind == kind]
 
     def _load(self, path: Path, family: type[ModelSettings], device: str) -> Any:
         from wayword.training.loaded import load_model

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
@@ -66,9 +66,9 @@ def _spreadsheet_cell(value: Any) -> Any:
     return "'" + value if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
-def _csv_line(row: Sequence[Any]) -> str:
+def csv_line(row: Iterable[Any], separator: str = ",") -> str:
     # The writer quotes only the line breaks that its own line ending has, so that must have both.
-    csv.writer(buffer := io.StringIO(), lineterminator="\r\n").writerow(map(_spreadsheet_cell, row))
+    csv.writer(buffer := io.StringIO(), delimiter=separator, lineterminator="\r\n").writerow(row)
     return buffer.getvalue().removesuffix("\r\n")
 
 
@@ -88,7 +88,7 @@ def render(columns: Sequence[str], rows: Sequence[Sequence[Any]], style: Format)
     if style is Format.json:
         return to_json([dict(zip(columns, row, strict=True)) for row in rows])
     if style is Format.csv:
-        return "\n".join(map(_csv_line, [columns, *rows]))
+        return "\n".join(csv_line(map(_spreadsheet_cell, row)) for row in [columns, *rows])
     cells = [[_shown(value) for value in row] for row in [columns, *rows]]
     numeric = [
         all(

@@ -11,13 +11,13 @@ import random
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from wayword.features.support.files import publish_json, read_record
 from wayword.features.support.locations import files_under, is_remote
-from wayword.features.support.processes import is_alive, process_stamp
+from wayword.features.support.processes import is_alive, process_stamp, waiting_for_lock
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +112,14 @@ def exclusive(folder: Path, purpose: str) -> Iterator[None]:
             log.info("Waiting for another process's %s to finish.", purpose)
         told = True
         time.sleep(random.SystemRandom().uniform(0.5, 3))
+
+
+def alone(lock: Path, purpose: str) -> AbstractContextManager[None]:
+    """Wait until no other process holds a lock's file. On an object store, leases serve for it."""
+    if is_remote(lock):
+        return exclusive(lock.with_name("leases"), purpose)
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    return waiting_for_lock(lock, f"another process's {purpose}")
 
 
 @contextmanager

@@ -31,7 +31,6 @@ from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import DecodingSettings
 
 WORDS = [3, 4]
-KEFA = "--set=speaker.preset=kefa"
 """The speaker that the sample's policies learnt from."""
 
 
@@ -220,8 +219,15 @@ def test_generate_takes_decoding_options(cli, trained):
     judged = "--set=decoding.beams=3", "--set=decoding.follow=1"
     assert json.loads(texts("--json", *judged, "--follower", trained["generative"]))
     cli("generate", trained["speaker"], "--split=train", *judged).refused("--follower")
-    own = texts("--json", *judged, "--follower", trained["discriminative"])
-    assert texts("--json", *judged, "--recipe=data/line.toml", KEFA) == own
+    recipe = "--recipe=data/line.toml", "--set=discriminative.augmented_iterations=0"
+    cli("build", "data/line.toml")
+    own = texts(
+        "--json",
+        *judged,
+        "--follower",
+        cli("fit", "data/line.toml", "discriminative", recipe[1]).out.strip(),
+    )
+    assert texts("--json", *judged, *recipe) == own
     untrained = "--recipe=data/line.toml", "--set=discriminative.seed=1"
     cli("generate", trained["speaker"], "--split=train", *judged, *untrained).refused(
         "trained follower"

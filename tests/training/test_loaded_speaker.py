@@ -15,6 +15,7 @@ from wayword.training.speaker import inference
 from wayword.training.speaker.decoding.describer import Judges
 from wayword.training.speaker.settings import DecodingSettings
 
+RECIPE = "--recipe=data/line.toml"
 CHOICE = {"beams": 3, "samples": 8, "temperature": 3, "references": 8, "seed": 2}
 
 
@@ -36,7 +37,7 @@ def generated(cli, model, *options):
 
 def test_describing_equals_generating_and_a_pack_keeps_its_decoding(cli, checkpoint):
     hot = {"beams": 0, "samples": 1, "temperature": 9}
-    assert cli("pack", checkpoint, "--out=packed", *as_sets(hot)).status == 0
+    assert cli("pack", checkpoint, "--out=packed", RECIPE, *as_sets(hot)).status == 0
     store = wayword.open_store("work")
     routes = store.episodes("train")
     plain, packed = wayword.load(checkpoint), wayword.load("packed")
@@ -54,7 +55,7 @@ def test_describing_equals_generating_and_a_pack_keeps_its_decoding(cli, checkpo
 
 
 def test_a_pack_carries_the_facts_and_the_consensus_of_its_store(cli, checkpoint):
-    assert cli("pack", checkpoint, "--out=packed").status == 0
+    assert cli("pack", checkpoint, "--out=packed", RECIPE).status == 0
     store = wayword.open_store("work")
     texts = [[[3, 4, 5, 6], [4, 5]]], [[[3, 4, 5], [5, 6, 3]]]
     ours, theirs = (
@@ -128,9 +129,7 @@ def test_a_run_trains_the_checker_that_its_decoding_asks_and_a_pack_carries_it(c
     sets.append("checker={iterations=2, hidden_size=8, min_count=1}")
     (score,) = cli(*command("run", data, "work", *sets), "--json").json["scores"]
     checkpoint, expected = score["checkpoint"], json.loads(Path(score["predictions"]).read_text())
-    cli("pack", checkpoint, "--out=packed", *as_sets({"beams": 4, "check": 5})).refused("--checker")
-    _, recipe, _, _, *options = command("pack", data, "work", *sets)
-    assert cli("pack", checkpoint, "--out=packed", "--recipe", recipe, *options).status == 0
+    assert cli("pack", checkpoint, "--out=packed").status == 0
     shutil.rmtree("work/runs")
     store = wayword.open_store("work")
     texts = wayword.load("packed").describe_many(store, store.episodes("train"))

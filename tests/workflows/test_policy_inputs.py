@@ -170,7 +170,7 @@ def test_a_start_from_another_vocabulary_keeps_the_words_in_common(run, line):
         "generative={iterations=1, pretrain_iterations=0, hidden_size=8, min_count=1}",
     )
     first = run(*sets).json["scores"][0]["checkpoint"]
-    line.write_split(episode(1, "ABCD", "Go to the sofa"))
+    line.write_split(episode(1, "ABCD", "Go on to the sofa"))
     sets = *sets, f"generative.init={first}", "generative.learning_rate=1e-12", "generative.seed=1"
     second = run(*sets).json["scores"][0]["checkpoint"]
     (old, before), (new, after) = (load_checkpoint(Path(path)) for path in (first, second))

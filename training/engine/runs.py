@@ -1,13 +1,13 @@
 """Run folders. Each choice of model, settings and data has one, whatever names it is given."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from wayword.features.holdout import ASIDE
-from wayword.features.store.leases import exclusive
+from wayword.features.store.leases import alone
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import DamageError, WaywordError, listing
@@ -18,8 +18,7 @@ from wayword.features.support.files import (
     publishing,
     read_record,
 )
-from wayword.features.support.locations import is_remote, locate
-from wayword.features.support.processes import waiting_for_lock
+from wayword.features.support.locations import locate
 from wayword.features.support.registry import source_digest
 from wayword.features.support.versions import versions
 from wayword.scoring.metrics.interface import METRICS, families
@@ -28,14 +27,6 @@ from wayword.training.engine import distributed
 from wayword.training.engine.keys import cache_key, departures, digests
 from wayword.training.engine.record import ModelRecord, check_intact, model_digest
 from wayword.training.engine.settings import ModelSettings
-
-
-def _alone(folder: Path) -> AbstractContextManager[None]:
-    """Wait until no other process trains in a folder."""
-    if is_remote(folder):
-        return exclusive(folder / "leases", "training")
-    folder.mkdir(parents=True, exist_ok=True)
-    return waiting_for_lock(folder / "lock", f"another process, which is training {folder}")
 
 
 def _chooser(settings: ModelSettings) -> str | None:
@@ -166,7 +157,7 @@ class Run:
     def finish(self) -> None:
         """Train or resume, unless another process finishes the run first."""
         leads = distributed.rank() == 0
-        with _alone(self.folder) if leads else nullcontext():
+        with alone(self.folder / "lock", f"training of {self.folder}") if leads else nullcontext():
             if distributed.any_process(leads and not self._is_done()):
                 if leads:
                     settings = self.settings.model_dump(mode="json")

@@ -1,7 +1,6 @@
 """Writing a file again in its own layout, with only the instructions that passed."""
 
 import ast
-import csv
 import gzip
 import io
 import json
@@ -25,6 +24,7 @@ from wayword.features.support.item_files import find_header, read_items
 from wayword.features.support.records import PARQUET_MAGIC, field_name, leaves, stream_json_items
 from wayword.scoring.inputs.fields import TWO_WORDS
 from wayword.scoring.inputs.predictions import id_names
+from wayword.workflows.tabular import csv_line
 
 _WRAPPERS = ("annotations", "episodes", "gt", "predictions", "results")
 _PER_INSTRUCTION = ("instr_encodings", "instructions_l", "chunk_view", "new_instructions")
@@ -259,5 +259,5 @@ def _write_table(file: Path, change: Change, out: IO[str], ids: Collection[str])
     separator, lines, names = header
     out.writelines(islice(io.StringIO(text, newline=""), lines))
     rows = _changed(read_items(file, ids, "", _UNNAMED), change)
-    writer = csv.writer(out, delimiter=separator, lineterminator="\r\n" if "\r\n" in text else "\n")
-    writer.writerows([row.get(name, "") for name in names] for row in rows)
+    ending = "\r\n" if "\r\n" in text else "\n"
+    out.writelines(csv_line([row.get(n, "") for n in names], separator) + ending for row in rows)

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wayword.features.store.leases import alone
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publish_json, publishing, read_text
 from wayword.features.support.locations import files_under, locate
-from wayword.features.support.processes import waiting_for_lock
 from wayword.scoring.metrics.interface import Kind
 from wayword.training.agent.episodes import Episodes
 from wayword.training.agent.prompts import Template, template_file
@@ -118,9 +118,9 @@ class Agents(Family):
 
     def _write(self, split: str, files: _Files) -> None:
         self.job.before_training()  # nothing is paid for that could not be scored
-        (folder := self.job.work / "replies").mkdir(parents=True, exist_ok=True)
+        folder = self.job.work / "replies"
         lock = folder / f"{files.predictions.parents[2].name}.lock"
-        with waiting_for_lock(lock, f"another process, which is running {self.settings.name}"):
+        with alone(lock, f"run of {self.settings.name}"):
             replies = Replies(self.settings, folder)
             for other in self.recipe.evaluate.splits:
                 if other != split and self.settings.has_budget:
