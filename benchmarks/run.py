@@ -19,7 +19,6 @@ NEEDS = {
     "subinstructions": ["WAYWORD_DATA"],
     "pixels": [],
     "agreement": ["WAYWORD_DATA"],
-    "release": ["WAYWORD_DATA"],
     "commands": ["WAYWORD_DATA"],
     "api": ["WAYWORD_DATA"],
     "agent": ["WAYWORD_DATA"],
