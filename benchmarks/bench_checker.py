@@ -21,7 +21,7 @@ from wayword.features.store.tables import load_split
 from wayword.features.support.records import read_json
 from wayword.features.text import tokenize
 from wayword.scoring.directions import load_lexicon
-from wayword.scoring.verdicts import DOUBT
+from wayword.scoring.verdicts import FLAG_THRESHOLD
 from wayword.training.checker.claims import SIDES, sense
 from wayword.training.checker.inference import StoreChecker, TrainedChecker
 from wayword.training.checker.task import macro_f1
@@ -140,7 +140,12 @@ def _by_people(checker: StoreChecker, file: Path):
         shares.append(np.mean([label == 1 for label in record["id2label"].values()]))
     f1 = {t: macro_f1(np.array(chances) > t, np.array(wrong)) for t in np.arange(1, 20) / 20}
     best = max(f1, key=f1.get)
-    yield Figure("hear_dev_macro_f1", f1[DOUBT], "", f"{len(wrong)} spans, flagged above {DOUBT}")
+    yield Figure(
+        "hear_dev_macro_f1",
+        f1[FLAG_THRESHOLD],
+        "",
+        f"{len(wrong)} spans, flagged above {FLAG_THRESHOLD}",
+    )
     yield Figure("hear_dev_macro_f1_tuned", f1[best], "> 0.634", f"flagged above {best}")
     pearson = np.corrcoef(shares, [verdict.faithfulness for verdict in verdicts])[0, 1]
     yield Figure("hear_dev_pearson", pearson, ">= 0.45", f"{len(shares)} instructions")

@@ -21,7 +21,7 @@ from wayword.features.vision.pixels import view_features
 from wayword.features.vision.shots import Shot
 from wayword.features.vision.skybox import render_views
 from wayword.workflows.demo.drawing import draw_faces
-from wayword.workflows.demo.houses import make_house
+from wayword.workflows.demo.scans import make_scan
 from wayword.workflows.demo.sources import write_sources
 
 
@@ -48,7 +48,7 @@ def _build_memory(scratch: Path, houses: int) -> float:
 def figures(scratch: Path):
     camera, hardware, pose = Camera(), choose_hardware(), level_pose((0, 0, 0), 0.3)
     device = hardware.device
-    for number, face in enumerate(draw_faces(make_house("s", 3, random.Random(0)), (1, 1))):
+    for number, face in enumerate(draw_faces(make_scan("s", 3, random.Random(0)), (1, 1))):
         face.resize((1024, 1024)).save(scratch / f"v_skybox{number}_sami.jpg")
     picture = find_pictures(scratch, "s", ["v"])["v"]
     pixels = picture.load(camera)

@@ -12,7 +12,7 @@ from measure import WAYWORD, Figure, process_cost, ratio, seconds_per_call
 
 from wayword.features.support.devices import choose_hardware
 from wayword.training.data.world import load_world
-from wayword.workflows.demo.houses import make_house
+from wayword.workflows.demo.scans import make_scan
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps
 
@@ -30,7 +30,7 @@ def _parse_as_the_field_does(path: Path) -> dict:
 
 def figures(scratch: Path):
     (scratch / "connectivity").mkdir()
-    graph = json.dumps(make_house("scan", 2, random.Random(0)).connectivity())
+    graph = json.dumps(make_scan("scan", 2, random.Random(0)).connectivity())
     for scan in (scans := [f"scan{number}" for number in range(90)]):
         (scratch / f"connectivity/{scan}_connectivity.json").write_text(graph)
     values = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from wayword.features.support.settings import Settings
 ASIDE = "aside"
 """The split that ``holdout.aside`` makes."""
 
-Houses = Mapping[str, Collection[str]]
+SplitScans = Mapping[str, Collection[str]]
 """The scans of each split."""
 
 
@@ -34,32 +34,34 @@ class HoldoutSettings(Settings):
     """Seeds the choice of those houses."""
 
 
-def unseen_houses() -> frozenset[str]:
+def unseen_scans() -> frozenset[str]:
     """Return the houses of Matterport3D that the field keeps for validation and testing."""
-    return official.houses()["val_unseen"] | official.houses()["test"]
+    return official.scans_by_split()["val_unseen"] | official.scans_by_split()["test"]
 
 
-def training_houses(houses: Houses, settings: HoldoutSettings) -> set[str]:
+def training_scans(split_scans: SplitScans, settings: HoldoutSettings) -> set[str]:
     """Return the houses of ``holdout.train``, or without that split those of the widest one."""
-    if settings.train in houses:
-        return set(houses[settings.train])
-    others = [set(houses[split]) for split in sorted(houses) if split not in settings.splits]
+    if settings.train in split_scans:
+        return set(split_scans[settings.train])
+    others = [
+        set(split_scans[split]) for split in sorted(split_scans) if split not in settings.splits
+    ]
     return max(others, key=len, default=set())
 
 
-def held_out_splits(houses: Houses, settings: HoldoutSettings) -> set[str]:
+def held_out_splits(split_scans: SplitScans, settings: HoldoutSettings) -> set[str]:
     """Return the splits that stand for houses which training must not see."""
-    known = training_houses(houses, settings)
-    found = {split for split, scans in houses.items() if not known.issuperset(scans)}
+    known = training_scans(split_scans, settings)
+    found = {split for split, scans in split_scans.items() if not known.issuperset(scans)}
     # A training split that had taken in all of such a split's houses would leave it no new one.
-    unseen = unseen_houses()
-    others = (split for split, scans in houses.items() if scans and split != settings.train)
-    found |= {split for split in others if unseen.issuperset(houses[split])}
+    unseen = unseen_scans()
+    others = (split for split, scans in split_scans.items() if scans and split != settings.train)
+    found |= {split for split in others if unseen.issuperset(split_scans[split])}
     # Val seen stays what it is when a few of its houses are left out of training.
-    own = houses.get("val_seen", ())
+    own = split_scans.get("val_seen", ())
     if 2 * len(known.intersection(own)) >= len(own):
         found.discard("val_seen")
-    declared = houses.keys() & set(settings.splits)
+    declared = split_scans.keys() & set(settings.splits)
     return (found | declared) - set(settings.seen)
 
 
@@ -71,13 +73,15 @@ def keep_aside(
     Houses are drawn by a hash of their names, so the same ones are drawn on every machine.
     """
     training = splits[settings.train]
-    houses = sorted({e.scan for e in training}, key=lambda scan: fingerprint(settings.seed, scan))
-    if settings.aside >= len(houses):
+    split_scans = sorted(
+        {e.scan for e in training}, key=lambda scan: fingerprint(settings.seed, scan)
+    )
+    if settings.aside >= len(split_scans):
         raise WaywordError(
-            f"holdout.aside is {settings.aside}, and {settings.train} has only {len(houses)} "
+            f"holdout.aside is {settings.aside}, and {settings.train} has only {len(split_scans)} "
             "houses. Keep fewer aside."
         )
-    aside = set(houses[: settings.aside])
+    aside = set(split_scans[: settings.aside])
     kept = {split: [e for e in found if e.scan not in aside] for split, found in splits.items()}
     if emptied := [split for split, found in kept.items() if not found]:
         raise WaywordError(

@@ -36,7 +36,7 @@ WHERE own.text = :text AND own.language_id = :english AND other.language_id = :e
 """
 
 
-class Fact(NamedTuple):
+class ConceptEdge(NamedTuple):
     label: str
     concept: str
     """The alias of the label that the fact is about."""
@@ -173,7 +173,7 @@ def _database_edges(path: Path, wanted: Collection[str]) -> Iterator[_Edge]:
 
 def top_facts(
     path: Path, labels: Collection[str], keep: int, digest: Digest | None = None
-) -> list[Fact]:
+) -> list[ConceptEdge]:
     """Return each label's heaviest facts, from an assertions file or a conceptnet-lite database.
 
     Edges count in both directions, and both ends must be English. Senses are pooled: an edge
@@ -195,5 +195,5 @@ def top_facts(
         if alias := next((c for c in concepts(label) if c in weights), None):
             ranked = sorted(weights[alias].items(), key=lambda fact: (-fact[1], fact[0]))
             for rank, ((relation, entity), weight) in enumerate(ranked[:keep]):
-                facts.append(Fact(label, alias, rank, relation, entity, weight))
+                facts.append(ConceptEdge(label, alias, rank, relation, entity, weight))
     return facts

@@ -190,7 +190,7 @@ class DetectionSettings(Settings):
         return self
 
 
-class KnowledgeSettings(Settings):
+class ConceptNetSettings(Settings):
     conceptnet: str
     """The assertions file or a conceptnet-lite database."""
     glove: str
@@ -238,7 +238,7 @@ class StoreSettings(Settings):
     extraction: ExtractionSettings = ExtractionSettings()
     views: ViewSettings | None = None
     detections: DetectionSettings | None = None
-    knowledge: KnowledgeSettings | None = None
+    knowledge: ConceptNetSettings | None = None
     words: WordSettings | None = None
     objects: ObjectSettings | None = None
     subinstructions: SubinstructionSettings | None = None
@@ -266,7 +266,7 @@ class StoreSettings(Settings):
         """Names the current snapshot, so recipes that differ only in their models share it."""
         sections = set(StoreSettings.model_fields) - {"extraction"}
         own = StoreSettings.model_construct(**{name: getattr(self, name) for name in sections})
-        return fingerprint(own.departures(without={"extraction"}))
+        return fingerprint(own.overrides(without={"extraction"}))
 
     @field_validator("languages")
     @classmethod

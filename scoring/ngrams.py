@@ -53,7 +53,7 @@ def gram_keys(tokens: NDArray[Any], starts: Ints, order: int) -> Keys:
     return keys
 
 
-class _Texts:
+class _TokenIds:
     """Token ids end to end, in 32 bits, which is all that is kept of a large corpus."""
 
     def __init__(self, texts: Iterable[Iterable[int]]) -> None:
@@ -104,7 +104,7 @@ class NgramIndex:
     ) -> None:
         words: dict[str, int] = defaultdict(count().__next__)
         self._encode = encode or (lambda text: map(words.__getitem__, text.split()))
-        self._texts = _Texts(map(self._encode, chain(*references)))
+        self._texts = _TokenIds(map(self._encode, chain(*references)))
         self._sizes = np.array([len(group) for group in references])
         self._first = np.cumsum(self._sizes) - self._sizes
         self._tokens = np.diff(self._texts.first[np.append(self._first, self._sizes.sum())])
@@ -127,7 +127,7 @@ class NgramIndex:
         repeated, repeats = np.unique(found[1:][found[1:] == found[:-1]], return_counts=True)
         return repeated, repeats + 1
 
-    def _block(self, said: _Texts, chosen: Ints, paths: Ints) -> tuple[Floats, Floats]:
+    def _block(self, said: _TokenIds, chosen: Ints, paths: Ints) -> tuple[Floats, Floats]:
         """Return BLEU's statistics and CIDEr-D of some candidates, each for its own path."""
         sizes, ours = self._sizes[paths], len(chosen)
         candidate, texts = _expand(self._first[paths], sizes)
@@ -171,7 +171,7 @@ class NgramIndex:
 
     def score(self, candidates: Sequence[str], paths: Sequence[int]) -> NgramScores:
         """Score candidate i against the references of ``paths[i]``, a block at a time."""
-        said, path = _Texts(map(self._encode, candidates)), np.asarray(paths, np.int64)
+        said, path = _TokenIds(map(self._encode, candidates)), np.asarray(paths, np.int64)
         blocks = _blocks(said.lengths * self._sizes[path] + self._tokens[path])
         found = (self._block(said, block, path[block]) for block in blocks)
         return NgramScores(*map(np.concatenate, zip(*found, strict=True)))

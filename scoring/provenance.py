@@ -63,7 +63,7 @@ class Provenance:
 
 
 def _in_training(by_scan: Mapping[str, int]) -> int:
-    training = official.houses()["train"]
+    training = official.scans_by_split()["train"]
     return sum(count for scan, count in by_scan.items() if scan in training)
 
 
@@ -77,7 +77,7 @@ def provenance_of(references: References, benchmark: str, fields: Sequence[str])
         ]
     keys = list(official.instruction_keys(entries, (*references.layout.goals, *fields)))
     digest = official.content_digest(keys)
-    status, splits = official.standing(references.layout.kind, entries, keys, digest)
+    status, splits = official.match_splits(references.layout.kind, entries, keys, digest)
     names = " and ".join(split.split for split in splits)
     by_scan: dict[str, int] = {}
     for episode in (entry.episode for entry in entries):

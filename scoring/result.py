@@ -12,7 +12,7 @@ import pyarrow as pa
 from wayword.features.support.files import fingerprint
 from wayword.features.text import is_word
 from wayword.scoring.columns import SCHEMA
-from wayword.scoring.metrics.interface import additive, families
+from wayword.scoring.metrics.interface import additive, metric_registry
 from wayword.scoring.provenance import Provenance
 
 
@@ -22,7 +22,7 @@ def item_table(columns: Mapping[str, Any]) -> pa.Table:
     arrays = []
     own = {
         name: pa.list_(pa.float64()) if name.endswith("_statistics") else pa.float64()
-        for name in (*families(), *columns)
+        for name in (*metric_registry(), *columns)
         if name not in SCHEMA.names
     }
     schema = pa.schema([*SCHEMA, *pa.schema(own)])
@@ -123,7 +123,7 @@ class Result:
     @cached_property
     def counts(self) -> dict[str, int]:
         """The number of items that have a value, for each metric that any has."""
-        names = (n for n in (*families(), *self.recorded) if n in self.items.column_names)
+        names = (n for n in (*metric_registry(), *self.recorded) if n in self.items.column_names)
         counts = {name: len(self.items) - self.items[name].null_count for name in names}
         return {name: count for name, count in counts.items() if count}
 

@@ -5,12 +5,12 @@ Stored, SQL and JSON values are unscaled.
 
 from collections.abc import Iterable
 
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 
 
 def in_metres(metric: str) -> bool:
-    family = families().get(metric)
-    return family is not None and metric in family.metres
+    metric_class = metric_registry().get(metric)
+    return metric_class is not None and metric in metric_class.metres
 
 
 def scale(metric: str) -> int:

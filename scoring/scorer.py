@@ -19,6 +19,7 @@ from wayword.features.support.locations import Place, locate
 from wayword.features.support.records import as_id
 from wayword.scoring.benchmarks.interface import RouteOptions, benchmark_named
 from wayword.scoring.benchmarks.recognition import benchmark_of, result_names
+from wayword.scoring.evaluator import Computed, Evaluator
 from wayword.scoring.inputs.ids import Ids
 from wayword.scoring.inputs.pairing import Pairing, by_language, language_of, missing_ids, pair
 from wayword.scoring.inputs.predictions import (
@@ -29,8 +30,7 @@ from wayword.scoring.inputs.predictions import (
 )
 from wayword.scoring.inputs.references import References, read_references, references_of
 from wayword.scoring.inputs.values import is_file, is_tokens, plain
-from wayword.scoring.judging import Computed, Judge
-from wayword.scoring.metrics.interface import Kind, additive, families, metric_names
+from wayword.scoring.metrics.interface import Kind, additive, metric_names, metric_registry
 from wayword.scoring.protocols import Protocol
 from wayword.scoring.provenance import Provenance
 from wayword.scoring.result import Result, fields_read, id_order, item_table, predictions_digest
@@ -145,17 +145,19 @@ class Scorer:
 
     def _use(self, references: References) -> None:
         self.references, self._ids = references, Ids(references)
-        self._judges: dict[tuple[str, ...], Judge] = {}
+        self._evaluators: dict[tuple[str, ...], Evaluator] = {}
 
-    def _judge(self, languages: Iterable[str] = ()) -> Judge:
+    def _evaluator(self, languages: Iterable[str] = ()) -> Evaluator:
         """Return the judge of the references in some languages, or by default in all."""
         whole = self.references
         key = tuple(languages) or tuple(whole.languages)
-        if key not in self._judges:
+        if key not in self._evaluators:
             references = whole if list(key) == whole.languages else whole.in_languages(key)
             split = Split(references, self._protocol, self._lexicon, self._graphs, self._checker)
-            self._judges[key] = Judge(self._rules(split, self._options), self._names, self._chosen)
-        return self._judges[key]
+            self._evaluators[key] = Evaluator(
+                self._rules(split, self._options), self._names, self._chosen
+            )
+        return self._evaluators[key]
 
     @property
     def benchmark(self) -> str:
@@ -165,8 +167,8 @@ class Scorer:
     @property
     def main_metric(self) -> str:
         """The benchmark's main metric, among those of routes that come with no other answer."""
-        judge = self._judge()
-        lacking = judge.benchmark.lacking(Batch(judge.split, [], []))
+        evaluator = self._evaluator()
+        lacking = evaluator.benchmark.lacking(Batch(evaluator.split, [], []))
         names = self._rules.main_metrics or self._rules.names[:1]
         for name in names:
             if name not in lacking:
@@ -175,13 +177,13 @@ class Scorer:
 
     def check(self, kind: Kind) -> None:
         """Raise now what would keep predictions of this kind from being scored by every metric."""
-        judge = self._judge()
+        evaluator = self._evaluator()
         if kind == "routes":
-            judge.settle_task()
-            judge.benchmark.signature()
+            evaluator.settle_task()
+            evaluator.benchmark.signature()
         self._counted(kind == "routes")
-        wanted = judge.wanted(kind, "The run")
-        inapplicable = judge.inapplicable(wanted, Batch(judge.split, [], []))
+        wanted = evaluator.wanted(kind, "The run")
+        inapplicable = evaluator.inapplicable(wanted, Batch(evaluator.split, [], []))
         for name, reason in inapplicable.items() if self._names else ():
             raise WaywordError(f"There is no {name}. {reason}")
         for metric in {metric for name, metric in wanted.items() if name not in inapplicable}:
@@ -199,8 +201,8 @@ class Scorer:
         if is_file(given):
             source = str(path := locate(cast(Place, given)))
             content = read_content(path, options, self.references)
-        judge = self._judge()
-        readers = self._ids, judge.benchmark, judge.markup
+        evaluator = self._evaluator()
+        readers = self._ids, evaluator.benchmark, evaluator.markup
         found = parse_predictions(content, source, options, *readers, kind)
         pairing = pair(found, self._ids)
         if self._subset is None:
@@ -218,27 +220,27 @@ class Scorer:
 
     @property
     def _kind(self) -> Kind | None:
-        return families()[self._names[0]].scores if self._names else None
+        return metric_registry()[self._names[0]].scores if self._names else None
 
-    def _judge_of(self, pairing: Pairing) -> Judge:
+    def _evaluator_of(self, pairing: Pairing) -> Evaluator:
         """Return the judge of the predictions' languages. A text has references in only one."""
         if len(self.references.languages) == 1:
-            return self._judge()
+            return self._evaluator()
         languages = by_language(pairing, self.references)
         if pairing.predictions.texts and len(languages) > 1:
             raise WaywordError(
                 f"{pairing.predictions.source} is in {' and '.join(languages)}, and a text is "
                 "scored against one language. Use `wayword score` or Scorer.by_language."
             )
-        return self._judge(languages)
+        return self._evaluator(languages)
 
-    def _batch(self, pairing: Pairing, judge: Judge) -> Batch:
+    def _batch(self, pairing: Pairing, evaluator: Evaluator) -> Batch:
         given, items = pairing.predictions, list(pairing.targets)
         paths = [target.path for target in pairing.targets.values()]
         if given.texts:
-            return Batch(judge.split, items, paths, texts=[given.texts[item] for item in items])
+            return Batch(evaluator.split, items, paths, texts=[given.texts[item] for item in items])
         steps, records = [given.routes[i] for i in items], [given.records[i] for i in items]
-        return judge.route_batch(given.source, items, paths, steps, records)
+        return evaluator.route_batch(given.source, items, paths, steps, records)
 
     def __call__(
         self, predictions: Scorable, *, partial: bool = False, options: ReadOptions | None = None
@@ -262,9 +264,12 @@ class Scorer:
         parts = by_language(pairing, self.references).values()
         return [self._score(pairing.only(items), partial) for items in parts]
 
-    def _labels(self, judge: Judge, of_texts: bool) -> tuple[str, str, Provenance]:
+    def _labels(self, evaluator: Evaluator, of_texts: bool) -> tuple[str, str, Provenance]:
         """Return a result's data set and split, and what its references are."""
-        references, provenance = judge.split.references, (self._followed or judge).provenance
+        references, provenance = (
+            evaluator.split.references,
+            (self._followed or evaluator).provenance,
+        )
         dataset, split = result_names(references, provenance)
         split = self._split_name or split
         if references.languages != self.references.languages:
@@ -275,9 +280,9 @@ class Scorer:
         return dataset, split, provenance
 
     def _score(self, pairing: Pairing, partial: bool) -> Result:
-        given, judge = pairing.predictions, self._judge_of(pairing)
-        references, remarks = judge.split.references, list(given.remarks)
-        wanted = judge.wanted("routes" if given.routes else "instructions", given.source)
+        given, evaluator = pairing.predictions, self._evaluator_of(pairing)
+        references, remarks = evaluator.split.references, list(given.remarks)
+        wanted = evaluator.wanted("routes" if given.routes else "instructions", given.source)
         counted = self._counted(bool(given.routes))
         every = references.instruction_paths if given.routes else references.texts
         missing = missing_ids(pairing, references, counted, partial)
@@ -285,9 +290,9 @@ class Scorer:
         read = followed.texts if followed else given
         if followed:
             missing, remarks = [*followed.missing, *missing], [*read.remarks, *remarks]
-        batch = self._batch(pairing, judge)
-        columns = batch.columns() | (judge.benchmark.columns(batch) if given.routes else {})
-        computed = judge.compute(wanted, batch)
+        batch = self._batch(pairing, evaluator)
+        columns = batch.columns() | (evaluator.benchmark.columns(batch) if given.routes else {})
+        computed = evaluator.compute(wanted, batch)
         items = item_table(columns | computed.columns)
         skipped = computed.inapplicable | computed.unavailable
         for name, metric in computed.metrics.items():
@@ -304,8 +309,12 @@ class Scorer:
         for remark in remarks:
             log.warning("%s: %s", read.source, remark)
 
-        dataset, split, provenance = self._labels(judge, bool(given.texts))
-        parts = [judge.split.text_signature] if given.texts else judge.route_signature(provenance)
+        dataset, split, provenance = self._labels(evaluator, bool(given.texts))
+        parts = (
+            [evaluator.split.text_signature]
+            if given.texts
+            else evaluator.route_signature(provenance)
+        )
         if missing:
             parts.append(f"partial:{fingerprint(sorted(missing))[:8]}")
         for metric in dict.fromkeys(computed.metrics.values()):
@@ -333,7 +342,7 @@ class Scorer:
         items, values = _listed(ids, predictions)
         first = values[0]
         if is_tokens(first, str) or is_tokens(first, int):
-            walked = self._kind == "routes" or self._judge().benchmark.is_route(first)
+            walked = self._kind == "routes" or self._evaluator().benchmark.is_route(first)
             if self._kind == "instructions" or not walked:
                 raise WaywordError(
                     f"The prediction for {items[0]} is {excerpt(first)}. Give each text as one "
@@ -347,18 +356,20 @@ class Scorer:
                 raise WaywordError(
                     f"Give texts in one language, not in {listing(sorted(languages))}."
                 )
-            judge = self._judge(languages)
+            evaluator = self._evaluator(languages)
             if clean:
-                texts = judge.markup.cleaned(texts, (f"The text for {item}" for item in items))
-            batch = Batch(judge.split, items, [target.path for target in targets], texts)
+                texts = evaluator.markup.cleaned(texts, (f"The text for {item}" for item in items))
+            batch = Batch(evaluator.split, items, [target.path for target in targets], texts)
         else:
-            targets, judge = list(map(self._ids.of_route, items)), self._judge()
+            targets, evaluator = list(map(self._ids.of_route, items)), self._evaluator()
             names = [t.instruction or item for t, item in zip(targets, items, strict=True)]
-            steps = list(map(judge.benchmark.parse, values, (f"The route for {i}" for i in items)))
+            steps = list(
+                map(evaluator.benchmark.parse, values, (f"The route for {i}" for i in items))
+            )
             paths = [target.path for target in targets]
-            batch = judge.route_batch(_IN_MEMORY, names, paths, steps, [{} for _ in items])
-        wanted = judge.wanted("routes" if batch.routes else "instructions", _IN_MEMORY)
-        computed = judge.compute(wanted, batch)
+            batch = evaluator.route_batch(_IN_MEMORY, names, paths, steps, [{} for _ in items])
+        wanted = evaluator.wanted("routes" if batch.routes else "instructions", _IN_MEMORY)
+        computed = evaluator.compute(wanted, batch)
         lacking = (computed.inapplicable if self._names else {}) | computed.unavailable
         for name, reason in lacking.items():
             raise WaywordError(f"There is no reward by {name}. {reason}")
@@ -391,8 +402,8 @@ class Scorer:
     ) -> "Scorer":
         """Return a scorer of routes, for the same paths with these instructions as their own."""
         pairing = self._read(instructions, options, "instructions")
-        given, judge = pairing.predictions, self._judge_of(pairing)
-        references = judge.split.references
+        given, evaluator = pairing.predictions, self._evaluator_of(pairing)
+        references = evaluator.split.references
         if given.routes or not references.episodes:
             raise WaywordError(
                 f"To be followed, {given.source} must hold instructions, and {references.file} "
@@ -414,7 +425,7 @@ class Scorer:
         other._subset = None
         other._use(replace(references, entries=tuple(entries)))
         of_subset = counted is not None and not counted.issuperset(references.texts)
-        other._followed = _Followed(given, judge.provenance, missing, of_subset)
+        other._followed = _Followed(given, evaluator.provenance, missing, of_subset)
         return other
 
     def submission(self, routes: Scorable, *, options: ReadOptions | None = None) -> Any:
@@ -425,20 +436,22 @@ class Scorer:
             raise WaywordError(
                 f"{given.source} holds instructions, and the leaderboard takes routes."
             )
-        judge = self._judge_of(pairing)
-        missing_ids(pairing, judge.split.references, self._counted(of_routes=True), partial=False)
+        evaluator = self._evaluator_of(pairing)
+        missing_ids(
+            pairing, evaluator.split.references, self._counted(of_routes=True), partial=False
+        )
         log.info("%s", fields_read(given.fields))
-        return judge.benchmark.submission(self._batch(pairing, judge))
+        return evaluator.benchmark.submission(self._batch(pairing, evaluator))
 
     @property
     def submits_lines(self) -> bool:
         """Whether the leaderboard wants a submission's entries as JSON Lines."""
-        return self._judge().benchmark.in_lines
+        return self._evaluator().benchmark.in_lines
 
     def close(self) -> None:
         """Stop SPICE's JVM, which otherwise waits for the next call."""
-        for judge in self._judges.values():
-            judge.close()
+        for evaluator in self._evaluators.values():
+            evaluator.close()
 
     def __enter__(self) -> Self:
         return self

@@ -26,7 +26,7 @@ from wayword.scoring.signatures import merged
 _SEPARATOR = re.compile(r"""[\s,;|"']+""")
 
 
-class Row(NamedTuple):
+class SplitRow(NamedTuple):
     """An instruction of a split, or a prediction for one."""
 
     item: str
@@ -36,7 +36,7 @@ class Row(NamedTuple):
     """The instruction's own text."""
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     kept: list[bool]
     """For each row."""
     unmatched: int
@@ -51,13 +51,13 @@ class Subset:
     references: References | None = None
     """The data set that lists them, if they came as one."""
 
-    def match(self, rows: Sequence[Row], of_routes: bool) -> Choice:
+    def match(self, rows: Sequence[SplitRow], of_routes: bool) -> Selection:
         """Say which rows are in it. A text is, if any instruction of its path is."""
         if self.references:
             return self._by_dataset(rows, self.references, of_routes)
         return self._by_ids(rows, of_routes)
 
-    def choose(self, rows: Sequence[Row], of_routes: bool) -> Choice:
+    def choose(self, rows: Sequence[SplitRow], of_routes: bool) -> Selection:
         """Do as :meth:`match`, but refuse a subset that has none of the rows."""
         choice = self.match(rows, of_routes)
         if not any(choice.kept):
@@ -68,12 +68,14 @@ class Subset:
             )
         return choice
 
-    def _by_dataset(self, rows: Sequence[Row], references: References, of_routes: bool) -> Choice:
-        groups: dict[str, list[Row]] = {}
+    def _by_dataset(
+        self, rows: Sequence[SplitRow], references: References, of_routes: bool
+    ) -> Selection:
+        groups: dict[str, list[SplitRow]] = {}
         for row in rows:
             if row.path in references.texts:
                 groups.setdefault(row.path, []).append(row)
-        kept: set[Row] = set()
+        kept: set[SplitRow] = set()
         for path, group in groups.items():
             scan = references.groups[path][0].episode.scan
             if scan and group[0].scan and scan != group[0].scan:
@@ -90,9 +92,9 @@ class Subset:
                 named = [row for row in group if row.text and wording(row.text) in said] or named
             kept.update(named)
         unmatched = len(self.ids) - len(kept) if of_routes else len(references.texts) - len(groups)
-        return Choice([row in kept for row in rows], max(unmatched, 0))
+        return Selection([row in kept for row in rows], max(unmatched, 0))
 
-    def _by_ids(self, rows: Sequence[Row], of_routes: bool) -> Choice:
+    def _by_ids(self, rows: Sequence[SplitRow], of_routes: bool) -> Selection:
         paths = {row.path: row.path for row in rows}
         items = {f"{row.path}_{row.item}": row for row in rows} | {row.item: row for row in rows}
         as_paths = {name: name for name in self.ids if name in paths}
@@ -112,7 +114,7 @@ class Subset:
         if not of_routes:
             whole |= {row.path for row in single}
         kept = [row.path in whole or row in single for row in rows]
-        return Choice(kept, len(self.ids - as_paths.keys() - as_items.keys()))
+        return Selection(kept, len(self.ids - as_paths.keys() - as_items.keys()))
 
 
 def _from_records(content: Any, path: Path) -> Subset:
@@ -149,14 +151,14 @@ def read_subset(given: Place | Iterable[Any]) -> Subset:
     return Subset(source, ids)
 
 
-def split_rows(references: References) -> list[Row]:
+def split_rows(references: References) -> list[SplitRow]:
     """Return a row for each instruction of a split, or for each path if it has none."""
     groups, texts = references.groups, references.instruction_texts
     rows = [
-        Row(item, path, groups[path][0].episode.scan, texts[item])
+        SplitRow(item, path, groups[path][0].episode.scan, texts[item])
         for item, path in references.instruction_paths.items()
     ]
-    return rows or [Row(path, path, group[0].episode.scan) for path, group in groups.items()]
+    return rows or [SplitRow(path, path, group[0].episode.scan) for path, group in groups.items()]
 
 
 def wanted_ids(subset: Subset, references: References, of_routes: bool) -> tuple[set[str], int]:
@@ -187,7 +189,7 @@ def restricted(result: Result, subset: Subset) -> Result:
     columns = (
         result.items[name].to_pylist() for name in ("item", "path_id", "scan", "instruction")
     )
-    kept, unmatched = subset.choose(list(map(Row, *columns)), not result.of_texts)
+    kept, unmatched = subset.choose(list(map(SplitRow, *columns)), not result.of_texts)
     missing = min(result.missing, unmatched)
     if strays := unmatched - missing:
         place = "the scored part of this split" if "|subset:" in result.signature else "this split"

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from wayword.features.episodes import Episode
 
-DOUBT = 0.5
+FLAG_THRESHOLD = 0.5
 """A span whose chance of being wrong is above this is doubtful."""
 
 
@@ -52,11 +52,11 @@ class Verdict:
     @property
     def spans(self) -> list[Span]:
         """The doubtful claims."""
-        return [span for span in self.claims if span.wrong > DOUBT]
+        return [span for span in self.claims if span.wrong > FLAG_THRESHOLD]
 
     @property
     def stops_short(self) -> bool:
-        return self.short > DOUBT
+        return self.short > FLAG_THRESHOLD
 
     @property
     def faithfulness(self) -> float:
@@ -67,7 +67,7 @@ class Verdict:
         if not self.claims:
             return 0.0
         right = 1 - sum(span.wrong for span in self.claims) / len(self.claims)
-        return right * min(1, (1 - self.short) / (1 - DOUBT))
+        return right * min(1, (1 - self.short) / (1 - FLAG_THRESHOLD))
 
 
 class Checking(Protocol):

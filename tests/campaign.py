@@ -27,11 +27,11 @@ from sample import command, unpack
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import current_ids, read_snapshot
 from wayword.features.support.job_log import read_records
-from wayword.scoring.storage.tables import list_scorings, standing
+from wayword.scoring.storage.tables import active, list_scorings
 from wayword.training.engine.checkpoints import load_checkpoint
 from wayword.workflows.cli import main
+from wayword.workflows.maintenance import checks as maintenance
 from wayword.workflows.run.predictions import trace_of, why_stale
-from wayword.workflows.upkeep import checks as upkeep
 
 SIGNALS = {"kill": signal.SIGKILL, "term": signal.SIGTERM, "interrupt": signal.SIGINT}
 CODES = {"kill": {-9}, "term": {143, -15}, "interrupt": {130}, "overlap": set()}
@@ -100,7 +100,7 @@ def result_of(work):
         tensors = load_checkpoint(path)[1]["model"].values()
         content = b"".join(tensor.numpy().tobytes() for tensor in tensors)
         weights[path.relative_to(work)] = hashlib.sha256(content).hexdigest()
-    scorings = standing(list_scorings(work / "scores"))
+    scorings = active(list_scorings(work / "scores"))
     return (
         {(p.table, p.key): p.digest for p in snapshot.partitions},
         weights,
@@ -194,7 +194,7 @@ class Campaign:
         rewritten = dict(kept.items() - finished_files(work).items())
         assert not rewritten, list(rewritten)
         assert all(f"Resuming from iteration {number}." in again.log for number in saved)
-        assert upkeep.verify(work)[1] == []
+        assert maintenance.verify(work)[1] == []
         shutil.rmtree(work)
         return stage
 

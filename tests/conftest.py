@@ -140,9 +140,9 @@ def policy_build(demo_build):
 @pytest.fixture(scope="session")
 def generated(tmp_path_factory):
     """A snapshot of two random houses, with every table that a model trains on. It is quick."""
-    from wayword.workflows.gpu.houses import generated_store
+    from wayword.workflows.gpu.scans import generated_store
 
-    return generated_store(tmp_path_factory.mktemp("generated"), width=32, houses=2)
+    return generated_store(tmp_path_factory.mktemp("generated"), width=32, scan_count=2)
 
 
 @pytest.fixture

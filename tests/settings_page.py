@@ -54,7 +54,7 @@ SECTIONS = {
     "`[views]`": store.ViewSettings,
     "`[detections]`": store.DetectionSettings,
     "`[objects]`": store.ObjectSettings,
-    "`[knowledge]`": store.KnowledgeSettings,
+    "`[knowledge]`": store.ConceptNetSettings,
     "`[words]`": store.WordSettings,
     "`[subinstructions]`": store.SubinstructionSettings,
     "Every model": LoopSettings,

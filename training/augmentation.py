@@ -24,7 +24,7 @@ from wayword.features.store.tables import (
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
 from wayword.features.support.progress import progress
-from wayword.training.engine.keys import cache_key, departures, digests
+from wayword.training.engine.keys import cache_key, digests, overrides
 from wayword.training.engine.record import model_digest
 from wayword.training.engine.runs import Fitted
 from wayword.training.speaker.settings import AugmentationSettings, DecodingSettings
@@ -86,7 +86,7 @@ class Labelling:
             read.append(snapshot.partition("objects", "all"))
         key = cache_key(
             models=[model_digest(model.checkpoint) for model in models],
-            settings=departures(settings),
+            settings=overrides(settings),
             decoder=DecodingSettings.version,
             reads=digests(read),
         )

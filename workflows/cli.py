@@ -20,6 +20,7 @@ from wayword.workflows.commands import (
     fetch,
     figures,
     gpu,
+    maintenance,
     packs,
     policies,
     queries,
@@ -30,7 +31,6 @@ from wayword.workflows.commands import (
     speakers,
     store,
     sweep,
-    upkeep,
 )
 
 
@@ -101,9 +101,9 @@ _COMMANDS: dict[str, dict[str, tuple[Callable[..., None], str]]] = {
         "r4r": (policies.r4r, "Build a split of R4R from R2R."),
     },
     "Maintain a work folder": {
-        "status": (upkeep.status, "Show what is built, what is stale, and the last runs."),
-        "verify": (upkeep.verify, "Check the store, checkpoints and scores for damage."),
-        "gc": (upkeep.gc, "Find or delete what nothing needs any more."),
+        "status": (maintenance.status, "Show what is built, what is stale, and the last runs."),
+        "verify": (maintenance.verify, "Check the store, checkpoints and scores for damage."),
+        "gc": (maintenance.gc, "Find or delete what nothing needs any more."),
     },
 }
 

@@ -20,7 +20,7 @@ from wayword.features.store.snapshots import (
 )
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.registry import load_class
-from wayword.pipelines.standalone import build_scans, portable, portable_sections
+from wayword.pipelines.raw_data import build_scans, portable, portable_sections
 from wayword.scoring.inputs.references import read_references
 from wayword.training.engine.packs import config_file, is_pack
 from wayword.training.engine.record import ModelRecord
@@ -66,7 +66,7 @@ class ModelSource:
     def __init__(
         self,
         paths: Sequence[Path],
-        family: type[ModelSettings],
+        model_type: type[ModelSettings],
         data: Path | None = None,
         work: Path | None = None,
         recipe: str | None = None,
@@ -89,7 +89,7 @@ class ModelSource:
             )
         # The recipe comes first, since it may name a model's class.
         self.recipe = load_recipe(recipe, () if data else self._store_sets) if recipe else None
-        self.models = [self._load(path, family, device) for path in paths]
+        self.models = [self._load(path, model_type, device) for path in paths]
         self.model = self.models[0]
         self.decoding = self._decoding() if self.model.settings.role == "speaker" else None
         if recipe and self.decoding and self.decoding.helpers and not data:
@@ -116,10 +116,10 @@ class ModelSource:
         models = self.recipe.models.items()
         return [self.recipe.key_of(name) for name, m in models if m.kind == kind]
 
-    def _load(self, path: Path, family: type[ModelSettings], device: str) -> Any:
+    def _load(self, path: Path, model_type: type[ModelSettings], device: str) -> Any:
         from wayword.training.loaded import load_model
 
-        load = load_model if family is ModelSettings else load_class(family.loaded)
+        load = load_model if model_type is ModelSettings else load_class(model_type.loaded)
         model, changes = load(path, device), dict[str, Any]()
         for section in (model.card.kind, *self._sections(model.card.kind)):
             for text in self._take([section]):

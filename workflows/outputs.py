@@ -87,15 +87,15 @@ class _Output:
     def __init__(self, path: Path, command: str, home: Path | None = None) -> None:
         self.path, self._command = path, command
         real = _resolved(path)
-        place, receipts = str(real), cache_folder() / "outputs"
+        place, folder = str(real), cache_folder() / "outputs"
         if home is not None and real.is_relative_to(_resolved(home)):
-            place, receipts = str(real.relative_to(_resolved(home))), home / ".outputs"
-        self._receipt = receipts / f"{fingerprint(command, place)}.json"
+            place, folder = str(real.relative_to(_resolved(home))), home / ".outputs"
+        self._checksums = folder / f"{fingerprint(command, place)}.json"
         self._own: list[str] = []
 
     def is_own(self) -> bool:
         """Say whether the command left the file as it is."""
-        if self.path.is_file() and (left := read_record(self._receipt)):
+        if self.path.is_file() and (left := read_record(self._checksums)):
             self._own = [digest for digest in [file_digest(self.path)] if digest in left]
         return bool(self._own)
 
@@ -121,7 +121,7 @@ class _Output:
         """Record the file that is about to take its place. Until it does, the old one counts."""
         # Without a receipt, the next command only asks for --replace.
         with suppress(OSError):
-            publish_json(self._receipt, [*self._own, file_digest(finished)])
+            publish_json(self._checksums, [*self._own, file_digest(finished)])
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.versions import versions
 from wayword.scoring.scale import scale_note, shown
-from wayword.scoring.storage.tables import Scoring, list_scorings, standing
+from wayword.scoring.storage.tables import Scoring, active, list_scorings
 from wayword.training.data.leaks import trained_scans
 from wayword.training.engine import packs
 from wayword.training.engine.checkpoints import home_of, own_views
@@ -57,7 +57,7 @@ def _scorings(model: LoadedModel[Any], work: Path) -> list[Scoring]:
         return model_digest(best) if best.is_file() else None
 
     digest, found = model_digest(model.path), []
-    for scoring in standing(list_scorings(work / "scores")):
+    for scoring in active(list_scorings(work / "scores")):
         origin = scoring.origin
         if "folder" in origin and digest == (origin.get("model") or digest_in(origin["folder"])):
             found.append(scoring)
@@ -104,7 +104,7 @@ def _model_card(
     ]
     if decoding is not None:
         inputs.append(
-            ["Decoding", "Greedy" if decoding.greedy else json.dumps(decoding.departures())]
+            ["Decoding", "Greedy" if decoding.greedy else json.dumps(decoding.overrides())]
         )
     kind = "" if settings.kind == settings.role else f"`{settings.kind}` "
     benchmark = f"{model.record.benchmark} " if model.record.benchmark else ""

@@ -112,7 +112,7 @@ def _differences_from_r2r(snapshot: Snapshot) -> Iterator[str]:
     for split in snapshot.table("episodes").keys() & {*_SPLITS, "test"}:
         entries = [Entry(episode) for episode in load_split(snapshot, split)]
         keys = list(official.instruction_keys(entries, ()))
-        status, sources = official.standing("R2R", entries, keys, official.content_digest(keys))
+        status, sources = official.match_splits("R2R", entries, keys, official.content_digest(keys))
         if status != "official" or sources[0].name != f"R2R {split}":
             yield f"{split} ({len(entries):,} paths)"
 

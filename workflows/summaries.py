@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from wayword.features.support.errors import listing
 from wayword.scoring import Result
-from wayword.scoring.metrics.interface import Kind, families
+from wayword.scoring.metrics.interface import Kind, metric_registry
 from wayword.scoring.result import Variety
 from wayword.scoring.scale import scale_note, shown
 from wayword.scoring.storage.transcripts import transcript_note
@@ -50,7 +50,9 @@ def results_tables(results: Sequence[tuple[str, Result]]) -> str:
     tables = []
     for kind in get_args(Kind):
         names = [
-            name for name in families(kind) if any(name in result.metrics for _, result in results)
+            name
+            for name in metric_registry(kind)
+            if any(name in result.metrics for _, result in results)
         ]
         rows = [
             [

@@ -26,7 +26,7 @@ class Chunked(NamedTuple):
     """Each chunk's first and last viewpoint, from 1, as people labelled them. Empty if not read."""
 
 
-class Agreement(NamedTuple):
+class ChunkAgreement(NamedTuple):
     boundary_f1: float
     """Over the cuts between chunks, pooled. The two ends of an instruction do not count."""
     equal_count: float
@@ -85,7 +85,7 @@ def reference_spans(reference: Chunked) -> list[Span]:
     return list(pairwise([*starts, len(tokens)]))
 
 
-def agreement(references: Sequence[Chunked], spans: Sequence[Sequence[Span]]) -> Agreement:
+def agreement(references: Sequence[Chunked], spans: Sequence[Sequence[Span]]) -> ChunkAgreement:
     """Compare the spans of each instruction with FGR2R's chunks. A cut must be at the same word."""
     shared = total = equal = 0
     for reference, ours in zip(references, spans, strict=True):
@@ -96,4 +96,4 @@ def agreement(references: Sequence[Chunked], spans: Sequence[Sequence[Span]]) ->
         shared += len(cuts & theirs)
         total += len(cuts) + len(theirs)
         equal += len(ours) == len(reference.chunks)
-    return Agreement(2 * shared / total if total else 1.0, equal / len(references))
+    return ChunkAgreement(2 * shared / total if total else 1.0, equal / len(references))

@@ -34,7 +34,7 @@ class OfficialSplit(NamedTuple):
         return f"{self.release} {self.split}"
 
 
-class Standing(NamedTuple):
+class SplitMatch(NamedTuple):
     """How some references stand to the published splits."""
 
     status: Status
@@ -47,7 +47,7 @@ def _known() -> dict[str, Any]:
     return tomllib.loads(SPLITS_FILE.read_text(encoding="utf-8"))
 
 
-def houses() -> dict[str, frozenset[str]]:
+def scans_by_split() -> dict[str, frozenset[str]]:
     """Return Matterport3D's scans under ``train``, ``val_unseen`` and ``test``.
 
     The field's benchmarks share this division. Val seen lies in the training houses.
@@ -92,7 +92,7 @@ def checksums(keys: Iterable[str]) -> list[int]:
 
 def _in_release(
     splits: Sequence[OfficialSplit], instructions: Counter[int], routes: set[int], items: Any
-) -> tuple[int, Standing]:
+) -> tuple[int, SplitMatch]:
     """Return how many instructions or routes one release accounts for, and what that makes them."""
     left, sources, changed, shared = instructions, [], [], 0
     for split in splits:
@@ -100,7 +100,7 @@ def _in_release(
             left = left - taken
             sources.append(split)
     if not left:
-        return instructions.total() + len(routes) + 1, Standing("subset", tuple(sources))
+        return instructions.total() + len(routes) + 1, SplitMatch("subset", tuple(sources))
     for split in splits:
         theirs = items[f"{split.name} routes"].tolist()
         common = len(routes.intersection(theirs))
@@ -110,19 +110,21 @@ def _in_release(
     # Generated routes may meet a few official ones by chance.
     made_from = tuple(split for split, most in changed if most or 2 * shared > len(routes))
     if not made_from:
-        return 0, Standing("unknown")
-    return instructions.total() - left.total() + shared, Standing("altered", made_from)
+        return 0, SplitMatch("unknown")
+    return instructions.total() - left.total() + shared, SplitMatch("altered", made_from)
 
 
-def standing(layout: str, entries: Sequence[Entry], keys: Sequence[str], digest: str) -> Standing:
+def match_splits(
+    layout: str, entries: Sequence[Entry], keys: Sequence[str], digest: str
+) -> SplitMatch:
     """Say whether entries, with these instruction keys and their digest, are a published split."""
     splits = [OfficialSplit(**split) for split in _known()["splits"] if split["layout"] == layout]
     for split in splits:
         if split.digest == digest:
-            return Standing("official", (split,))
+            return SplitMatch("official", (split,))
     scans = {entry.episode.scan for entry in entries}
-    if not splits or all(map(scans.isdisjoint, houses().values())):
-        return Standing("unknown")
+    if not splits or all(map(scans.isdisjoint, scans_by_split().values())):
+        return SplitMatch("unknown")
     instructions, routes = Counter(checksums(keys)), set(checksums(route_keys(entries)))
     with np.load(ITEMS_FILE) as items:
         found = [

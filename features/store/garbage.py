@@ -48,7 +48,7 @@ def partial_files(
 
 def _needed_folders(store: Store, found: Inventory, kept: Collection[str]) -> set[str]:
     needed = {
-        (store.standing_for(partition) or partition).folder
+        (store.active_version(partition) or partition).folder
         for name, snapshot in found.snapshots.items()
         if snapshot and name in kept
         for partition in snapshot.partitions

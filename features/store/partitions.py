@@ -143,7 +143,7 @@ class Store:
         publish_json(home / COMMIT, asdict(partition))
         return partition
 
-    def standing_for(self, partition: Partition) -> Partition | None:
+    def active_version(self, partition: Partition) -> Partition | None:
         """Return the partition if it is whole, or else a later build of the same bytes."""
         if self.is_whole(partition):
             return partition
@@ -152,7 +152,7 @@ class Store:
 
     def open(self, partition: Partition) -> Path:
         """Return a partition's folder for reading."""
-        if (whole := self.standing_for(partition)) is None:
+        if (whole := self.active_version(partition)) is None:
             raise DamageError(
                 f"A file in {self.root / partition.folder} is damaged, missing or cut short. Run "
                 "`wayword build` to mend it."

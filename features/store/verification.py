@@ -59,8 +59,8 @@ def verify_store(store: Store) -> tuple[int, list[Fault]]:
                 store.recommit(home, [p for p in named.values() if p.folder.startswith(f"{home}/")])
         else:
             named.setdefault(commit.folder, commit)
-    standing = (store.standing_for(partition) or partition for partition in named.values())
-    partitions = {partition.folder: partition for partition in standing}.values()
+    active = (store.active_version(partition) or partition for partition in named.values())
+    partitions = {partition.folder: partition for partition in active}.values()
     in_use = {
         (p.table, p.key, p.fingerprint)
         for name, snapshot in found.snapshots.items()

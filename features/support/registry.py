@@ -71,13 +71,13 @@ class Registry(Generic[Member]):
 
     def __init__(
         self,
-        family: str,
+        group: str,
         base: type[Member],
         packages: Sequence[str],
         named: str | None = None,
         adapt: Callable[[Any, str | None], Any] = lambda given, _: given,
     ) -> None:
-        self._family, self._base, self._adapt = family, base, adapt
+        self._group, self._base, self._adapt = group, base, adapt
         self._packages, self._named = packages, named
 
     def _module_names(self) -> Iterator[str]:
@@ -99,21 +99,21 @@ class Registry(Generic[Member]):
 
     @cached_property
     def _unloaded(self) -> dict[str, str]:
-        return {e.name: e.value for e in _installed().select(group=f"wayword.{self._family}")}
+        return {e.name: e.value for e in _installed().select(group=f"wayword.{self._group}")}
 
     def add(self, given: Any, name: str | None = None) -> type[Member]:
         """Make a user's class a member, and return the member."""
         member = self._adapt(given, name)
         if not (inspect.isclass(member) and self._base in member.__mro__):
             raise WaywordError(
-                f"{given!r} is not one of Wayword's {self._family}: it lacks their base class. "
+                f"{given!r} is not one of Wayword's {self._group}: it lacks their base class. "
                 "See docs/extending.md."
             )
         added: Any = member
         if "kind" not in vars(added):
             added.kind = name or added.__name__
         if added.kind in self.ours and self._members[added.kind] is not added:
-            raise WaywordError(f"One of Wayword's {self._family} is named {added.kind}. Rename it.")
+            raise WaywordError(f"One of Wayword's {self._group} is named {added.kind}. Rename it.")
         self._members[added.kind] = added
         return cast(type[Member], added)
 
@@ -125,7 +125,7 @@ class Registry(Generic[Member]):
             self._members[name] = self.add(load_class(self._unloaded[name]), name)
             del self._unloaded[name]
         if name not in self._members:
-            raise WaywordError(f"{name} is none of the {self._family}: {listing(self.names, 30)}.")
+            raise WaywordError(f"{name} is none of the {self._group}: {listing(self.names, 30)}.")
         member: type[Member] = self._members[name]
         return member
 

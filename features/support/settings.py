@@ -37,7 +37,7 @@ class Settings(BaseModel):
         return [value] if isinstance(value, int | float) else value
 
     @classmethod
-    def baseline(cls) -> dict[str, Any]:
+    def frozen_defaults(cls) -> dict[str, Any]:
         """Return the value that each setting is taken to have where a result's name says nothing.
 
         A user's own settings have none, so they always count.
@@ -48,16 +48,16 @@ class Settings(BaseModel):
             if marks := [mark for mark in field.metadata if isinstance(mark, Was)]:
                 values[key] = marks[0].value
             elif isinstance(field.default, Settings):
-                values[key] = field.default.baseline()
+                values[key] = field.default.frozen_defaults()
             elif not field.is_required():
                 values[key] = to_jsonable_python(field.get_default(call_default_factory=True))
         return values
 
-    def departures(self, without: Collection[str] = ()) -> dict[str, Any]:
+    def overrides(self, without: Collection[str] = ()) -> dict[str, Any]:
         """Return the values, defaults included, that differ from the baseline."""
-        baseline, found = self.baseline(), {}
+        frozen_defaults, found = self.frozen_defaults(), {}
         for key, value in self.model_dump(mode="json", exclude=set(without)).items():
-            if key not in baseline or value != baseline[key]:
+            if key not in frozen_defaults or value != frozen_defaults[key]:
                 own = getattr(self, key)
-                found[key] = own.departures() if isinstance(own, Settings) else value
+                found[key] = own.overrides() if isinstance(own, Settings) else value
         return found

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wayword.features.store.views import Halves, to_half
 from wayword.features.support.progress import advance
-from wayword.features.vision.detectors import Detection
+from wayword.features.vision.detectors import DetectedBox
 from wayword.features.vision.images import Camera
 from wayword.features.vision.shots import Shot
 from wayword.features.vision.skybox import render_views
@@ -68,7 +68,7 @@ def view_captions(
 def detection_rows(
     shots: Sequence[Shot],
     camera: Camera,
-    model: Callable[[Tensor], list[list[Detection]]],
+    model: Callable[[Tensor], list[list[DetectedBox]]],
     device: torch.device,
     size: int | None,
 ) -> Iterator[list[dict[str, Any]]]:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Batch:
+class JobBatch:
     """All that workers are given."""
 
     jobs: Sequence[Element]
@@ -77,7 +77,7 @@ def warn_of_ignored(names: Sequence[str]) -> None:
         log.warning("Beam does not know the option %s, and ignored it.", name)
 
 
-def start(batch: Batch, options: Any) -> Any:
+def start(batch: JobBatch, options: Any) -> Any:
     """Submit the pipeline and return Beam's handle on it. Local runners finish it first."""
     import apache_beam as beam
 

@@ -11,7 +11,7 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import read_record
 from wayword.pipelines.beam import flink
 from wayword.pipelines.beam.graph import (
-    Batch,
+    JobBatch,
     noting_ignored,
     parse_options,
     runner_name,
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BeamOutcome:
     written: list[str]
     """Keys of the partitions that the job wrote."""
     error: str | None
@@ -49,7 +49,7 @@ def _is_in_process(options: Any) -> bool:
     )
 
 
-def _run_in_process(batch: Batch, options: Any) -> None:
+def _run_in_process(batch: JobBatch, options: Any) -> None:
     # Beam logs a traceback of whatever leaves a step, even Ctrl-C.
     steps = logging.getLogger("apache_beam.runners.common")
     steps.disabled = True
@@ -70,7 +70,7 @@ def _run_in_process(batch: Batch, options: Any) -> None:
         steps.disabled = False
 
 
-def _collect(names: Sequence[str], folder: Path, stop: Stop | None) -> list[Outcome]:
+def _collect(names: Sequence[str], folder: Path, stop: Stop | None) -> list[BeamOutcome]:
     records = [read_record(outcome_file(folder, number)) for number in range(len(names))]
     lost = "The runner did not run this job."
     if stop:
@@ -82,12 +82,12 @@ def _collect(names: Sequence[str], folder: Path, stop: Stop | None) -> list[Outc
     for name, record in zip(names, records, strict=True):
         if record and (trace := record.pop("trace", None)):
             log.error("Unexpected failure in %s\n%s", name, trace.rstrip())
-    return [Outcome(**record) if record else Outcome([], lost) for record in records]
+    return [BeamOutcome(**record) if record else BeamOutcome([], lost) for record in records]
 
 
 def run_jobs(
     jobs: Sequence[PartitionJob | ImportJob], store: Store, beam_options: Sequence[str]
-) -> list[Outcome]:
+) -> list[BeamOutcome]:
     """Run jobs that do not depend on each other, and return their outcomes in order."""
     options = parse_options(beam_options)
     if runner_name(options) == "flink":
@@ -96,7 +96,7 @@ def run_jobs(
     with store.scratch() as folder:
         open_folder(folder)
         sent = [(n, job.table, send(job, folder, n)) for n, job in enumerate(jobs)]
-        batch = Batch(sent, store, folder)
+        batch = JobBatch(sent, store, folder)
         stop = None
         with watching(folder, viewpoints) as watch:
             if _is_in_process(options):

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import IO
 
 from wayword.features.support.errors import WaywordError
-from wayword.pipelines.beam.graph import Batch, warn_of_ignored
+from wayword.pipelines.beam.graph import JobBatch, warn_of_ignored
 from wayword.pipelines.beam.watch import Watch
 from wayword.pipelines.beam.worker import untagged
 
@@ -108,7 +108,7 @@ def _root_cause(trace: str) -> str:
     return str(lines[-1] if lines else trace.strip().partition("\n")[0])[:400].rstrip(".")
 
 
-def supervise(batch: Batch, flags: Sequence[str], watch: Watch) -> Stop | None:
+def supervise(batch: JobBatch, flags: Sequence[str], watch: Watch) -> Stop | None:
     """Run a batch to its end, or say why it stopped. No process of it is left either way."""
     descriptor, name = tempfile.mkstemp(prefix="wayword-beam-", suffix=".log")
     details, stop = f"Beam's log is {name}.", None

@@ -18,7 +18,7 @@ from wayword.features.vision.shots import Shot
 from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import Job
 from wayword.pipelines.settings import CaptionSettings, StoreSettings
-from wayword.pipelines.stages.image_jobs import Model, plan_named_model, scan_jobs, worker_files
+from wayword.pipelines.stages.image_jobs import ModelSpec, plan_named_model, scan_jobs, worker_files
 from wayword.pipelines.stages.interface import Stage, once_per_worker
 
 
@@ -32,7 +32,7 @@ def _decoding(settings: CaptionSettings) -> dict[str, Any]:
 
 
 @once_per_worker
-def _captioner(model: Model, settings: CaptionSettings) -> tuple[Any, Any]:
+def _captioner(model: ModelSpec, settings: CaptionSettings) -> tuple[Any, Any]:
     from wayword.features.support.devices import choose_hardware
     from wayword.features.vision.captioner import Captioner, Decoding
 
@@ -49,7 +49,7 @@ def _cache_file(method: str, shot: Shot) -> Path:
 
 
 def _new_captions(
-    model: Model, settings: CaptionSettings, shots: Sequence[Shot]
+    model: ModelSpec, settings: CaptionSettings, shots: Sequence[Shot]
 ) -> Iterator[list[str]]:
     from wayword.features.vision.pixels import view_captions
 
@@ -65,7 +65,7 @@ def _new_captions(
 
 
 def _write_captions(
-    model: Model,
+    model: ModelSpec,
     settings: CaptionSettings,
     method: str,
     shots: Sequence[Shot],

@@ -94,9 +94,9 @@ class Terms(Stage):
     def jobs(self, build: Context) -> Iterator[Job]:
         assert build.settings.views is not None
         captions, count = build.tables["captions"], build.settings.views.words
-        houses = {split: p.meta["scans"] for split, p in build.tables["episodes"].items()}
-        held_out = held_out_splits(houses, build.settings.holdout)
-        named = {scan for split in houses.keys() - held_out for scan in houses[split]}
+        split_scans = {split: p.meta["scans"] for split, p in build.tables["episodes"].items()}
+        held_out = held_out_splits(split_scans, build.settings.holdout)
+        named = {scan for split in split_scans.keys() - held_out for scan in split_scans[split]}
         scans = sorted(named & captions.keys() or captions)
         origin = {"the captions": [captions[scan].digest for scan in scans], "views.words": count}
         writer = partial(_write_terms, [build.folder("captions", scan) for scan in scans], count)

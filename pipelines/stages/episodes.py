@@ -90,7 +90,7 @@ def _write_split(
     return meta | {"left_out": left_out} if left_out else meta
 
 
-class Episodes(Stage):
+class EpisodesStage(Stage):
     """Reads each split's file, or stores the routes that were sampled along streets."""
 
     kind, rank = "episodes", 1

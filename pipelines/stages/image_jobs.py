@@ -20,7 +20,7 @@ from wayword.pipelines.stages.interface import Stage
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelSpec:
     """What a worker needs in order to load a model. Equal models load once."""
 
     name: str
@@ -40,7 +40,7 @@ def _joint_digest(digests: Sequence[str]) -> str:
     return digests[0] if len(digests) == 1 else fingerprint(digests)
 
 
-def worker_files(model: Model, from_hub: Callable[[str, bool], list[Path]]) -> Sequence[Path]:
+def worker_files(model: ModelSpec, from_hub: Callable[[str, bool], list[Path]]) -> Sequence[Path]:
     """Return a model's files on a worker. A hub's must be those that the driver hashed."""
     if model.files:
         return model.files
@@ -101,14 +101,14 @@ def scan_jobs(
 
 def plan_model(
     build: Context, name: str, files: Sequence[str | Path], hub: bool = False
-) -> tuple[Model, list[Source]]:
+) -> tuple[ModelSpec, list[Source]]:
     """Return a model, and the files that its workers will read from the data folder."""
     images = build.settings.images
     assert images is not None
     sources = [build.sources.get(file) for file in files]
     digest, shared = _joint_digest([source.digest for source in sources]), [] if hub else sources
     camera = Camera(images.width, images.height, images.vfov)
-    return Model(
+    return ModelSpec(
         name, tuple(s.path for s in shared), digest, camera, build.settings.extraction
     ), shared
 
@@ -118,7 +118,7 @@ def plan_named_model(
     name: str,
     in_folder: Callable[[Path], list[Path]],
     from_hub: Callable[[str, bool], list[Path]],
-) -> tuple[Model, list[Source]]:
+) -> tuple[ModelSpec, list[Source]]:
     """Plan a Hugging Face model: the folder of that name if there is one, or else the hub's."""
     if (local := build.sources.path(name)).is_dir():
         return plan_model(build, name, in_folder(local))

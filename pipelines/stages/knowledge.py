@@ -42,7 +42,7 @@ def _write_facts(source: Source, labels: Sequence[str], keep: int, folder: Path)
     return {"facts": len(found), "keep": keep, "labels": len(labels), "without_facts": without}
 
 
-class Facts(_LookUp):
+class FactsStage(_LookUp):
     """Keeps the weightiest facts about each detected label (KEFA Eq. 3)."""
 
     kind, rank, needs = "facts", 6, ("detections",)

@@ -22,7 +22,7 @@ def _write_objects(source: Path, folder: Path) -> Meta:
     return {"boxes": len(rows)}
 
 
-class Objects(Stage):
+class ObjectsStage(Stage):
     """Keeps every box of the source in one partition, since an archive is read in one pass."""
 
     kind, rank = "objects", 9

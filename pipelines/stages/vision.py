@@ -19,7 +19,7 @@ from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import Job
 from wayword.pipelines.settings import DetectionSettings, StoreSettings
 from wayword.pipelines.stages.image_jobs import (
-    Model,
+    ModelSpec,
     plan_model,
     plan_named_model,
     scan_jobs,
@@ -38,7 +38,7 @@ def _hub_detector(name: str, download: bool) -> list[Path]:
 
 
 @once_per_worker
-def _backbone(model: Model, precision: str, projected: bool) -> Any:
+def _backbone(model: ModelSpec, precision: str, projected: bool) -> Any:
     from wayword.features.support.devices import choose_hardware
     from wayword.features.vision.backbone import Backbone
 
@@ -48,7 +48,7 @@ def _backbone(model: Model, precision: str, projected: bool) -> Any:
 
 
 @once_per_worker
-def _detector(model: Model, settings: DetectionSettings) -> tuple[Any, Any]:
+def _detector(model: ModelSpec, settings: DetectionSettings) -> tuple[Any, Any]:
     from wayword.features.support.devices import choose_hardware
     from wayword.features.vision.detectors.faster_rcnn import FasterRcnn
     from wayword.features.vision.detectors.hub import HubDetector
@@ -64,7 +64,7 @@ def _detector(model: Model, settings: DetectionSettings) -> tuple[Any, Any]:
 
 
 def _write_views(
-    model: Model,
+    model: ModelSpec,
     precision: str,
     meta: Meta,
     shots: Sequence[Shot],
@@ -88,7 +88,7 @@ def _write_views(
 
 
 def _write_detections(
-    model: Model, settings: DetectionSettings, shots: Sequence[Shot], _: Any, folder: Path
+    model: ModelSpec, settings: DetectionSettings, shots: Sequence[Shot], _: Any, folder: Path
 ) -> Meta:
     from wayword.features.vision.pixels import detection_rows
 

@@ -13,8 +13,14 @@ from wayword.features.navgraph import NavGraph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
 from wayword.features.support.registry import Registry
-from wayword.scoring.inputs.values import Step, Walk, is_route, parse_route, route_or_none
-from wayword.scoring.metrics.interface import METRICS, Columns, check_names, edition_of
+from wayword.scoring.inputs.values import (
+    PredictedRoute,
+    PredictedStep,
+    is_route,
+    parse_route,
+    route_or_none,
+)
+from wayword.scoring.metrics.interface import METRICS, Columns, check_names, code_version_of
 from wayword.scoring.metrics.turns import Turn, path_turns
 from wayword.scoring.provenance import Provenance, provenance_of
 from wayword.scoring.split import Batch, Split
@@ -73,9 +79,9 @@ class Benchmark:
                 raise WaywordError(f"{self.file} is {self.kind}'s, which takes no {option}.")
 
     @classmethod
-    def edition(cls) -> str:
+    def code_version(cls) -> str:
         """Name the code of its rules: by its version, and a user's by its source too."""
-        return edition_of(cls, cls.version)
+        return code_version_of(cls, cls.version)
 
     @cached_property
     def extras(self) -> dict[str, Mapping[str, Any]]:
@@ -105,10 +111,10 @@ class Benchmark:
         known = self.split.references.routes
         return (flat and tuple(value) in known) or route_or_none(value) in known
 
-    def walks(self, given: Iterable[Walk], source: str) -> list[Walk]:
+    def walks(self, given: Iterable[PredictedRoute], source: str) -> list[PredictedRoute]:
         """Return a file's routes with their steps parsed. Here each value is one route."""
         return [
-            Walk(item, self.parse(value, f"{source}, id {item}"), record)
+            PredictedRoute(item, self.parse(value, f"{source}, id {item}"), record)
             for item, value, record in given
         ]
 
@@ -145,7 +151,7 @@ class Benchmark:
         graph = self.split.graph(path)
         return [graph.walk([name], f"{self.file}, path {path}")[0] for name in names]
 
-    def _route(self, item: str, path: str, steps: Sequence[Step]) -> list[int]:
+    def _route(self, item: str, path: str, steps: Sequence[PredictedStep]) -> list[int]:
         graph, start = self.split.graph(path), self.split.references.episodes[path].path[0]
         # Turning in place repeats a viewpoint, which would change nDTW.
         names = [name for name, _ in groupby(step[0] for step in steps)]
@@ -195,7 +201,7 @@ class Benchmark:
             found["answer"] = [json.dumps(values, default=str) for values in given]
         return found
 
-    def trajectory(self, path: str, steps: Iterable[Step]) -> list[list[Any]]:
+    def trajectory(self, path: str, steps: Iterable[PredictedStep]) -> list[list[Any]]:
         """Return a route as [viewpoint, heading, elevation]. A bare step faces the way it moved."""
         episode, graph = self.split.references.episodes[path], self.split.graph(path)
         # Leaderboards need a number here, and none of them reads it.
@@ -234,7 +240,7 @@ def _checked(given: Any, name: str | None) -> Any:
             raise WaywordError(f"{given.__name__} must list its metrics in `names`.")
         shared = {name for kind in BENCHMARKS.ours for name in BENCHMARKS.get(kind).names}
         ours = (METRICS.get(kind) for kind in METRICS.ours if kind != "navigation")
-        taken = {*shared, *(name for family in ours for name in family.given())}
+        taken = {*shared, *(name for metric_class in ours for name in metric_class.given())}
         check_names(given, (name for name in given.names if name not in shared), taken)
     return given
 

@@ -12,7 +12,7 @@ from wayword.features.support.errors import WaywordError, excerpt
 from wayword.features.support.files import fingerprint
 from wayword.features.support.records import fields, id_as_given
 from wayword.scoring.benchmarks.interface import Benchmark, length
-from wayword.scoring.inputs.values import Walk, parse_route, plain
+from wayword.scoring.inputs.values import PredictedRoute, parse_route, plain
 from wayword.scoring.metrics.interface import Columns
 from wayword.scoring.metrics.routes import SUCCESS_METRES, efficiency
 from wayword.scoring.split import Batch
@@ -104,7 +104,7 @@ class SoonRules(Benchmark):
             raise WaywordError(f"{where} has too many walks from {start}. Keep one.")
         return name
 
-    def walks(self, given: Iterable[Walk], source: str) -> list[Walk]:
+    def walks(self, given: Iterable[PredictedRoute], source: str) -> list[PredictedRoute]:
         """An item has a walk from each start, and that start says which path it is for."""
         found, taken = [], set[str]()
         for item, value, record in given:
@@ -113,7 +113,7 @@ class SoonRules(Benchmark):
                 steps = parse_route(plain(own.get("path")), where)
                 name = self._instruction(item, steps[0].viewpoint, taken, where)
                 taken.add(name)
-                found.append(Walk(name, steps, {"point": _point(own, where)}))
+                found.append(PredictedRoute(name, steps, {"point": _point(own, where)}))
         return found
 
     def lacking(self, batch: Batch) -> dict[str, str]:

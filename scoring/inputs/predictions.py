@@ -17,7 +17,14 @@ from wayword.scoring.inputs.fields import TWO_WORDS, Field, content_field
 from wayword.scoring.inputs.ids import ID_FIELDS, Ids, choose_ids, id_columns
 from wayword.scoring.inputs.markup import Markup
 from wayword.scoring.inputs.references import References
-from wayword.scoring.inputs.values import TOKEN_IDS, Kind, RouteReader, Walk, from_ids, plain
+from wayword.scoring.inputs.values import (
+    TOKEN_IDS,
+    Kind,
+    PredictedRoute,
+    RouteReader,
+    from_ids,
+    plain,
+)
 
 _WRAPPERS = ("annotations", "predictions", "results")
 _COCO_LISTS = ("images", "licenses", "categories")
@@ -261,7 +268,7 @@ def parse_predictions(
     paths = {} if options.id_column else _named_paths(given, source)
     found = Predictions(source, {}, {}, given.id_field, given.field, paths)
     if given.kind == "routes":
-        walks = reader.walks(map(Walk, given.items, given.values, given.records), source)
+        walks = reader.walks(map(PredictedRoute, given.items, given.values, given.records), source)
         _refuse_repeats((walk.item for walk in walks), source, dataset)
         found.routes.update((walk.item, walk.steps) for walk in walks)
         found.records.update((walk.item, walk.record) for walk in walks)

@@ -26,13 +26,13 @@ _NUMBER = (int, float)
 Kind = Literal["instructions", "routes"]
 
 
-class Step(NamedTuple):
+class PredictedStep(NamedTuple):
     viewpoint: str
     heading: float | None = None
     elevation: float | None = None
 
 
-class Walk(NamedTuple):
+class PredictedRoute(NamedTuple):
     """One predicted route."""
 
     item: str
@@ -50,7 +50,7 @@ class RouteReader(Protocol):
 
     def is_reference(self, value: Any) -> bool: ...
 
-    def walks(self, given: Iterable[Walk], source: str) -> list[Walk]: ...
+    def walks(self, given: Iterable[PredictedRoute], source: str) -> list[PredictedRoute]: ...
 
 
 def _printed_list(text: str) -> Any:
@@ -110,29 +110,33 @@ def from_ids(ids: Sequence[int], words: Sequence[str] | None, where: str) -> str
     return " ".join(words[i] for i in ids if i < len(words))
 
 
-def _steps(step: Any) -> list[Step] | None:
+def _steps(step: Any) -> list[PredictedStep] | None:
     if isinstance(step, list) and len(step) == 3 and isinstance(step[1], _NUMBER):
         name, heading, elevation = step
         valid = isinstance(name, str) and isinstance(elevation, _NUMBER)
-        return [Step._make(step)] if valid and abs(heading) + abs(elevation) < math.inf else None
+        return (
+            [PredictedStep._make(step)]
+            if valid and abs(heading) + abs(elevation) < math.inf
+            else None
+        )
     if isinstance(step, str):
-        return [Step(step)]
+        return [PredictedStep(step)]
     if isinstance(step, dict):
         named = {field_name(str(key)).replace("_", ""): value for key, value in step.items()}
         name = named.get("viewpoint", named.get("viewpointid"))
         if "heading" in named:
             return _steps([name, named["heading"], named.get("elevation", 0.0)])
-        return [Step(name)] if isinstance(name, str) else None
+        return [PredictedStep(name)] if isinstance(name, str) else None
     if isinstance(step, list) and all(isinstance(name, str) for name in step):
         # DUET lists the viewpoints of each hop, and none where the agent stays.
-        return [Step(name) for name in step]
+        return [PredictedStep(name) for name in step]
     return None
 
 
-def parse_route(value: Any, where: str) -> list[Step]:
+def parse_route(value: Any, where: str) -> list[PredictedStep]:
     if isinstance(value, str) and "[" not in value:
         value = value.replace(",", " ").split()
-    route: list[Step] = []
+    route: list[PredictedStep] = []
     for step in value if isinstance(value, list) else ():
         if (steps := _steps(step)) is None:
             raise WaywordError(

@@ -20,7 +20,7 @@ Columns = dict[str, Any]
 """A list or an array for each name, with an entry for each item. NaN means no value."""
 
 
-def edition_of(code: type, version: int) -> str:
+def code_version_of(code: type, version: int) -> str:
     digest = source_digest(code)
     return f"{version}.{digest[:8]}" if digest else str(version)
 
@@ -61,9 +61,9 @@ class Metric:
         return cls.names or (cls.kind,)
 
     @classmethod
-    def edition(cls) -> str:
+    def code_version(cls) -> str:
         """Name the code that computes it: by its version, and a user's by its source too."""
-        return edition_of(cls, cls.version)
+        return code_version_of(cls, cls.version)
 
     def needs(self) -> str | None:
         """Say what the user must supply first. By default the metric is then left out."""
@@ -86,8 +86,8 @@ class Metric:
 
     def signature(self) -> list[str]:
         """Return the parts that name what it reads, beyond the split's own signature."""
-        edition = self.edition()
-        return [] if edition == "1" else [f"{OWN_PART}{self.kind}:{edition}"]
+        code_version = self.code_version()
+        return [] if code_version == "1" else [f"{OWN_PART}{self.kind}:{code_version}"]
 
     def compute(self, batch: Batch) -> Columns:
         """Return each item's values. Raise ``UnavailableError`` if a tool is missing."""
@@ -160,14 +160,18 @@ METRICS: Registry[Metric] = Registry(
 )
 
 
-def families(kind: Kind | None = None) -> dict[str, type[Metric]]:
+def metric_registry(kind: Kind | None = None) -> dict[str, type[Metric]]:
     """Return the family of each metric, or of each that scores one kind of prediction."""
     found: dict[str, type[Metric]] = {}
-    for family in METRICS:
-        names = family.given()
-        check_names(family, names, {name.lower() for name in found})
-        found |= dict.fromkeys(names, family)
-    return {name: family for name, family in found.items() if kind in (None, family.scores)}
+    for metric_class in METRICS:
+        names = metric_class.given()
+        check_names(metric_class, names, {name.lower() for name in found})
+        found |= dict.fromkeys(names, metric_class)
+    return {
+        name: metric_class
+        for name, metric_class in found.items()
+        if kind in (None, metric_class.scores)
+    }
 
 
 def metric_names(
@@ -181,7 +185,7 @@ def metric_names(
     for name in map(str.strip, names.split(",") if isinstance(names, str) else names):
         given = METRICS.get(name, folders).given() if ":" in name else [name.replace("-", "_")]
         spelled.update(name.lower() for name in given if name)
-    known = {name.lower(): name for name in families()}
+    known = {name.lower(): name for name in metric_registry()}
     if not spelled or spelled - known.keys():
         raise WaywordError(
             f"Unknown metric {listing(sorted(spelled - known.keys()))!r}. "
@@ -205,5 +209,7 @@ class Additive(NamedTuple):
 
 def additive(items: pa.Table, name: str) -> Additive:
     """Describe a metric over a table of scored items, each counted by its ``weight``."""
-    family, weight = families()[name], items["weight"].to_numpy()[:, None]
-    return Additive(weight * family.statistics(items, name), partial(family.corpus, name))
+    metric_class, weight = metric_registry()[name], items["weight"].to_numpy()[:, None]
+    return Additive(
+        weight * metric_class.statistics(items, name), partial(metric_class.corpus, name)
+    )

@@ -12,7 +12,7 @@ from wayword.scoring.ratings.correlation import MIN_PATHS
 from wayword.scoring.significance import mean_interval
 
 
-class Mean(NamedTuple):
+class MeanRating(NamedTuple):
     """A run's mean rating over paths, or its lead over another run on the paths that both have."""
 
     run: str
@@ -26,16 +26,16 @@ class Mean(NamedTuple):
     """Of a lead: the two-sided paired t-test's."""
 
 
-def _mean(run: str, minus: str | None, values: Sequence[float]) -> Mean:
+def _mean(run: str, minus: str | None, values: Sequence[float]) -> MeanRating:
     mean, margin = mean_interval(np.array(values))
     if len(values) < MIN_PATHS or margin < 1e-9:
         margin = np.nan
     t = abs(mean) / margin * stdtrit(len(values) - 1, 0.975)
     p = float(2 * stdtr(len(values) - 1, -t)) if minus else np.nan
-    return Mean(run, minus, len(values), mean, mean - margin, mean + margin, p)
+    return MeanRating(run, minus, len(values), mean, mean - margin, mean + margin, p)
 
 
-def system_means(ratings: Mapping[str, Mapping[str, Sequence[float]]]) -> list[Mean]:
+def system_means(ratings: Mapping[str, Mapping[str, Sequence[float]]]) -> list[MeanRating]:
     """Compare runs, given the ratings of their items by run and path. Each path counts once."""
     means = {run: {path: fmean(own[path]) for path in own} for run, own in ratings.items()}
     found = [_mean(run, None, list(own.values())) for run, own in means.items()]

@@ -10,7 +10,7 @@ from itertools import combinations
 
 from wayword.features.support.errors import WaywordError, listing
 from wayword.scoring.signatures import agree
-from wayword.scoring.storage.manner import manner_of
+from wayword.scoring.storage.evaluation_protocol import protocol_of
 from wayword.scoring.storage.names import SEED, matches, stem
 from wayword.scoring.storage.tables import Scoring
 from wayword.scoring.storage.training_views import flat_settings
@@ -75,7 +75,7 @@ def comparable(a: Scoring, b: Scoring) -> bool:
         return False
     if a.split == b.split:
         return agree(a.signature, b.signature)
-    return agree(manner_of(a.signature), manner_of(b.signature))
+    return agree(protocol_of(a.signature), protocol_of(b.signature))
 
 
 def _may_join(first: Iterable[Scoring], second: Sequence[Scoring]) -> bool:

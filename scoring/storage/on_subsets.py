@@ -10,7 +10,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
 from wayword.scoring.result import Result
 from wayword.scoring.signatures import OWN_PART
-from wayword.scoring.storage.manner import manner_of, settings_in
+from wayword.scoring.storage.evaluation_protocol import protocol_of, settings_in
 from wayword.scoring.storage.tables import Scoring
 from wayword.scoring.subsets import read_subset, restricted
 
@@ -22,7 +22,7 @@ _SHOWN_BY_ITEMS |= {f"{OWN_PART}turns", f"{OWN_PART}instructions"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Cut(Scoring):
+class _SubsetScoring(Scoring):
     """A scoring that has its file's name and origin, and the values of a subset."""
 
     whole: Scoring
@@ -40,23 +40,23 @@ class _Cut(Scoring):
         return self.result
 
 
-def _cut(whole: Scoring, result: Result) -> _Cut:
+def _cut(whole: Scoring, result: Result) -> _SubsetScoring:
     own = ("dataset", "split", "signature", "missing", "metrics", "counts", "references")
     values = vars(whole) | {name: getattr(result, name) for name in own}
-    return _Cut(**values, whole=whole, result=result)
+    return _SubsetScoring(**values, whole=whole, result=result)
 
 
-def _task(cut: _Cut) -> str:
+def _task(cut: _SubsetScoring) -> str:
     """Digest what a scoring's items were asked and judged by, whichever file they came from."""
-    manner = manner_of(cut.signature)
-    digests = settings_in(cut.signature).items() - settings_in(manner).items()
+    protocol = protocol_of(cut.signature)
+    digests = settings_in(cut.signature).items() - settings_in(protocol).items()
     unseen = sorted(part for part in digests if part[0] not in _SHOWN_BY_ITEMS)
     asked = ["item", "instruction"] if cut.kind == "routes" else ["reference_texts", "turns"]
     rows = cut.result.items.select(["path_id", "scan", "path", "path_length", *asked]).to_pylist()
-    return fingerprint(manner, unseen, sorted(set(map(fingerprint, rows))))
+    return fingerprint(protocol, unseen, sorted(set(map(fingerprint, rows))))
 
 
-def _as_if_cut_from(cut: _Cut, widest: _Cut) -> _Cut:
+def _as_if_cut_from(cut: _SubsetScoring, widest: _SubsetScoring) -> _SubsetScoring:
     """Label a scoring of another file of references as one that holds the very same items."""
     if settings_in(cut.signature).get("refs") == settings_in(widest.signature).get("refs"):
         return cut
@@ -74,7 +74,7 @@ def on_subset(sides: Sequence[Sequence[Scoring]], file: Path) -> list[list[Scori
     A list of which nothing would be left is refused.
     """
     subset = read_subset(file)
-    cuts: list[list[_Cut]] = []
+    cuts: list[list[_SubsetScoring]] = []
     for side in sides:
         cuts.append(kept := [])
         refusals = []

@@ -12,7 +12,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publishing
 from wayword.features.support.job_log import VERSIONS, record_tables
 from wayword.features.support.locations import Place, filesystem, is_remote, locate
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 from wayword.scoring.provenance import Provenance
 from wayword.scoring.result import item_table
 from wayword.scoring.storage.database import (
@@ -23,10 +23,10 @@ from wayword.scoring.storage.database import (
     packaged_sql,
     patterns,
 )
-from wayword.scoring.storage.tables import LABELS, Scoring, read_folder, standing
+from wayword.scoring.storage.tables import LABELS, Scoring, active, read_folder
 from wayword.scoring.storage.traces import policies_in
 from wayword.scoring.storage.training_views import curve_files, settings_table
-from wayword.scoring.verdicts import DOUBT
+from wayword.scoring.verdicts import FLAG_THRESHOLD
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -145,8 +145,8 @@ def open_scores(folder: Place) -> "DuckDBPyConnection":
     """Return a connection that has the views, as the folder stands now."""
     root = locate(folder)
     scorings = read_folder(root)
-    current = standing(scorings)
-    metrics = dict.fromkeys([*families(), *(name for s in scorings for name in s.metrics)])
+    current = active(scorings)
+    metrics = dict.fromkeys([*metric_registry(), *(name for s in scorings for name in s.metrics)])
     database = connect()
     if is_remote(root):
         database.register_filesystem(filesystem(root))
@@ -159,7 +159,7 @@ def open_scores(folder: Place) -> "DuckDBPyConnection":
     policies = [identifier(kind) for kind in policies_in(decisions.schema)]
     views = packaged_sql(__file__, "views.sql").format(
         metrics=", ".join(map(identifier, metrics)),
-        doubt=DOUBT,
+        doubt=FLAG_THRESHOLD,
         policies=", ".join(policies),
         precisions=", ".join(f"avg(({kind} = teacher)::INT) AS {kind}" for kind in policies),
     )

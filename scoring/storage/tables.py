@@ -20,11 +20,11 @@ from wayword.features.support.files import check_format, fingerprint, publishing
 from wayword.features.support.locations import Place, locate
 from wayword.features.support.records import read_parquet
 from wayword.features.support.versions import versions
-from wayword.scoring.metrics.interface import Kind, families
+from wayword.scoring.metrics.interface import Kind, metric_registry
 from wayword.scoring.provenance import Provenance
 from wayword.scoring.result import Result, item_table
 from wayword.scoring.signatures import agree, merged, shared_part
-from wayword.scoring.storage.manner import languages_in, settings_in
+from wayword.scoring.storage.evaluation_protocol import languages_in, settings_in
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +121,7 @@ class Scoring:
         except (pa.ArrowException, OSError) as error:
             raise _damaged(self.file, error) from None
         items = item_table({n: table[n] for n in table.column_names if n not in LABELS})
-        known = families()
+        known = metric_registry()
         others = {name: value for name, value in self.metrics.items() if name not in known}
         labels = self.dataset, self.split, self.signature, self.predictions
         return Result(
@@ -171,7 +171,7 @@ def _breadth(scored: Scoring | Result) -> tuple[bool, int]:
     return is_whole, len(languages_in(scored.signature))
 
 
-def standing(scorings: Iterable[Scoring]) -> list[Scoring]:
+def active(scorings: Iterable[Scoring]) -> list[Scoring]:
     """Keep the last scoring of each different result, each under the label that it is shown by.
 
     A run's name alone is the label of the last of its results that cover the most of a split. Its
@@ -187,8 +187,8 @@ def standing(scorings: Iterable[Scoring]) -> list[Scoring]:
 
 
 def results_of(folder: Path, slot: tuple[str, str, str]) -> list[Scoring]:
-    """Return what :func:`standing` keeps of one run's scorings of a dataset's split."""
-    return standing(list_scorings(folder, _prefix(slot)))
+    """Return what :func:`active` keeps of one run's scorings of a dataset's split."""
+    return active(list_scorings(folder, _prefix(slot)))
 
 
 def read_folder(folder: Path) -> list[Scoring]:

@@ -14,7 +14,7 @@ from wayword.features.store.scan_views import read_views
 from wayword.features.store.view_source import as_trained
 from wayword.features.support import weights
 from wayword.features.vision.captioner import Captioner, Decoding
-from wayword.pipelines.standalone import build_scans, image_folder, portable
+from wayword.pipelines.raw_data import build_scans, image_folder, portable
 from wayword.workflows.figures.described_routes import draw_described_routes
 
 CPU = torch.device("cpu")

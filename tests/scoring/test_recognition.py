@@ -218,7 +218,7 @@ def test_the_digests_are_those_of_the_published_files(data):
     assert text == official.SPLITS_FILE.read_text()
     with np.load(official.ITEMS_FILE) as kept:
         assert all(np.array_equal(kept[name], items[name]) for name in items.keys() | set(kept))
-    assert list(map(len, official.houses().values())) == [61, 11, 18]
+    assert list(map(len, official.scans_by_split().values())) == [61, 11, 18]
 
 
 def test_real_references_are_official_a_subset_or_altered(cli, data):

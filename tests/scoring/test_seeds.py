@@ -6,8 +6,8 @@ import pytest
 from toy import episode, write_json
 
 from wayword.scoring import Scorer, publish
+from wayword.scoring.storage.cache_entries import CacheEntry
 from wayword.scoring.storage.names import matches
-from wayword.scoring.storage.receipts import Receipt
 from wayword.scoring.storage.tables import list_scorings
 
 WORDS = [f"w{number}" for number in range(10)]
@@ -95,24 +95,24 @@ def test_the_data_of_old_scores_is_read_from_their_receipts(cli, said, tmp_path)
         name = f"speaker-seed{seed}"
         made = origin(name, seed, data=data, old=True)
         publish(result := said(1 + seed), name, "work/scores", made)
-        receipt = {"predictions": result.predictions, "snapshot": data}
-        write_json(tmp_path / f"work/runs/{made['folder']}/predictions/0/val_seen.scored", receipt)
+        cached = {"predictions": result.predictions, "snapshot": data}
+        write_json(tmp_path / f"work/runs/{made['folder']}/predictions/0/val_seen.scored", cached)
     assert seeds(cli) == {"speaker": 2, "speaker-seed0": 1}
 
 
-def test_a_receipt_records_the_model_that_was_last_asked_for(said, tmp_path):
+def test_a_cache_entry_records_the_model_that_was_last_asked_for(said, tmp_path):
     first, second = (
-        Receipt(tmp_path / f"{n}.json", "k", tmp_path / "s", "a", "val_seen", origin("a", 0, n))
+        CacheEntry(tmp_path / f"{n}.json", "k", tmp_path / "s", "a", "val_seen", origin("a", 0, n))
         for n in (2, 3)
     )
-    assert (first.redeem(), first.why_stale) == (None, "not scored yet")
-    for receipt in (first, second):
-        receipt.publish(said(4))
-    assert replace(first, key="other").redeem() is None
-    for receipt, files in ((second, 2), (first, 3), (first, 3)):
-        assert receipt.redeem().metrics == said(4).metrics
+    assert (first.look_up(), first.why_stale) == (None, "not scored yet")
+    for cached in (first, second):
+        cached.publish(said(4))
+    assert replace(first, key="other").look_up() is None
+    for cached, files in ((second, 2), (first, 3), (first, 3)):
+        assert cached.look_up().metrics == said(4).metrics
         *earlier, last = list_scorings(tmp_path / "s")
-        assert (len(earlier) + 1, last.origin["system"]) == (files, receipt.origin["system"])
+        assert (len(earlier) + 1, last.origin["system"]) == (files, cached.origin["system"])
 
 
 @pytest.mark.parametrize(

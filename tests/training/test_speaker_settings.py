@@ -5,7 +5,7 @@ from toy import episode
 
 from wayword import WaywordError
 from wayword.features.support.devices import choose_hardware
-from wayword.training.engine.keys import departures, stored_settings
+from wayword.training.engine.keys import overrides, stored_settings
 from wayword.training.speaker.fit import fitted
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings
@@ -41,9 +41,9 @@ def with_words(cli, line):
 def test_lengths_fit_the_data_and_rename_only_a_run_that_they_change(
     with_words, words, given, changed
 ):
-    before = departures(KefaSettings(**TINY, max_length=80, max_generated=120))
+    before = overrides(KefaSettings(**TINY, max_length=80, max_generated=120))
     settings = fitted(KefaSettings(**TINY, **given), snapshot := with_words(words))
-    assert departures(settings) == before | changed
+    assert overrides(settings) == before | changed
     assert fitted(settings, snapshot) == settings
 
 
@@ -88,5 +88,5 @@ def test_the_keys_of_knowledge_belong_to_speakers_that_read_it_but_old_records_o
     recorded = {"facts": 2, "min_score": 0.5, "max_entities": None, "seed": 4}
     with pytest.raises(ValueError, match="facts"):
         SpeakerSettings(**recorded)
-    assert stored_settings(SpeakerSettings, recorded).departures() == {"seed": 4}
-    assert stored_settings(KnowledgeSettings, recorded).departures() == {"facts": 2, "seed": 4}
+    assert stored_settings(SpeakerSettings, recorded).overrides() == {"seed": 4}
+    assert stored_settings(KnowledgeSettings, recorded).overrides() == {"facts": 2, "seed": 4}

@@ -8,7 +8,7 @@ import pytest
 from toy import episode, write_json, write_lines
 
 from wayword.scoring import Scorer, publish
-from wayword.scoring.storage.receipts import read_standing
+from wayword.scoring.storage.cache_entries import read_active
 from wayword.workflows.figures.curve_plot import curves_figure
 from wayword.workflows.figures.results_table import arrange, chosen
 from wayword.workflows.figures.sweep_plot import sweep_figure
@@ -64,7 +64,7 @@ def test_a_sweep_has_a_line_for_each_value_of_the_other_settings(cli, line):
         result = scorer({"1_0": list("ABCD")[: 1 + rate + size + seed]})
         publish(result, name, "work/scores", {"folder": name, "settings": {"map": own}})
         lengths.append(result.metrics["pl"])
-    scorings = read_standing(Path("work/scores"))
+    scorings = read_active(Path("work/scores"))
     figure = sweep_figure(arrange(chosen(scorings, ()), scorings), "map.rate", ["pl"], "sd")
     (axes,) = figure.axes
     assert legend(figure) == ["map-size=0", "map-size=1"] and axes.get_xscale() == "log"
@@ -89,7 +89,7 @@ def test_single_runs_of_named_values_are_points_with_intervals_over_paths(cli, l
         result = scorer({f"{n}_0": list("ABCD" if n < arrived else "A") for n in range(40)})
         origin = {"folder": template, "settings": {"agent": {"template": template}}}
         publish(result, f"agent-template={template}", "work/scores", origin)
-    scorings = read_standing(Path("work/scores"))
+    scorings = read_active(Path("work/scores"))
     figure = sweep_figure(arrange(chosen(scorings, ()), scorings), "agent.template", [], "interval")
     ((means, _, (bars,)),) = figure.axes[0].containers
     assert means.get_ydata().tolist() == [50, 55] and means.get_linestyle() == "None"

@@ -16,7 +16,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import file_digest
 from wayword.workflows.checking.keeping import Keeper
 from wayword.workflows.cli import main
-from wayword.workflows.demo.houses import make_episode, make_house, quarter
+from wayword.workflows.demo.scans import make_episode, make_scan, quarter
 
 RECIPE = """
 episodes = { train = "train.json", val_seen = "val_seen.json", val_unseen = "val_unseen.json" }
@@ -43,7 +43,7 @@ def captions_of(house, cell):
 def trained(tmp_path_factory):
     root, rng = tmp_path_factory.mktemp("checker"), random.Random(0)
     data, work = root / "data", root / "work"
-    houses = [make_house(f"house{number}", 5, rng) for number in range(4)]
+    houses = [make_scan(f"house{number}", 5, rng) for number in range(4)]
     for house in houses:
         write_json(data / "connectivity" / f"{house.scan}_connectivity.json", house.connectivity())
         views = {house.viewpoint(cell): captions_of(house, cell) for cell in house.rooms}

@@ -7,9 +7,9 @@ from sample import command, unpack
 
 from wayword.training.engine.checkpoints import load_checkpoint
 from wayword.training.engine.trainer import Trainer
+from wayword.workflows.maintenance import checks as maintenance
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.run import steps
-from wayword.workflows.upkeep import checks as upkeep
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +71,7 @@ def test_build_and_gc_while_training_reads(cli, campaign, tmp_path, monkeypatch)
     def rebuild():
         views.write_text(original.replace("AAAAAAAA", "AACAPwAA", 1))
         assert steps.build(recipe, data, work).total("built") == 1
-        assert not upkeep.collect(work, delete=True).busy
+        assert not maintenance.collect(work, delete=True).busy
 
     # Before the first checkpoint, only the trainer's lease keeps its snapshot.
     during_iteration(monkeypatch, 2, rebuild)

@@ -178,7 +178,7 @@ def test_only_a_recipes_scans_are_fetched(cli, site):
 
 
 def test_quick_recipe_fetches_the_houses_of_its_splits_and_no_others(cli):
-    houses = official.houses()
+    houses = official.scans_by_split()
     scans = houses["train"] | houses["val_unseen"]
     wanted = {f"r2r/R2R_{split}.json" for split in ("train", "val_seen", "val_unseen")}
     wanted |= {f"connectivity/{scan}_connectivity.json" for scan in scans}

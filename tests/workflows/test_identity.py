@@ -15,7 +15,7 @@ from wayword.features.support.settings import Settings, Was
 from wayword.scoring import Scorer, compare, publish
 from wayword.scoring.storage.tables import list_scorings
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
-from wayword.training.engine.keys import LABELS, departures, stored_settings
+from wayword.training.engine.keys import LABELS, overrides, stored_settings
 from wayword.training.engine.runs import Run
 from wayword.training.policy.discriminative.settings import DiscriminativeSettings
 from wayword.training.registry import MODELS
@@ -117,18 +117,20 @@ def test_a_released_baseline_never_changes(name):
     kind = max(named, key=lambda kind: len(RELEASED[name].keys() & kind.model_fields.keys()))
     kept = RELEASED[name].keys() & kind.model_fields.keys()
     assert kept
-    assert {key: kind.baseline()[key] for key in kept} == {key: RELEASED[name][key] for key in kept}
+    assert {key: kind.frozen_defaults()[key] for key in kept} == {
+        key: RELEASED[name][key] for key in kept
+    }
 
 
 @pytest.mark.parametrize("name", MODELS.ours)
 def test_every_setting_of_a_model_counts(name):
     kind = MODELS.get(name)
-    base = kind.model_construct(**kind.baseline() | {"augmented": ()})
-    assert departures(base).keys().isdisjoint(kind.model_fields)
-    for key, value in kind.baseline().items():
+    base = kind.model_construct(**kind.frozen_defaults() | {"augmented": ()})
+    assert overrides(base).keys().isdisjoint(kind.model_fields)
+    for key, value in kind.frozen_defaults().items():
         if key not in LABELS and isinstance(value, str | int | float):
             changed = "other" if isinstance(value, str) else type(value)(not value)
-            assert key in departures(base.model_copy(update={key: changed}))
+            assert key in overrides(base.model_copy(update={key: changed}))
 
 
 def test_a_changed_default_of_the_store_gives_another_snapshot():

@@ -8,7 +8,7 @@ from toy import episode
 
 from wayword import WaywordError
 from wayword.features.episodes import Episode
-from wayword.features.holdout import HoldoutSettings, held_out_splits, keep_aside, unseen_houses
+from wayword.features.holdout import HoldoutSettings, held_out_splits, keep_aside, unseen_scans
 from wayword.workflows.recipe_files import load_recipe
 
 TRAIN = [episode(1, "AB", "Go on."), episode(2, "BCD", "Walk to the end.")]
@@ -100,7 +100,7 @@ def test_a_model_does_not_start_from_one_that_saw_the_houses_kept_aside(cli, tmp
 
 
 def test_the_fields_unseen_houses_are_known_without_a_name(check, line):
-    house = min(unseen_houses())
+    house = min(unseen_scans())
     line.write_graph(house, {"A": (0, 0, 0), "B": (2, 0, 0)}, ["AB"])
     line.write_views(scans=["s", "t", "u", house])
     there, back = episode(7, "AB", scan=house), episode(8, "BA", scan=house)

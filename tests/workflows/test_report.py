@@ -26,7 +26,7 @@ from wayword.scoring.storage.tables import list_scorings
 from wayword.scoring.storage.traces import attach_traces
 from wayword.workflows.report.contents import write_report
 from wayword.workflows.report.marks import pieces, reference_pieces
-from wayword.workflows.run.journal import Step
+from wayword.workflows.run.journal import RecipeStep
 
 HOSTILE = '</script><img src=x onerror="alert(1)"><!-- {{ 7*7 }} & \u2028 é'
 # North from A to B, then east to C or west to D.
@@ -37,7 +37,7 @@ METRICS = ["bleu_1", "rouge_l", "turn_accuracy"]
 
 
 def record_note(scores, note, scorings):
-    stages = [vars(Step("score", f"{s.run} {s.split}")) for s in scorings]
+    stages = [vars(RecipeStep("score", f"{s.run} {s.split}")) for s in scorings]
     write_record(scores, {"record": "1", "status": "done", "stages": stages, "note": note})
 
 

@@ -22,7 +22,7 @@ from wayword.training.speaker.routes import walk_routes
 from wayword.workflows import extras
 from wayword.workflows.recipe_files import load_recipe
 from wayword.workflows.report import chunks, speakers
-from wayword.workflows.report.origins import Origin, Origins
+from wayword.workflows.report.origins import Origin, RunFolders
 from wayword.workflows.run import models as evaluation
 
 SETS = [
@@ -137,7 +137,7 @@ def test_a_scoring_is_tied_to_its_folder_by_records(work, trained, policy_build)
     file = write_json(work / "runs/speaker/zzz/val_unseen.json", entries)
     publish(scorer(file), "by hand", work / "scores", {"file": str(file)})
     publish(scorer(file), "outside", work / "scores", {"file": "/home/me/val_unseen.json"})
-    origins = Origins(work, [snapshot])
+    origins = RunFolders(work, [snapshot])
     found = {s.run: origins.find(s) for s in list_scorings(work / "scores")}
     own = work / "runs/speaker" / scored.checkpoint.parent.name
     assert found["speaker"] == found["renamed"] == Origin(own, snapshot)

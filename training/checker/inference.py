@@ -16,7 +16,7 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.devices import to_device
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.text import EOS, PAD, UNK, Vocabulary, is_word, tokenize
-from wayword.scoring.verdicts import DOUBT, Span, Verdict
+from wayword.scoring.verdicts import FLAG_THRESHOLD, Span, Verdict
 from wayword.training.checker import claims
 from wayword.training.checker.claims import RELATIONS, SIDES, Piece
 from wayword.training.checker.model import Checker, Findings
@@ -107,7 +107,7 @@ class Judge:
                 if piece.kind == "filler":
                     continue
                 chance, suggestion = sum(wrong[row][start:end]) / (end - start), None
-                if suggest and chance > DOUBT:
+                if suggest and chance > FLAG_THRESHOLD:
                     suggestion = ""
                     if sum(invented[row][start:end]) / (end - start) < 0.5:
                         chances = self._chances(scene, found, row, start, end)

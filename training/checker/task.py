@@ -18,7 +18,7 @@ from wayword.features.store.tables import read_table
 from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import tokenize
-from wayword.scoring.verdicts import DOUBT
+from wayword.scoring.verdicts import FLAG_THRESHOLD
 from wayword.training.checker import claims
 from wayword.training.checker.corruptions import Corrupter, Draft
 from wayword.training.checker.inference import Judge, padded_tokens
@@ -166,4 +166,4 @@ class CheckerTask(Task):
             if piece.kind != "filler" and label.wrong in (0, 1)
         ]
         chances, wrong = np.array(pairs).reshape(-1, 2).T
-        return {"macro_f1": macro_f1(chances > DOUBT, wrong > 0)}
+        return {"macro_f1": macro_f1(chances > FLAG_THRESHOLD, wrong > 0)}

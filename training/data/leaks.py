@@ -5,7 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from wayword.features.episodes import Episode
-from wayword.features.holdout import ASIDE, HoldoutSettings, held_out_splits, unseen_houses
+from wayword.features.holdout import ASIDE, HoldoutSettings, held_out_splits, unseen_scans
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
@@ -115,7 +115,7 @@ class Leaks:
             return
         new = self._houses[split] - self._houses[model.train_split]
         judges_alone = split in protected and not set(others) & set(self._scored)
-        if judges_alone or new & unseen_houses():
+        if judges_alone or new & unseen_scans():
             raise WaywordError(
                 f"{model.name}.select_split must not be held out, and {split} lies in scans that "
                 f"are: {listing(sorted(new))}. Choosing on it would inflate its scores. Choose on "

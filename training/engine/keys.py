@@ -26,17 +26,17 @@ def digests(partitions: Iterable[Partition]) -> list[tuple[str, str, str]]:
     return sorted({(p.table, p.key, p.digest) for p in partitions})
 
 
-def departures(settings: Settings) -> dict[str, Any]:
+def overrides(settings: Settings) -> dict[str, Any]:
     """Return the settings that differ from their frozen defaults, and their code's version.
 
     ``init`` is left out, since it counts by its checkpoint's content and not by its path.
     """
     version = getattr(type(settings), "version", 1)
-    return settings.departures(without={"init", *LABELS}) | {"version": version}
+    return settings.overrides(without={"init", *LABELS}) | {"version": version}
 
 
 def stored_settings(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
     """Read the settings that a run or a checkpoint recorded, whichever release wrote them."""
     unread = _UNREAD - kind.model_fields.keys()
-    read = {key: value for key, value in {**kind.baseline(), **values}.items() if key not in unread}
+    read = {k: v for k, v in {**kind.frozen_defaults(), **values}.items() if k not in unread}
     return kind.model_validate(read, context={"stored": True})

@@ -19,7 +19,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publishing
 from wayword.features.support.locations import files_under, is_remote, upload
 from wayword.features.support.progress import progress
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 from wayword.scoring.scale import shown
 from wayword.training.engine import distributed
 from wayword.training.engine.checkpoints import load_checkpoint, save_checkpoint
@@ -102,7 +102,7 @@ def _merit(scores: dict[str, float], metric: str) -> float:
     score = scores.get(metric, math.nan)
     if math.isnan(score):
         return -math.inf
-    family = families().get(metric)
+    family = metric_registry().get(metric)
     return -score if family and metric in family.lower_is_better else score
 
 
@@ -166,8 +166,8 @@ def _lead(trainer: Trainer, folder: Path, metric: str) -> None:
                 scores = task.validate(trainer.averaged.eval())
                 curves.write(done, settings.select_split, scores)
                 report = ", ".join(
-                    f"{name} {shown(name, value)}" if name in families() else f"{name} {value:.3f}"
-                    for name, value in scores.items()
+                    f"{name} {shown(name, v)}" if name in metric_registry() else f"{name} {v:.3f}"
+                    for name, v in scores.items()
                 )
                 bar.clear()
                 split, loss = settings.select_split, means["loss"]

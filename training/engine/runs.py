@@ -21,10 +21,10 @@ from wayword.features.support.files import (
 from wayword.features.support.locations import locate
 from wayword.features.support.registry import source_digest
 from wayword.features.support.versions import versions
-from wayword.scoring.metrics.interface import METRICS, families
+from wayword.scoring.metrics.interface import METRICS, metric_registry
 from wayword.training.data.leaks import trained_scans
 from wayword.training.engine import distributed
-from wayword.training.engine.keys import cache_key, departures, digests
+from wayword.training.engine.keys import cache_key, digests, overrides
 from wayword.training.engine.record import ModelRecord, check_intact, model_digest
 from wayword.training.engine.settings import ModelSettings
 
@@ -32,8 +32,8 @@ from wayword.training.engine.settings import ModelSettings
 def _chooser(settings: ModelSettings) -> str | None:
     """Name the code of the metric that chooses the checkpoint."""
     name = getattr(settings, "select_metric", None) or ""
-    metric = METRICS.get(name) if ":" in name else families().get(name)
-    return metric.edition() if metric else None
+    metric = METRICS.get(name) if ":" in name else metric_registry().get(name)
+    return metric.code_version() if metric else None
 
 
 def publish_newest(runs: Path, name: str, checkpoint: Path) -> Path:
@@ -83,7 +83,7 @@ class Run:
         self._routes = [p for p in read if p.table in ("episodes", "labelled")]
         read += settings.inputs(snapshot, {s for p in self._routes for s in p.meta["scans"]})
         network = type(settings).network
-        self._settings = departures(settings) | {"kind": settings.kind}
+        self._settings = overrides(settings) | {"kind": settings.kind}
         self._parts = {
             "init": model_digest(locate(settings.init)) if settings.init else None,
             "what it trains on": digests(p for p in read if p.table != "labelled"),

@@ -16,7 +16,7 @@ from pydantic import (
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.registry import load_class
 from wayword.features.support.settings import Settings
-from wayword.scoring.metrics.interface import Kind, families, metric_names
+from wayword.scoring.metrics.interface import Kind, metric_names, metric_registry
 from wayword.training.engine import distributed
 
 if TYPE_CHECKING:
@@ -169,7 +169,7 @@ class ModelSettings(LoopSettings):
 
 def selecting_metric(name: str, scores: Kind) -> str:
     """Return the scorer's name for one metric of instructions or of routes, or refuse."""
-    names, known = metric_names([name]), dict(families(scores))
+    names, known = metric_names([name]), dict(metric_registry(scores))
     # Training has no checker to ask.
     known.pop("faithfulness", None)
     if len(names) > 1 or names[0] not in known:

@@ -18,9 +18,9 @@ from wayword.features.store.view_source import view_source
 from wayword.features.support.devices import to_device
 from wayword.features.support.errors import WaywordError
 from wayword.scoring import Result, Scorer
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 from wayword.training.data.world import load_world
-from wayword.training.engine.keys import cache_key, departures
+from wayword.training.engine.keys import cache_key, overrides
 from wayword.training.loaded import LoadedModel, given_episodes
 from wayword.training.policy.environment import Environment, items_of
 from wayword.training.policy.examples import encode_examples
@@ -165,7 +165,7 @@ class Navigator:
         scans = sorted(self.environment.world.graphs)
         return cache_key(
             policies=sorted(policy.identity(self._snapshot, scans) for policy in self.policies),
-            settings=sorted(str(departures(policy.settings)) for policy in self.policies),
+            settings=sorted(str(overrides(policy.settings)) for policy in self.policies),
             headings=sorted((episode.path_id, episode.heading) for episode in self._episodes),
         )
 
@@ -191,7 +191,7 @@ class Navigator:
         graphs = self.environment.world.graphs
         judge = rules.judge(self._episodes, graphs, metric, self._namer is not None)
         values = {beta: judge(self.submission(self.walk(beta)))[metric] for beta in betas}
-        more_is_better = metric not in families()[metric].lower_is_better
+        more_is_better = metric not in metric_registry()[metric].lower_is_better
         ranked = sorted(values, key=values.__getitem__, reverse=more_is_better)
         return {beta: values[beta] for beta in ranked}
 

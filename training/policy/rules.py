@@ -12,7 +12,7 @@ from wayword.features.support.files import file_digest
 from wayword.features.support.locations import files_under
 from wayword.scoring import Scorer
 from wayword.scoring.benchmarks.interface import benchmark_named
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 
 BY_PATH_ALONE = ("R2R", "R4R", "RxR")
 """The benchmarks that judge by the reference path, and so need nothing that the store lacks."""
@@ -53,10 +53,10 @@ class Rules:
         """Name all that decides a metric, apart from the store."""
         files = [self.dataset, *self.files.values()] if self.dataset else []
         return {
-            "benchmark": [self.benchmark, benchmark_named(self.benchmark).edition()],
+            "benchmark": [self.benchmark, benchmark_named(self.benchmark).code_version()],
             "rule": self.rule or "official",
             "files": [sorted(files_under(file).items()) or file_digest(file) for file in files],
-            "metric": [metric, families()[metric].edition()],
+            "metric": [metric, metric_registry()[metric].code_version()],
         }
 
     def scorer(

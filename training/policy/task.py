@@ -18,7 +18,7 @@ from wayword.features.store.tables import count_objects, load_episodes, read_tab
 from wayword.features.support.devices import Hardware, to_device, upload
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.text import PAD
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 from wayword.training.data.texts import mirrored_words
 from wayword.training.data.world import load_world
 from wayword.training.engine.checkpoints import (
@@ -279,7 +279,7 @@ class RewardTask(Task):
         self._stage, self._metric = task.settings.reward, task.settings.reward.metric
         self._ids = [item.id for item in items_of(task.training)]
         self._scorer = rules.scorer(task.training, task.environment.world.graphs, [self._metric])
-        self._sign = -1 if self._metric in families()[self._metric].lower_is_better else 1
+        self._sign = -1 if self._metric in metric_registry()[self._metric].lower_is_better else 1
 
     def batch(self, iteration: int) -> tuple[Batch, tuple[str, ...]]:
         chosen, samples = self._task.batches[iteration], self._stage.samples

@@ -19,7 +19,7 @@ def fitted(settings: SpeakerSettings, snapshot: Snapshot) -> SpeakerSettings:
 
     A length never falls below its baseline, so all data that fits that gives the same value.
     """
-    least = SpeakerSettings.baseline()
+    least = SpeakerSettings.frozen_defaults()
     found: dict[str, Any] = {
         "select_metric": selecting_metric(settings.select_metric, "instructions")
     }

@@ -55,10 +55,10 @@ Renames = Annotated[
 Picture = Annotated[Location, place_option(help="Ends in .pdf, .svg or .png.")]
 
 
-def _standing(scores: Path, splits: Sequence[str] | None) -> list["Scoring"]:
-    from wayword.scoring.storage.receipts import read_standing
+def _active(scores: Path, splits: Sequence[str] | None) -> list["Scoring"]:
+    from wayword.scoring.storage.cache_entries import read_active
 
-    if scorings := [s for s in read_standing(scores) if not splits or s.split in splits]:
+    if scorings := [s for s in read_active(scores) if not splits or s.split in splits]:
         return scorings
     where = f" of {listing(splits)}" if splits else ""
     raise WaywordError(f"{scores} holds no scores{where}.")
@@ -133,7 +133,7 @@ def table(
     from wayword.workflows.figures.results_table import COST, arrange, chosen
     from wayword.workflows.figures.table_formats import draw_table
 
-    scorings = _standing(scores, split)
+    scorings = _active(scores, split)
     wanted = chosen(scorings, runs or ())
     note = "" if runs else _left_out(scorings, wanted[""])
     if subset:
@@ -240,7 +240,7 @@ def plot_sweep(
     from wayword.workflows.figures.sweep_plot import sweep_figure
 
     _check_picture(out)
-    scorings = _standing(scores, split)
+    scorings = _active(scores, split)
     tables = arrange(chosen(scorings, runs or ()), scorings)
     renamed = partial(_new_names, renames=rename)
     figure = sweep_figure(tables, key, _in_typed_order(metrics), spread.value, renamed)

@@ -66,12 +66,12 @@ def _sides(
     subset: Path | None,
 ) -> list[list["Scoring"]]:
     """Return the scoring of each run on each side, all of one split."""
+    from wayword.scoring.storage.cache_entries import read_active
     from wayword.scoring.storage.groups import one_system
     from wayword.scoring.storage.names import named
     from wayword.scoring.storage.on_subsets import on_subset
-    from wayword.scoring.storage.receipts import read_standing
 
-    scorings = read_standing(scores)
+    scorings = read_active(scores)
     sides = [named(name, scorings) for name in names]
     if subset:
         sides = on_subset(sides, subset)

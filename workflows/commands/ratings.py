@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from wayword.scoring.ratings.correlation import Correlation
     from wayword.scoring.ratings.reading import Rated
     from wayword.scoring.ratings.sheet import Item
-    from wayword.scoring.ratings.study import Mean
+    from wayword.scoring.ratings.study import MeanRating
     from wayword.scoring.storage.tables import Scoring
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def _write_csv(
 def _correlations(runs: Runs, rated: "Rated", names: Sequence[str]) -> dict[str, "Correlation"]:
     import numpy as np
 
-    from wayword.scoring.metrics.interface import families
+    from wayword.scoring.metrics.interface import metric_registry
     from wayword.scoring.ratings import correlation
 
     by_code = {item["code"]: item for items in runs.values() for item in items}
@@ -87,14 +87,18 @@ def _correlations(runs: Runs, rated: "Rated", names: Sequence[str]) -> dict[str,
         {name: np.array([item[name] for item in items], float) for name in names},
         np.array(list(map(fmean, rated.ratings.values()))),
         [item["path_id"] for item in items],
-        lower_is_better={name for family in families().values() for name in family.lower_is_better},
+        lower_is_better={
+            name
+            for metric_class in metric_registry().values()
+            for name in metric_class.lower_is_better
+        },
     )
     if not found:
         raise WaywordError(f"Too few of the rated items have a value of {listing(names)}.")
     return found
 
 
-def _means(runs: Runs, rated: "Rated") -> list["Mean"]:
+def _means(runs: Runs, rated: "Rated") -> list["MeanRating"]:
     from wayword.scoring.ratings.study import system_means
 
     by_path: dict[str, dict[str, list[float]]] = {}
@@ -134,7 +138,7 @@ def _metrics_table(found: Mapping[str, "Correlation"], style: Format) -> str:
     return render(["metric", "items", "Pearson", "Spearman", "Kendall", "beats"], rows, style)
 
 
-def _systems_table(means: Sequence["Mean"], alpha: float, style: Format) -> str:
+def _systems_table(means: Sequence["MeanRating"], alpha: float, style: Format) -> str:
     if style in (Format.json, Format.csv):
         return render([*means[0]._fields, "alpha"], [[*mean, alpha] for mean in means], style)
     rows = [
@@ -207,11 +211,11 @@ def correlate(
     from wayword.scoring.ratings.reading import read_ratings
     from wayword.scoring.ratings.sheet import CODE, blind_sheet, rateable_items
     from wayword.scoring.ratings.study import krippendorff_alpha
-    from wayword.scoring.storage.receipts import read_standing
+    from wayword.scoring.storage.cache_entries import read_active
 
     if (ratings is None) == (sheet is None and key is None):
         raise WaywordError("Give either a file of ratings, or --sheet to write one to fill in.")
-    style, every = Format.json if as_json else style, read_standing(scores)
+    style, every = Format.json if as_json else style, read_active(scores)
     scorings = _scorings(every, run, split, dataset)
     runs = {s.run: rateable_items(s, _replaced(s, every, run)) for s in scorings}
     if ratings is None:

@@ -27,7 +27,7 @@ from wayword.workflows.tabular import to_json
 
 if TYPE_CHECKING:
     from wayword.pipelines.build import BuildReport
-    from wayword.workflows.run.recipe_run import Outcome
+    from wayword.workflows.run.recipe_run import RecipeOutcome
 
 BeamOptions = Annotated[
     list[str] | None,
@@ -111,7 +111,7 @@ def fit(
 
 
 def _print_outcome(
-    outcome: "Outcome", journal: Journal, work: Path, note: str, as_json: bool
+    outcome: "RecipeOutcome", journal: Journal, work: Path, note: str, as_json: bool
 ) -> None:
     from wayword.workflows.run.means import means_tables, summary_notes
     from wayword.workflows.summaries import results_tables

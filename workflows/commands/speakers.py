@@ -57,7 +57,7 @@ def _picture_files(folder: Path | None, routes: Sequence[Episode]) -> list[Path]
 def _draw(snapshot: "Snapshot", routes: Sequence[Episode], folder: Path, data: Path | None) -> None:
     """Draw described routes, with their views if the data folder has panoramas."""
     from wayword.pipelines.provenance import built_with
-    from wayword.pipelines.standalone import image_folder
+    from wayword.pipelines.raw_data import image_folder
     from wayword.workflows.figures.described_routes import draw_described_routes
 
     images = image_folder(built_with(snapshot), data) if data else None

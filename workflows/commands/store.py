@@ -143,11 +143,11 @@ def sample(
 
     loaded = load_recipe(recipe, sets or ())
     snapshot = built_snapshot(loaded, work)
-    houses = {split: p.meta["scans"] for split, p in snapshot.tables["episodes"].items()}
-    held_out = held_out_splits(houses, loaded.holdout)
+    split_scans = {split: p.meta["scans"] for split, p in snapshot.tables["episodes"].items()}
+    held_out = held_out_splits(split_scans, loaded.holdout)
     # With splits, a scan that none of them names may belong to a test set.
-    scans = set().union(*houses.values()) if houses else set(snapshot.table("graphs"))
-    scans -= {scan for split in held_out for scan in houses[split]}
+    scans = set().union(*split_scans.values()) if split_scans else set(snapshot.table("graphs"))
+    scans -= {scan for split in held_out for scan in split_scans[split]}
     graphs = [load_graph(snapshot.open("graphs", scan), scan) for scan in sorted(scans)]
     routes = [
         asdict(e) for e in sample_routes(graphs, count, (min_steps, max_steps), min_metres, seed)

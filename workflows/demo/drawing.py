@@ -5,14 +5,14 @@ from colorsys import hsv_to_rgb
 
 from PIL import Image, ImageDraw
 
-from wayword.workflows.demo.houses import OBJECTS, ROOMS, Cell, House, quarter
+from wayword.workflows.demo.scans import OBJECTS, ROOMS, Cell, DemoScan, quarter
 
 _FACE = 128
 # The faces that look along +y, +x, -y and -x, for a camera that looks along +y.
 _WALLS = (3, 4, 1, 2)
 
 
-def _colour(house: House, cell: Cell) -> tuple[int, ...]:
+def _colour(house: DemoScan, cell: Cell) -> tuple[int, ...]:
     """Each room is a little off its kind's colour, so that no two houses look the same."""
     rng = random.Random(house.viewpoint(cell))
     hue = list(ROOMS).index(house.rooms[cell]) / len(ROOMS) + rng.uniform(-0.02, 0.02)
@@ -26,7 +26,7 @@ def _draw_object(pen: ImageDraw.ImageDraw, name: str, x: float, y: float, radius
     pen.regular_polygon((x, y, radius), 3 + room, fill="black" if second else "white")
 
 
-def draw_faces(house: House, cell: Cell) -> list[Image.Image]:
+def draw_faces(house: DemoScan, cell: Cell) -> list[Image.Image]:
     """Return six faces. The room's object lies on its floor, and each door shows the next room."""
     faces = [Image.new("RGB", (_FACE, _FACE), _colour(house, cell)) for _ in range(6)]
     middle = _FACE / 2

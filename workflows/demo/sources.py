@@ -9,17 +9,17 @@ from wayword.features.geometry import COLUMNS
 from wayword.features.support.files import publish_json, publishing
 from wayword.features.vision.images import SKYBOXES
 from wayword.workflows.demo.drawing import draw_faces
-from wayword.workflows.demo.houses import (
+from wayword.workflows.demo.scans import (
     OBJECTS,
     ROOMS,
-    House,
+    DemoScan,
     make_episode,
-    make_house,
+    make_scan,
     quarter,
 )
 
 
-def _write_skyboxes(folder: Path, house: House) -> None:
+def _write_skyboxes(folder: Path, house: DemoScan) -> None:
     for cell in house.rooms:
         for number, face in enumerate(draw_faces(house, cell)):
             name = f"{house.viewpoint(cell)}_skybox{number}_sami.jpg"
@@ -27,7 +27,7 @@ def _write_skyboxes(folder: Path, house: House) -> None:
                 face.save(temporary, "JPEG")
 
 
-def _detections(house: House, rng: random.Random) -> Iterator[str]:
+def _detections(house: DemoScan, rng: random.Random) -> Iterator[str]:
     """Like a real detector, this finds only some of the objects that show through the doors."""
     for cell in house.rooms:
         for other in house.doors[cell]:
@@ -58,7 +58,7 @@ def _write_lines(path: Path, lines: Iterator[str]) -> None:
 def write_sources(folder: Path, houses: int = 10, size: int = 4, routes: int = 60) -> None:
     """Write the same files at every call. The last two houses are kept for ``val_unseen``."""
     rng = random.Random(0)
-    made = [make_house(f"house{number}", size, rng) for number in range(houses)]
+    made = [make_scan(f"house{number}", size, rng) for number in range(houses)]
     for house in made:
         _write_skyboxes(folder / "scans", house)
         publish_json(

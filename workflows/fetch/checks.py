@@ -104,7 +104,7 @@ def check_download(file: PublicFile, path: Path, unpacked: Path | None, ended: b
         raise WaywordError("it has no checksum, and the server does not say where it ends")
 
 
-def _receipt(file: PublicFile, path: Path) -> Path:
+def _marker(file: PublicFile, path: Path) -> Path:
     status = path.stat()
     stamp = str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return cache_folder() / "fetched" / fingerprint(file.path, stamp)
@@ -114,8 +114,8 @@ def remember_checked(file: PublicFile, path: Path) -> None:
     """Spare later fetches the reading of a large file, for as long as it stays as it is."""
     if not file.sha256 and path.stat().st_size > _LARGE_BYTES:
         with suppress(OSError):  # without a cache it is only read again
-            (receipt := _receipt(file, path)).parent.mkdir(parents=True, exist_ok=True)
-            receipt.touch()
+            (marker := _marker(file, path)).parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
 
 
 def objection(file: PublicFile, path: Path) -> str | None:
@@ -133,7 +133,7 @@ def objection(file: PublicFile, path: Path) -> str | None:
         start = stream.read(1024)
     if not start or WEB_PAGE.match(start):
         return "is empty or a web page"
-    if not _receipt(file, path).exists():
+    if not _marker(file, path).exists():
         try:
             _check_content(file, path)
         except WaywordError as error:

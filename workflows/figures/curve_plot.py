@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from wayword.features.support.errors import WaywordError, listing
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 from wayword.scoring.scale import scale
-from wayword.scoring.storage.tables import list_scorings, standing
+from wayword.scoring.storage.tables import active, list_scorings
 from wayword.workflows.figures.charts import STYLE, Charts
 from wayword.workflows.figures.table_formats import metric_title, split_title
 from wayword.workflows.report.curves import Curve, chosen_runs, lines_by_kind, read_curves
@@ -32,8 +32,8 @@ def _panels(curves: Sequence[Curve], names: Sequence[str]) -> list[tuple[str, Pa
             name = series["name"]
             if names and name.lower() not in names:
                 continue
-            factor = scale(name) if name in families() else 1
-            said = metric_title(name) if name in families() else name.replace("_", " ")
+            factor = scale(name) if name in metric_registry() else 1
+            said = metric_title(name) if name in metric_registry() else name.replace("_", " ")
             panel = panels.setdefault((kind, f"{split_title(series['split'])}: {said}"), {})
             for iteration, value in series["points"]:
                 panel.setdefault(line.label, {}).setdefault(iteration, []).append(factor * value)
@@ -48,7 +48,7 @@ def curves_figure(
     if not (curves := read_curves(work / "runs")):
         raise WaywordError(f"No run in {work} has logged a step. Name a work folder with --work.")
     if runs:
-        _, curves = chosen_runs(runs, standing(list_scorings(work / "scores")), curves)
+        _, curves = chosen_runs(runs, active(list_scorings(work / "scores")), curves)
     if not curves:
         raise WaywordError(f"{listing(runs)} has no training curves in {work}.")
     logged = {series["name"].lower() for curve in curves for series in curve["series"]}

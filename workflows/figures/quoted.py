@@ -10,9 +10,9 @@ from typing import Any
 from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.item_files import read_items
 from wayword.features.support.records import field_name, fields
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 from wayword.scoring.scale import in_metres
-from wayword.workflows.figures.results_table import Row, Table
+from wayword.workflows.figures.results_table import Table, TableRow
 from wayword.workflows.figures.table_formats import metric_title
 
 log = logging.getLogger(__name__)
@@ -29,13 +29,17 @@ def _text(value: Any) -> str:
 
 def _metric_columns(records: Sequence[dict[str, Any]], file: Path) -> dict[str, str]:
     """Map columns to metrics. Another column may hold remarks, but not figures."""
-    known = {field_name(spelt): name for name in families() for spelt in (metric_title(name), name)}
+    known = {
+        field_name(spelt): name
+        for name in metric_registry()
+        for spelt in (metric_title(name), name)
+    }
     columns = dict.fromkeys(column for record in records for column in record)
     for column in (column for column in columns if column not in (*known, *_LABELS)):
         cells = {_text(record.get(column)).lower() for record in records} - set(_NO_FIGURE)
         if cells and all(map(_FIGURE.fullmatch, cells)):
             raise WaywordError(
-                f"{file}: {column} is not a metric. They are {listing(families(), 99)}."
+                f"{file}: {column} is not a metric. They are {listing(metric_registry(), 99)}."
             )
         log.info("The column %s of %s is not a metric, and is not shown.", column, file)
     return {column: known[column] for column in columns if column in known}
@@ -57,7 +61,7 @@ def _figures(record: dict[str, Any], metrics: dict[str, str], where: str) -> dic
 
 
 def _table_for(tables: Sequence[Table], dataset: str, metrics: Sequence[str], where: str) -> Table:
-    kinds = {families()[name].scores for name in metrics}
+    kinds = {metric_registry()[name].scores for name in metrics}
     fitting = [
         table
         for table in tables
@@ -94,7 +98,7 @@ def add_quoted(tables: Sequence[Table], file: Path, splits: Sequence[str]) -> No
             continue
         quoted = [row for row in table.rows if row.quoted]
         if (row := next((r for r in quoted if r.label == system), None)) is None:
-            table.rows.insert(len(quoted), row := Row(system))
+            table.rows.insert(len(quoted), row := TableRow(system))
         if any((split, metric) in row.quoted for metric in figures):
             raise WaywordError(f"{where} repeats {system} on {split}. Keep one of them.")
         row.quoted |= {(split, metric): text for metric, text in figures.items()}

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from wayword.features.support.errors import listing
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 from wayword.scoring.scale import decimals, scale
 from wayword.scoring.signatures import shared_part
 from wayword.scoring.significance import mean_interval
+from wayword.scoring.storage.evaluation_protocol import protocol_of
 from wayword.scoring.storage.groups import as_seeds, comparable, systems
-from wayword.scoring.storage.manner import manner_of
 from wayword.scoring.storage.names import called, is_list, named, stem
 from wayword.scoring.storage.tables import Scoring
 from wayword.scoring.storage.transcripts import usage
@@ -41,7 +41,7 @@ class Cell(NamedTuple):
 
 
 @dataclass
-class Row:
+class TableRow:
     """A system that was scored here, or one whose figures are quoted."""
 
     label: str
@@ -92,7 +92,7 @@ class Row:
 
 def is_cost(name: str) -> bool:
     """Say whether a column is the agents' cost. A user's metric of that name comes first."""
-    return name == COST and name not in families()
+    return name == COST and name not in metric_registry()
 
 
 def _with_best(cells: Sequence[Cell], metric: str) -> list[Cell]:
@@ -100,8 +100,8 @@ def _with_best(cells: Sequence[Cell], metric: str) -> list[Cell]:
     # A shorter path is not in itself a better one, and nor is a cheaper run.
     if len(shown) < 2 or metric == "pl" or is_cost(metric):
         return list(cells)
-    family = families().get(metric)
-    best = min(shown) if family and metric in family.lower_is_better else max(shown)
+    metric_class = metric_registry().get(metric)
+    best = min(shown) if metric_class and metric in metric_class.lower_is_better else max(shown)
     return [cell._replace(best=bool(cell.mean) and float(cell.mean) == best) for cell in cells]
 
 
@@ -109,13 +109,13 @@ def _with_best(cells: Sequence[Cell], metric: str) -> list[Cell]:
 class Table:
     """Systems that may be ranked together: all in one manner, and on a split of one signature."""
 
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TableRow] = field(default_factory=list)
 
     @property
     def scorings(self) -> list[Scoring]:
         return [scoring for row in self.rows for scoring in row.scorings]
 
-    def admits(self, row: Row) -> bool:
+    def admits(self, row: TableRow) -> bool:
         return all(comparable(a, b) for a in self.scorings for b in row.scorings)
 
     def columns(self, metrics: Sequence[str] | None) -> list[Column]:
@@ -123,7 +123,7 @@ class Table:
         had = dict.fromkeys((s.split, name) for s in self.scorings for name in s.metrics)
         had |= dict.fromkeys(column for row in self.rows for column in row.quoted)
         splits = sorted({split for split, _ in had}, key=lambda s: ("test" in s, "unseen" in s, s))
-        every = dict.fromkeys([*families(), *(name for _, name in had)])
+        every = dict.fromkeys([*metric_registry(), *(name for _, name in had)])
         names = metrics or [name for name in every if name not in SELDOM]
         if COST in names:
             priced = (s for s in splits for row in self.rows if row.cell(s, COST, "sd").mean)
@@ -157,8 +157,8 @@ def judge_note(scorings: Sequence[Scoring]) -> str:
     )
 
 
-def _manner(scoring: Scoring) -> tuple[str, str]:
-    return scoring.dataset, shared_part(manner_of(scoring.signature))
+def _protocol(scoring: Scoring) -> tuple[str, str]:
+    return scoring.dataset, shared_part(protocol_of(scoring.signature))
 
 
 def chosen(scorings: Sequence[Scoring], names: Sequence[str]) -> dict[str, list[Scoring]]:
@@ -168,23 +168,23 @@ def chosen(scorings: Sequence[Scoring], names: Sequence[str]) -> dict[str, list[
     """
     if names:
         return {name: named(name, scorings) for name in names}
-    last = {(s.name, s.split, _manner(s)): s for s in scorings}
+    last = {(s.name, s.split, _protocol(s)): s for s in scorings}
     # A recipe's references change only when its data is corrected.
     by_hand = [s for s in scorings if s.references and "settings" not in s.origin]
-    on_each = {(s.name, s.split, _manner(s), s.references): s for s in by_hand}
+    on_each = {(s.name, s.split, _protocol(s), s.references): s for s in by_hand}
     return {"": list({s.file: s for s in (*last.values(), *on_each.values())}.values())}
 
 
-def _rows(name: str, scorings: Sequence[Scoring], every: Sequence[Scoring]) -> list[Row]:
+def _rows(name: str, scorings: Sequence[Scoring], every: Sequence[Scoring]) -> list[TableRow]:
     listed = is_list(name, every)
-    rows: list[Row] = []
+    rows: list[TableRow] = []
     scorings = as_seeds(name, scorings) if listed else scorings
-    for manner in sorted(set(map(_manner, scorings))):
-        alike = [scoring for scoring in scorings if _manner(scoring) == manner]
+    for protocol in sorted(set(map(_protocol, scorings))):
+        alike = [scoring for scoring in scorings if _protocol(scoring) == protocol]
         found = {name: alike} if listed else systems(alike)
         if called(name, every) and len(found) == 1:
             found = {name: alike}
-        rows += (Row(label, own) for label, own in found.items())
+        rows += (TableRow(label, own) for label, own in found.items())
     return rows
 
 

@@ -23,7 +23,7 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import Place, locate
 from wayword.features.vision.images import Camera, find_pictures
 from wayword.scoring.storage.names import called
-from wayword.scoring.storage.tables import read_folder, standing
+from wayword.scoring.storage.tables import active, read_folder
 from wayword.workflows.extras import require
 from wayword.workflows.figures.charts import COLOURS
 
@@ -37,7 +37,7 @@ def _rows(
     scores: Path, runs: Sequence[str], item: str, split: str | None
 ) -> dict[str, dict[str, Any]]:
     """Return each run's row of an item. A speaker's is that of the item's path."""
-    scorings, found = standing(read_folder(scores)), {}
+    scorings, found = active(read_folder(scores)), {}
     for run in runs:
         own = [s for s in called(run, scorings) if split in (None, s.split)]
         if not own:

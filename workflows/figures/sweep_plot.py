@@ -19,7 +19,7 @@ from wayword.scoring.storage.names import stem
 from wayword.scoring.storage.tables import Scoring
 from wayword.scoring.storage.training_views import flat_settings
 from wayword.workflows.figures.charts import STYLE, Charts
-from wayword.workflows.figures.results_table import Column, Row, Spread, Table
+from wayword.workflows.figures.results_table import Column, Spread, Table, TableRow
 from wayword.workflows.figures.table_formats import metric_title, split_title
 
 _LOG_RANGE = 30
@@ -38,7 +38,7 @@ class _Line:
 
     label: str
     first: Scoring
-    rows: dict[str, Row] = field(default_factory=dict)
+    rows: dict[str, TableRow] = field(default_factory=dict)
     """By the key's value."""
 
 
@@ -77,7 +77,7 @@ def _draw(
     column: Column,
     lines: Sequence[_Line],
     strokes: Sequence[dict[str, Any]],
-    point: Callable[[Row, Column], Point | None],
+    point: Callable[[TableRow, Column], Point | None],
     names: Mapping[str, str],
 ) -> None:
     places, axis = _places([value for line in lines for value in line.rows])
@@ -132,7 +132,7 @@ def sweep_figure(
     over_paths: dict[Path, dict[str, list[float]]] = {}
     bars: set[str] = set()
 
-    def point(row: Row, column: Column) -> Point | None:
+    def point(row: TableRow, column: Column) -> Point | None:
         split, metric = column
         if not (cell := row.cell(split, metric, spread)).mean:
             return None

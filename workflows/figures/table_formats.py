@@ -6,13 +6,13 @@ from typing import Any
 
 from wayword.features.support.errors import listing
 from wayword.scoring.scale import scale_note
-from wayword.scoring.storage.manner import manner_in_words
+from wayword.scoring.storage.evaluation_protocol import protocol_in_words
 from wayword.workflows.figures.results_table import (
     Cell,
     Column,
-    Row,
     Spread,
     Table,
+    TableRow,
     is_cost,
     judge_note,
 )
@@ -53,7 +53,7 @@ def _seed_note(table: Table, splits: Sequence[str], spread: Spread) -> str | Non
     return f"Means of seeds ({', '.join(each)}) have {shown}."
 
 
-def _gave_up_note(rows: Sequence[Row], splits: Sequence[str]) -> str:
+def _gave_up_note(rows: Sequence[TableRow], splits: Sequence[str]) -> str:
     shares = [
         f"{share:.1%} for {row.label}" + (f" on {split}" if len(splits) > 1 else "")
         for row in rows
@@ -68,7 +68,7 @@ def _caption(
     table: Table, columns: Sequence[Column], cells: Cells, spread: Spread
 ) -> Iterator[str | None]:
     first, splits = table.scorings[0], _splits(columns)
-    yield ", ".join(filter(None, (first.dataset, manner_in_words(first.signature)))) + "."
+    yield ", ".join(filter(None, (first.dataset, protocol_in_words(first.signature)))) + "."
     for split in splits:
         # One that was scored by an older version may know less of its references.
         said = (s.about_references for row in table.rows for s in row.seeds(split))
@@ -107,7 +107,7 @@ def _latex(table: Table, columns: Sequence[Column], cells: Cells, note: str) -> 
     def shown(cell: Cell) -> str:
         return _written(cell, r"\textbf{%s}", r"$\pm$").replace("-", "$-$") or "--"
 
-    def label(row: Row) -> str:
+    def label(row: TableRow) -> str:
         # The braces keep a leading [ or * from being read as an argument of the line before.
         name = f"{{{latex_text(row.label)}}}"
         return name + r"$^\dagger$" if row.quoted else name
@@ -130,7 +130,7 @@ def _latex(table: Table, columns: Sequence[Column], cells: Cells, note: str) -> 
     )
 
 
-def _record(row: Row, columns: Sequence[Column], cells: Sequence[Cell]) -> dict[str, Any]:
+def _record(row: TableRow, columns: Sequence[Column], cells: Sequence[Cell]) -> dict[str, Any]:
     """Return a row's values, and then what a caption would say of it."""
     record: dict[str, Any] = {"system": row.label}
     notes: dict[str, Any] = {}
@@ -149,7 +149,7 @@ def _record(row: Row, columns: Sequence[Column], cells: Sequence[Cell]) -> dict[
             if metric == "faithfulness" and judge_note(seeds):
                 notes["chosen by its judge"] = True
             notes["dataset"] = seeds[0].dataset
-            notes["scored by"] = manner_in_words(seeds[0].signature) or None
+            notes["scored by"] = protocol_in_words(seeds[0].signature) or None
     if row.quoted:
         notes["quoted"] = row.source or True
     return record | notes

@@ -12,7 +12,7 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import WaywordError, listing
 from wayword.training.engine.settings import ModelSettings
 from wayword.workflows.gpu import checks
-from wayword.workflows.gpu.houses import generated_store
+from wayword.workflows.gpu.scans import generated_store
 from wayword.workflows.gpu.timing import pace
 from wayword.workflows.recipe_files import load_recipe
 
@@ -41,7 +41,7 @@ def _failure(error: Exception) -> str:
 
 def run_checks(models: Sequence[ModelSettings], scratch: Path) -> Iterator[dict[str, Any]]:
     """Yield each check's outcome. One that fails does not stop the others."""
-    snapshot = generated_store(scratch / "small", width=32, houses=2)
+    snapshot = generated_store(scratch / "small", width=32, scan_count=2)
     for model in models:
         on_cuda = checks.ON_CUDA if model.device != "cpu" else ()
         for check in (*checks.ON_ANY_DEVICE, *on_cuda):
@@ -70,10 +70,10 @@ def _timing(
 
 
 def run_timings(
-    models: Sequence[tuple[ModelSettings, int]], scratch: Path, houses: int, seconds: float
+    models: Sequence[tuple[ModelSettings, int]], scratch: Path, scan_count: int, seconds: float
 ) -> Iterator[dict[str, Any]]:
     """Yield each model's pace without graphs, and on a GPU with them."""
-    store_of = cache(partial(generated_store, scratch / "large", houses=houses))
+    store_of = cache(partial(generated_store, scratch / "large", scan_count=scan_count))
     for model, width in models:
         for cuda_graphs in (False, True) if model.device != "cpu" else (False,):
             row = {"model": model.name, "graphs": cuda_graphs, "iterations": model.iterations}

@@ -11,7 +11,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publishing
 from wayword.features.support.job_log import read_records
 from wayword.features.support.progress import progress
-from wayword.scoring.storage.tables import Scoring, list_scorings, read_folder, standing
+from wayword.scoring.storage.tables import Scoring, active, list_scorings, read_folder
 from wayword.scoring.storage.transcripts import transcript_note
 from wayword.workflows.outputs import writing
 from wayword.workflows.report.chunks import Chunker
@@ -24,7 +24,7 @@ from wayword.workflows.report.leaderboard import (
     paired_tests,
 )
 from wayword.workflows.report.maps import Maps
-from wayword.workflows.report.origins import Origins, held_snapshots
+from wayword.workflows.report.origins import RunFolders, held_snapshots
 from wayword.workflows.report.page import pack, render_page
 from wayword.workflows.report.speakers import explain_items
 
@@ -59,9 +59,7 @@ def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
         # A model that is still training has curves, and no scores yet.
         found = list_scorings(work / "scores") if work else []
     # Unseen buildings lead, since papers are judged by them.
-    return sorted(
-        standing(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run)
-    )
+    return sorted(active(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run))
 
 
 def _notes(scores: Path) -> dict[tuple[str, str], str]:
@@ -71,7 +69,7 @@ def _notes(scores: Path) -> dict[tuple[str, str], str]:
 
 
 def _describe(
-    scoring: Scoring, work: Path | None, origins: Origins, maps: Maps, chunker: Chunker
+    scoring: Scoring, work: Path | None, origins: RunFolders, maps: Maps, chunker: Chunker
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Return what the page reads of a scoring as it opens, and the items that it reads later."""
     result = scoring.load()
@@ -123,7 +121,7 @@ def write_report(
     blocks: dict[str, str] = {}
     entries: list[dict[str, Any]] = []
     with held_snapshots(work) as snapshots, closing(Chunker()) as chunker:
-        maps, origins = Maps(graphs, snapshots), Origins(work, snapshots)
+        maps, origins = Maps(graphs, snapshots), RunFolders(work, snapshots)
         for number, scoring in enumerate(progress("report", unit="run", iterable=scorings)):
             if scoring.file in detailed:
                 entry, items = _describe(scoring, work, origins, maps, chunker)

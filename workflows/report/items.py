@@ -11,7 +11,7 @@ from wayword.features.support.errors import listing
 from wayword.features.text import tokenize
 from wayword.scoring.directions import in_order
 from wayword.scoring.result import Result
-from wayword.scoring.verdicts import DOUBT
+from wayword.scoring.verdicts import FLAG_THRESHOLD
 from wayword.workflows.report.maps import Maps
 from wayword.workflows.report.marks import pieces, pieces_at, reference_pieces
 from wayword.workflows.report.origins import Origin, stored_episodes
@@ -63,13 +63,13 @@ def _checked(row: Row) -> dict[str, Any] | None:
     """Return a checker's doubts, with the text cut at them."""
     if row["spans"] is None:
         return None
-    doubts = [span for span in row["spans"] if span["wrong"] > DOUBT]
-    spans = [(span["start"], span["end"]) for span in doubts]
+    flagged = [span for span in row["spans"] if span["wrong"] > FLAG_THRESHOLD]
+    spans = [(span["start"], span["end"]) for span in flagged]
     return {
         "pieces": pieces_at(row["text"], tokenize(row["text"]), spans),
-        "doubts": doubts,
+        "doubts": flagged,
         "claims": len(row["spans"]),
-        "short": row["stops_short"] if (row["stops_short"] or 0) > DOUBT else None,
+        "short": row["stops_short"] if (row["stops_short"] or 0) > FLAG_THRESHOLD else None,
     }
 
 

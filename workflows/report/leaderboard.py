@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 from wayword.scoring.result import Result
 from wayword.scoring.scale import decimals, scale, scale_note
 from wayword.scoring.significance import (
@@ -31,7 +31,9 @@ def _first(preferred: Sequence[str], names: Sequence[str]) -> str | None:
 
 
 def _in_order(names: Collection[str]) -> list[str]:
-    return [name for name in dict.fromkeys([*_HEADLINE, *families(), *names]) if name in names]
+    return [
+        name for name in dict.fromkeys([*_HEADLINE, *metric_registry(), *names]) if name in names
+    ]
 
 
 def leaderboard_row(scoring: Scoring, result: Result) -> dict[str, Any]:
@@ -83,7 +85,7 @@ def _mean_of_seeds(seeds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _systems(
-    rows: Sequence[int], scorings: Sequence[Scoring], standings: Sequence[Mapping[str, Any]]
+    rows: Sequence[int], scorings: Sequence[Scoring], entries: Sequence[Mapping[str, Any]]
 ) -> list[dict[str, Any]]:
     """Group a board's runs as `wayword table` does. A system's ``key`` is that of its tests."""
     place, found = {scorings[row].file: row for row in rows}, []
@@ -91,27 +93,27 @@ def _systems(
         own = [place[seed.file] for seed in seeds]
         system: dict[str, Any] = {"key": ",".join(map(str, own)), "rows": own}
         if len(own) > 1:
-            system |= {"run": label} | _mean_of_seeds([standings[row] for row in own])
+            system |= {"run": label} | _mean_of_seeds([entries[row] for row in own])
         found.append(system)
     return found
 
 
 def boards(
-    scorings: Sequence[Scoring], standings: Sequence[Mapping[str, Any]]
+    scorings: Sequence[Scoring], entries: Sequence[Mapping[str, Any]]
 ) -> list[dict[str, Any]]:
     """Group rows, by their positions, into a table for each split and signature."""
     groups: dict[tuple[str, str, str, str], list[int]] = {}
-    for number, row in enumerate(standings):
+    for number, row in enumerate(entries):
         key = row["dataset"], row["split"], row["kind"], row["signature"]
         groups.setdefault(key, []).append(number)
     tables, places = [], Counter(key[:3] for key in groups)
     for key in sorted(groups, key=lambda key: ("unseen" not in key[1], key)):
         rows = groups[key]
-        names = _in_order({name: 0 for row in rows for name in standings[row]["values"]})
+        names = _in_order({name: 0 for row in rows for name in entries[row]["values"]})
         tables.append(
             {
                 "rows": rows,
-                "systems": _systems(rows, scorings, standings),
+                "systems": _systems(rows, scorings, entries),
                 "metrics": names,
                 "units": scale_note(names),
                 "rank": _first(_RANKING, names),
@@ -124,8 +126,12 @@ def boards(
 
 def metric_styles(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
     """Say how each metric is shown, and whether more is better (1) or worse (-1)."""
-    lower = {name for family in families().values() for name in family.lower_is_better}
+    lower = {
+        name for metric_class in metric_registry().values() for name in metric_class.lower_is_better
+    }
     return {
         name: {"scale": scale(name), "digits": decimals(name), "better": -1 if name in lower else 1}
-        for name in dict.fromkeys([*families(), *(name for row in rows for name in row["values"])])
+        for name in dict.fromkeys(
+            [*metric_registry(), *(name for row in rows for name in row["values"])]
+        )
     }

@@ -31,7 +31,7 @@ class Maps:
             if (
                 partition
                 and partition.digest not in seen
-                and snapshot.store.standing_for(partition)
+                and snapshot.store.active_version(partition)
             ):
                 seen.add(partition.digest)
                 yield load_graph(snapshot.store.open(partition), scan)

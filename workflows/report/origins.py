@@ -12,7 +12,7 @@ from wayword.features.store.snapshots import Snapshot, read_snapshot
 from wayword.features.store.tables import load_episodes
 from wayword.features.support.locations import files_under
 from wayword.scoring.result import Result
-from wayword.scoring.storage.receipts import receipts_under
+from wayword.scoring.storage.cache_entries import cache_entries_under
 from wayword.scoring.storage.tables import Scoring
 
 
@@ -45,7 +45,7 @@ def held_snapshots(work: Path | None) -> Iterator[list[Snapshot]]:
 def stored_episodes(snapshot: Snapshot, result: Result) -> list[Episode] | None:
     """Return each item's episode, unless the snapshot's split lacks some or has other routes."""
     partition = snapshot.tables.get("episodes", {}).get(result.split)
-    if partition is None or not snapshot.store.standing_for(partition):
+    if partition is None or not snapshot.store.active_version(partition):
         return None
     known = {(e.path_id, e.path): e for e in load_episodes(snapshot.store.open(partition))}
     paths = (tuple(path or ()) for path in result.items["path"].to_pylist())
@@ -53,26 +53,26 @@ def stored_episodes(snapshot: Snapshot, result: Result) -> list[Episode] | None:
     return [known[key] for key in keys] if known.keys() >= set(keys) else None
 
 
-class Origins:
+class RunFolders:
     """Looks up the run folders of a work folder by what was recorded of each scoring."""
 
     def __init__(self, work: Path | None, snapshots: Sequence[Snapshot]) -> None:
         self._runs = work / "runs" if work else None
         self._snapshots = {snapshot.id: snapshot for snapshot in snapshots}
-        self._receipts = receipts_under(self._runs) if self._runs else {}
+        self._cached = cache_entries_under(self._runs) if self._runs else {}
 
     def find(self, scoring: Scoring) -> Origin | None:
         """Return the folder that the scoring names, or one with a receipt for its predictions."""
         if self._runs is None:
             return None
-        receipts = self._receipts.get(scoring.predictions, {})
+        cached = self._cached.get(scoring.predictions, {})
         # `wayword generate` and `navigate` write beside the checkpoint, at runs/<name>/<id>/.
         beside = PurePath(scoring.origin.get("file", "")).parts[-4:-1]
-        folders = [scoring.origin.get("folder"), *receipts]
+        folders = [scoring.origin.get("folder"), *cached]
         if beside[:1] == ("runs",):
             folders.append("/".join(beside[1:]))
         for folder in filter(None, folders):
             if (self._runs / folder).is_dir():
-                snapshot = scoring.origin.get("snapshot") or receipts.get(folder)
+                snapshot = scoring.origin.get("snapshot") or cached.get(folder)
                 return Origin(self._runs / folder, self._snapshots.get(str(snapshot)))
         return None

@@ -19,7 +19,7 @@ from wayword.training.agent.settings import OF_NO_EFFECT, AgentSettings
 from wayword.training.engine.keys import cache_key, digests
 from wayword.workflows.extras import require
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.job import Family, Predicted, Predictor
+from wayword.workflows.run.job import ModelType, Predicted, Predictor
 from wayword.workflows.run.predictions import why_stale
 
 _USUAL_REPLY = 150
@@ -31,7 +31,7 @@ class _Files(NamedTuple):
     transcript: Path
 
 
-class Agents(Family):
+class LlmAgents(ModelType):
     kind = "agent"
     rank = 9
 
@@ -71,7 +71,7 @@ class Agents(Family):
         """A digest of all that makes the agent what it is, but its seed."""
         settings = self.settings
         by_content = {"base_url", "server", "function", "template"}
-        chosen = settings.departures(without={"seed", *by_content, *OF_NO_EFFECT})
+        chosen = settings.overrides(without={"seed", *by_content, *OF_NO_EFFECT})
         template = read_text(template_file(settings.template_name))
         asks = recipients(settings)[0]
         return cache_key(version=settings.version, settings=chosen, asks=asks, template=template)

@@ -9,10 +9,10 @@ from wayword.training.checker.fit import checker_run
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.runs import Fitted
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.job import Family, Job, Predictor
+from wayword.workflows.run.job import Job, ModelType, Predictor
 
 
-class Checkers(Family):
+class Checkers(ModelType):
     kind = "checker"
     rank = 3
 

@@ -8,7 +8,7 @@ from typing import Any
 from wayword.features.store.snapshots import Snapshot
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
-from wayword.workflows.run.job import FAMILIES, Job
+from wayword.workflows.run.job import MODEL_TYPES, Job
 from wayword.workflows.run.journal import Journal
 from wayword.workflows.run.recipe_run import raise_failures
 
@@ -23,12 +23,12 @@ def estimate_costs(
     found = []
     with TemporaryDirectory(prefix="wayword-") as scratch:
         for recipe, planned in plans:
-            for family in FAMILIES:
+            for kind in MODEL_TYPES:
                 snapshot = planned
-                if snapshot is None and (cheap := family.store_for_estimate(recipe)):
+                if snapshot is None and (cheap := kind.store_for_estimate(recipe)):
                     raise_failures(report := steps.build(cheap, data, Path(scratch)))
                     snapshot = report.snapshot
                 if snapshot:
                     job = Job(recipe, snapshot, work, Journal(dry_run=True), data)
-                    found += [figures | {"sentence": s} for s, figures in family(job).estimate()]
+                    found += [figures | {"sentence": s} for s, figures in kind(job).estimate()]
     return found

@@ -14,8 +14,8 @@ from wayword.scoring import Result, Scorer
 from wayword.scoring.benchmarks.interface import benchmark_named
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.inputs.predictions import ReadOptions
-from wayword.scoring.metrics.interface import Kind, families, metric_names
-from wayword.scoring.storage.receipts import Receipt
+from wayword.scoring.metrics.interface import Kind, metric_names, metric_registry
+from wayword.scoring.storage.cache_entries import CacheEntry
 from wayword.scoring.storage.traces import attach_traces
 from wayword.training.engine.keys import cache_key, digests
 from wayword.workflows.run import steps
@@ -73,11 +73,12 @@ class Evaluation:
     def _metrics(self, gives: Kind) -> list[str] | None:
         """Return the metrics that the recipe names for texts or for routes, if it names any."""
         named = metric_names(self._settings.metrics) if self._settings.metrics else ()
-        return [name for name in named if name in families(gives)] or None
+        return [name for name in named if name in metric_registry(gives)] or None
 
     def _checker(self, gives: Kind) -> RecipeChecker | None:
         """Return the recipe's checker, if such predictions are scored by it."""
-        if self._recipe.judge and "faithfulness" in (self._metrics(gives) or families(gives)):
+        names = self._metrics(gives) or metric_registry(gives)
+        if self._recipe.judge and "faithfulness" in names:
             return RecipeChecker(self._job, self._recipe.checkers[self._recipe.judge])
         return None
 
@@ -134,7 +135,7 @@ class Evaluation:
 
     def _key(self, split: str, gives: Kind, predicted: Predicted) -> str:
         """Hash the predictions and all that scoring them reads."""
-        settings, known, checker = self._settings, families(gives), self._checker(gives)
+        settings, known, checker = self._settings, metric_registry(gives), self._checker(gives)
         names = self._metrics(gives) or known.keys() - (set() if checker else {"faithfulness"})
         files = self._files.values() if gives == "routes" else ()
         return cache_key(
@@ -144,17 +145,17 @@ class Evaluation:
             reads=digests(self._job.snapshot.seen_by([split], ["graphs"])),
             references=[self._recipe.episodes.get(split), file_digest(self._references(split))],
             part=file_digest(self._subset) if self._subset else self._paths(split),
-            metrics={name: known[name].edition() for name in names},
+            metrics={name: known[name].code_version() for name in names},
             protocol=[settings.protocol, self._lexicon_name] if gives == "instructions" else None,
             rule=settings.rule if gives == "routes" else None,
             files=[sorted(files_under(file).items()) or file_digest(file) for file in files],
-            benchmark=(name := settings.benchmark) and [name, benchmark_named(name).edition()],
+            benchmark=(name := settings.benchmark) and [name, benchmark_named(name).code_version()],
         )
 
     def score(self, predictor: Predictor, split: str, predicted: Predicted) -> Scored:
         """Score a split's predictions, unless that is up to date."""
         folder = predicted.file.parents[2]
-        receipt = Receipt(
+        cached = CacheEntry(
             predicted.file,
             key=self._key(split, predictor.gives, predicted),
             scores=self._job.work / "scores",
@@ -171,7 +172,7 @@ class Evaluation:
             },
             traced=predicted.trace is not None,
         )
-        result = receipt.redeem(self._job.journal.dry_run)
+        result = cached.look_up(self._job.journal.dry_run)
 
         def work() -> None:
             nonlocal result
@@ -180,13 +181,13 @@ class Evaluation:
             result = self._scorer(split, predictor.gives)(predicted.file, options=options)
             if predicted.trace:
                 result = attach_traces(result, predicted.trace)
-            receipt.publish(result)
+            cached.publish(result)
             if lost := result.unavailable:
                 raise UnavailableError(
                     f"{predictor.name} has no {listing(lost)}. {result.skipped[lost[0]]} {_WAY_ON}"
                 )
 
-        why = None if result else receipt.why_stale
+        why = None if result else cached.why_stale
         self._job.journal.do("score", f"{predictor.name} {split}", why, work)
         assert result is not None
         return Scored(predictor.name, predicted.model, predicted.file, result, split)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from wayword.features.support.errors import WaywordError, listing
-from wayword.scoring.metrics.interface import families
+from wayword.scoring.metrics.interface import metric_registry
 from wayword.scoring.signatures import agree
-from wayword.scoring.storage.tables import Scoring, list_scorings, publish, standing
+from wayword.scoring.storage.tables import Scoring, active, list_scorings, publish
 from wayword.workflows.run.evaluation import Scored
 from wayword.workflows.run.job import Predictor
 from wayword.workflows.run.settings import GuardSettings
@@ -35,12 +35,12 @@ def check_guard(
         raise WaywordError("[guard] has no result to hold. Name a split in evaluate.splits.")
     guarded = {gives[section] for section in guard.models or gives}
     for metric in (*guard.floor, *guard.fall):
-        if families()[metric].scores not in guarded:
+        if metric_registry()[metric].scores not in guarded:
             raise WaywordError(f"[guard] names {metric}, which none of its runs can have.")
 
 
 def _worse_by(metric: str, value: float, other: float) -> float:
-    loss = value - other if metric in families()[metric].lower_is_better else other - value
+    loss = value - other if metric in metric_registry()[metric].lower_is_better else other - value
     return round(loss, 12)  # so that a value exactly at its limit passes
 
 
@@ -59,7 +59,7 @@ def _breaches(
 ) -> Iterator[str]:
     """Yield a sentence for each way in which a result is worse than the guard allows."""
     for metric in guard.floor | guard.fall:
-        if metric in families(this.kind) and metric not in now:
+        if metric in metric_registry(this.kind) and metric not in now:
             yield f"there is no {metric}."
     for metric, floor in guard.floor.items():
         if metric in now and _worse_by(metric, now[metric], floor) > 0:
@@ -82,7 +82,7 @@ def hold_to_guard(
     A fall is measured from the last result that passed and was scored in the same way. Where a
     name has such a history, and nothing in it can be compared, its new model does not pass.
     """
-    scorings, held, passed = standing(list_scorings(scores)), [], True
+    scorings, held, passed = active(list_scorings(scores)), [], True
     for one in scored:
         if section in (guard.models or [section]) and one.split in (guard.splits or [one.split]):
             this, metrics = _scoring_of(one, scorings), one.result.metrics

@@ -10,7 +10,7 @@ from wayword.features.episodes import Episode
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
 from wayword.features.support.registry import Registry
-from wayword.pipelines.standalone import portable
+from wayword.pipelines.raw_data import portable
 from wayword.scoring.metrics.interface import Kind
 from wayword.training.engine import distributed
 from wayword.training.engine.keys import cache_key, digests
@@ -50,7 +50,7 @@ class Predictor(NamedTuple):
     """Given a split, trains and predicts whatever is not up to date."""
 
 
-class Family:
+class ModelType:
     """The steps of one family of models. One with nothing to train needs no :meth:`fit`."""
 
     kind: ClassVar[str]
@@ -94,13 +94,13 @@ class Family:
         return None
 
 
-_MODULES = "speakers", "policies", "checkers", "agents"
-FAMILIES = Registry("families", Family, [f"wayword.workflows.run.{name}" for name in _MODULES])
+_MODULES = [f"wayword.workflows.run.{m}" for m in ("speakers", "policies", "checkers", "agents")]
+MODEL_TYPES = Registry("families", ModelType, _MODULES)
 
 
 def sections_of(recipe: Recipe) -> dict[str, set[str]]:
-    """Return what ``Family.inputs`` gives, of all the families in their order."""
-    return {name: read for family in FAMILIES for name, read in family.inputs(recipe).items()}
+    """Return what ``ModelType.inputs`` gives, of all the families in their order."""
+    return {name: read for kind in MODEL_TYPES for name, read in kind.inputs(recipe).items()}
 
 
 @dataclass
@@ -130,11 +130,11 @@ class Job:
         items = self.items(split)
         return [e for e in load_split(self.snapshot, split) if e.path_id in items]
 
-    def families(self) -> list[Family]:
-        return [family(self) for family in FAMILIES]
+    def model_types(self) -> list[ModelType]:
+        return [model_type(self) for model_type in MODEL_TYPES]
 
-    def family_of(self, settings: ModelSettings) -> Family:
-        return FAMILIES.get(settings.role)(self)
+    def model_type_of(self, settings: ModelSettings) -> ModelType:
+        return MODEL_TYPES.get(settings.role)(self)
 
     def fit(self, settings: ModelSettings) -> Fitted:
         """Return one of the recipe's models, training it if need be."""
@@ -143,7 +143,7 @@ class Job:
             if self.journal.dry_run and settings.pretrained_files(download=False) is None:
                 why = "its pretrained weights are not downloaded yet"
                 self.journal.do("fit", settings.name, why, lambda: None)
-            self._fitted[settings.name] = self.family_of(settings).fit(settings)
+            self._fitted[settings.name] = self.model_type_of(settings).fit(settings)
             # So that the model can be used while the rest of the recipe runs.
             self.publish(settings, newest=self.recipe.guard is None)
         return self._fitted[settings.name]
@@ -185,6 +185,6 @@ class Job:
         def work() -> None:
             log.info("Predicting %s with %s.", split, name)
             write()
-            predictions.seal(files)
+            predictions.write_checksums(files)
 
         self.journal.do("predict", f"{name} {split}", predictions.why_stale(files), work)

@@ -22,7 +22,7 @@ class Waiting(Exception):
 
 
 @dataclass
-class Step:
+class RecipeStep:
     stage: str
     """``build``, ``fit``, ``label``, ``choose``, ``predict``, ``score`` or ``align``."""
     name: str
@@ -42,12 +42,12 @@ def _describe(error: BaseException) -> str:
 class Journal:
     def __init__(self, dry_run: bool = False, save: Callable[[], None] = lambda: None) -> None:
         self.dry_run, self._save = dry_run, save
-        self.steps: dict[tuple[str, str], Step] = {}
+        self.steps: dict[tuple[str, str], RecipeStep] = {}
 
     def add_build(self, report: "BuildReport") -> None:
         for table, counts in report.counts.items():
             errors = (m for m, at in report.failures.items() if at[0].startswith(f"{table}/"))
-            self.steps["build", table] = Step(
+            self.steps["build", table] = RecipeStep(
                 "build",
                 table,
                 report.why(table) or None,
@@ -58,14 +58,14 @@ class Journal:
         self._save()
 
     def put_off(self, stage: str, name: str, cause: object) -> None:
-        self.steps.setdefault((stage, name), Step(stage, name, f"waits for {cause}", stale=1))
+        self.steps.setdefault((stage, name), RecipeStep(stage, name, f"waits for {cause}", stale=1))
 
     def do(self, stage: str, name: str, why: str | None, work: Callable[[], object]) -> None:
         """Do a step if there is a reason ``why``. A dry run raises :class:`Waiting` instead."""
         if why is None:
-            self.steps.setdefault((stage, name), Step(stage, name, reused=1))
+            self.steps.setdefault((stage, name), RecipeStep(stage, name, reused=1))
             return
-        self.steps[stage, name] = step = Step(stage, name, why, stale=1)
+        self.steps[stage, name] = step = RecipeStep(stage, name, why, stale=1)
         if self.dry_run:
             raise Waiting(f"{stage} {name}")
         self._save()

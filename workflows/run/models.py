@@ -18,8 +18,8 @@ from wayword.workflows.run.journal import Journal, Waiting
 def _foresee(job: Job, evaluation: Evaluation, predictors: Sequence[Predictor]) -> None:
     """Refuse, before anything trains, whatever is known to fail afterwards."""
     steps.check_devices(job, job.recipe.models.values())
-    for family in job.families():
-        family.check_tools()
+    for model_type in job.model_types():
+        model_type.check_tools()
     for gives in dict.fromkeys(predictor.gives for predictor in predictors):
         evaluation.check(gives)
 
@@ -41,7 +41,7 @@ def _run_section(
     if model := job.recipe.models.get(section):
         with suppress(Waiting):
             job.fit(model)
-            job.publish(model, passed, **job.family_of(model).as_scored(model))
+            job.publish(model, passed, **job.model_type_of(model).as_scored(model))
     return scored
 
 
@@ -56,7 +56,7 @@ def run_models(
     """Bring the runs of some sections, by default all, up to date, recording each as it comes."""
     job = Job(recipe, snapshot, work, journal or Journal(), data)
     steps.refuse_leaks(job)
-    predictors = [predictor for family in job.families() for predictor in family.predictors()]
+    predictors = [predictor for kind in job.model_types() for predictor in kind.predictors()]
     if recipe.guard:
         check_guard(recipe.guard, predictors, recipe.evaluate.splits)
     scored = []

@@ -19,14 +19,14 @@ from wayword.scoring.benchmarks.interface import benchmark_named
 from wayword.training.augmentation import Labelling
 from wayword.training.data.leaks import houses_of
 from wayword.training.engine import distributed
-from wayword.training.engine.keys import cache_key, departures
+from wayword.training.engine.keys import cache_key, overrides
 from wayword.training.engine.record import model_digest
 from wayword.training.engine.runs import Fitted
 from wayword.training.policy.fit import policy_run
 from wayword.training.policy.rules import BY_PATH_ALONE, Rules
 from wayword.training.policy.settings import BasePolicySettings, CombinedSettings
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.job import Family, Predicted, Predictor
+from wayword.workflows.run.job import ModelType, Predicted, Predictor
 from wayword.workflows.run.parts import split_file
 from wayword.workflows.run.predictions import trace_of
 from wayword.workflows.run.speakers import Speakers
@@ -95,7 +95,7 @@ def rules_of(recipe: Recipe, snapshot: Snapshot, split: str, data: Path | None) 
     return Rules(benchmark, wanted.rule, dataset, graphs, files)
 
 
-class Policies(Family):
+class Policies(ModelType):
     kind = "policy"
     rank = 2
 
@@ -154,7 +154,7 @@ class Policies(Family):
         return labelling.shards(), cache_key(
             speaker=fitted.system,
             checker=checker and checker.system,
-            settings=departures(augmentation),
+            settings=overrides(augmentation),
             routes=source.digest,
         )
 
@@ -177,7 +177,7 @@ class Policies(Family):
         return Fitted(
             self.job.train(f"{settings.name} reward", run).checkpoint,
             first.settings.model_copy(update={"reward": reward}),
-            cache_key(first=system, reward=departures(reward)),
+            cache_key(first=system, reward=overrides(reward)),
         )
 
     def _navigator(self, fitted: Sequence[Fitted], split: str) -> "Navigator":

@@ -14,27 +14,27 @@ def trace_of(file: Path) -> Path:
     return file.with_suffix(_TRACE)
 
 
-def _seal(file: Path) -> Path:
+def _checksum_file(file: Path) -> Path:
     return file.with_name(f"{file.name}.sha256")
 
 
-def seal(files: Sequence[Path]) -> None:
+def write_checksums(files: Sequence[Path]) -> None:
     """Record the hash of each file, once all of them are written."""
     for file in files:
-        publish_json(_seal(file), file_digest(file))
+        publish_json(_checksum_file(file), file_digest(file))
 
 
 def why_stale(files: Sequence[Path]) -> str | None:
     """Say why predictions must be made. None if they are there, and as they were written."""
-    if not all(file.exists() and _seal(file).exists() for file in files):
+    if not all(file.exists() and _checksum_file(file).exists() for file in files):
         return "none from this model and data yet"
     return None if all(map(is_whole, files)) else "damaged"
 
 
 def is_whole(file: Path) -> bool:
     """Check a file by its hash. One without a hash must at least be readable to its end."""
-    if _seal(file).exists():
-        return bool(read_record(_seal(file)) == file_digest(file))
+    if _checksum_file(file).exists():
+        return bool(read_record(_checksum_file(file)) == file_digest(file))
     return is_trace(file) if file.name.endswith(_TRACE) else read_record(file) is not None
 
 

@@ -23,7 +23,7 @@ from wayword.workflows.run.trials import plan_recipe
 
 
 @dataclass
-class Outcome:
+class RecipeOutcome:
     build: BuildReport
     scored: list[Scored] = field(default_factory=list)
     ablation: list[dict[str, Any]] = field(default_factory=list)
@@ -45,14 +45,14 @@ def raise_breaches(scored: Sequence[Scored]) -> None:
 
 def run_recipe(
     recipe: Recipe, data: Path, work: Path, journal: Journal, beam_options: Sequence[str] = ()
-) -> Outcome:
+) -> RecipeOutcome:
     """Do, or in a dry run list, whatever is not up to date. A failed build stops the rest."""
     check_subset(recipe, data)
     trials, labels = plan_recipe(recipe), None
     if recipe.ablation and recipe.ablation.fgr2r:
         labels = locate(recipe.ablation.fgr2r, data)
         read_fgr2r(labels, with_ranges=True)  # a fault is found before every speaker has trained
-    outcome = Outcome(steps.build(recipe, data, work, journal.dry_run, beam_options))
+    outcome = RecipeOutcome(steps.build(recipe, data, work, journal.dry_run, beam_options))
     journal.add_build(outcome.build)
     snapshot = outcome.build.planned if journal.dry_run else outcome.build.snapshot
     if snapshot is None:

@@ -45,11 +45,11 @@ class GuardSettings(Settings):
 
     @model_validator(mode="after")
     def _check_metrics(self) -> Self:
-        from wayword.scoring.metrics.interface import families
+        from wayword.scoring.metrics.interface import metric_registry
 
         if not (self.floor or self.fall):
             raise ValueError("give a floor or a fall, such as floor = { spl = 0.5 }")
-        known = families()
+        known = metric_registry()
         for name in (*self.floor, *self.fall):
             if name not in known:
                 raise ValueError(f"{name} is none of the metrics: {', '.join(known)}")

@@ -16,7 +16,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publish_json
 from wayword.features.support.java.runtime import find_java
 from wayword.features.support.records import fields, id_as_given, read_json
-from wayword.training.engine.keys import cache_key, departures
+from wayword.training.engine.keys import cache_key, overrides
 from wayword.training.engine.record import model_digest
 from wayword.training.engine.runs import Fitted
 from wayword.training.speaker.fit import speaker_run
@@ -26,7 +26,7 @@ from wayword.training.speaker.settings import (
     SpeakerSettings,
 )
 from wayword.workflows.recipe import Recipe
-from wayword.workflows.run.job import FAMILIES, Family, Predicted, Predictor
+from wayword.workflows.run.job import MODEL_TYPES, ModelType, Predicted, Predictor
 
 
 def some_routes(snapshot: Snapshot, count: int) -> list[Episode]:
@@ -70,7 +70,7 @@ def write_routes(out: Path, routes: Sequence[Episode], source: Path | None) -> N
     publish_json(out, [asdict(episode) | ids.get(episode.path_id, {}) for episode in routes])
 
 
-class Speakers(Family):
+class Speakers(ModelType):
     kind = "speaker"
     rank = 1
 
@@ -78,7 +78,7 @@ class Speakers(Family):
     def inputs(cls, recipe: Recipe) -> dict[str, set[str]]:
         read = {"decoding", recipe.judge} if recipe.judge else {"decoding"}
         for section in recipe.decoding.helpers.values():
-            read |= FAMILIES.get(recipe.models[section].role).inputs(recipe)[section]
+            read |= MODEL_TYPES.get(recipe.models[section].role).inputs(recipe)[section]
         return {section: {section, *read} for section in recipe.speakers}
 
     def predictors(self) -> Iterator[Predictor]:
@@ -110,7 +110,7 @@ class Speakers(Family):
         return Fitted(
             rewarded.checkpoint,
             first.settings.model_copy(update={"reward": settings.reward}),
-            cache_key(first=first.system, reward=departures(settings.reward)),
+            cache_key(first=first.system, reward=overrides(settings.reward)),
         )
 
     def _helpers(self, decoding: DecodingSettings) -> dict[str, Fitted]:
@@ -131,7 +131,7 @@ class Speakers(Family):
         models = [speaker, *helpers.values()]
         # Consensus weighs n-grams by the training instructions.
         counted = [settings.train_split] if decoding.references else []
-        key = self.job.key_of(models, split, counted, decoding=departures(decoding))
+        key = self.job.key_of(models, split, counted, decoding=overrides(decoding))
         file = speaker.checkpoint.parent / "predictions" / key / f"{split}.json"
 
         def write() -> None:
@@ -148,6 +148,6 @@ class Speakers(Family):
             speaker.checkpoint,
             file,
             settings=self.recipe.settings_of([speaker.settings], decoding=decoding),
-            system=cache_key(models=[m.system for m in models], decoding=departures(decoding)),
+            system=cache_key(models=[m.system for m in models], decoding=overrides(decoding)),
             digest=model_digest(speaker.checkpoint),
         )

@@ -59,7 +59,7 @@ def refuse_stale_store(recipe: Recipe | None, snapshot: Snapshot, data: Path | N
 def refuse_leaks(job: Job) -> None:
     """Refuse a job in which a model would see what judges it."""
     recipe = job.recipe
-    models = [(m, job.family_of(m).extra_splits(m)) for m in recipe.models.values()]
+    models = [(m, job.model_type_of(m).extra_splits(m)) for m in recipe.models.values()]
     used = {split for m, extra in models for split in (m.train_split, m.select_split, *extra)}
     leaks = Leaks(job.snapshot, recipe.holdout, recipe.evaluate.splits, used)
     for model, extra in models:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Detection(NamedTuple):
+class DetectedBox(NamedTuple):
     label: str
     score: float
     box: list[float]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wayword.features.support.errors import WaywordError, listing
-from wayword.features.vision.detectors import Detection
+from wayword.features.vision.detectors import DetectedBox
 from wayword.features.vision.detectors.checkpoints import read_checkpoint
 from wayword.features.vision.detectors.labels import read_labels
 
@@ -150,7 +150,7 @@ class FasterRcnn:
         self._resize = ResizeShortestEdge([short_side] * 2, short_side * 1000 // 600)
 
     @torch.no_grad()
-    def __call__(self, views: Tensor) -> list[list[Detection]]:
+    def __call__(self, views: Tensor) -> list[list[DetectedBox]]:
         inputs = []
         for view in views.flip(1).permute(0, 2, 3, 1).cpu().numpy():  # BGR
             image = self._resize.get_transform(view).apply_image(view).astype(np.float32)
@@ -172,7 +172,7 @@ class FasterRcnn:
             )
             found.append(
                 [
-                    Detection(label, score, box)
+                    DetectedBox(label, score, box)
                     for i, score, box in rows
                     if (label := self._labels[i])
                 ]

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from wayword.features.vision.detectors import Detection
+from wayword.features.vision.detectors import DetectedBox
 from wayword.features.vision.detectors.labels import clean_label
 from wayword.features.vision.hub_models import load_whole, loading
 
@@ -23,7 +23,7 @@ class HubDetector:
         self._labels = {int(i): clean_label(name) for i, name in model.config.id2label.items()}
 
     @torch.inference_mode()
-    def __call__(self, views: Tensor) -> list[list[Detection]]:
+    def __call__(self, views: Tensor) -> list[list[DetectedBox]]:
         inputs = self._processor(images=list(views.cpu()), return_tensors="pt").to(
             self._model.device
         )
@@ -34,7 +34,7 @@ class HubDetector:
         )
         return [
             [
-                Detection(label, score, box)
+                DetectedBox(label, score, box)
                 for i, score, box in zip(
                     *(r[key].tolist() for key in ("labels", "scores", "boxes")), strict=True
                 )

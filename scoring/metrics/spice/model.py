@@ -58,7 +58,7 @@ def _tables(parser: Any) -> dict[str, Any]:
     return tables
 
 
-class Model:
+class ParserModel:
     """A ``LexicalizedParser``'s grammar, its scores of words, and its tidying of trees."""
 
     def __init__(self, parser: Any) -> None:

@@ -34,7 +34,7 @@ def _arranged(tables: Mapping[str, Any]) -> Grammar:
     return Grammar(binary[order], every, first, closed, is_tag, names.index("ROOT"))
 
 
-class Search:
+class ParseSearch:
     """Any number of threads may search at once.
 
     ``tables`` holds the names of the ``states`` and ``tags``, and the ``binary``, ``unary`` and
@@ -101,5 +101,5 @@ def compile_search() -> None:
     """Compile the search, or load it as compiled before, by using it on a grammar of one rule."""
     rule, none = np.array([[0, 1, 1, 0.0]]), np.empty((0, 4))
     names = {"states": np.array(["ROOT", "TAG"]), "tags": np.array(["TAG"])}
-    search = Search({"binary": rule, "unary": none, "closed": none, **names})
+    search = ParseSearch({"binary": rule, "unary": none, "closed": none, **names})
     search.best([np.zeros((2, 1), np.float32)])

@@ -15,7 +15,7 @@ import jpype
 
 from wayword.features.support.java.calls import java_field, java_method, side_by_side
 from wayword.features.support.processes import usable_cores
-from wayword.scoring.metrics.spice.model import Model
+from wayword.scoring.metrics.spice.model import ParserModel
 
 _MOST_THREADS = 12
 """Each keeps a chart of about 170 MB, and more would wait for their turn at SPICE's rules."""
@@ -71,13 +71,13 @@ class SpiceService:
         self._look_up = java_method(graph, "getSynSets", jpype.JString)
 
     @cached_property
-    def _model(self) -> Model:
-        return Model(java_field(self._annotator.result(), "parser"))
+    def _model(self) -> ParserModel:
+        return ParserModel(java_field(self._annotator.result(), "parser"))
 
     @cached_property
     def _search(self) -> Any:
         tables = self._model.tables
-        return self._compiling.result().Search(tables)
+        return self._compiling.result().ParseSearch(tables)
 
     @cached_property
     def _converter(self) -> tuple[Any, Any]:

@@ -26,9 +26,9 @@ class TextEncoderSettings(Settings):
     tune: bool = False
     """Train its weights too. That needs a low learning rate."""
 
-    def departures(self, without: Collection[str] = ()) -> dict[str, Any]:
+    def overrides(self, without: Collection[str] = ()) -> dict[str, Any]:
         """The model counts by its files' content, and not by its name."""
-        return super().departures({"model", *without})
+        return super().overrides({"model", *without})
 
     def folder(self, download: bool = True) -> Path | None:
         """Return None if it is still to be downloaded."""

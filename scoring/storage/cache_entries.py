@@ -8,13 +8,13 @@ from typing import Any
 from wayword.features.support.files import publish_json, read_record
 from wayword.features.support.locations import files_under
 from wayword.scoring.result import Result
-from wayword.scoring.storage.tables import Scoring, publish, read_folder, results_of, standing
+from wayword.scoring.storage.tables import Scoring, active, publish, read_folder, results_of
 
 _SUFFIX = ".scored"
 
 
 @dataclass(frozen=True)
-class Receipt:
+class CacheEntry:
     """Saves reading a file of predictions again only to find that it has been scored."""
 
     predictions: Path
@@ -34,12 +34,12 @@ class Receipt:
 
     @property
     def why_stale(self) -> str:
-        """Why the predictions must be scored, if :meth:`redeem` gives nothing."""
+        """Why the predictions must be scored, if :meth:`look_up` gives nothing."""
         if self._file.exists():
             return "the settings or the recorded scores changed"
         return "not scored yet"
 
-    def redeem(self, dry_run: bool = False) -> Result | None:
+    def look_up(self, dry_run: bool = False) -> Result | None:
         """Return the run's recorded result of these predictions, and give it the run's name."""
         record = read_record(self._file) or {}
         if record.get("key") != self.key:
@@ -74,7 +74,7 @@ class Receipt:
         publish_json(self._file, record)
 
 
-def receipts_under(runs: Path) -> dict[str, dict[str, str]]:
+def cache_entries_under(runs: Path) -> dict[str, dict[str, str]]:
     """Map the digest of each scored set of predictions to its run folders, each with a snapshot."""
     found: dict[str, dict[str, str]] = {}
     for name in sorted(files_under(runs)):
@@ -89,7 +89,7 @@ def _with_snapshots(scorings: Sequence[Scoring], runs: Path) -> list[Scoring]:
     old = [s for s in scorings if "settings" in s.origin and "snapshot" not in s.origin]
     if not old:
         return list(scorings)
-    receipts, migrated = receipts_under(runs), {}
+    receipts, migrated = cache_entries_under(runs), {}
     for scoring in old:
         if snapshot := receipts.get(scoring.predictions, {}).get(scoring.origin["folder"]):
             origin = scoring.origin | {"snapshot": snapshot}
@@ -97,6 +97,6 @@ def _with_snapshots(scorings: Sequence[Scoring], runs: Path) -> list[Scoring]:
     return [migrated.get(scoring.file, scoring) for scoring in scorings]
 
 
-def read_standing(scores: Path) -> list[Scoring]:
+def read_active(scores: Path) -> list[Scoring]:
     """Return the scorings that stand in a folder, each with all that is recorded of its origin."""
-    return _with_snapshots(standing(read_folder(scores)), scores.absolute().parent / "runs")
+    return _with_snapshots(active(read_folder(scores)), scores.absolute().parent / "runs")

@@ -8,7 +8,7 @@ _OF_DATA = re.compile(r"[^:]*:[0-9a-f]{8,}")
 """A part that is a digest, such as that of the references."""
 
 
-def manner_of(signature: str) -> str:
+def protocol_of(signature: str) -> str:
     """Return the parts of a signature that name the rule, protocol, languages and so on."""
     return "|".join(part for part in signature.split("|") if not _OF_DATA.fullmatch(part))
 
@@ -22,9 +22,9 @@ def languages_in(signature: str) -> list[str]:
     return settings_in(signature).get("languages", "en").split("+")
 
 
-def manner_in_words(signature: str) -> str:
+def protocol_in_words(signature: str) -> str:
     """Say by which rule or protocol, and in which languages, a run was scored."""
-    settings = settings_in(shared_part(manner_of(signature)))
+    settings = settings_in(shared_part(protocol_of(signature)))
     # No user chooses these.
     chosen = (f"{k} {v}" for k, v in settings.items() if k not in ("parser", "benchmark"))
     # Only a user's own lexicon needs its digest, to tell it from another.

@@ -44,7 +44,7 @@ def _tables(snapshot: Snapshot) -> list[dict[str, Any]]:
             {
                 "table": table,
                 "partitions": len(partitions),
-                "damaged": sum(not snapshot.store.standing_for(p) for p in partitions.values()),
+                "damaged": sum(not snapshot.store.active_version(p) for p in partitions.values()),
                 "bytes": sum(size for p in partitions.values() for size, _ in p.files.values()),
                 "holds": dict(holds),
             }

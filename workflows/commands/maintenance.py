@@ -22,7 +22,7 @@ def status(
 ) -> None:
     """Show each table's coverage and size, what is stale and why, and the last runs."""
     require("pipelines")
-    from wayword.workflows.upkeep.status import status_text, work_status
+    from wayword.workflows.maintenance.status import status_text, work_status
 
     if sets and not recipe:
         raise WaywordError("--set changes a recipe. Name one.")
@@ -32,9 +32,9 @@ def status(
 
 def verify(work: Work = WORK, as_json: Json = False) -> None:
     """Check every byte of the store, checkpoints and scores. The next build mends the store."""
-    from wayword.workflows.upkeep import checks as upkeep
+    from wayword.workflows.maintenance import checks as maintenance
 
-    count, faults = upkeep.verify(work)
+    count, faults = maintenance.verify(work)
     if as_json:
         print(to_json({"files": count, "faults": [fault._asdict() for fault in faults]}))
     else:
@@ -57,10 +57,10 @@ def gc(
     as_json: Json = False,
 ) -> None:
     """Find what no current snapshot, checkpoint, reader or running build needs."""
+    from wayword.workflows.maintenance import checks as maintenance
     from wayword.workflows.summaries import size_text
-    from wayword.workflows.upkeep import checks as upkeep
 
-    garbage, busy = upkeep.collect(work, delete, forget or ())
+    garbage, busy = maintenance.collect(work, delete, forget or ())
     total = sum(item.size for item in garbage)
     if as_json:
         items = [item._asdict() for item in garbage]

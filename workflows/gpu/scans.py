@@ -25,7 +25,7 @@ from wayword.features.store.snapshots import Snapshot, Tables, make_snapshot
 from wayword.features.store.views import write_views
 from wayword.features.text import tokenize
 
-HOUSES = 61
+SCANS = 61
 _COLUMNS, _ROWS = 25, 5
 _SPACING = 2.2
 """Metres between neighbouring viewpoints."""
@@ -123,7 +123,7 @@ def _write_chunks(episodes: Sequence[Episode], folder: Path) -> Meta:
     return {}
 
 
-def generated_store(folder: Path, width: int, houses: int = HOUSES) -> Snapshot:
+def generated_store(folder: Path, width: int, scan_count: int = SCANS) -> Snapshot:
     """Write every table that a built-in model trains on, with views of ``width`` channels."""
     random = np.random.default_rng(0)
     store = Store(folder)
@@ -131,9 +131,11 @@ def generated_store(folder: Path, width: int, houses: int = HOUSES) -> Snapshot:
     written: Tables = {}
 
     def write(table: str, key: str, writer: Callable[[Path], Meta]) -> None:
-        written.setdefault(table, {})[key] = store.write(table, key, f"{houses}x{width}", writer)
+        written.setdefault(table, {})[key] = store.write(
+            table, key, f"{scan_count}x{width}", writer
+        )
 
-    graphs = [_graph(f"house{number}", random) for number in range(houses)]
+    graphs = [_graph(f"house{number}", random) for number in range(scan_count)]
     panoramas = random.random((_COLUMNS * _ROWS, VIEWS, width), np.float32).astype(np.float16)
     for graph in graphs:
         write("graphs", graph.scan, partial(tables.write_graph, graph=graph))

@@ -24,7 +24,7 @@ Cell = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class House:
+class DemoScan:
     """A grid of square rooms. Each has one viewpoint and one object."""
 
     scan: str
@@ -54,7 +54,7 @@ def quarter(a: Cell, b: Cell) -> int:
     return [(0, 1), (1, 0), (0, -1), (-1, 0)].index((b[0] - a[0], b[1] - a[1]))
 
 
-def make_house(scan: str, size: int, rng: random.Random) -> House:
+def make_scan(scan: str, size: int, rng: random.Random) -> DemoScan:
     cells = [(x, y) for x in range(size) for y in range(size)]
     rooms = {cell: rng.choice(list(ROOMS)) for cell in cells}
     doors: dict[Cell, list[Cell]] = {cell: [] for cell in cells}
@@ -64,10 +64,10 @@ def make_house(scan: str, size: int, rng: random.Random) -> House:
         for other in rng.sample(earlier, min(len(earlier), rng.choice((1, 2, 2)))):
             doors[x, y].append(other)
             doors[other].append((x, y))
-    return House(scan, rooms, {cell: rng.choice(ROOMS[rooms[cell]]) for cell in cells}, doors)
+    return DemoScan(scan, rooms, {cell: rng.choice(ROOMS[rooms[cell]]) for cell in cells}, doors)
 
 
-def _instruction(house: House, path: list[Cell], facing: int, rng: random.Random) -> str:
+def _instruction(house: DemoScan, path: list[Cell], facing: int, rng: random.Random) -> str:
     sentences = []
     for here, there in pairwise(path):
         turn = (quarter(here, there) - facing) % 4
@@ -82,7 +82,7 @@ def _instruction(house: House, path: list[Cell], facing: int, rng: random.Random
     return " ".join(f"{sentence.capitalize()}." for sentence in sentences)
 
 
-def make_episode(house: House, path_id: int, rng: random.Random) -> dict[str, Any]:
+def make_episode(house: DemoScan, path_id: int, rng: random.Random) -> dict[str, Any]:
     """Return an R2R item: a walk of up to three moves that never comes back."""
     path = [rng.choice(list(house.rooms))]
     for _ in range(rng.choice((2, 3))):

@@ -24,7 +24,7 @@ from wayword.features.store.snapshots import snapshot_file
 from wayword.features.store.tables import read_table
 from wayword.features.store.views import load_views
 from wayword.features.support.processes import process_stamp
-from wayword.workflows.upkeep import checks as upkeep
+from wayword.workflows.maintenance import checks as maintenance
 
 PARTIAL = f".{0:016}.partial"
 
@@ -35,7 +35,7 @@ def flip(path, place):
     path.write_bytes(content)
 
 
-def upkeep_of(cli, line, name, *options):
+def maintenance_of(cli, line, name, *options):
     return cli(name, "--work", line.work, "--json", *options)
 
 
@@ -50,20 +50,20 @@ def stored_files(line):
 def test_verify_finds_damage_and_the_next_build_mends_it(cli, line, pattern, damage):
     cli(*line.command("build"))
     old = line.snapshot()
-    assert upkeep_of(cli, line, "verify").json["faults"] == []
+    assert maintenance_of(cli, line, "verify").json["faults"] == []
     file = next(path for path in stored_files(line) if path.match(pattern))
     if damage == "flip":
         flip(file, file.stat().st_size // 2)
     else:
         file.unlink()
-    found = upkeep_of(cli, line, "verify")
+    found = maintenance_of(cli, line, "verify")
     assert found.status == 4 and [f["file"] for f in json.loads(found.out)["faults"]] == [str(file)]
     with pytest.raises(WaywordError, match="damaged"):
         [old.store.open(partition) for partition in old.partitions]
     assert cli(*line.command("build")).json["built"] == 1
-    assert upkeep_of(cli, line, "verify").json["faults"] == []
+    assert maintenance_of(cli, line, "verify").json["faults"] == []
     # A checkpoint's snapshot reads the mended bytes, before and after the damaged ones go.
-    assert upkeep_of(cli, line, "gc", "--delete").json["garbage"] and not file.exists()
+    assert maintenance_of(cli, line, "gc", "--delete").json["garbage"] and not file.exists()
     assert all(old.store.open(partition).is_dir() for partition in old.partitions)
 
 
@@ -78,9 +78,9 @@ def test_any_flipped_byte_of_a_record_is_found_and_mended(cli, line, pattern):
         )
         # Past the format's number, a change to which reads as a newer format.
         flip(file, draw.randrange(16, file.stat().st_size - 1))
-        assert upkeep_of(cli, line, "verify").status == 4
+        assert maintenance_of(cli, line, "verify").status == 4
         assert cli(*line.command("build")).status == 0
-        assert upkeep_of(cli, line, "verify").json["faults"] == []
+        assert maintenance_of(cli, line, "verify").json["faults"] == []
         assert [p.digest for p in line.snapshot().partitions] == digests
 
 
@@ -122,7 +122,7 @@ def test_gc_previews_and_then_removes_only_what_is_replaced(cli, line):
     old = replace_a_scan(cli, line)
     own = write_json(line.work / "store/views/my notes/a.json", {})
     before = stored_files(line)
-    preview = upkeep_of(cli, line, "gc").json
+    preview = maintenance_of(cli, line, "gc").json
     assert [item["kind"] for item in preview["garbage"]] == [
         "snapshots",
         "build records",
@@ -130,7 +130,7 @@ def test_gc_previews_and_then_removes_only_what_is_replaced(cli, line):
     ]
     assert stored_files(line) == before
     size = sum(path.stat().st_size for path in before)
-    assert upkeep_of(cli, line, "gc", "--delete").json["garbage"] == preview["garbage"]
+    assert maintenance_of(cli, line, "gc", "--delete").json["garbage"] == preview["garbage"]
     assert sum(path.stat().st_size for path in stored_files(line)) == size - preview["bytes"]
     assert not old.exists() and own.exists()
     assert cli(*line.command("build")).json["built"] == 0
@@ -138,18 +138,18 @@ def test_gc_previews_and_then_removes_only_what_is_replaced(cli, line):
 
 def test_damage_that_no_build_would_mend_is_left_to_gc(cli, line):
     flip(replace_a_scan(cli, line) / "views.zarr/c/0/0/0", 0)
-    assert "wayword gc --delete" in upkeep_of(cli, line, "verify").refused().out
-    upkeep_of(cli, line, "gc", "--delete")
-    assert upkeep_of(cli, line, "verify").status == 0
+    assert "wayword gc --delete" in maintenance_of(cli, line, "verify").refused().out
+    maintenance_of(cli, line, "gc", "--delete")
+    assert maintenance_of(cli, line, "verify").status == 0
 
 
 def test_gc_keeps_a_snapshot_while_it_is_open(cli, line):
     cli(*line.command("build"))
     held = line.snapshot()
     old = replace_a_scan(cli, line)
-    assert upkeep_of(cli, line, "gc", "--delete").json["garbage"] == []
+    assert maintenance_of(cli, line, "gc", "--delete").json["garbage"] == []
     del held
-    assert upkeep_of(cli, line, "gc", "--delete").json["garbage"] and not old.exists()
+    assert maintenance_of(cli, line, "gc", "--delete").json["garbage"] and not old.exists()
 
 
 def test_gc_keeps_what_a_checkpoint_needs(cli, tmp_path):
@@ -177,10 +177,14 @@ def test_gc_leaves_a_running_build_alone_and_clears_up_after_a_killed_one(cli, l
     os.utime(partials[0], (0, 0))
     elsewhere = {"purpose": "build", "snapshot": None} | process_stamp() | {"machine": "other"}
     lease = write_json(store.leases / f"{0:016}.json", elsewhere)
-    assert upkeep_of(cli, line, "gc", "--delete").json["busy"] and old.exists() and spooled.exists()
+    assert (
+        maintenance_of(cli, line, "gc", "--delete").json["busy"]
+        and old.exists()
+        and spooled.exists()
+    )
 
     write_json(lease, elsewhere | {"renewed": time.time() - 700})
-    upkeep_of(cli, line, "gc", "--delete")
+    maintenance_of(cli, line, "gc", "--delete")
     assert [path.exists() for path in (old, spooled, lease, *partials)] == [False] * 4 + [True]
     assert store.is_whole(finished)
 
@@ -213,7 +217,7 @@ def test_only_one_holds_an_exclusive_lease(tmp_path):
 
 def test_upkeep_needs_a_store(tmp_path):
     with pytest.raises(WaywordError, match="holds no store"):
-        upkeep.collect(tmp_path, delete=True)
+        maintenance.collect(tmp_path, delete=True)
     assert not list(tmp_path.iterdir())
 
 
@@ -239,10 +243,10 @@ def test_gc_keeps_the_snapshot_of_a_forked_reader_whose_parent_let_go(cli, line)
         line.write_views(changed="s")
         cli(*line.command("build"))
         gc.collect()
-        upkeep.collect(line.work, delete=True)
+        maintenance.collect(line.work, delete=True)
         assert old.exists()
         parent.communicate()
-    upkeep.collect(line.work, delete=True)
+    maintenance.collect(line.work, delete=True)
     assert not old.exists()
 
 
@@ -251,8 +255,8 @@ def test_gc_removes_a_killed_checkpoint_write_once_nobody_trains(tmp_path):
     run = write_json(tmp_path / "runs/speaker/0123/settings.json", {}).parent
     written = [write_json(f / f".{0:016}.partial", 1) for f in (run, run / "predictions")]
     with FileLock(run / "lock"):
-        assert not upkeep.collect(tmp_path, delete=True).garbage
-    upkeep.collect(tmp_path, delete=True)
+        assert not maintenance.collect(tmp_path, delete=True).garbage
+    maintenance.collect(tmp_path, delete=True)
     assert [file.exists() for file in written] == [False, True]
 
 
@@ -270,8 +274,8 @@ def test_gc_removes_a_killed_reply_write_once_no_agent_runs(tmp_path):
     Store(tmp_path / "store").create()
     reply, partial = (write_json(tmp_path / f"replies/ab/{n}", 1) for n in ("ab.json", PARTIAL))
     with FileLock(tmp_path / "replies/agent.lock"):
-        assert upkeep.collect(tmp_path, True).garbage == []
-    upkeep.collect(tmp_path, True)
+        assert maintenance.collect(tmp_path, True).garbage == []
+    maintenance.collect(tmp_path, True)
     assert reply.exists() and not partial.exists()
 
 
@@ -279,8 +283,8 @@ def test_gc_removes_a_killed_reply_write_once_no_agent_runs(tmp_path):
 def test_gc_frees_a_full_disk_and_takes_its_lease_once_it_can(cli, line, monkeypatch, needed):
     cli(*line.command("build"))
     (key,) = (path.stem for path in (line.work / "store/current").iterdir())
-    garbage, _ = upkeep.collect(line.work, False, [key])
-    leased, remove, publish = [], upkeep.remove, leases.publish_json
+    garbage, _ = maintenance.collect(line.work, False, [key])
+    leased, remove, publish = [], maintenance.remove, leases.publish_json
 
     def write(*given):
         if len(leased) < needed:
@@ -292,8 +296,8 @@ def test_gc_frees_a_full_disk_and_takes_its_lease_once_it_can(cli, line, monkeyp
         remove(path)
 
     monkeypatch.setattr(leases, "publish_json", write)
-    monkeypatch.setattr(upkeep, "remove", free)
-    assert upkeep.collect(line.work, True, [key]).garbage == garbage and len(garbage) > 3
+    monkeypatch.setattr(maintenance, "remove", free)
+    assert maintenance.collect(line.work, True, [key]).garbage == garbage and len(garbage) > 3
     assert not any((line.work / item.name).exists() for item in garbage)
     assert leased == [number >= needed for number in range(len(garbage))]
 
@@ -303,6 +307,6 @@ def test_status_holds_the_error_of_a_recipes_plug_in(cli, line, fault):
     cli(*line.command("build"))
     (line.recipe.parent / "broken_stage.py").write_text(fault)
     line.recipe.write_text('stages.mine.class = "broken_stage:Mine"\n' + line.recipe.read_text())
-    status = upkeep_of(cli, line, "status").json
+    status = maintenance_of(cli, line, "status").json
     (error,) = status["recipes"][0]["errors"]
     assert status["snapshots"][0]["tables"] and re.search("gone.txt|by zero|SystemExit", error)

@@ -12,7 +12,7 @@ from wayword.scoring.benchmarks.navigation import Navigation
 from wayword.scoring.benchmarks.recognition import refuse_unread_goals
 from wayword.scoring.columns import RESERVED
 from wayword.scoring.inputs.markup import Markup
-from wayword.scoring.metrics.interface import Columns, Kind, Metric, families
+from wayword.scoring.metrics.interface import Columns, Kind, Metric, metric_registry
 from wayword.scoring.provenance import Provenance
 from wayword.scoring.split import Batch
 
@@ -34,8 +34,8 @@ def _own_columns(metric: Metric, names: Sequence[str], batch: Batch) -> Columns:
         raise WaywordError(f"{owner.__name__} must give each item a {listing(wrong)}.")
     others = found.keys() - set(metric.given())
     if others and not owner.__module__.startswith("wayword."):
-        taken = {*RESERVED, *map(str.lower, families())}
-        taken |= {f"{f.kind}_statistics" for f in families().values() if f is not owner}
+        taken = {*RESERVED, *map(str.lower, metric_registry())}
+        taken |= {f"{f.kind}_statistics" for f in metric_registry().values() if f is not owner}
         if hidden := sorted(name for name in others if name.lower() in taken):
             raise WaywordError(
                 f"{owner.__name__} also returns {listing(hidden)}, which the scores have already. "
@@ -44,7 +44,7 @@ def _own_columns(metric: Metric, names: Sequence[str], batch: Batch) -> Columns:
     return {name: values for name, values in found.items() if name in names or name in others}
 
 
-class Judge:
+class Evaluator:
     """Holds a benchmark's rules and the metrics of one split, which keep what they have read."""
 
     def __init__(self, benchmark: Benchmark, names: Sequence[str] | None, chosen: bool) -> None:
@@ -86,19 +86,23 @@ class Judge:
             self._settled = True
 
     def route_signature(self, provenance: Provenance) -> list[str]:
-        edition = self.benchmark.edition()
-        changed = [] if edition == "1" else [f"edition:{edition}"]
+        code_version = self.benchmark.code_version()
+        changed = [] if code_version == "1" else [f"edition:{code_version}"]
         return [*self.benchmark.signature(), *changed, *provenance.signature()]
 
-    def _metric(self, family: type[Metric]) -> Metric:
-        if family not in self._metrics:
-            made = Navigation(self.benchmark) if family is Navigation else family(self.split)
-            self._metrics[family] = made
-        return self._metrics[family]
+    def _metric(self, metric_class: type[Metric]) -> Metric:
+        if metric_class not in self._metrics:
+            made = (
+                Navigation(self.benchmark)
+                if metric_class is Navigation
+                else metric_class(self.split)
+            )
+            self._metrics[metric_class] = made
+        return self._metrics[metric_class]
 
     def wanted(self, kind: Kind, source: str) -> dict[str, Metric]:
         """Return what computes each metric that was asked for, or by default each that can be."""
-        known, found, lacks = families(kind), {}, dict[str, str]()
+        known, found, lacks = metric_registry(kind), {}, dict[str, str]()
         if wrong := [name for name in self._names or () if name not in known]:
             raise WaywordError(f"{source} holds {kind}, which have no {listing(wrong)}.")
         for name in self._names or known:
