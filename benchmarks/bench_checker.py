@@ -91,7 +91,7 @@ def _verdicts(checker: StoreChecker, routes, texts):
     return [verdict for group in checker(routes, texts) for verdict in group]
 
 
-def _doubts(checker: StoreChecker, routes, texts) -> np.ndarray:
+def _flag_scores(checker: StoreChecker, routes, texts) -> np.ndarray:
     """An instruction is flagged by the most doubtful of its words."""
     return np.array([max(verdict.wrong) for verdict in _verdicts(checker, routes, texts)])
 
@@ -99,7 +99,9 @@ def _doubts(checker: StoreChecker, routes, texts) -> np.ndarray:
 def _by_rule(checker: StoreChecker, episodes: list[Episode]):
     clean = [episode.instructions for episode in episodes]
     others = Random(0).sample(episodes, len(episodes))
-    limit, blind_limit = (np.quantile(_doubts(checker, r, clean), 0.9) for r in (episodes, others))
+    limit, blind_limit = (
+        np.quantile(_flag_scores(checker, r, clean), 0.9) for r in (episodes, others)
+    )
     targets = {
         swapped_turn: ">= 0.85",
         swapped_side: "",
@@ -108,8 +110,8 @@ def _by_rule(checker: StoreChecker, episodes: list[Episode]):
     }
     for change, target in targets.items():
         texts = _changed(episodes, change)
-        found = _doubts(checker, episodes, texts) > limit
-        blind = _doubts(checker, others, texts) > blind_limit
+        found = _flag_scores(checker, episodes, texts) > limit
+        blind = _flag_scores(checker, others, texts) > blind_limit
         detail = f"of {len(found):,}; {blind.mean():.3f} with the routes shuffled"
         yield Figure(f"found_{change.__name__}", found.mean(), target, detail)
     for name, routes, texts in (

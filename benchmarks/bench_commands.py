@@ -28,11 +28,11 @@ splits = ["train"]
 """
 
 
-def _write_inputs(folder: Path, houses: int) -> None:
+def _write_inputs(folder: Path, scan_count: int) -> None:
     """Write a part of the split, a recipe for it, two systems' routes, texts, and ratings."""
     draws = random.Random(0)
     items = json.loads((real_data() / "r2r/R2R_train.json").read_text())
-    scans = sorted({item["scan"] for item in items})[:houses]
+    scans = sorted({item["scan"] for item in items})[:scan_count]
     items = [item for item in items if item["scan"] in scans]
     files = {"R2R_part": items}
     for name in ("a", "b"):
@@ -87,8 +87,8 @@ def _commands(folder: Path) -> dict[str, str]:
 
 def figures(scratch: Path):
     costs = {}
-    for houses in (6, 60):
-        _write_inputs(folder := scratch / str(houses), houses)
+    for scan_count in (6, 60):
+        _write_inputs(folder := scratch / str(scan_count), scan_count)
         for name, command in _commands(folder).items():
             cost = process_cost([WAYWORD, *shlex.split(command)], folder=folder)
             costs.setdefault(name, []).append(cost)

@@ -34,10 +34,10 @@ def plain_features(model, views: torch.Tensor) -> torch.Tensor:
         return torch.cat([model((view[None] / 255 - mean) / std) for view in views])
 
 
-def _build_memory(scratch: Path, houses: int) -> float:
+def _build_memory(scratch: Path, scan_count: int) -> float:
     """Return the peak gigabytes of building the demo's view features."""
-    folder = scratch / str(houses)
-    write_sources(folder, houses)
+    folder = scratch / str(scan_count)
+    write_sources(folder, scan_count)
     sections = ("speaker", "subinstructions", "knowledge", "detections")
     unused = [f"--set={section}=null" for section in sections]
     return process_cost(

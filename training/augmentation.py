@@ -59,7 +59,7 @@ def _faithful(episodes: Sequence[Episode], checker: "StoreChecker", least: float
     return kept
 
 
-class Labelling:
+class BackTranslation:
     """Routes labelled by a speaker, as partitions of the store. Finished ones are kept."""
 
     def __init__(

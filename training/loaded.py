@@ -19,10 +19,10 @@ from wayword.features.support.files import fingerprint
 from wayword.features.support.registry import load_class
 from wayword.features.text import UNK, Vocabulary, is_word, tokenize
 from wayword.training.engine.checkpoints import (
-    home_of,
     load_checkpoint,
     of_another_release,
     read_by,
+    source_snapshot_of,
 )
 from wayword.training.engine.keys import stored_settings
 from wayword.training.engine.record import ModelRecord
@@ -42,7 +42,7 @@ def faults_of(error: ValidationError) -> str:
 class LoadedModel(Generic[Settings]):
     """A network in evaluation mode on its device, with all that is recorded of it."""
 
-    family: ClassVar[type[ModelSettings]] = ModelSettings
+    settings_type: ClassVar[type[ModelSettings]] = ModelSettings
     """The class that its settings must derive from."""
     precision: ClassVar[Precision | None] = None
     """What it predicts in, if not what it was trained in."""
@@ -52,7 +52,7 @@ class LoadedModel(Generic[Settings]):
         self.path = path
         self.card, state = load_checkpoint(path)
         self.record = self.card.record or ModelRecord(self.card.snapshot)
-        kind = model_class(self.card.kind, self.family, path)
+        kind = model_class(self.card.kind, self.settings_type, path)
         try:
             settings: Any = stored_settings(kind, self.card.settings)
             self.decoding = DecodingSettings(**self.record.decoding or {})
@@ -60,8 +60,8 @@ class LoadedModel(Generic[Settings]):
         except ValidationError as error:
             raise of_another_release(path, state, faults_of(error)) from None
         self.settings: Settings = self._changed(settings, changes) if changes else settings
-        self.carried: Mapping[str, Any] | None = state.get("carried")
-        """What :meth:`to_carry` gave when it was packed. None for a checkpoint."""
+        self.bundled: Mapping[str, Any] | None = state.get("carried")
+        """What :meth:`inputs_to_bundle` gave when it was packed. None for a checkpoint."""
         self.vocabulary = Vocabulary(tuple(self.card.vocabulary))
         self.hardware = choose_hardware(device, self.precision or settings.precision)
         self.model = self.settings.build(
@@ -115,9 +115,9 @@ class LoadedModel(Generic[Settings]):
         read = (snapshot.of_scans(scans, [table]) for table in tables)
         return fingerprint(self.digest, [partition.digest for each in read for partition in each])
 
-    def home(self, snapshot: Snapshot | None = None) -> Snapshot | None:
+    def source_snapshot(self, snapshot: Snapshot | None = None) -> Snapshot | None:
         """Look for the snapshot that it was trained on, in another's store and around its file."""
-        return home_of(self.path, self.card, *([snapshot.store] if snapshot else []))
+        return source_snapshot_of(self.path, self.card, *([snapshot.store] if snapshot else []))
 
     def reads(self, snapshot: Snapshot) -> Snapshot:
         """Return a snapshot with the views that the model was trained on, or refuse the store."""
@@ -144,7 +144,7 @@ class LoadedModel(Generic[Settings]):
             )
         log.warning("%s.", fault)
 
-    def to_carry(self, trained_on: Snapshot) -> dict[str, Any]:
+    def inputs_to_bundle(self, trained_on: Snapshot) -> dict[str, Any]:
         """Return the tensors and JSON values that a pack must hold besides weights and card."""
         return {}
 

@@ -33,10 +33,10 @@ MODELS = Registry(
     adapt=_member,
 )
 
-Family = TypeVar("Family", bound=ModelSettings)
+SettingsT = TypeVar("SettingsT", bound=ModelSettings)
 
 
-def model_class(kind: str, family: type[Family], checkpoint: Path) -> type[Family]:
+def model_class(kind: str, base: type[SettingsT], checkpoint: Path) -> type[SettingsT]:
     """Return the class of a checkpoint's settings. Its kind is looked up, and never imported."""
     if kind not in MODELS.names:
         raise WaywordError(
@@ -44,6 +44,6 @@ def model_class(kind: str, family: type[Family], checkpoint: Path) -> type[Famil
             "that it was trained by with --recipe, so that its class is known. If a later release "
             "wrote it, upgrade Wayword."
         )
-    if not issubclass(member := MODELS.get(kind), family):
-        raise WaywordError(f"{checkpoint} holds a {kind} model. Give a {family.role}'s checkpoint.")
+    if not issubclass(member := MODELS.get(kind), base):
+        raise WaywordError(f"{checkpoint} holds a {kind} model. Give a {base.role}'s checkpoint.")
     return member

@@ -156,7 +156,7 @@ class ModelSource:
             return portable(self.recipe.model_dump(mode="json", exclude_unset=True))
         # Earlier releases left the sources to the store's record of a build.
         with suppress(WaywordError):
-            if home := self.model.home():
+            if home := self.model.source_snapshot():
                 return portable_sections(home)
         with suppress(WaywordError):
             return portable_sections(current_build(self.model.record, self.work))

@@ -15,7 +15,7 @@ from wayword.scoring.scale import scale_note, shown
 from wayword.scoring.storage.tables import Scoring, active, list_scorings
 from wayword.training.data.leaks import trained_scans
 from wayword.training.engine import packs
-from wayword.training.engine.checkpoints import home_of, own_views
+from wayword.training.engine.checkpoints import own_views, source_snapshot_of
 from wayword.training.engine.record import model_digest
 from wayword.training.loaded import LoadedModel, load_model
 from wayword.training.speaker.settings import DecodingSettings
@@ -39,7 +39,7 @@ _EXAMPLES = {
 
 def training_snapshot(model: LoadedModel[Any], store: Store) -> Snapshot:
     """Open the snapshot that a checkpoint was trained on, from which its pack takes its inputs."""
-    if snapshot := home_of(model.path, model.card, store):
+    if snapshot := source_snapshot_of(model.path, model.card, store):
         return snapshot
     raise WaywordError(
         f"{store.root} has no snapshot {model.card.snapshot}, which {model.path} was trained on. "
@@ -156,7 +156,9 @@ def pack(
         decoding=decoding.model_dump(mode="json") if decoding else None,
         helpers=None,
     )
-    inputs = model.to_carry(snapshot) | {k: v for k, v in asdict(record).items() if v is not None}
+    inputs = model.inputs_to_bundle(snapshot) | {
+        k: v for k, v in asdict(record).items() if v is not None
+    }
     text = _model_card(model, snapshot, views, decoding)
     for name, path in helpers.items():
         helper = load_model(path, "cpu")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from wayword.features.navgraph import NavGraph
     from wayword.features.simulator import use_simulator
     from wayword.pipelines.stages.interface import Stage
+    from wayword.training.data.verbaliser import route_text
     from wayword.training.engine.losses import Mean
     from wayword.training.policy.interface import BasePolicy, Policy
     from wayword.training.policy.observation import Decision, Observation
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from wayword.training.policy.settings import BasePolicySettings, PolicySettings
     from wayword.training.policy.split_environment import AgentObservation, NavigationEnvironment
     from wayword.training.speaker.interface import Speaker
-    from wayword.training.data.narration import route_text
     from wayword.training.speaker.routes import RouteBatch, RouteDataset, RouteItem, RouteItems
     from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings, Tokenizer
     from wayword.training.speaker.texts import TextBatch
@@ -40,7 +40,7 @@ _HOMES = {
     "training.policy.rollout": ("Choice", "rollout"),
     "training.policy.settings": ("BasePolicySettings", "PolicySettings"),
     "training.speaker.interface": ("Speaker",),
-    "training.data.narration": ("route_text",),
+    "training.data.verbaliser": ("route_text",),
     "training.speaker.routes": ("RouteBatch", "RouteDataset", "RouteItem", "RouteItems"),
     "training.speaker.settings": ("KnowledgeSettings", "SpeakerSettings", "Tokenizer"),
     "training.speaker.texts": ("TextBatch",),

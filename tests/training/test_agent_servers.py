@@ -14,7 +14,7 @@ from wayword import WaywordError
 from wayword.features.support.errors import BudgetError, ServerError
 from wayword.features.support.files import fingerprint, publish_json
 from wayword.training.agent.client import Server
-from wayword.training.agent.episodes import Episodes
+from wayword.training.agent.episodes import EpisodeRunner
 from wayword.training.agent.follower import chosen_action
 from wayword.training.agent.prompts import Prompt
 from wayword.training.agent.replies import NotAsked, Replies
@@ -69,7 +69,7 @@ def play(server, tmp_path):
         settings = AgentSettings(**{"model": "m", "base_url": server.url} | given)
         replies = Replies(settings, tmp_path)
         replies.stop = stop or Stop()
-        return Episodes(settings, one_step, list(map(str, range(count))), replies).finish()[1]
+        return EpisodeRunner(settings, one_step, list(map(str, range(count))), replies).finish()[1]
 
     return played
 

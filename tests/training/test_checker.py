@@ -18,10 +18,10 @@ from wayword.features.support.devices import Hardware
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import tokenize
 from wayword.scoring.verdicts import Span, Verdict
-from wayword.training.checker import claims, narrator
+from wayword.training.checker import aligner, claims
 from wayword.training.checker.corruptions import INVENTED, REPLACED, RIGHT, UNKNOWN, Corrupter
-from wayword.training.checker.inference import Judge
-from wayword.training.checker.routes import MAX_VIEWPOINTS, Scenery, route_batch
+from wayword.training.checker.inference import SpanFlagger
+from wayword.training.checker.routes import MAX_VIEWPOINTS, RouteFeatures, route_batch
 from wayword.training.checker.settings import CheckerSettings, CorruptionSettings
 from wayword.training.checker.task import CheckerTask, macro_f1
 from wayword.training.engine.shapes import forcing_fixed_shapes
@@ -139,8 +139,8 @@ def test_the_alignment_equals_a_sum_over_every_sequence_of_states():
         plain[range(4), states] += math.prod(
             moves[0, i, a, b] * fits[0, i, b] for i, (a, b) in steps
         )
-    before = narrator.forwards(moves, fits)
-    found = (before * fits * narrator.backwards(moves, fits))[0]
+    before = aligner.forwards(moves, fits)
+    found = (before * fits * aligner.backwards(moves, fits))[0]
     torch.testing.assert_close(found / found.sum(dim=1, keepdim=True), plain / plain[0].sum())
     torch.testing.assert_close((before * fits).sum(dim=2).prod(), plain[0].sum())
 
@@ -159,11 +159,11 @@ def test_fixed_shapes_change_no_loss(task):
 
 
 def test_a_verdict_does_not_depend_on_the_rest_of_its_batch(generated, task):
-    episodes, scenery = load_split(generated, "val_seen")[:4], Scenery(generated)
+    episodes, features = load_split(generated, "val_seen")[:4], RouteFeatures(generated)
     episodes[0] = replace(episodes[0], path=episodes[0].path[:1])
-    routes = list(map(scenery.steps, episodes))
+    routes = list(map(features.steps, episodes))
     texts = [[tokenize(text) for text in (*e.instructions, "", "stop " * 70)] for e in episodes]
-    judge = Judge(task.model.eval(), task.vocabulary)
+    judge = SpanFlagger(task.model.eval(), task.vocabulary)
     for route, own, together in zip(routes, texts, judge(routes, texts), strict=True):
         for text, found in list(zip(own, together, strict=True))[::2]:
             [[alone]] = judge([route], [[text]])
@@ -174,13 +174,13 @@ def test_a_verdict_does_not_depend_on_the_rest_of_its_batch(generated, task):
 
 
 def test_a_mirrored_route_equals_the_route_in_a_mirrored_house(generated):
-    episode, scenery = load_split(generated, "train")[0], Scenery(generated)
-    mirrored = route_batch([scenery.steps(episode)], [True])
-    graph, rows, columns = scenery._scan(episode.scan)
+    episode, features = load_split(generated, "train")[0], RouteFeatures(generated)
+    mirrored = route_batch([features.steps(episode)], [True])
+    graph, rows, columns = features._scan(episode.scan)
     poses = graph.poses.copy()
     poses[:, 0, 3] *= -1
-    scenery._scan = lambda _: (replace(graph, poses=poses), rows, columns[:, -np.arange(12)])
-    plain = route_batch([scenery.steps(replace(episode, heading=-episode.heading))])
+    features._scan = lambda _: (replace(graph, poses=poses), rows, columns[:, -np.arange(12)])
+    plain = route_batch([features.steps(replace(episode, heading=-episode.heading))])
     torch.testing.assert_close(mirrored.geometry, plain.geometry, atol=1e-4, rtol=0)
     torch.testing.assert_close(mirrored.sights, plain.sights, atol=2e-3, rtol=0)
 
@@ -188,9 +188,9 @@ def test_a_mirrored_route_equals_the_route_in_a_mirrored_house(generated):
 def test_a_route_past_the_limit_or_with_no_heading_is_refused(generated):
     episode = load_split(generated, "train")[0]
     with pytest.raises(WaywordError, match=f"at most {MAX_VIEWPOINTS}"):
-        Scenery(generated).steps(replace(episode, path=episode.path[:2] * MAX_VIEWPOINTS))
+        RouteFeatures(generated).steps(replace(episode, path=episode.path[:2] * MAX_VIEWPOINTS))
     with pytest.raises(WaywordError, match="no heading"):
-        Scenery(generated).steps(replace(episode, heading=math.nan))
+        RouteFeatures(generated).steps(replace(episode, heading=math.nan))
 
 
 def test_faithfulness_is_the_share_that_is_right_unless_the_text_stops_short():

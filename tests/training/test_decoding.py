@@ -22,8 +22,8 @@ from wayword.scoring.ngrams import ngram_scores
 from wayword.scoring.significance import mean_interval
 from wayword.training.policy.inference import LoadedFollower
 from wayword.training.speaker.decoding import search
-from wayword.training.speaker.decoding.consensus import Consensus, expected_spice
-from wayword.training.speaker.decoding.describer import Judges
+from wayword.training.speaker.decoding.describer import Rerankers
+from wayword.training.speaker.decoding.mbr import MbrScorer, expected_spice
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.explain import range_overlaps
 from wayword.training.speaker.inference import LoadedSpeaker
@@ -121,7 +121,7 @@ def test_consensus_is_the_scorers_cider_and_is_the_same_for_a_route_alone(refere
     vocabulary = Vocabulary.count(["the sofa lamp go left"], 1)
     base = parse_episode(episode(1, "A"), "")
     episodes = [replace(base, instructions=tuple(group)) for group in references]
-    consensus = Consensus.count(episodes, vocabulary)
+    consensus = MbrScorer.count(episodes, vocabulary)
     paths = np.arange(len(references)).repeat(3)
     candidates = [texts[3 * i : 3 * i + 3] for i in range(len(references))]
     ours, theirs = (
@@ -138,7 +138,7 @@ def test_consensus_is_the_scorers_cider_and_is_the_same_for_a_route_alone(refere
 def test_consensus_bleu_and_things():
     texts = ["go to the red sofa", "go to the lamp", "go left to the sofa"]
     vocabulary = Vocabulary.count(texts, 1)
-    consensus = Consensus.count([parse_episode(episode(1, "A", *texts), "")], vocabulary)
+    consensus = MbrScorer.count([parse_episode(episode(1, "A", *texts), "")], vocabulary)
     assert set(np.array(vocabulary.words)[consensus.things]) == {"red", "sofa", "lamp"}
     candidates = [vocabulary.encode(t.split()) for t in (*texts, "go to the red")]
     (_,), (bleu,), (things,) = consensus([candidates], [candidates[:1]])
@@ -155,7 +155,7 @@ def trained(cli, tmp_path):
 
 @pytest.mark.parametrize("kind", ["discriminative", "generative"])
 def test_follower_judges_a_text_as_training_does(trained, kind):
-    snapshot = LoadedFollower(trained[kind]).home()
+    snapshot = LoadedFollower(trained[kind]).source_snapshot()
     episodes = load_split(snapshot, "train")
     policy = LoadedFollower(trained[kind], "cpu")
     environment, texts = policy.environment(snapshot, {"s"}), [e.instructions for e in episodes]
@@ -173,7 +173,7 @@ def test_the_follower_can_overrule_the_consensus(trained):
             self.texts = texts
             return [-np.array([len(text) for text in group], float) for group in texts]
 
-    snapshot = LoadedSpeaker(trained["speaker"]).home()
+    snapshot = LoadedSpeaker(trained["speaker"]).source_snapshot()
     speaker, episodes = (
         LoadedSpeaker(trained["speaker"]).describer(snapshot, "s"),
         load_split(snapshot, "train"),
@@ -188,19 +188,19 @@ def test_the_follower_can_overrule_the_consensus(trained):
     chosen = speaker.describe(
         episodes,
         decoding.model_copy(update={"follow": 100}),
-        Judges((judge := Terse()).log_probabilities),
+        Rerankers((judge := Terse()).log_probabilities),
     )
     assert [group[0] for group in judge.texts] == agreed != chosen
     assert [len(text) for text in chosen] == [min(map(len, group)) for group in judge.texts]
 
 
 def test_a_wrong_turn_costs_a_candidate_its_place(trained):
-    snapshot = LoadedSpeaker(trained["speaker"]).home()
+    snapshot = LoadedSpeaker(trained["speaker"]).source_snapshot()
     speaker = LoadedSpeaker(trained["speaker"]).describer(snapshot, "s")
     texts = ["turn left and stop", "turn right and stop"]
     candidates = [speaker.vocabulary.encode(text.split()) for text in texts]
     routes, decoding = load_split(snapshot, "train"), DecodingSettings(beams=2, turns=1)
-    found = speaker._shortlists(routes, [candidates] * 2, [[], []], decoding, Judges())
+    found = speaker._shortlists(routes, [candidates] * 2, [[], []], decoding, Rerankers())
     assert [shortlist.texts for shortlist in found] == [texts[1:], texts[:1]]
 
 

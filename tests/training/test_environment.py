@@ -16,8 +16,8 @@ from wayword.features.navgraph import NavGraph, level_pose
 from wayword.features.store.tables import load_split
 from wayword.training.data.world import load_world
 from wayword.training.engine.shapes import Packing, forcing_fixed_shapes, round_up
-from wayword.training.policy.backtracking import Search
-from wayword.training.policy.environment import STOP, Agents, Environment
+from wayword.training.policy.backtracking import FrontierSearch
+from wayword.training.policy.environment import STOP, Environment, EnvState
 from wayword.training.policy.observation import Observation
 from wayword.training.policy.rollout import Teacher
 from wayword.workflows.recipe_files import load_recipe
@@ -56,7 +56,7 @@ def ladder(cli, line):
 def standing(environment, names, headings=0.0):
     row = torch.tensor([list(environment.names).index(name) for name in names])
     view = torch.tensor(snap(np.broadcast_to(headings, len(row))))
-    return Agents(row, view, torch.zeros(len(row), dtype=torch.bool))
+    return EnvState(row, view, torch.zeros(len(row), dtype=torch.bool))
 
 
 def advice(environment, kind, reference, walked):
@@ -146,7 +146,7 @@ def test_replaying_each_teacher_on_real_r2r(data, tmp_path):
     paths, lengths = (torch.tensor(array).long() for array in environment.references(episodes))
     for kind in ("shortest", "supervised", "fidelity"):
         teacher = Teacher(kind, environment, paths, lengths)
-        agents = Agents(paths[:, 0], torch.zeros_like(lengths), lengths < 0)
+        agents = EnvState(paths[:, 0], torch.zeros_like(lengths), lengths < 0)
         walked = []
         for _ in range(20):
             walked.append(agents.row)
@@ -157,7 +157,7 @@ def test_replaying_each_teacher_on_real_r2r(data, tmp_path):
 
 def search(table, budget=20):
     """``table`` gives each viewpoint's probabilities of stopping (".") and of its neighbours."""
-    agent = Search("A")
+    agent = FrontierSearch("A")
     for step in range(budget):
         if not agent.done:
             here = agent.route[-1]

@@ -12,7 +12,7 @@ from toy import episode, write_json
 import wayword
 from wayword.scoring.verdicts import Span, Verdict
 from wayword.training.speaker import inference
-from wayword.training.speaker.decoding.describer import Judges
+from wayword.training.speaker.decoding.describer import Rerankers
 from wayword.training.speaker.settings import DecodingSettings
 
 RECIPE = "--recipe=data/line.toml"
@@ -63,7 +63,7 @@ def test_a_pack_carries_the_facts_and_the_consensus_of_its_store(cli, checkpoint
     )
     assert ours.entities.labels == theirs.entities.labels != []
     assert all(map(lambda a, b: a.equal(b), ours.entities.facts, theirs.entities.facts))
-    assert str(ours._consensus()(*texts)) == str(theirs._consensus()(*texts))
+    assert str(ours._mbr()(*texts)) == str(theirs._mbr()(*texts))
 
 
 def test_a_scan_is_read_once_and_few_are_kept(checkpoint, monkeypatch):
@@ -113,10 +113,10 @@ def test_a_checkers_doubts_choose_among_the_candidates(checkpoint):
         store.episodes("train"),
     )
     decoding = DecodingSettings(**CHOICE, check=1e4)
-    judges = Judges(errors=partial(inference.expected_errors, checker))
+    rerankers = Rerankers(errors=partial(inference.expected_errors, checker))
     for short, best in ((False, min), (True, max)):  # noqa: B007
         offered = []
-        chosen = [len(text.split()) for text in speaker.describe(routes, decoding, judges)]
+        chosen = [len(text.split()) for text in speaker.describe(routes, decoding, rerankers)]
         assert chosen == list(map(best, offered)) and len(set(offered[0])) > 1
 
 

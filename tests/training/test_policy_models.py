@@ -298,14 +298,14 @@ def test_walks_do_not_depend_on_their_batch_and_beta_spans_the_two_policies(
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_backtracking_restores_the_branchs_own_history(make_task, monkeypatch, kind):
-    task, decided, choose = make_task(kind), [], backtracking.Search.choose
+    task, decided, choose = make_task(kind), [], backtracking.FrontierSearch.choose
 
     def recording(search, scores, targets, last):
         decided.append((search.route[0], search._branch, len(search.route), scores))
         scores = [scores[0] - 20, *scores[1:]]  # so that it wanders until it must go back
         return choose(search, scores, targets, last)
 
-    monkeypatch.setattr(backtracking.Search, "choose", recording)
+    monkeypatch.setattr(backtracking.FrontierSearch, "choose", recording)
     task.check_examples = type(task.examples)(
         **vars(task.examples)
         | {"route": task.examples.route[:1], "length": task.examples.length[:1]}

@@ -10,9 +10,9 @@ import torch
 from wayword.features.support.devices import choose_hardware
 from wayword.training.engine.trainer import Trainer
 from wayword.training.policy.navigation import Member, Plan, navigate
-from wayword.training.policy.rollout import sample_or_obey
+from wayword.training.policy.rollout import student_or_teacher
 from wayword.training.policy.rules import Rules
-from wayword.training.policy.task import PolicyTask, RewardTask
+from wayword.training.policy.task import PolicyTask, ReinforceTask
 from wayword.training.registry import MODELS
 
 SMALL = {"hidden_size": 8, "projection_size": 2, "angle_size": 4, "embedding_size": 4}
@@ -47,12 +47,12 @@ def test_a_walk_is_credited_with_the_chance_that_it_was_drawn_by(generated, kind
     drawn = []
 
     def draw(scores, label, eta):
-        choice = sample_or_obey(scores, label, eta)
+        choice = student_or_teacher(scores, label, eta)
         drawn.append((scores.detach().log_softmax(dim=1), choice))
         return choice
 
     for module in ("interface", "map.walks"):
-        monkeypatch.setattr(f"wayword.training.policy.{module}.sample_or_obey", draw)
+        monkeypatch.setattr(f"wayword.training.policy.{module}.student_or_teacher", draw)
     # With two visits, the map has one choice to make, and no two candidates of it are one place.
     sizes = {key: value for key, value in SMALL.items() if key != "dropout"}
     settings = MODELS.get(kind)(**sizes, **{"max_visits" if kind == "map" else "max_steps": 2})
@@ -70,7 +70,7 @@ def test_a_walk_is_credited_with_the_chance_that_it_was_drawn_by(generated, kind
 def test_a_reward_for_short_walks_teaches_it_to_stop(generated, kind):
     reward = {"metric": "pl", "imitation": 0}
     task = make_task(generated, kind, reward=reward, learning_rate=0.05, mirror=True)
-    trainer = Trainer(RewardTask(task, Rules()), task.settings, task.hardware)
+    trainer = Trainer(ReinforceTask(task, Rules()), task.settings, task.hardware)
     metres = [trainer.step()["reward"].item() for _ in range(16)]
     assert metres[0] > 2 and np.mean(metres[-3:]) < 0.5
 

@@ -12,7 +12,7 @@ from wayword.training.engine.trainer import Trainer
 from wayword.training.layers.attention import _short_attention
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.interface import Speaker, selected
-from wayword.training.speaker.task import RewardTask, SpeakerTask
+from wayword.training.speaker.task import ScstTask, SpeakerTask
 from wayword.training.speaker.transformer.settings import TransformerSettings
 
 SMALL = {"hidden_size": 16, "projection_size": 3, "knowledge_size": 6, "grounding_size": 8}
@@ -146,7 +146,7 @@ def test_an_invented_turn_lowers_the_reward(cli, line):
     def rewards(turns):
         plain = {"knowledge": "none", "attention_loss": False, "select_split": "train"}
         settings = TransformerSettings(**SMALL, **plain, min_count=1, reward={"turns": turns})
-        task = RewardTask(line.snapshot(), settings, choose_hardware("cpu"))
+        task = ScstTask(line.snapshot(), settings, choose_hardware("cpu"))
         texts = [task.vocabulary.encode(["turn", side]) for side in ("right", "left")]
         return task.rewards([texts], [0])[0]
 

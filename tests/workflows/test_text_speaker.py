@@ -12,7 +12,7 @@ from torch import nn
 from toy import episode, write_lines
 
 import wayword
-from wayword.training.data.narration import route_text
+from wayword.training.data.verbaliser import route_text
 from wayword.training.speaker.decoding.search import beam_search
 from wayword.training.speaker.interface import selected
 from wayword.training.speaker.settings import Tokenizer

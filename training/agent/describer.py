@@ -13,7 +13,7 @@ from wayword.features.support.records import id_as_given
 from wayword.scoring.inputs.markup import Markup
 from wayword.training.agent.prompts import Conversation, Template, without_thinking
 from wayword.training.agent.settings import AgentSettings
-from wayword.training.data.narration import RouteNarrator
+from wayword.training.data.verbaliser import RouteVerbaliser
 
 _LABEL = re.compile(r"^[#*_ ]{0,9}instruction[*_ ]{0,9}:[*_]*", re.IGNORECASE | re.MULTILINE)
 _EMPHASIS = re.compile(r"(\*{1,3})(\w[^*]{0,999})(?<=\S)\1")
@@ -41,7 +41,7 @@ def instruction_in(reply: str, markup: Markup) -> str | None:
         return None
 
 
-class Describer:
+class LlmSpeaker:
     """Describes each route of some episodes by a model's reply.
 
     Every route is shown the same examples, drawn from ``training``, so a server can cache them.
@@ -55,9 +55,9 @@ class Describer:
         training: Sequence[Episode],
         settings: AgentSettings,
     ) -> None:
-        narrate = RouteNarrator(snapshot)
+        verbalise = RouteVerbaliser(snapshot)
         self.items = {episode.path_id: episode for episode in episodes}
-        self._routes = {episode.path_id: narrate(episode) for episode in episodes}
+        self._routes = {episode.path_id: verbalise(episode) for episode in episodes}
         self._template = template
         markup = Markup(text for episode in episodes for text in episode.instructions)
         self._read = partial(instruction_in, markup=markup)
@@ -69,7 +69,7 @@ class Describer:
                 "routes besides those that are scored. Lower it."
             )
         self._examples = [
-            Example(narrate(episode), " ".join(episode.instructions[0].split()), episode)
+            Example(verbalise(episode), " ".join(episode.instructions[0].split()), episode)
             for episode in random.Random(settings.seed or 0).sample(others, settings.examples)
         ]
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _FAILURES_IN_A_ROW = 3
 """After this many, the fault is taken to be the server's and not the prompts', and all stop."""
-_BENEFIT_OF_DOUBT = 8
+_GRACE_EPISODES = 8
 """How many more episodes are taken to end well, before most can be said not to."""
 _MOST_UNREAD = 50
 """After this many episodes without one readable reply, no more are paid for."""
@@ -40,7 +40,7 @@ def _silence(last: Row) -> str | None:
     return None
 
 
-class Episodes:
+class EpisodeRunner:
     """The items of one split, played by one agent."""
 
     def __init__(
@@ -70,7 +70,7 @@ class Episodes:
         """Say why the episodes so far show a fault of the server or the set-up, if they do."""
         ended, total = len(self._predictions), len(self.items)
         # A refused episode ends sooner than others, so those under way count as answered.
-        seen = ended + max(self._settings.concurrency, _BENEFIT_OF_DOUBT)
+        seen = ended + max(self._settings.concurrency, _GRACE_EPISODES)
         if 2 * len(self._silences) > min(seen, total):
             return (
                 f"The model gave no answer in {len(self._silences):,} of {ended:,} episodes, so "

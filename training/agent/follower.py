@@ -20,10 +20,10 @@ from wayword.features.store.tables import load_graph
 from wayword.features.support.errors import WaywordError
 from wayword.features.vision.images import Camera, Picture, find_pictures
 from wayword.features.vision.skybox import render_views
-from wayword.training.agent.prompts import Conversation, Sight, Template, without_thinking
-from wayword.training.data.narration import SIDES, move_text, view_texts
+from wayword.training.agent.prompts import CaptionedView, Conversation, Template, without_thinking
+from wayword.training.data.verbaliser import SIDES, move_text, view_texts
 from wayword.training.data.world import load_world
-from wayword.training.policy.environment import STOP, Agents, Environment, Item, items_of
+from wayword.training.policy.environment import STOP, Environment, EnvState, Item, items_of
 from wayword.training.policy.observation import Observation
 
 # Models dress the line up, as in "**Action:** 3" or "action: [3]".
@@ -37,7 +37,7 @@ class Place:
     number: int
     """From 1, in the order in which places were first seen."""
     row: int
-    sight: Sight
+    sight: CaptionedView
     """The view in which it was first seen."""
     visited: bool = False
     links: list[int] = field(default_factory=list)
@@ -49,7 +49,7 @@ class Neighbour(NamedTuple):
     """Its action in the environment, from 1."""
     move: str
     """Such as "Turn left 120 degrees and walk 1.4 m"."""
-    sight: Sight
+    sight: CaptionedView
     place: Place
 
 
@@ -64,21 +64,21 @@ def chosen_action(reply: str, allowed: Collection[int]) -> int | None:
 class _Walk:
     """One agent in the environment, and what it has seen."""
 
-    def __init__(self, follower: "Follower", episode: Episode) -> None:
+    def __init__(self, follower: "LlmFollower", episode: Episode) -> None:
         self._environment = follower.environment
         self._scan = episode.scan
         self._captions = follower.captions[episode.scan]
         start = self._environment.world.rows[episode.scan, episode.path[0]]
         view = int(snap(episode.heading))
-        self._agent = Agents(torch.tensor([start]), torch.tensor([view]), torch.tensor([False]))
+        self._agent = EnvState(torch.tensor([start]), torch.tensor([view]), torch.tensor([False]))
         self.places = {start: Place(1, start, self._sight(start, view))}
         self.route = [start]
         self.history: list[Neighbour] = []
         self._look()
 
-    def _sight(self, row: int, view: int) -> Sight:
+    def _sight(self, row: int, view: int) -> CaptionedView:
         viewpoint = self._environment.names[row]
-        return Sight(self._scan, viewpoint, view, self._captions[viewpoint][view])
+        return CaptionedView(self._scan, viewpoint, view, self._captions[viewpoint][view])
 
     def _look(self) -> None:
         seen, row = Observation(self._environment, self._agent), self.route[-1]
@@ -119,7 +119,7 @@ class _Walk:
         self._look()
 
 
-class Follower:
+class LlmFollower:
     """Walks each instruction of some episodes by a model's replies."""
 
     def __init__(self, snapshot: Snapshot, episodes: Sequence[Episode], template: Template) -> None:

@@ -26,7 +26,7 @@ Render = Callable[[str, str, int], bytes]
 Answer = TypeVar("Answer")
 
 
-class Sight(NamedTuple):
+class CaptionedView(NamedTuple):
     """One view. In a template it prints as its caption."""
 
     scan: str
@@ -81,21 +81,21 @@ class Template:
             line = getattr(error, "lineno", "?")
             raise WaywordError(f"The template {name}, line {line}: {error}") from None
 
-    def _image_part(self, sight: Sight) -> dict[str, Any]:
+    def _image_part(self, view: CaptionedView) -> dict[str, Any]:
         if self._render is None:
             raise WaywordError(
                 f"The template {self.name} attaches views, and the recipe has no [images]."
             )
-        jpeg = base64.b64encode(self._render(sight.scan, sight.viewpoint, sight.view)).decode()
+        jpeg = base64.b64encode(self._render(view.scan, view.viewpoint, view.view)).decode()
         return {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{jpeg}"}}
 
-    def _filled(self, values: dict[str, Any]) -> tuple[str, str, list[Sight], Any]:
+    def _filled(self, values: dict[str, Any]) -> tuple[str, str, list[CaptionedView], Any]:
         """Return the system's message, the user's, the sights marked in that, and the actions."""
-        sights: list[Sight] = []
+        views: list[CaptionedView] = []
 
-        def image(sight: Sight) -> str:
-            sights.append(Sight(*sight))
-            return f"{self._mark}{len(sights) - 1}{self._mark}"
+        def image(view: CaptionedView) -> str:
+            views.append(CaptionedView(*view))
+            return f"{self._mark}{len(views) - 1}{self._mark}"
 
         context, text = self._template.new_context(values | {"image": image}), ""
         try:
@@ -107,7 +107,7 @@ class Template:
             actions = own.get("actions")
             if actions is not None:
                 actions = list(actions) if isinstance(actions, Iterable) else [actions]
-            return str(own.get("system", "")).strip(), text.strip(), sights, actions
+            return str(own.get("system", "")).strip(), text.strip(), views, actions
         except Exception as error:  # a template is a user's program, and may raise anything
             raise WaywordError(
                 f"The template {self.name} fails: {str(error) or type(error).__name__}. It is "
@@ -116,7 +116,7 @@ class Template:
 
     def __call__(self, subject: str, **values: Any) -> Prompt:
         """Fill it in. The first prompt must depend on the value that ``subject`` names."""
-        system, text, sights, actions = self._filled(values)
+        system, text, views, actions = self._filled(values)
         if not self._checked:
             other = self._filled(values | {subject: f"Other {values[subject]} too"})
             if other[:2] == (system, text):
@@ -129,8 +129,8 @@ class Template:
         parts, shown = [], ""
         for place, piece in enumerate(pieces):
             if place % 2:
-                parts.append(self._image_part(sight := sights[int(piece)]))
-                shown += f"[view {sight.view} of {sight.viewpoint}]"
+                parts.append(self._image_part(view := views[int(piece)]))
+                shown += f"[view {view.view} of {view.viewpoint}]"
             elif piece:
                 parts.append({"type": "text", "text": piece})
                 shown += piece

@@ -136,14 +136,14 @@ class Corrupter:
         attempt: Callable[[Draft, Random], bool] = getattr(self, f"_{kind}")
         return any(attempt(draft, random) for _ in range(_TRIES) if draft.clauses)
 
-    def _house(self, draft: Draft, random: Random) -> str | None:
+    def _pool_scan(self, draft: Draft, random: Random) -> str | None:
         """Half the new words come from the route's own house, where they are harder to rule out."""
         return random.choice((self._scans[draft.route], None))
 
     def _is_false(self, piece: Piece, draft: Draft) -> bool:
         return claims.meaning(piece) not in self._named[draft.route]
 
-    def _judged(self, clause: Clause, draft: Draft, label: Label) -> Marked:
+    def _labelled_claims(self, clause: Clause, draft: Draft, label: Label) -> Marked:
         """Label another route's clause, as far as this route's instructions show it to be wrong."""
         landmarks = [self._is_false(piece, draft) for piece in clause if piece.kind == "landmark"]
         if landmarks:
@@ -204,15 +204,15 @@ class Corrupter:
         if (pair := self._true_pair(draft, random)) is None:
             return False
         clause, i, j = pair
-        pool = self._landmarks[self._house(draft, random), clause[i][0].words[-1]]
+        pool = self._landmarks[self._pool_scan(draft, random), clause[i][0].words[-1]]
         if not pool or not self._is_false(new := random.choice(pool), draft):
             return False
         clause[j] = new, REPLACED
         return True
 
     def _foreign(self, draft: Draft, random: Random, last: bool, label: Label) -> Marked | None:
-        pool = self._clauses[self._house(draft, random), last]
-        marked = self._judged(random.choice(pool), draft, label) if pool else []
+        pool = self._clauses[self._pool_scan(draft, random), last]
+        marked = self._labelled_claims(random.choice(pool), draft, label) if pool else []
         return marked if marked and marked[0][1] == label else None
 
     def _insertion(self, draft: Draft, random: Random) -> bool:
@@ -256,10 +256,10 @@ class Corrupter:
 
     def _mismatch(self, draft: Draft, random: Random) -> bool:
         """Give the whole instruction of another route."""
-        other = random.choice(self._instructions[self._house(draft, random)])
+        other = random.choice(self._instructions[self._pool_scan(draft, random)])
         if self.routes[other] == draft.route:
             return False
         draft.clauses, draft.short = [], False
         for clause in self._texts[other]:
-            draft.clauses.append(self._judged(clause, draft, REPLACED))
+            draft.clauses.append(self._labelled_claims(clause, draft, REPLACED))
         return True

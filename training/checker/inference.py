@@ -18,10 +18,10 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.text import EOS, PAD, UNK, Vocabulary, is_word, tokenize
 from wayword.scoring.verdicts import FLAG_THRESHOLD, Span, Verdict
 from wayword.training.checker import claims
+from wayword.training.checker.aligner import Scene
 from wayword.training.checker.claims import RELATIONS, SIDES, Piece
 from wayword.training.checker.model import Checker, Findings
-from wayword.training.checker.narrator import Scene
-from wayword.training.checker.routes import Scenery, Steps, route_batch
+from wayword.training.checker.routes import RouteFeatures, Steps, route_batch
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.shapes import round_up
 from wayword.training.loaded import LoadedModel, given_episodes
@@ -57,7 +57,7 @@ def _batches(lengths: Sequence[int], steps: int) -> Iterator[list[int]]:
         yield batch
 
 
-class Judge:
+class SpanFlagger:
     """A checker's network with its vocabulary. It turns the network's numbers into verdicts."""
 
     def __init__(self, model: Checker, vocabulary: Vocabulary) -> None:
@@ -144,8 +144,8 @@ class StoreChecker:
 
     def __init__(self, checker: "TrainedChecker", snapshot: Snapshot) -> None:
         self._checker, self._snapshot = checker, checker.reads(snapshot)
-        self._scenery = Scenery(self._snapshot)
-        self._judge = Judge(checker.model, checker.vocabulary)
+        self._features = RouteFeatures(self._snapshot)
+        self._detector = SpanFlagger(checker.model, checker.vocabulary)
 
     def identity(self, scans: Collection[str]) -> str:
         return self._checker.identity(self._snapshot, sorted(scans))
@@ -164,9 +164,9 @@ class StoreChecker:
         verdicts = []
         for first in range(0, len(routes), _ROUTES):
             groups = texts[first : first + _ROUTES]
-            steps = [self._scenery.steps(route) for route in routes[first : first + _ROUTES]]
+            steps = [self._features.steps(route) for route in routes[first : first + _ROUTES]]
             distinct = [list(dict.fromkeys(group)) for group in groups]
-            judged = self._judge(steps, [list(map(tokenize, own)) for own in distinct], suggest)
+            judged = self._detector(steps, [list(map(tokenize, own)) for own in distinct], suggest)
             for group, own, found in zip(groups, distinct, judged, strict=True):
                 of_text = dict(zip(own, found, strict=True))
                 verdicts.append([of_text[text] for text in group])
@@ -176,7 +176,7 @@ class StoreChecker:
 class TrainedChecker(LoadedModel[CheckerSettings]):
     """What ``wayword.load`` gives for a checker. It computes in float32."""
 
-    family = CheckerSettings
+    settings_type = CheckerSettings
 
     @cached_property
     def _on(self) -> dict[tuple[str, str], StoreChecker]:

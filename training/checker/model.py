@@ -15,8 +15,8 @@ from torch.nn import functional as F
 from wayword.features.support.devices import uncached_autocast
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.checker import claims
-from wayword.training.checker.narrator import Alignment, Narrator, Scene, at_words
-from wayword.training.checker.routes import GEOMETRY, SECTORS, RouteBatch, places_of_senses
+from wayword.training.checker.aligner import Alignment, HmmAligner, Scene, at_words
+from wayword.training.checker.routes import GEOMETRY, SECTORS, StepBatch, places_of_senses
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.losses import Losses, Mean
 from wayword.training.layers.basic import Dropout, Lstm
@@ -87,7 +87,7 @@ class Checker(nn.Module):
     def __init__(self, settings: CheckerSettings, words: int, width: int, glove_width: int) -> None:
         super().__init__()
         self._weighted_words = settings.caption_words
-        self.narrator = Narrator(settings, words, width)
+        self.narrator = HmmAligner(settings, words, width)
         self.critic = Critic(settings, words)
         self.register_buffer("senses", torch.arange(words))
         self.register_buffer("opposites", torch.arange(words))
@@ -151,7 +151,7 @@ class Checker(nn.Module):
             evidence = self._evidence(scene, tokens, aligned)
         return Findings(self.critic(tokens, evidence), aligned)
 
-    def _narration_losses(self, scene: Scene, tokens: Tensor) -> dict[str, Mean]:
+    def _aligner_losses(self, scene: Scene, tokens: Tensor) -> dict[str, Mean]:
         reading, fits, before, apart = self.narrator(scene, tokens)
         opposites, real = self.opposites[tokens], (tokens != PAD).float()
         own = (apart * fits).sum(dim=2)
@@ -163,10 +163,10 @@ class Checker(nn.Module):
             "sides": Mean(((other / own).log1p() * sided).sum(), sided.sum()),
         }
 
-    def forward(self, routes: RouteBatch, tokens: Tensor, drafts: Drafts) -> Losses:
+    def forward(self, routes: StepBatch, tokens: Tensor, drafts: Drafts) -> Losses:
         """Learn from true instructions (B, W), and from corrupted ones for the same routes."""
         scene = self.narrator.survey(routes)
-        told = self._narration_losses(scene, tokens)
+        told = self._aligner_losses(scene, tokens)
         logits = self.find(scene, drafts.tokens).logits
         targets = torch.stack([drafts.wrong, drafts.invented], dim=2)
         weights = torch.stack([drafts.judged, drafts.judged * drafts.wrong], dim=2)

@@ -38,7 +38,7 @@ class Steps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RouteBatch:
+class StepBatch:
     geometry: Tensor
     """(B, T, GEOMETRY)"""
     sights: Tensor
@@ -120,7 +120,7 @@ def _read_scan(
     return graph, {name: row for row, name in enumerate(names)}, columns.half().numpy()
 
 
-class Scenery:
+class RouteFeatures:
     """Reads each scan of a snapshot when a route first visits it."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -153,7 +153,7 @@ class Scenery:
 
 def route_batch(
     routes: Sequence[Steps], mirrored: Sequence[bool] | None = None, length: int | None = None
-) -> RouteBatch:
+) -> StepBatch:
     """Pad routes to ``length`` steps, or to the longest."""
     lengths = np.array([len(route.sights) for route in routes])
     shape = len(routes), length or int(lengths.max())
@@ -164,4 +164,4 @@ def route_batch(
         geometry[i, : lengths[i]] = route.geometry[int(turned)]
         sights[i, : lengths[i]] = route.sights[:, _MIRRORED_SECTORS] if turned else route.sights
     mask = np.arange(shape[1]) < lengths[:, None]
-    return RouteBatch(*map(torch.from_numpy, (geometry, sights, mask)))
+    return StepBatch(*map(torch.from_numpy, (geometry, sights, mask)))

@@ -21,9 +21,9 @@ from wayword.features.text import tokenize
 from wayword.scoring.verdicts import FLAG_THRESHOLD
 from wayword.training.checker import claims
 from wayword.training.checker.corruptions import Corrupter, Draft
-from wayword.training.checker.inference import Judge, padded_tokens
+from wayword.training.checker.inference import SpanFlagger, padded_tokens
 from wayword.training.checker.model import Checker, Drafts
-from wayword.training.checker.routes import RouteBatch, Scenery, route_batch
+from wayword.training.checker.routes import RouteFeatures, StepBatch, route_batch
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.data.texts import mirrored_words
 from wayword.training.engine import distributed
@@ -72,8 +72,8 @@ class CheckerTask(Task):
                 raise WaywordError(f"The split {name} has no instruction to learn from.")
         if not settings.init and snapshot.feature_kind().get("captions") == BAG:
             self._choose_caption_words()
-        scenery, kinds = Scenery(self.snapshot), settings.corruptions.model_dump()
-        self._routes = [scenery.steps(episode) for episode in training]
+        features, kinds = RouteFeatures(self.snapshot), settings.corruptions.model_dump()
+        self._routes = [features.steps(episode) for episode in training]
         self._corrupter = Corrupter(training, kinds)
         self._texts = [
             self._encode(self._corrupter.clean(i)) for i in range(len(self._corrupter.routes))
@@ -82,7 +82,7 @@ class CheckerTask(Task):
         self._batches = LengthBatches(lengths, settings.batch_size, settings.seed)
         self._images = np.array(mirrored_words(self.vocabulary)) if settings.mirror else None
 
-        self._check_routes = [scenery.steps(episode) for episode in checking]
+        self._check_routes = [features.steps(episode) for episode in checking]
         self._check_drafts: list[list[Draft]] = [[] for _ in checking]
         corrupter, random = Corrupter(checking, kinds), Random(0)
         for instruction, route in enumerate(corrupter.routes):
@@ -148,14 +148,14 @@ class CheckerTask(Task):
             ),
         )
 
-    def losses(self, routes: RouteBatch, tokens: Tensor, drafts: Drafts) -> Losses:
+    def losses(self, routes: StepBatch, tokens: Tensor, drafts: Drafts) -> Losses:
         losses: Losses = self.model(routes, tokens, drafts)
         return losses
 
     def validate(self, model: Checker) -> dict[str, float]:
         """Score the tokens of claims in corrupted instructions, where their labels are sure."""
         texts = [[draft.tokens() for draft in drafts] for drafts in self._check_drafts]
-        verdicts = Judge(model, self.vocabulary)(self._check_routes, texts, suggest=False)
+        verdicts = SpanFlagger(model, self.vocabulary)(self._check_routes, texts, suggest=False)
         pairs = [
             (chance, label.wrong)
             for drafts, found in zip(self._check_drafts, verdicts, strict=True)

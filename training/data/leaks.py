@@ -15,7 +15,7 @@ from wayword.training.engine.record import read_model_record
 from wayword.training.engine.settings import LoopSettings
 
 
-def houses_of(snapshot: Snapshot) -> dict[str, set[str]]:
+def scans_by_split(snapshot: Snapshot) -> dict[str, set[str]]:
     """Return the scans of each split."""
     return {split: set(p.meta["scans"]) for split, p in snapshot.table("episodes").items()}
 
@@ -25,11 +25,11 @@ def trained_scans(model: Path, store: Store) -> Collection[str] | None:
     if (scans := read_model_record(model).scans) is not None:
         return scans
     # Earlier releases recorded only the snapshot, and the name of the split.
-    from wayword.training.engine.checkpoints import home_of, load_checkpoint
+    from wayword.training.engine.checkpoints import load_checkpoint, source_snapshot_of
 
     card, _ = load_checkpoint(model)
     splits = card.settings["train_split"], *card.settings.get("augmented", ())
-    return home.scans_of(*splits) if (home := home_of(model, card, store)) else None
+    return source.scans_of(*splits) if (source := source_snapshot_of(model, card, store)) else None
 
 
 class Leaks:
@@ -49,7 +49,7 @@ class Leaks:
         used: Collection[str],
     ) -> None:
         self._store, self._holdout, self._scored = snapshot.store, holdout, scored
-        self._houses = houses_of(snapshot)
+        self._scans = scans_by_split(snapshot)
         self._episodes = cache(partial(load_split, snapshot))
         # A split of new houses that is only learnt from, or only chosen on, judges nothing.
         self._exempt = set(used) - {*scored, *holdout.splits}
@@ -57,28 +57,28 @@ class Leaks:
     def refuse(self, model: LoopSettings, extra: Sequence[str]) -> None:
         """Refuse a model that would see what judges it. It also trains on the splits ``extra``."""
         for split in (model.train_split, model.select_split, *extra, *self._scored):
-            if not self._houses[split]:
+            if not self._scans[split]:
                 raise WaywordError(f"No path of {split} is in graphs.scans. Add one of its scans.")
         holdout = self._holdout
-        if holdout.train not in self._houses:
+        if holdout.train not in self._scans:
             holdout = holdout.model_copy(update={"train": model.train_split})
-        held_out = held_out_splits(self._houses, holdout)
+        held_out = held_out_splits(self._scans, holdout)
         protected = sorted(held_out - self._exempt)
         for split in (model.train_split, *extra):
-            self._refuse_houses(f"Training on {split}", split, protected)
+            self._refuse_scans(f"Training on {split}", split, protected)
         if model.init:
             self._refuse_start(model, locate(model.init), protected)
         self._refuse_choice(model, protected)
-        for judge in self._scored:
-            if judge not in (model.train_split, *holdout.trained):
-                self._refuse_paths(model.train_split, judge, copies_only=False)
+        for evaluated in self._scored:
+            if evaluated not in (model.train_split, *holdout.trained):
+                self._refuse_paths(model.train_split, evaluated, copies_only=False)
                 # Routes that are sampled by the hundred thousand meet val seen's by chance.
                 for split in extra:
-                    self._refuse_paths(split, judge, copies_only=split != judge)
+                    self._refuse_paths(split, evaluated, copies_only=split != evaluated)
 
-    def _refuse_houses(self, what: str, split: str, protected: Sequence[str]) -> None:
+    def _refuse_scans(self, what: str, split: str, protected: Sequence[str]) -> None:
         for other in protected:
-            if shared := self._houses[split] & self._houses[other]:
+            if shared := self._scans[split] & self._scans[other]:
                 paths = (e.path_id for e in self._episodes(split) if e.scan in shared)
                 raise WaywordError(
                     f"{what} would leak {other}, which is held out: paths {listing(paths)} are in "
@@ -98,7 +98,7 @@ class Leaks:
                 f"If you know that it never saw those houses, set {model.name}.trust_init to true."
             )
         for other in protected:
-            if shared := self._houses[other].intersection(known or ()):
+            if shared := self._scans[other].intersection(known or ()):
                 raise WaywordError(
                     f"Starting from {checkpoint} would leak {other}, which is held out: it was "
                     f"trained in the scans {listing(sorted(shared))}. Train it without them."
@@ -108,23 +108,23 @@ class Leaks:
         """Allow new houses to choose a checkpoint only if they are not the ones that judge it."""
         split, holdout = model.select_split, self._holdout
         others = [other for other in protected if other != split]
-        self._refuse_houses(f"Choosing a checkpoint on {split}", split, others)
+        self._refuse_scans(f"Choosing a checkpoint on {split}", split, others)
         if split == ASIDE and holdout.aside:
             return
         if split in holdout.seen and "seen" in holdout.model_fields_set:
             return
-        new = self._houses[split] - self._houses[model.train_split]
-        judges_alone = split in protected and not set(others) & set(self._scored)
-        if judges_alone or new & unseen_scans():
+        new = self._scans[split] - self._scans[model.train_split]
+        only_held_out = split in protected and not set(others) & set(self._scored)
+        if only_held_out or new & unseen_scans():
             raise WaywordError(
                 f"{model.name}.select_split must not be held out, and {split} lies in scans that "
                 f"are: {listing(sorted(new))}. Choosing on it would inflate its scores. Choose on "
                 "val seen, or on training houses that holdout.aside keeps aside."
             )
 
-    def _refuse_paths(self, trained: str, judge: str, copies_only: bool) -> None:
+    def _refuse_paths(self, trained: str, evaluated: str, copies_only: bool) -> None:
         """Refuse shared paths, whatever their ids. A copy also shares an instruction."""
-        if not self._houses[trained] & self._houses[judge]:
+        if not self._scans[trained] & self._scans[evaluated]:
             return
 
         def marks(episode: Episode) -> list[tuple[object, ...]]:
@@ -132,12 +132,12 @@ class Leaks:
             return [(episode.scan, episode.path, text.casefold().strip()) for text in texts]
 
         # A test split gives only each path's start.
-        judged = [episode for episode in self._episodes(judge) if len(episode.path) > 1]
+        episodes = [episode for episode in self._episodes(evaluated) if len(episode.path) > 1]
         known = {mark for episode in self._episodes(trained) for mark in marks(episode)}
-        if shared := [e.path_id for e in judged if not known.isdisjoint(marks(e))]:
+        if shared := [e.path_id for e in episodes if not known.isdisjoint(marks(e))]:
             raise WaywordError(
-                f"Training on {trained} would leak {judge}, which is scored: {len(shared):,} of "
-                f"its {len(judged):,} paths are in both, namely {listing(shared)}. Remove them "
-                f"from {trained}. If {judge} is meant to repeat training paths, add it to "
-                "holdout.trained."
+                f"Training on {trained} would leak {evaluated}, which is scored: {len(shared):,} "
+                f"of its {len(episodes):,} paths are in both, namely {listing(shared)}. Remove "
+                f"them from {trained}. If {evaluated} is meant to repeat training paths, add it "
+                "to holdout.trained."
             )

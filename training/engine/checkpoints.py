@@ -61,8 +61,8 @@ def load_checkpoint(path: Path) -> tuple[ModelCard, dict[str, Any]]:
     The weights are under ``model``. A packed model also has its inputs, under ``carried``.
     """
     if is_pack(path):
-        card, weights, carried = read_pack(path)
-        state = {"model": weights, "carried": carried, "versions": read_config(path)["versions"]}
+        card, weights, bundled = read_pack(path)
+        state = {"model": weights, "carried": bundled, "versions": read_config(path)["versions"]}
     else:
         state = _torch_load(checkpoint_file(path))
         card = state.pop("card")
@@ -100,7 +100,7 @@ def work_around(path: Path) -> Path | None:
     return next((f for f in path.absolute().parents if (f / "store/store.json").exists()), None)
 
 
-def home_of(path: Path, card: ModelCard, *others: Store) -> Snapshot | None:
+def source_snapshot_of(path: Path, card: ModelCard, *others: Store) -> Snapshot | None:
     """Look for the snapshot that a model was trained on, in some stores and around its file."""
     around = [Store(work / "store")] if (work := work_around(path)) else []
     stores = (store for store in (*others, *around) if read_snapshot(store, card.snapshot))
@@ -114,7 +114,7 @@ def own_views(path: Path, card: ModelCard, snapshot: Snapshot) -> dict[str, Any]
     """
     if card.features.keys() & {"words", "scans"}:
         return card.features
-    trained = home_of(path, card, snapshot.store)
+    trained = source_snapshot_of(path, card, snapshot.store)
     return view_source(trained) if trained else card.features
 
 

@@ -114,7 +114,7 @@ def normalised(views: Tensor, gains: Tensor | None) -> Tensor:
     return views if gains is None else views * gains
 
 
-class Sight(nn.Module):
+class EgoViewEncoder(nn.Module):
     """What is seen when facing one way: the view ahead, and the panorama as turned towards it.
 
     Each of the 12 directions has weights of its own, so "on your left" needs no attention.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from wayword.features.support.devices import upload
-from wayword.training.policy.environment import STOP, Agents
+from wayword.training.policy.environment import STOP, EnvState
 from wayword.training.policy.observation import Decision, Observation, State
 from wayword.training.policy.rollout import Choice
 
@@ -21,13 +21,13 @@ class _Offer(NamedTuple):
     action: int
 
 
-class _Node(NamedTuple):
+class _SearchNode(NamedTuple):
     branch: tuple[int, ...]
     """The viewpoints from the start to here."""
     targets: Sequence[int]
 
 
-class Search:
+class FrontierSearch:
     """One agent's choices. It keeps every viewpoint walked, in ``route``.
 
     The agent is greedy until its best move would revisit a viewpoint of its branch. It then takes
@@ -40,7 +40,7 @@ class Search:
         self.done = False
         self._branch: tuple[int, ...] = (start,)
         self._cost = 0.0
-        self._nodes: list[_Node] = []
+        self._nodes: list[_SearchNode] = []
         self._waiting: list[tuple[float, _Offer]] = []
         self._travelled: dict[int, list[int]] = defaultdict(list)
 
@@ -58,7 +58,7 @@ class Search:
     def choose(self, scores: Sequence[float], targets: Sequence[int], last: bool) -> _Offer:
         """Take an action, given the log-scores and destinations of those on offer here."""
         step, best = len(self._nodes), max(range(len(scores)), key=scores.__getitem__)
-        self._nodes.append(_Node(self._branch, targets))
+        self._nodes.append(_SearchNode(self._branch, targets))
         offers = {
             _Offer(step, action): self._cost + math.exp(min(-score, 700))
             for action, score in enumerate(scores)
@@ -105,7 +105,7 @@ class Backtracking:
     """
 
     def __init__(self, starts: Sequence[int], steps: int, forgets: Sequence[bool]) -> None:
-        self.searches = [Search(start) for start in starts]
+        self.searches = [FrontierSearch(start) for start in starts]
         self._steps = steps
         self._agents: list[State] = []
         self._states: dict[int, list[State]] = {i: [] for i, does in enumerate(forgets) if does}
@@ -124,4 +124,4 @@ class Backtracking:
             history.append(members[i].pending)
             members[i] = members[i]._replace(pending=_restore(history, step, earlier))
         self._agents.append((seen.row, seen.view, seen.done))
-        return Choice(action, Agents(*_restore(self._agents, step, earlier)), members)
+        return Choice(action, EnvState(*_restore(self._agents, step, earlier)), members)

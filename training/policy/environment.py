@@ -19,7 +19,7 @@ STOP = 0
 """Action a, from 1, moves to the viewpoint's a-th neighbour."""
 
 
-class Agents(NamedTuple):
+class EnvState(NamedTuple):
     """All that the environment keeps of B agents."""
 
     row: Tensor
@@ -103,14 +103,14 @@ class Environment:
         cost[:, STOP].fill_(math.inf).masked_fill_(row == goal[:, 0], -2)
         return cost.argmin(dim=1)
 
-    def move(self, agents: Agents, action: Tensor) -> Agents:
+    def move(self, agents: EnvState, action: Tensor) -> EnvState:
         """Return the agents after their actions (B,). Those that are done stay as they are.
 
         After a move, an agent faces the centre of the view that it went through.
         """
         done = agents.done | (action == STOP)
         row = torch.where(done, agents.row, self.target[agents.row, action])
-        return Agents(row, torch.where(done, agents.view, self.view[agents.row, action]), done)
+        return EnvState(row, torch.where(done, agents.view, self.view[agents.row, action]), done)
 
     def references(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray]:
         """Return paths as rows (E, longest), padded with their goals, and their lengths."""
@@ -149,7 +149,7 @@ def items_of(
     return items
 
 
-def routes_of(history: Sequence[Agents]) -> list[list[int]]:
+def routes_of(history: Sequence[EnvState]) -> list[list[int]]:
     """Return the rows that each agent walked through, from where all stood at each step."""
     rows = torch.stack([agents.row for agents in history], dim=1).tolist()
     return [[row for row, _ in groupby(walked)] for walked in rows]

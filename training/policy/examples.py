@@ -13,12 +13,12 @@ from wayword.features.geometry import Ints, snap
 from wayword.features.text import EOS, PAD, UNK, Vocabulary, tokenize
 from wayword.training.data.texts import report_cut
 from wayword.training.engine.shapes import round_up
-from wayword.training.policy.environment import Agents, Environment
+from wayword.training.policy.environment import Environment, EnvState
 from wayword.training.policy.observation import Perturbation
 
 
 @dataclass(frozen=True)
-class Batch:
+class PolicyBatch:
     """B instructions, with their reference routes."""
 
     tokens: Tensor
@@ -36,11 +36,11 @@ class Batch:
     """In training, the chance that a step takes the policy's own sample, and not the teacher's."""
 
     @property
-    def agents(self) -> Agents:
+    def agents(self) -> EnvState:
         """The agents before their first action."""
-        return Agents(self.paths[:, 0], self.view, torch.zeros_like(self.view, dtype=torch.bool))
+        return EnvState(self.paths[:, 0], self.view, torch.zeros_like(self.view, dtype=torch.bool))
 
-    def repeated(self, times: int) -> "Batch":
+    def repeated(self, times: int) -> "PolicyBatch":
         """Return a batch in which each instruction stands several times in a row."""
         each = torch.arange(len(self.view), device=self.view.device).repeat_interleave(times)
         tensors: dict[str, Any] = {k: v[each] for k, v in vars(self).items() if torch.is_tensor(v)}
@@ -77,7 +77,7 @@ class Examples:
         order = np.argsort(self.length, kind="stable")
         return (order[start : start + size] for start in range(0, len(order), size))
 
-    def batch(self, chosen: Ints, width: int | None = None) -> Batch:
+    def batch(self, chosen: Ints, width: int | None = None) -> PolicyBatch:
         """Return some instructions, on the host.
 
         With a ``width`` W, which must hold them, the batch's shapes depend on its size alone.
@@ -88,7 +88,7 @@ class Examples:
         tokens = np.where(place < length, words, PAD)
         tokens[:, 0], tokens[place == length] = self.bos, EOS
         paths = self.paths[route] if width else self.paths[route, : self.steps[route].max()]
-        return Batch(
+        return PolicyBatch(
             tokens=torch.from_numpy(tokens).long(),
             paths=torch.from_numpy(paths).long(),
             lengths=torch.from_numpy(self.steps[route]).long(),

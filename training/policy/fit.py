@@ -81,19 +81,19 @@ def policy_run(
     def work(folder: Path, record: ModelRecord) -> None:
         from wayword.training.engine.checkpoints import load_weights
         from wayword.training.engine.loop import train
-        from wayword.training.policy.task import PolicyTask, PretrainingTask, RewardTask
+        from wayword.training.policy.task import PolicyTask, PretrainingTask, ReinforceTask
 
         task = PolicyTask(snapshot, settings, augmented, rules=rules)
         if first := settings.pretraining:
             train(PretrainingTask(task, first), folder / "pretraining", record, "log_likelihood")
             load_weights(folder / "pretraining", task.card, task.model)
-        stage = RewardTask(task, rewarding) if rewarding else task
+        stage = ReinforceTask(task, rewarding) if rewarding else task
         train(stage, folder, record, settings.select_metric)
 
-    judged = {"choice": rules.identity(settings.select_metric)}
+    protocols = {"choice": rules.identity(settings.select_metric)}
     if rewarding and settings.reward:
-        judged["reward"] = rewarding.identity(settings.reward.metric)
-    run = Run(runs, settings, snapshot, work, also_reads, judged)
+        protocols["reward"] = rewarding.identity(settings.reward.metric)
+    run = Run(runs, settings, snapshot, work, also_reads, protocols)
     for key in settings.limits_for(longest):
         if getattr(settings, key) < longest and run.why_stale():
             raise WaywordError(

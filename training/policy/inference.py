@@ -28,7 +28,7 @@ from wayword.training.policy.navigation import (
     BATCH,
     Member,
     Plan,
-    Walk,
+    Trajectory,
     name_objects,
     navigate,
     trace_row,
@@ -50,7 +50,7 @@ _KEPT_SCANS = 8
 class LoadedFollower(LoadedModel[BasePolicySettings]):
     """What ``wayword.load`` gives for a policy."""
 
-    family = BasePolicySettings
+    settings_type = BasePolicySettings
     precision = "fp32"
     """In bf16, rounding would let a route depend on what else is in its batch."""
 
@@ -175,7 +175,7 @@ class Navigator:
         backtrack: bool = False,
         traced: bool = False,
         on_reference: bool = False,
-    ) -> list[Walk]:
+    ) -> list[Trajectory]:
         """Follow each instruction. Of two policies, ``beta`` is the weight of the second."""
         members = self._members
         if len(members) > 1:
@@ -207,13 +207,13 @@ class Navigator:
         table = ObjectTable(self._snapshot, self.environment, policy.vocabulary, inputs)
         return self._members[policy.card.kind], table
 
-    def submission(self, walks: Sequence[Walk]) -> list[dict[str, Any]]:
+    def submission(self, walks: Sequence[Trajectory]) -> list[dict[str, Any]]:
         entries = self.environment.submission(self.items, [walk.route for walk in walks])
         if self._namer:
             name_objects(entries, *self._namer, walks, self.policies[0].hardware)
         return entries
 
-    def traces(self, own: Sequence[Walk], beta: float = 0.5) -> list[dict[str, Any]]:
+    def traces(self, own: Sequence[Trajectory], beta: float = 0.5) -> list[dict[str, Any]]:
         """Return the trace of walks that were ``traced``, and of any references."""
         walks = {"own": own}
         if any(len(episode.path) > 1 for episode in self._episodes):

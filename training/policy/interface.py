@@ -10,11 +10,11 @@ from wayword.features.text import Vocabulary
 from wayword.training.engine.losses import Losses, Mean
 from wayword.training.layers.basic import Dropout
 from wayword.training.policy.environment import Environment, routes_of
-from wayword.training.policy.examples import Batch
+from wayword.training.policy.examples import PolicyBatch
 from wayword.training.policy.layers import ObjectNamer, ViewEncoder, WordVectors
-from wayword.training.policy.objects import Objects
+from wayword.training.policy.objects import VisibleObjects
 from wayword.training.policy.observation import Decision, Observation, State
-from wayword.training.policy.rollout import Choice, Step, rollout, sample_or_obey
+from wayword.training.policy.rollout import Choice, RolloutStep, rollout, student_or_teacher
 from wayword.training.policy.settings import BasePolicySettings, PolicySettings
 
 Text = TypeVar("Text")
@@ -46,13 +46,13 @@ def summed_losses(total: Tensor, decided: Tensor) -> dict[str, Mean | Tensor]:
 
 
 def _walk(
-    policy: "BasePolicy[Any, Any]", environment: Environment, batch: Batch
-) -> tuple[list[Step], Tensor, Tensor]:
+    policy: "BasePolicy[Any, Any]", environment: Environment, batch: PolicyBatch
+) -> tuple[list[RolloutStep], Tensor, Tensor]:
     """Return the steps, the teacher's total cross-entropy at each, and who decided (B, T)."""
 
     def choose(seen: Observation, decision: Decision, label: Tensor | None) -> Choice:
         assert label is not None
-        return Choice(sample_or_obey(decision.log_probabilities, label, batch.eta))
+        return Choice(student_or_teacher(decision.log_probabilities, label, batch.eta))
 
     settings = policy.settings
     walk = rollout(policy, environment, batch, choose, settings.max_steps, settings.teacher)
@@ -103,12 +103,12 @@ class BasePolicy(nn.Module, Generic[Text, History]):
         state: History = pending
         return state
 
-    def object_scores(self, tokens: Tensor, objects: Objects) -> Tensor:
+    def object_scores(self, tokens: Tensor, objects: VisibleObjects) -> Tensor:
         """Score the objects (B, O) that can be seen where each instruction's walk ended."""
         scores: Tensor = self.namer(self.words, tokens, objects)
         return scores
 
-    def sample(self, environment: Environment, batch: Batch) -> Samples:
+    def sample(self, environment: Environment, batch: PolicyBatch) -> Samples:
         """Walk a batch whose ``eta`` is 1 by the policy's own samples, for the reward stage."""
         walk, totals, decided = _walk(self, environment, batch)
         return Samples(
@@ -121,7 +121,7 @@ class BasePolicy(nn.Module, Generic[Text, History]):
         """Return the next training batch's ``eta``."""
         return float(self.settings.eta)
 
-    def losses(self, environment: Environment, batch: Batch) -> Losses:
+    def losses(self, environment: Environment, batch: PolicyBatch) -> Losses:
         """Return a training batch's ``loss``, and other values to log.
 
         By default it is the cross-entropy to the teacher (Eq. 3), on routes with samples (Eq. 6).
@@ -129,11 +129,13 @@ class BasePolicy(nn.Module, Generic[Text, History]):
         _, totals, decided = _walk(self, environment, batch)
         return summed_losses(totals.sum(), decided)
 
-    def pretraining_losses(self, environment: Environment, batch: Batch) -> Losses:
+    def pretraining_losses(self, environment: Environment, batch: PolicyBatch) -> Losses:
         """Return the losses of a first stage, for settings that ask for one."""
         raise NotImplementedError
 
-    def forward(self, environment: Environment, batch: Batch, pretraining: bool = False) -> Losses:
+    def forward(
+        self, environment: Environment, batch: PolicyBatch, pretraining: bool = False
+    ) -> Losses:
         if pretraining:
             return self.pretraining_losses(environment, batch)
         return self.losses(environment, batch)
@@ -151,7 +153,7 @@ class Policy(BasePolicy[State, State]):
         self.drop = Dropout(settings.dropout)
         self.hidden_size = settings.hidden_size
 
-    def losses(self, environment: Environment, batch: Batch) -> Losses:
+    def losses(self, environment: Environment, batch: PolicyBatch) -> Losses:
         """By ``step``, each step's loss is averaged over the agents that are still walking."""
         walk, totals, decided = _walk(self, environment, batch)
         losses = summed_losses(totals.sum(), decided)

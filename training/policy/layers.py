@@ -7,7 +7,7 @@ from wayword.features.text import EOS, PAD, UNK
 from wayword.training.layers.attention import attention_mask
 from wayword.training.layers.basic import Lstm
 from wayword.training.layers.panorama import attend_views, normalised, panorama_angles
-from wayword.training.policy.objects import BOX, Objects
+from wayword.training.policy.objects import BOX, VisibleObjects
 from wayword.training.policy.observation import Observation
 from wayword.training.policy.settings import BasePolicySettings, PolicySettings
 
@@ -85,7 +85,7 @@ class ObjectNamer(nn.Module):
         self.judge = nn.Sequential(nn.Linear(2 * size + 1, size), nn.GELU())
         self.output = nn.Linear(size, 1, bias=False)
 
-    def forward(self, embed: WordVectors, tokens: Tensor, objects: Objects) -> Tensor:
+    def forward(self, embed: WordVectors, tokens: Tensor, objects: VisibleObjects) -> Tensor:
         """Return (B, O), for instructions (B, W)."""
         words, labels = embed(tokens), embed(objects.words)
         mask, text = attention_mask(tokens != PAD)[:, None], self.reader(words)[0]

@@ -20,7 +20,7 @@ from wayword.training.policy.examples import Examples
 from wayword.training.policy.interface import BasePolicy
 from wayword.training.policy.objects import ObjectTable
 from wayword.training.policy.observation import Decision, Observation
-from wayword.training.policy.rollout import Step, along_references, greedy, rollout
+from wayword.training.policy.rollout import RolloutStep, along_references, greedy, rollout
 from wayword.training.policy.settings import TeacherName
 
 BATCH = 128
@@ -60,7 +60,7 @@ class Decided(NamedTuple):
     """(W,): each token's entropy, by the last member that scores tokens."""
 
 
-class Walk(NamedTuple):
+class Trajectory(NamedTuple):
     route: list[int]
     """The rows walked through."""
     decisions: list[Decided]
@@ -100,7 +100,7 @@ def token_entropy(tokens: Tensor) -> Tensor:
     return entropy.clamp(max=1)
 
 
-def _record(step: Step, names: Sequence[str], walks: Sequence[Walk]) -> None:
+def _record(step: RolloutStep, names: Sequence[str], walks: Sequence[Trajectory]) -> None:
     """Add a step's decisions to the walks of the agents that made one."""
     assert step.label is not None
     members: Sequence[Decision] = step.decision.pending
@@ -117,7 +117,7 @@ def _record(step: Step, names: Sequence[str], walks: Sequence[Walk]) -> None:
 
 def _walk_batch(
     environment: Environment, members: Mapping[str, Member], chosen: Ints, plan: Plan
-) -> list[Walk]:
+) -> list[Trajectory]:
     own = [to_device(m.examples.batch(chosen), environment.device) for m in members.values()]
     ensemble, batch = Ensemble(list(members.values()), [each.tokens for each in own]), own[0]
     search = None
@@ -133,7 +133,7 @@ def _walk_batch(
         routes = [each.route for each in search.searches]
     else:
         routes = routes_of([batch.agents, *(step.moved for step in steps)])
-    walks = [Walk(route, []) for route in routes]
+    walks = [Trajectory(route, []) for route in routes]
     for step in steps:
         if step.label is not None:
             _record(step, list(members), walks)
@@ -147,10 +147,10 @@ def navigate(
     plan: Plan,
     hardware: Hardware,
     quiet: bool = False,
-) -> list[Walk]:
+) -> list[Trajectory]:
     """Follow each instruction of the members' examples, in order. ``quiet`` shows no progress."""
     examples = next(iter(members.values())).examples
-    walks: dict[int, Walk] = {}
+    walks: dict[int, Trajectory] = {}
     bar = progress("navigating", len(examples), "instruction", disable=quiet)
     with hardware.autocast(), bar:
         for chosen in examples.by_length(BATCH):
@@ -165,7 +165,7 @@ def name_objects(
     entries: Sequence[dict[str, Any]],
     member: Member,
     table: ObjectTable,
-    walks: Sequence[Walk],
+    walks: Sequence[Trajectory],
     hardware: Hardware,
 ) -> None:
     """Add to each walk's entry the object that a policy names, or null where none is in sight."""
@@ -193,7 +193,7 @@ def _named(decided: Decided, environment: Environment, taught: bool) -> dict[str
 
 
 def trace_row(
-    environment: Environment, item: Item, walks: Mapping[str, Walk], max_length: int | None
+    environment: Environment, item: Item, walks: Mapping[str, Trajectory], max_length: int | None
 ) -> dict[str, Any]:
     """Return one instruction's row for ``scoring.storage.traces.write_traces``.
 

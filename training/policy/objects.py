@@ -28,7 +28,7 @@ _WIDTH, _HEIGHT = 640, 480
 Row = Mapping[str, Any]
 
 
-class Objects(NamedTuple):
+class VisibleObjects(NamedTuple):
     """The up to O objects that each of B agents can see from where it stands."""
 
     valid: Tensor
@@ -120,14 +120,14 @@ class ObjectTable:
         tables = valid, boxes, views, words, weights
         self._tables = [torch.from_numpy(values).to(environment.device) for values in tables]
 
-    def at(self, row: Tensor, sign: Tensor | None = None) -> Objects:
+    def at(self, row: Tensor, sign: Tensor | None = None) -> VisibleObjects:
         """Return the objects at some rows (B,). ``sign`` (B,) is -1 in a mirror."""
         valid, box, view, words, weights = (table.index_select(0, row) for table in self._tables)
         if sign is not None:
             box[..., 0] *= sign[:, None]
         views = (VIEWS * row[:, None] + view).flatten()
         image = self._world.features.flatten(0, 1).index_select(0, views).unflatten(0, view.shape)
-        return Objects(valid, box, image.float(), words, weights)
+        return VisibleObjects(valid, box, image.float(), words, weights)
 
     def slots(self, episodes: Sequence[Episode], targets: Mapping[str, str]) -> Ints:
         """Return each target's slot at its route's end, or -1 if none is seen there."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from wayword.features.geometry import COLUMNS, STEP, VIEWS
 from wayword.training.engine.shapes import Packing
-from wayword.training.policy.environment import STOP, Agents, Environment
+from wayword.training.policy.environment import STOP, Environment, EnvState
 
 State = tuple[Tensor, ...]
 """Tensors whose first axis is the agent. Their shapes never change, so a search can keep them."""
@@ -53,7 +53,7 @@ class Observation:
     def __init__(
         self,
         environment: Environment,
-        agents: Agents,
+        agents: EnvState,
         step: int = 0,
         perturbation: Perturbation | None = None,
     ) -> None:
@@ -205,7 +205,7 @@ class Observation:
 
     def of(self, agents: Tensor) -> "Observation":
         """Return what some of the agents see."""
-        kept = Agents(*(field[agents] for field in self._agents))
+        kept = EnvState(*(field[agents] for field in self._agents))
         perturbation = self.perturbation.of(agents) if self.perturbation else None
         return Observation(self._environment, kept, self.step, perturbation)
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from wayword.training.engine.shapes import fixed_shapes
-from wayword.training.policy.environment import STOP, Agents, Environment
-from wayword.training.policy.examples import Batch
+from wayword.training.policy.environment import STOP, Environment, EnvState
+from wayword.training.policy.examples import PolicyBatch
 from wayword.training.policy.observation import Decision, Observation
 from wayword.training.policy.settings import TeacherName
 
@@ -62,7 +62,7 @@ class Teacher:
         nearest = metres.masked_fill(outside, math.inf).argmin(dim=1)
         return self._at(torch.where(on_path, self._reached + 1, nearest))
 
-    def __call__(self, agents: Agents) -> Tensor:
+    def __call__(self, agents: EnvState) -> Tensor:
         self._step += 1
         if self._kind == "shortest":
             goal = self._paths[:, -1]
@@ -83,7 +83,7 @@ class Actor(Protocol):
     def advance(self, pending: Any, action: Tensor) -> Any: ...
 
 
-class Bystander:
+class NoOpActor:
     """An actor with no opinion, for a walk that the teacher alone leads."""
 
     def begin(self, tokens: Tensor, steps: int) -> tuple[None, None]:
@@ -101,13 +101,13 @@ class Choice(NamedTuple):
 
     action: Tensor
     """(B,)"""
-    origin: Agents | None = None
+    origin: EnvState | None = None
     """Where they take it, if they first go back to a viewpoint that they have visited."""
     pending: Any = None
     """What the policy had pending there, if it goes back too."""
 
 
-class Step(NamedTuple):
+class RolloutStep(NamedTuple):
     """The record of one step of a rollout."""
 
     seen: Observation
@@ -116,7 +116,7 @@ class Step(NamedTuple):
     """(B,): the teacher's action, if there is a teacher."""
     action: Tensor
     """(B,): the action that was taken."""
-    moved: Agents
+    moved: EnvState
     """The agents afterwards."""
 
     def log_probability(self, action: Tensor) -> Tensor:
@@ -131,11 +131,11 @@ Chooser = Callable[[Observation, Decision, Tensor | None], Choice]
 def rollout(
     policy: Actor,
     environment: Environment,
-    batch: Batch,
+    batch: PolicyBatch,
     choose: Chooser,
     steps: int,
     teacher: TeacherName | None = None,
-) -> list[Step]:
+) -> list[RolloutStep]:
     """Walk a batch until all its agents are done, or have taken ``steps`` actions.
 
     Under fixed shapes it never asks whether they are done, and takes all the steps.
@@ -150,7 +150,7 @@ def rollout(
         action, origin, pending = choose(seen, decision, label)
         state = policy.advance(decision.pending if pending is None else pending, action)
         agents = environment.move(origin or agents, action)
-        walk.append(Step(seen, decision, label, action, agents))
+        walk.append(RolloutStep(seen, decision, label, action, agents))
         if not fixed_shapes(environment.device) and agents.done.all():
             break
     return walk
@@ -161,13 +161,13 @@ def greedy(seen: Observation, decision: Decision, label: Tensor | None) -> Choic
     return Choice(decision.log_probabilities.argmax(dim=1))
 
 
-def obedient(seen: Observation, decision: Decision, label: Tensor | None) -> Choice:
+def teacher_forcing(seen: Observation, decision: Decision, label: Tensor | None) -> Choice:
     """Take the teacher's action."""
     assert label is not None
     return Choice(label)
 
 
-def sample_or_obey(scores: Tensor, label: Tensor, eta: float) -> Tensor:
+def student_or_teacher(scores: Tensor, label: Tensor, eta: float) -> Tensor:
     """Return (B,): with chance ``eta`` a sample of softmax(scores), or else the label (Eq. 6)."""
     # The Gumbel trick samples without raising on a diverged policy, which the loop reports.
     noise = torch.empty_like(scores).exponential_().log()
@@ -175,6 +175,8 @@ def sample_or_obey(scores: Tensor, label: Tensor, eta: float) -> Tensor:
     return torch.where(torch.rand(len(label), device=label.device) < eta, sampled, label)
 
 
-def along_references(policy: Actor, environment: Environment, batch: Batch) -> list[Step]:
+def along_references(
+    policy: Actor, environment: Environment, batch: PolicyBatch
+) -> list[RolloutStep]:
     """Walk each reference to its STOP, whatever the policy would choose."""
-    return rollout(policy, environment, batch, obedient, batch.paths.shape[1], "supervised")
+    return rollout(policy, environment, batch, teacher_forcing, batch.paths.shape[1], "supervised")

@@ -15,9 +15,16 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import count_objects, load_split, own_ids
 from wayword.features.support.devices import choose_hardware, upload
 from wayword.features.support.errors import WaywordError, listing
-from wayword.training.data.narration import SIDES, move_text, view_texts
+from wayword.training.data.verbaliser import SIDES, move_text, view_texts
 from wayword.training.data.world import load_world
-from wayword.training.policy.environment import STOP, Agents, Environment, Item, items_of, routes_of
+from wayword.training.policy.environment import (
+    STOP,
+    Environment,
+    EnvState,
+    Item,
+    items_of,
+    routes_of,
+)
 from wayword.training.policy.observation import Observation
 from wayword.training.policy.rollout import Teacher
 from wayword.training.policy.settings import MAX_STEPS, TeacherName
@@ -31,7 +38,7 @@ class AgentObservation(Observation):
     def __init__(
         self,
         environment: "NavigationEnvironment",
-        agents: Agents,
+        agents: EnvState,
         step: int,
         items: Sequence[Item],
         goal: Tensor,
@@ -96,7 +103,7 @@ class NavigationEnvironment(Environment):
         self.max_steps = _at_least(1, max_steps, "max_steps")
         self.dtype, self._teacher_name, self._snapshot = _DTYPES[precision], teacher, snapshot
         self._texts: dict[str, dict[str, list[str]]] = {}
-        self._history: list[Agents] = []
+        self._history: list[EnvState] = []
 
     @property
     def ids(self) -> list[str]:
@@ -133,9 +140,9 @@ class NavigationEnvironment(Environment):
         self._teacher = Teacher(self._teacher_name, self, paths, lengths)
         self._goal = paths[:, -1].masked_fill(lengths == 1, -1)
         self._history = []
-        return self._arrive(Agents(paths[:, 0], view, torch.zeros_like(view, dtype=torch.bool)))
+        return self._arrive(EnvState(paths[:, 0], view, torch.zeros_like(view, dtype=torch.bool)))
 
-    def _arrive(self, agents: Agents) -> AgentObservation:
+    def _arrive(self, agents: EnvState) -> AgentObservation:
         step, teacher = len(self._history), self._teacher(agents)
         self._history.append(agents)
         return AgentObservation(self, agents, step, self._walking, self._goal, teacher)
@@ -171,15 +178,15 @@ class NavigationEnvironment(Environment):
         for item, viewpoint, column, count, views, move in each:
             if (scan := item.episode.scan) not in self._texts:
                 self._texts[scan] = view_texts(self._snapshot, scan)
-            if not (sights := self._texts[scan].get(viewpoint)):
+            if not (captions := self._texts[scan].get(viewpoint)):
                 raise WaywordError(f"The store has no captions of {scan}/{viewpoint}.")
             lines = [f"Instruction: {' '.join(item.text.split())}", f"Step: {seen.step}"]
             for side, turn in SIDES.items():
-                lines.append(f"{side}: {sights[COLUMNS + (column + turn) % COLUMNS]}")
+                lines.append(f"{side}: {captions[COLUMNS + (column + turn) % COLUMNS]}")
             lines += "Actions:", "0. Stop here."
             for action in range(1, count):
                 lines.append(
-                    f"{action}. {move_text(*move[action])}, towards: {sights[views[action]]}"
+                    f"{action}. {move_text(*move[action])}, towards: {captions[views[action]]}"
                 )
             texts.append("\n".join(lines))
         return texts

@@ -33,7 +33,7 @@ from wayword.training.engine.shapes import fixed_shapes, round_up
 from wayword.training.engine.task import LengthBatches, Task
 from wayword.training.layers.attention import MASKED
 from wayword.training.policy.environment import Environment, items_of
-from wayword.training.policy.examples import Batch, encode_examples
+from wayword.training.policy.examples import PolicyBatch, encode_examples
 from wayword.training.policy.interface import BasePolicy
 from wayword.training.policy.navigation import Member, Plan, name_objects, navigate
 from wayword.training.policy.objects import ObjectTable
@@ -175,13 +175,13 @@ class PolicyTask(Task):
                 *(100 * self.examples.unknown_share(p) for p in np.s_[: self.own, self.own :]),
             )
 
-    def batch(self, iteration: int) -> tuple[Batch]:
+    def batch(self, iteration: int) -> tuple[PolicyBatch]:
         mixing = iteration < self.settings.augmented_iterations
         chosen = self._mixed[self._mixed_batches[iteration]] if mixing else self.batches[iteration]
         batch = self.perturbed(chosen, self.settings.batch_size)
         return (replace(batch, eta=self.model.draw_eta()),)
 
-    def _perturb(self, batch: Batch) -> Batch:
+    def _perturb(self, batch: PolicyBatch) -> PolicyBatch:
         """Drop channels of the views (Tan et al., 2019), and mirror half the episodes.
 
         A policy that can tell which house it is in learns that house's routes, and stops reading.
@@ -198,7 +198,7 @@ class PolicyTask(Task):
             sign[mirrored] = -1
         return replace(batch, tokens=tokens, perturbation=Perturbation(channels, sign))
 
-    def perturbed(self, chosen: Ints, batch_size: int) -> Batch:
+    def perturbed(self, chosen: Ints, batch_size: int) -> PolicyBatch:
         """Return some instructions as they are trained on, in a stage that has a ``batch_size``."""
         width = None
         if fixed_shapes(self.device):
@@ -212,7 +212,7 @@ class PolicyTask(Task):
             return batch
         return replace(batch, target=torch.from_numpy(self._targets[self.examples.route[chosen]]))
 
-    def with_naming(self, losses: Losses, batch: Batch) -> Losses:
+    def with_naming(self, losses: Losses, batch: PolicyBatch) -> Losses:
         """Add the cross-entropy of any target, among the objects at its reference's end."""
         if self._objects is None or batch.target is None:
             return losses
@@ -224,7 +224,7 @@ class PolicyTask(Task):
         naming = Mean(total, (batch.target >= 0).sum())
         return {**losses, "loss": naming + losses["loss"], "naming": naming}
 
-    def losses(self, batch: Batch) -> Losses:
+    def losses(self, batch: PolicyBatch) -> Losses:
         return self.with_naming(self.model(self.environment, batch), batch)
 
     def validate(self, model: BasePolicy[Any, Any]) -> dict[str, float]:
@@ -245,10 +245,10 @@ class PretrainingTask(Task):
         lengths = task.examples.length[: task.own]
         self._batches = LengthBatches(lengths, settings.batch_size, settings.seed)
 
-    def batch(self, iteration: int) -> tuple[Batch]:
+    def batch(self, iteration: int) -> tuple[PolicyBatch]:
         return (self._task.perturbed(self._batches[iteration], self.settings.batch_size),)
 
-    def losses(self, batch: Batch) -> Losses:
+    def losses(self, batch: PolicyBatch) -> Losses:
         losses: Losses = self.model(self._task.environment, batch, pretraining=True)
         return losses
 
@@ -265,7 +265,7 @@ class PretrainingTask(Task):
         return {"log_likelihood": -total / tokens}
 
 
-class RewardTask(Task):
+class ReinforceTask(Task):
     """A policy's second stage: reinforcement of its own walks, by one of the scorer's metrics.
 
     Each instruction of the task's training split, which ``rules`` judge, is walked several times,
@@ -281,13 +281,13 @@ class RewardTask(Task):
         self._scorer = rules.scorer(task.training, task.environment.world.graphs, [self._metric])
         self._sign = -1 if self._metric in metric_registry()[self._metric].lower_is_better else 1
 
-    def batch(self, iteration: int) -> tuple[Batch, tuple[str, ...]]:
+    def batch(self, iteration: int) -> tuple[PolicyBatch, tuple[str, ...]]:
         chosen, samples = self._task.batches[iteration], self._stage.samples
         # A group's walks share their perturbation, so that only their choices tell them apart.
         batch = self._task.perturbed(chosen, len(chosen)).repeated(samples)
         return replace(batch, eta=1), tuple(self._ids[i] for i in np.repeat(chosen, samples))
 
-    def losses(self, batch: Batch, ids: tuple[str, ...]) -> Losses:
+    def losses(self, batch: PolicyBatch, ids: tuple[str, ...]) -> Losses:
         environment = self._task.environment
         routes, log_probability, imitation = self.model.sample(environment, batch)
         named = [environment.names[route].tolist() for route in routes]

@@ -54,9 +54,9 @@ def speaker_run(snapshot: Snapshot, settings: SpeakerSettings, runs: Path) -> Ru
 
     def work(folder: Path, record: ModelRecord) -> None:
         from wayword.training.engine.loop import train
-        from wayword.training.speaker.task import RewardTask, SpeakerTask
+        from wayword.training.speaker.task import ScstTask, SpeakerTask
 
-        with closing((RewardTask if settings.reward else SpeakerTask)(snapshot, settings)) as task:
+        with closing((ScstTask if settings.reward else SpeakerTask)(snapshot, settings)) as task:
             train(task, folder, record, settings.select_metric)
 
     return Run(runs, settings, snapshot, work, aligned)

@@ -17,16 +17,16 @@ from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError
 from wayword.scoring.ngrams import ORDERS, NgramWeights
 from wayword.training.checker.inference import StoreChecker, TrainedChecker
-from wayword.training.data.narration import RouteNarrator
+from wayword.training.data.verbaliser import RouteVerbaliser
 from wayword.training.data.world import load_world
 from wayword.training.engine.checkpoints import check_word_vectors, work_around
 from wayword.training.engine.packs import packed_helper
 from wayword.training.engine.record import model_digest
 from wayword.training.loaded import LoadedModel, faults_of, given_episodes
 from wayword.training.policy.inference import LoadedFollower
-from wayword.training.speaker.decoding.consensus import Consensus
-from wayword.training.speaker.decoding.describer import Describer, Judges
-from wayword.training.speaker.knowledge import Facts, FactTable, load_entities, load_facts
+from wayword.training.speaker.decoding.describer import Describer, Rerankers
+from wayword.training.speaker.decoding.mbr import MbrScorer
+from wayword.training.speaker.knowledge import FactTable, LabelFacts, load_entities, load_facts
 from wayword.training.speaker.settings import DecodingSettings, SpeakerSettings
 
 Decoding = DecodingSettings | Mapping[str, Any] | None
@@ -35,24 +35,24 @@ _KEPT_SCANS = 16
 """How many scans' features stay in memory between calls, unless the last call needed more."""
 
 
-def _carry_consensus(consensus: Consensus) -> dict[str, Any]:
-    carried: dict[str, Any] = {
-        "consensus.paths": consensus.ngrams.paths,
-        "consensus.things": torch.from_numpy(consensus.things),
+def _bundle_mbr(mbr: MbrScorer) -> dict[str, Any]:
+    bundled: dict[str, Any] = {
+        "consensus.paths": mbr.ngrams.paths,
+        "consensus.things": torch.from_numpy(mbr.things),
     }
-    for order, (keys, counts) in enumerate(consensus.ngrams.spreads, 1):
-        carried[f"consensus.keys.{order}"] = torch.from_numpy(keys.view(np.int64))
-        carried[f"consensus.counts.{order}"] = torch.from_numpy(counts)
-    return carried
+    for order, (keys, counts) in enumerate(mbr.ngrams.spreads, 1):
+        bundled[f"consensus.keys.{order}"] = torch.from_numpy(keys.view(np.int64))
+        bundled[f"consensus.counts.{order}"] = torch.from_numpy(counts)
+    return bundled
 
 
-def _carried_consensus(carried: Mapping[str, Any]) -> Consensus:
+def _bundled_mbr(bundled: Mapping[str, Any]) -> MbrScorer:
     spreads = []
     for order in range(1, ORDERS + 1):
-        keys, counts = (carried[f"consensus.{name}.{order}"].numpy() for name in ("keys", "counts"))
+        keys, counts = (bundled[f"consensus.{name}.{order}"].numpy() for name in ("keys", "counts"))
         spreads.append((keys.view(np.uint64), counts))
-    ngrams = NgramWeights(carried["consensus.paths"], spreads)
-    return Consensus(ngrams, carried["consensus.things"].numpy())
+    ngrams = NgramWeights(bundled["consensus.paths"], spreads)
+    return MbrScorer(ngrams, bundled["consensus.things"].numpy())
 
 
 def expected_errors(
@@ -68,61 +68,65 @@ def expected_errors(
 class LoadedSpeaker(LoadedModel[SpeakerSettings]):
     """Describes routes. This is what ``wayword.load`` returns for a speaker."""
 
-    family = SpeakerSettings
+    settings_type = SpeakerSettings
 
     def __init__(self, path: Path, device: str = "auto", **changes: Any) -> None:
         super().__init__(path, device, **changes)
         self._describers: dict[tuple[str, str, frozenset[str]], Describer] = {}
         self._checker = cache(partial(TrainedChecker, device=str(self.hardware.device)))
-        self._consensus: Consensus | None = None
+        self._mbr: MbrScorer | None = None
 
-    def _facts(self, snapshot: Snapshot) -> Facts:
-        if self.carried is not None:
-            table = FactTable(*(self.carried[f"facts.{name}"] for name in FactTable._fields))
-            return Facts(self.carried["facts.labels"], table)
+    def _facts(self, snapshot: Snapshot) -> LabelFacts:
+        if self.bundled is not None:
+            table = FactTable(*(self.bundled[f"facts.{name}"] for name in FactTable._fields))
+            return LabelFacts(self.bundled["facts.labels"], table)
         # A store's own facts cover its labels, of which the training store may lack some.
         if "facts" not in snapshot.tables:
-            snapshot = self.home(snapshot) or snapshot
+            snapshot = self.source_snapshot(snapshot) or snapshot
         facts = load_facts(snapshot, self.settings)
         check_word_vectors(self.path, self.card, facts.table.width)
         return facts
 
-    def _find_consensus(self, snapshot: Snapshot) -> Consensus:
+    def _find_mbr(self, snapshot: Snapshot) -> MbrScorer:
         """Return the n-gram weights of its own training split, which another store may lack."""
-        if self.carried is not None:
-            return _carried_consensus(self.carried)
-        if self._consensus is None:
+        if self.bundled is not None:
+            return _bundled_mbr(self.bundled)
+        if self._mbr is None:
             split = self.settings.train_split
             here = snapshot.tables.get("episodes", {}).get(split)
-            own = snapshot if here and here.digest == self.record.training else self.home(snapshot)
+            own = (
+                snapshot
+                if here and here.digest == self.record.training
+                else self.source_snapshot(snapshot)
+            )
             if own is None:
                 raise WaywordError(
                     f"Choosing by consensus needs the instructions that {self.path} was trained "
                     "on, which this store lacks. Pack the model in its work folder, or decode "
                     "with beams alone."
                 )
-            self._consensus = Consensus.count(load_split(own, split), self.vocabulary)
-        return self._consensus
+            self._mbr = MbrScorer.count(load_split(own, split), self.vocabulary)
+        return self._mbr
 
-    def to_carry(self, trained_on: Snapshot) -> dict[str, Any]:
-        carried = _carry_consensus(self._find_consensus(trained_on))
+    def inputs_to_bundle(self, trained_on: Snapshot) -> dict[str, Any]:
+        bundled = _bundle_mbr(self._find_mbr(trained_on))
         if self.settings.reads_facts:
             labels, table = self._facts(trained_on)
-            carried["facts.labels"] = labels
-            carried |= {f"facts.{name}": tensor for name, tensor in table._asdict().items()}
-        return carried
+            bundled["facts.labels"] = labels
+            bundled |= {f"facts.{name}": tensor for name, tensor in table._asdict().items()}
+        return bundled
 
-    def _narrator(self, snapshot: Snapshot) -> RouteNarrator:
+    def _verbaliser(self, snapshot: Snapshot) -> RouteVerbaliser:
         """Refuse a store that words its views in another way than the training store did."""
         trained = self.record.tables or self.settings.tables(
-            (self.home(snapshot) or snapshot).tables
+            (self.source_snapshot(snapshot) or snapshot).tables
         )
         if tuple(trained) != self.settings.tables(snapshot.tables):
             raise WaywordError(
                 f"{self.path} learnt from routes that were worded by {trained[-1]}, and this "
                 "store would word them otherwise. Build it with the same sources."
             )
-        return RouteNarrator(snapshot)
+        return RouteVerbaliser(snapshot)
 
     def _new_describer(self, snapshot: Snapshot, scans: Collection[str]) -> Describer:
         snapshot = self.reads(snapshot)
@@ -138,8 +142,8 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
             self.hardware,
             world,
             entities,
-            consensus=cache(partial(self._find_consensus, snapshot)),
-            narrator=self._narrator(snapshot) if self.settings.reads_text else None,
+            mbr=cache(partial(self._find_mbr, snapshot)),
+            verbaliser=self._verbaliser(snapshot) if self.settings.reads_text else None,
         )
 
     def describer(self, snapshot: Snapshot, scans: Iterable[str]) -> Describer:
@@ -153,7 +157,7 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
 
     def _own_helper(self, role: str, snapshot: Snapshot) -> Path | None:
         """Find the model that its own decoding asks: in its pack, or in a work folder's runs."""
-        if self.carried is not None:
+        if self.bundled is not None:
             return packed_helper(self.path, role)
         folder, digest = (self.record.helpers or {}).get(role, ("", ""))
         for work in filter(None, (snapshot.store.root.parent, work_around(self.path))):
@@ -195,8 +199,8 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
             log_probabilities = partial(follower.log_probabilities, environment)
         if path := paths.get("checker"):
             errors = partial(expected_errors, self._checker(path).on(snapshot))
-        judges = Judges(log_probabilities, errors)
-        return self.describer(snapshot, scans).describe(episodes, decoding, judges, quiet)
+        rerankers = Rerankers(log_probabilities, errors)
+        return self.describer(snapshot, scans).describe(episodes, decoding, rerankers, quiet)
 
     def _decoding(self, given: Decoding) -> DecodingSettings:
         try:

@@ -80,7 +80,7 @@ class KnowledgeSummary(nn.Module):
         return summary
 
 
-class Facts(NamedTuple):
+class LabelFacts(NamedTuple):
     labels: list[str]
     """The rows of ``table``: each label that has any fact."""
     table: FactTable
@@ -108,7 +108,7 @@ def _knowledge(settings: SpeakerSettings) -> KnowledgeSettings:
     return settings
 
 
-def load_facts(snapshot: Snapshot, settings: SpeakerSettings) -> Facts:
+def load_facts(snapshot: Snapshot, settings: SpeakerSettings) -> LabelFacts:
     """Return the first ``settings.facts`` facts of each label, as vectors."""
     most = _knowledge(settings).facts
     if most > (keep := snapshot.partition("facts", "all").meta["keep"]):
@@ -140,7 +140,7 @@ def load_facts(snapshot: Snapshot, settings: SpeakerSettings) -> Facts:
         entity = vectors[index.get(entity_word(fact["entity"]), -1)]
         pairs[row, fact["rank"]] = relation.mean(axis=0), entity
         real[row, fact["rank"]] = True
-    return Facts(list(labels), FactTable(*map(torch.from_numpy, (objects, pairs, real))))
+    return LabelFacts(list(labels), FactTable(*map(torch.from_numpy, (objects, pairs, real))))
 
 
 def _examined_views(snapshot: Snapshot, world: World) -> np.ndarray:
@@ -157,7 +157,7 @@ def _examined_views(snapshot: Snapshot, world: World) -> np.ndarray:
 
 
 def load_entities(
-    snapshot: Snapshot, world: World, settings: SpeakerSettings, facts: Facts
+    snapshot: Snapshot, world: World, settings: SpeakerSettings, facts: LabelFacts
 ) -> Entities:
     """Find the facts' labels in each view. Of the store, this reads only the detections."""
     settings = _knowledge(settings)

@@ -19,7 +19,7 @@ from wayword.training.data.world import World, load_world
 from wayword.training.engine.shapes import round_up
 from wayword.training.speaker.knowledge import Entities
 
-Narrator = Callable[[Episode], str]
+Verbaliser = Callable[[Episode], str]
 _OF_STEPS = "row", "column", "action_view", "action_angles", "action_metres", "moving"
 
 
@@ -126,7 +126,7 @@ def walk_routes(
     world: World,
     episodes: Sequence[Episode],
     entities: Entities | None,
-    narrator: Narrator | None = None,
+    verbaliser: Verbaliser | None = None,
 ) -> Routes:
     """Follow each path as the simulator's agent does, turning to face each move's view."""
     length = np.array([len(episode.path) for episode in episodes])
@@ -168,7 +168,7 @@ def walk_routes(
         action_metres=np.where(moving, world.metres[move], 0).astype(np.float32),
         moving=moving,
         entities=entities,
-        text=[narrator(episode) for episode in episodes] if narrator else (),
+        text=[verbaliser(episode) for episode in episodes] if verbaliser else (),
     )
 
 

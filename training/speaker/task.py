@@ -14,15 +14,15 @@ from wayword.features.support.devices import Hardware, upload
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.text import tokenize
 from wayword.scoring.scorer import Scorer
-from wayword.training.data.narration import RouteNarrator
 from wayword.training.data.texts import report_cut
+from wayword.training.data.verbaliser import RouteVerbaliser
 from wayword.training.data.world import load_world
 from wayword.training.engine import distributed
 from wayword.training.engine.losses import Losses
 from wayword.training.engine.shapes import fixed_shapes
 from wayword.training.engine.task import Arguments, LengthBatches, Task
-from wayword.training.speaker.decoding.consensus import Consensus, wrong_turns
 from wayword.training.speaker.decoding.describer import Describer
+from wayword.training.speaker.decoding.mbr import MbrScorer, wrong_turns
 from wayword.training.speaker.decoding.search import own_words, until_eos
 from wayword.training.speaker.fit import fitted
 from wayword.training.speaker.interface import Speaker, repeated
@@ -55,10 +55,10 @@ class SpeakerTask(Task):
             facts = load_facts(snapshot, settings)
             self.entities = load_entities(snapshot, self.world, settings, facts)
         self.facts = self.entities.facts if self.entities else None
-        self._narrator = RouteNarrator(snapshot) if settings.reads_text else None
-        self.routes = walk_routes(self.world, self.training, self.entities, self._narrator)
+        self._verbaliser = RouteVerbaliser(snapshot) if settings.reads_text else None
+        self.routes = walk_routes(self.world, self.training, self.entities, self._verbaliser)
         # So that a route that cannot be described is refused before any training.
-        walk_routes(self.world, self.checking, self.entities, self._narrator)
+        walk_routes(self.world, self.checking, self.entities, self._verbaliser)
 
         metrics = {"bleu_4", "cider", settings.select_metric}
         # Where all routes have the same references, CIDEr is 0 for any text. The scorer refuses to
@@ -68,7 +68,7 @@ class SpeakerTask(Task):
         self._scorer = Scorer(self.checking, graphs=self.world.graphs, metrics=metrics)
         self._scorer.check("instructions")
 
-        self.consensus = cache(partial(Consensus.count, self.training, self.vocabulary))
+        self.mbr = cache(partial(MbrScorer.count, self.training, self.vocabulary))
         self.codec = Codec(self.vocabulary, settings.tokenizer())
         assert settings.max_length and settings.max_generated
         spans = load_spans(snapshot, settings.train_split) if settings.aligns else None
@@ -117,8 +117,8 @@ class SpeakerTask(Task):
             self.hardware,
             self.world,
             self.entities,
-            self.consensus,
-            self._narrator,
+            self.mbr,
+            self._verbaliser,
         )
         ids = [episode.path_id for episode in self.checking]
         scores = self._scorer.corpus(ids, describer.describe(self.checking))
@@ -136,7 +136,7 @@ def _without_dropout(model: nn.Module) -> None:
         layer.training = isinstance(layer, nn.RNNBase)
 
 
-class RewardTask(SpeakerTask):
+class ScstTask(SpeakerTask):
     """Fine-tunes the speaker on a metric, by self-critical training (Rennie et al. 2017).
 
     It samples several texts for each route, and favours those that beat the others' mean.
@@ -156,7 +156,7 @@ class RewardTask(SpeakerTask):
         """Return (B, samples): what the texts that were drawn for some training routes earn."""
         references = [self.texts.of_route(number) for number in numbers]
         compared = self.codec.as_words(samples), self.codec.as_words(references)
-        rewards = self.consensus()(*compared).weighted(self.reward.weights)
+        rewards = self.mbr()(*compared).weighted(self.reward.weights)
         if self.reward.turns:
             for earned, texts, number in zip(rewards, samples, numbers, strict=True):
                 episode = self.training[number]

@@ -12,7 +12,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import publish_json, publishing, read_text
 from wayword.features.support.locations import files_under, locate
 from wayword.scoring.metrics.interface import Kind
-from wayword.training.agent.episodes import Episodes
+from wayword.training.agent.episodes import EpisodeRunner
 from wayword.training.agent.prompts import Template, template_file
 from wayword.training.agent.replies import Replies, recipients
 from wayword.training.agent.settings import OF_NO_EFFECT, AgentSettings
@@ -93,9 +93,9 @@ class LlmAgents(ModelType):
         file = run / "predictions" / key / f"{split}.json"
         return _Files(file, file.with_suffix(".transcript.jsonl"))
 
-    def _episodes(self, split: str, replies: Replies) -> Episodes:
-        from wayword.training.agent.describer import Describer
-        from wayword.training.agent.follower import Follower
+    def _episodes(self, split: str, replies: Replies) -> EpisodeRunner:
+        from wayword.training.agent.describer import LlmSpeaker
+        from wayword.training.agent.follower import LlmFollower
 
         settings, episodes, render = self.settings, self.job.episodes(split), None
         if images := self.recipe.images:
@@ -107,14 +107,16 @@ class LlmAgents(ModelType):
             render = ViewRenderer(self.snapshot, locate(images.folder, self.job.data), camera)
         template = Template(settings.template_name, render)
         if settings.role == "follower":
-            follower = Follower(self.snapshot, episodes, template)
+            follower = LlmFollower(self.snapshot, episodes, template)
             scored = {
                 f"{path}_{k}" for path, places in self.job.items(split).items() for k in places
             }
-            return Episodes(settings, follower, [i for i in follower.items if i in scored], replies)
+            return EpisodeRunner(
+                settings, follower, [i for i in follower.items if i in scored], replies
+            )
         training = load_split(self.snapshot, self.recipe.holdout.train) if settings.examples else []
-        describer = Describer(self.snapshot, episodes, template, training, settings)
-        return Episodes(settings, describer, describer.items, replies)
+        describer = LlmSpeaker(self.snapshot, episodes, template, training, settings)
+        return EpisodeRunner(settings, describer, describer.items, replies)
 
     def _write(self, split: str, files: _Files) -> None:
         self.job.before_training()  # nothing is paid for that could not be scored

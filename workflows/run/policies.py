@@ -16,8 +16,8 @@ from wayword.features.support.files import publish_json, read_record
 from wayword.features.support.locations import locate
 from wayword.scoring import Scorer
 from wayword.scoring.benchmarks.interface import benchmark_named
-from wayword.training.augmentation import Labelling
-from wayword.training.data.leaks import houses_of
+from wayword.training.augmentation import BackTranslation
+from wayword.training.data.leaks import scans_by_split
 from wayword.training.engine import distributed
 from wayword.training.engine.keys import cache_key, overrides
 from wayword.training.engine.record import model_digest
@@ -138,14 +138,14 @@ class Policies(ModelType):
         assert speaker and augmentation
         # The reward narrows a speaker's language, and a policy learns best from varied text.
         fitted = Speakers(self.job).fit_likelihood(speaker)
-        houses = houses_of(self.snapshot)
+        houses = scans_by_split(self.snapshot)
         unreserved = {speaker.train_split, recipe.holdout.train, augmentation.routes}
         unreserved |= held_out_splits(houses, recipe.holdout)
         for policy in recipe.policies.values():
             unreserved |= {policy.train_split, *policy.augmented}
         reserved = [split for split in houses if split not in unreserved]
         checker = self.job.fit(recipe.models[augmentation.filter]) if augmentation.filter else None
-        labelling = Labelling(self.snapshot, augmentation, fitted, reserved, checker)
+        labelling = BackTranslation(self.snapshot, augmentation, fitted, reserved, checker)
         why = None if labelling.shards() else "not labelled by this speaker yet"
         if distributed.rank() == 0:
             self.job.journal.do("label", "routes", why, partial(labelling.finish, speaker.device))

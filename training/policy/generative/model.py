@@ -16,11 +16,11 @@ from wayword.training.engine.losses import Losses, Mean
 from wayword.training.engine.shapes import round_up
 from wayword.training.layers.basic import Lstm, lstm_cell, without_autocast
 from wayword.training.policy.environment import Environment
-from wayword.training.policy.examples import Batch
+from wayword.training.policy.examples import PolicyBatch
 from wayword.training.policy.generative.settings import GenerativeSettings
 from wayword.training.policy.interface import Policy
 from wayword.training.policy.observation import Decision, Observation, State
-from wayword.training.policy.rollout import Bystander, along_references
+from wayword.training.policy.rollout import NoOpActor, along_references
 from wayword.training.policy.settings import PolicySettings
 
 aten = torch.ops.aten
@@ -203,10 +203,10 @@ class GenerativePolicy(Policy):
         memory = memory.scatter(1, depth[:, None, None].expand_as(entry), entry)
         return hidden[:, 0], cell[:, 0], memory, depth + 1
 
-    def pretraining_losses(self, environment: Environment, batch: Batch) -> Losses:
+    def pretraining_losses(self, environment: Environment, batch: PolicyBatch) -> Losses:
         """Return the cross-entropy of each instruction, given its whole reference and its STOP."""
         text, (hidden, cell, *_) = self.begin(batch.tokens, 0)
-        walk, entries = along_references(Bystander(), environment, batch), []
+        walk, entries = along_references(NoOpActor(), environment, batch), []
         for step in walk:
             new_hidden, new_cell, entry = self.extend((hidden, cell), step.seen.only(step.action))
             hidden = torch.where(step.seen.done[:, None], hidden, new_hidden)

@@ -12,7 +12,7 @@ from wayword.features.text import EOS, PAD, UNK
 from wayword.training.engine.shapes import Packing
 from wayword.training.layers.attention import sinusoids
 from wayword.training.layers.basic import Lstm
-from wayword.training.layers.panorama import Sight, normalised
+from wayword.training.layers.panorama import EgoViewEncoder, normalised
 from wayword.training.policy.map.settings import MapSettings, TextEncoderSettings
 from wayword.training.policy.map.topological_map import GEOMETRY, Candidates, mirrored
 from wayword.training.policy.observation import Perturbation
@@ -57,7 +57,7 @@ class CandidateVectors(nn.Module):
         self.direct = nn.Linear(GEOMETRY, size, bias=False)
         self.hops = nn.Embedding(2 * _HOPS, size)
         nn.init.normal_(self.hops.weight, std=0.3)
-        self.sight = Sight(width, settings.projection_size, size, settings.feature_scale)
+        self.sight = EgoViewEncoder(width, settings.projection_size, size, settings.feature_scale)
 
     def forward(
         self,

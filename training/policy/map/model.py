@@ -21,7 +21,7 @@ from wayword.training.engine.shapes import Packing, fixed_shapes, largest, round
 from wayword.training.layers.attention import MASKED, Block, attention_mask
 from wayword.training.layers.basic import Dropout, without_autocast
 from wayword.training.policy.environment import Environment
-from wayword.training.policy.examples import Batch
+from wayword.training.policy.examples import PolicyBatch
 from wayword.training.policy.interface import BasePolicy, Samples, summed_losses
 from wayword.training.policy.map.inputs import CandidateVectors, ObjectCount, PretrainedText, Reader
 from wayword.training.policy.map.settings import MapSettings
@@ -258,7 +258,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
     def draw_eta(self) -> float:
         return super().draw_eta() if torch.rand(()) < self.settings.own_walks else 0
 
-    def walks(self, text: Text, environment: Environment, batch: Batch) -> Walks:
+    def walks(self, text: Text, environment: Environment, batch: PolicyBatch) -> Walks:
         """Walk a training batch, without gradients."""
         if not batch.eta:
             return walk(environment, batch, self.settings, None)
@@ -267,7 +267,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
             score = partial(self.current_scores, self._new_memory(text, slots))
             return walk(environment, batch, self.settings, score)
 
-    def _scored_walks(self, environment: Environment, batch: Batch) -> tuple[Walks, Tensor]:
+    def _scored_walks(self, environment: Environment, batch: PolicyBatch) -> tuple[Walks, Tensor]:
         """Walk a batch, and then score every visit's candidates (B, T, L) with gradients."""
         text, _ = self.begin(batch.tokens, 0)
         walks = self.walks(text, environment, batch)
@@ -286,7 +286,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         return walks, torch.cat(found).index_select(0, order.argsort())
 
     def _taught(
-        self, environment: Environment, batch: Batch, walks: Walks, scores: Tensor
+        self, environment: Environment, batch: PolicyBatch, walks: Walks, scores: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return (B, T): each visit's log-likelihood of the teacher's label, and if it had one."""
         if not self.settings.tolerance:
@@ -297,13 +297,13 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         _, decided = _on_offer(walks, walks.label)
         return (shares * each).sum(dim=2).masked_fill(~decided, 0), decided
 
-    def losses(self, environment: Environment, batch: Batch) -> Losses:
+    def losses(self, environment: Environment, batch: PolicyBatch) -> Losses:
         """Return the cross-entropy of the teacher's viewpoints, summed along each walk."""
         walks, scores = self._scored_walks(environment, batch)
         logs, decided = self._taught(environment, batch, walks, scores)
         return summed_losses(-logs.sum(), decided)
 
-    def sample(self, environment: Environment, batch: Batch) -> Samples:
+    def sample(self, environment: Environment, batch: PolicyBatch) -> Samples:
         # The blocks run twice. With dropout, a walk would be drawn and credited by two models.
         self.blocks.eval()
         walks, scores = self._scored_walks(environment, batch)

@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wayword.training.layers.attention import MASKED
-from wayword.training.policy.environment import Agents, Environment
-from wayword.training.policy.examples import Batch
+from wayword.training.policy.environment import Environment, EnvState
+from wayword.training.policy.examples import PolicyBatch
 from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.map.topological_map import Candidates, TopologicalMap, own
 from wayword.training.policy.observation import Decision, Observation
-from wayword.training.policy.rollout import Bystander, Choice, rollout, sample_or_obey
+from wayword.training.policy.rollout import Choice, NoOpActor, rollout, student_or_teacher
 
 _STOPPING_SHORT = 1.5
 """What a metre from the goal costs an agent that stops. It costs 1 if the agent walks on."""
@@ -85,14 +85,18 @@ class Walks(NamedTuple):
     """(B, T): whether the agent made that visit."""
 
 
-class _Explorer(Bystander):
+class _Explorer(NoOpActor):
     """An actor that chooses among the map's candidates, and not among its neighbours.
 
     The way to a candidate's visit shows nothing new, so the agent is simply put there.
     """
 
     def __init__(
-        self, environment: Environment, batch: Batch, settings: MapSettings, score: Scorer | None
+        self,
+        environment: Environment,
+        batch: PolicyBatch,
+        settings: MapSettings,
+        score: Scorer | None,
     ) -> None:
         self._environment, self._batch, self._score = environment, batch, score
         self._teacher, self._last = settings.teacher, settings.max_visits - 1
@@ -118,15 +122,15 @@ class _Explorer(Bystander):
             scores = decision.log_probabilities
             if seen.step == self._last:
                 scores = scores.masked_fill(~candidates.stop, MASKED)
-            slot = sample_or_obey(scores, slot, self._batch.eta)
+            slot = student_or_teacher(scores, slot, self._batch.eta)
         self.chosen.append(own(candidates.target, slot))
         row = torch.where(seen.done, seen.row, own(self.map.rows, own(candidates.visit, slot)))
-        return Choice(own(candidates.action, slot), Agents(row, seen.view, seen.done))
+        return Choice(own(candidates.action, slot), EnvState(row, seen.view, seen.done))
 
 
 @torch.no_grad()
 def walk(
-    environment: Environment, batch: Batch, settings: MapSettings, score: Scorer | None
+    environment: Environment, batch: PolicyBatch, settings: MapSettings, score: Scorer | None
 ) -> Walks:
     """Walk a batch as the teacher does, or given ``score`` with the batch's share of samples."""
     explorer = _Explorer(environment, batch, settings, score)

@@ -13,16 +13,16 @@ from wayword.features.support.files import fingerprint
 from wayword.features.support.progress import progress
 from wayword.features.text import Vocabulary
 from wayword.training.data.world import World
-from wayword.training.speaker.decoding.consensus import (
+from wayword.training.speaker.decoding.mbr import (
     SAMPLES,
-    Consensus,
+    MbrScorer,
     expected_spice,
     wrong_turns,
 )
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
 from wayword.training.speaker.interface import Speaker, State, repeated
 from wayword.training.speaker.knowledge import Entities
-from wayword.training.speaker.routes import Narrator, Routes, walk_routes
+from wayword.training.speaker.routes import Routes, Verbaliser, walk_routes
 from wayword.training.speaker.settings import DecodingSettings
 from wayword.training.speaker.texts import Codec
 
@@ -41,7 +41,7 @@ PerText = Callable[[Sequence[Episode], Sequence[Sequence[str]]], list[Floats]]
 """Gives a value for each of each route's texts."""
 
 
-class Judges(NamedTuple):
+class Rerankers(NamedTuple):
     """The other models that ``decoding.follow`` and ``decoding.check`` need."""
 
     log_probabilities: PerText | None = None
@@ -81,17 +81,17 @@ class Describer:
         hardware: Hardware,
         world: World,
         entities: Entities | None,
-        consensus: Callable[[], Consensus],
-        narrator: Narrator | None = None,
+        mbr: Callable[[], MbrScorer],
+        verbaliser: Verbaliser | None = None,
     ) -> None:
         self.model, self.vocabulary, self.world, self.entities = model, vocabulary, world, entities
         self.settings = model.settings
         self.codec = Codec(vocabulary, model.tokenizer)
-        self._hardware, self._consensus, self._narrator = hardware, consensus, narrator
+        self._hardware, self._mbr, self._verbaliser = hardware, mbr, verbaliser
         self._rows = model.texts_at_once or (_ROWS if hardware.device.type == "cpu" else _GPU_ROWS)
 
     def walk(self, episodes: Sequence[Episode]) -> Routes:
-        return walk_routes(self.world, episodes, self.entities, self._narrator)
+        return walk_routes(self.world, episodes, self.entities, self._verbaliser)
 
     @torch.no_grad()
     def encode(self, routes: Routes, chosen: Ints) -> State:
@@ -151,16 +151,16 @@ class Describer:
         candidates: list[Texts],
         references: list[Texts],
         decoding: DecodingSettings,
-        judges: Judges,
+        rerankers: Rerankers,
     ) -> Iterator[_Shortlist]:
         said = [[self.codec.decode(text) for text in own] for own in candidates]
         values = np.zeros((len(episodes), len(candidates[0])))
         if decoding.references:
             compared = self.codec.as_words(candidates), self.codec.as_words(references)
-            values = self._consensus()(*compared).weighted(decoding.weights)
+            values = self._mbr()(*compared).weighted(decoding.weights)
         if decoding.check:
-            assert judges.errors is not None
-            values -= decoding.check * np.stack(judges.errors(episodes, said))
+            assert rerankers.errors is not None
+            values -= decoding.check * np.stack(rerankers.errors(episodes, said))
         size = decoding.shortlist if decoding.follow or decoding.spice else 1
         for episode, texts, drawn, value in zip(episodes, said, references, values, strict=True):
             if decoding.turns:
@@ -178,7 +178,7 @@ class Describer:
         episodes: Sequence[Episode],
         shortlists: Sequence[_Shortlist],
         decoding: DecodingSettings,
-        judges: Judges,
+        rerankers: Rerankers,
     ) -> list[str]:
         """Weigh in the slow judges, each of which is asked once about all the routes."""
         texts = [shortlist.texts for shortlist in shortlists]
@@ -189,8 +189,8 @@ class Describer:
             spice = expected_spice(said, drawn)
             values = [own + decoding.spice * more for own, more in zip(values, spice, strict=True)]
         if decoding.follow:
-            assert judges.log_probabilities is not None
-            logs = judges.log_probabilities(episodes, texts)
+            assert rerankers.log_probabilities is not None
+            logs = rerankers.log_probabilities(episodes, texts)
             values = [own + decoding.follow * more for own, more in zip(values, logs, strict=True)]
         return [own[value.argmax()] for own, value in zip(texts, values, strict=True)]
 
@@ -198,11 +198,11 @@ class Describer:
         self,
         episodes: Sequence[Episode],
         decoding: DecodingSettings = _GREEDY,
-        judges: Judges | None = None,
+        rerankers: Rerankers | None = None,
         quiet: bool = False,
     ) -> list[str]:
         """Return an instruction for each route."""
-        judges = judges or Judges()
+        rerankers = rerankers or Rerankers()
         routes = self.walk(episodes)
         # Routes that start near each other share viewpoints, which an encoder may read once.
         order = routes.row[routes.first].argsort(kind="stable")
@@ -213,8 +213,8 @@ class Describer:
             for chosen in np.split(order, range(size, len(order), size)):
                 some = [episodes[i] for i in chosen]
                 candidates, references = self._propose(self.encode(routes, chosen), some, decoding)
-                found = self._shortlists(some, candidates, references, decoding, judges)
+                found = self._shortlists(some, candidates, references, decoding, rerankers)
                 shortlists.update(zip(chosen.tolist(), found, strict=True))
                 bar.update(len(chosen))
         in_order = [shortlists[i] for i in range(len(episodes))]
-        return self._choose(episodes, in_order, decoding, judges)
+        return self._choose(episodes, in_order, decoding, rerankers)

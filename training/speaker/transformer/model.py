@@ -19,7 +19,7 @@ from wayword.training.layers.attention import (
     sinusoids,
 )
 from wayword.training.layers.basic import Dropout, Linear
-from wayword.training.layers.panorama import Sight, normalised
+from wayword.training.layers.panorama import EgoViewEncoder, normalised
 from wayword.training.speaker.alignment import AlignedSpeaker, Grounding
 from wayword.training.speaker.interface import State
 from wayword.training.speaker.knowledge import FactTable, KnowledgeSummary
@@ -67,7 +67,7 @@ class StepEncoder(nn.Module):
         super().__init__()
         size, self.feature_dropout = settings.hidden_size, settings.feature_dropout
         self.geometry = Linear(3 * _MOVE + _PLACE + 2 * _FREQUENCIES, size)
-        self.sight = Sight(width, settings.projection_size, size, settings.feature_scale)
+        self.sight = EgoViewEncoder(width, settings.projection_size, size, settings.feature_scale)
         self.knowledge = None
         if settings.knowledge != "none":
             self.knowledge = KnowledgeSummary(settings, glove_width)

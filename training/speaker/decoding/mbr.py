@@ -37,7 +37,7 @@ SAMPLES = 3 * _GROUP
 """How many of a route's samples are parsed."""
 
 
-class Agreement(NamedTuple):
+class Utilities(NamedTuple):
     """Each is (N, C): a value for each of each route's candidates."""
 
     cider: Floats
@@ -51,7 +51,7 @@ class Agreement(NamedTuple):
         return weights.cider * self.cider + weights.bleu * self.bleu + weights.things * self.things
 
 
-class _Texts:
+class _FlatTexts:
     """N routes' texts, end to end. Each has C candidates, then R references or empty texts."""
 
     def __init__(self, candidates: Groups, references: Groups) -> None:
@@ -93,7 +93,7 @@ class _Texts:
 
 
 @dataclass(frozen=True)
-class Consensus:
+class MbrScorer:
     """What the training instructions say of which n-grams are rare, and which words are things."""
 
     ngrams: NgramWeights
@@ -101,10 +101,10 @@ class Consensus:
     """(words,): true for a word of the vocabulary that names a thing."""
 
     @classmethod
-    def count(cls, episodes: Sequence[Episode], vocabulary: Vocabulary) -> "Consensus":
+    def count(cls, episodes: Sequence[Episode], vocabulary: Vocabulary) -> "MbrScorer":
         encode = cache(lambda text: vocabulary.encode(tokenize(text)))
         index = NgramIndex([episode.instructions for episode in episodes], encode)
-        texts = _Texts([[encode(text) for e in episodes for text in e.instructions]], [[]])
+        texts = _FlatTexts([[encode(text) for e in episodes for text in e.instructions]], [[]])
         # Nouns and their adjectives, without a tagger: words that often follow a determiner.
         determiners = [i for i in vocabulary.encode(_DETERMINERS) if i != UNK]
         places = np.flatnonzero(np.isin(texts.words, determiners) & (texts.remaining > 1))
@@ -115,9 +115,9 @@ class Consensus:
         things[UNK] = False
         return cls(index.weights, things)
 
-    def __call__(self, candidates: Groups, references: Groups) -> Agreement:
+    def __call__(self, candidates: Groups, references: Groups) -> Utilities:
         """Compare each route's candidates, of which all have as many, with its references."""
-        texts = _Texts(candidates, references)
+        texts = _FlatTexts(candidates, references)
         own, theirs = texts.split(texts.lengths)
         cosines = np.zeros((*own.shape, theirs.shape[1]))
         log_precision = np.zeros(own.shape)
@@ -127,13 +127,13 @@ class Consensus:
             log_precision += np.log((matches + 0.1) / (np.maximum(own - order + 1, 0) + 0.1))
         pairs = cider_d(cosines, own[..., None], theirs[:, None])
         brevity = np.minimum(1 - texts.closest_lengths() / np.maximum(own, 1e-9), 0)
-        return Agreement(
+        return Utilities(
             cider=pairs.sum(axis=2) / texts.references[:, None],
             bleu=np.exp(log_precision / ORDERS + brevity),
             things=self._things(texts),
         )
 
-    def _things(self, texts: _Texts) -> Floats:
+    def _things(self, texts: _FlatTexts) -> Floats:
         is_thing = self.things[texts.words]
         names, column = np.unique(texts.words[is_thing], return_inverse=True)
         named = np.zeros((*texts.lengths.shape, len(names)), np.float32)
@@ -143,7 +143,7 @@ class Consensus:
         said, _ = texts.split(named.sum(axis=2))
         return np.asarray(2 * shared / np.maximum(said + expected, 1e-9))
 
-    def _overlap(self, texts: _Texts, order: int) -> tuple[Floats, Floats]:
+    def _overlap(self, texts: _FlatTexts, order: int) -> tuple[Floats, Floats]:
         """Return CIDEr's cosines (N, C, R), and each candidate's expected clipped matches (N, C).
 
         The k-th occurrence of an n-gram in a text is a feature of its own. A clipped count is

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wayword.features.text import PAD
-from wayword.training.checker.routes import GEOMETRY, SECTORS, RouteBatch
+from wayword.training.checker.routes import GEOMETRY, SECTORS, StepBatch
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.layers.basic import Dropout, Lstm, without_autocast
 
@@ -108,7 +108,7 @@ def at_words(values: Tensor, tokens: Tensor) -> Tensor:
     return values.gather(2, tokens[:, None].expand(-1, values.shape[1], -1)).mT
 
 
-class Narrator(nn.Module):
+class HmmAligner(nn.Module):
     channels: Tensor
     """(V,): the channel of the views that has each word's sense, or -1."""
     weighted: Tensor
@@ -145,7 +145,7 @@ class Narrator(nn.Module):
         named = mixed.gather(3, self.channels.clamp(min=0).expand(*mixed.shape[:3], -1))
         return named * self.word_gains.masked_fill(self.channels < 0, 0).to(named)
 
-    def survey(self, routes: RouteBatch) -> Scene:
+    def survey(self, routes: StepBatch) -> Scene:
         """Score every word at each step. A step sees only its neighbours, so order matters."""
         count, steps = routes.mask.shape
         sights = routes.sights.float()

@@ -48,7 +48,7 @@ def move_text(turn: float, elevation: float, metres: float) -> str:
     return text
 
 
-class RouteNarrator:
+class RouteVerbaliser:
     """Words the routes of a snapshot. It reads each scan once."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -57,7 +57,7 @@ class RouteNarrator:
         # A street frame is its viewpoint's only view, whichever way the agent faces.
         self._one_view = "views" in snapshot.tables and snapshot.feature_kind()["views"] == 1
 
-    def _sight(self, scan: str, viewpoint: str, view: int) -> str:
+    def _view_text(self, scan: str, viewpoint: str, view: int) -> str:
         if not (texts := self._view_texts(scan).get(viewpoint)):
             raise WaywordError(f"The store has no captions of {scan}/{viewpoint}.")
         return texts[0 if self._one_view else view].rstrip(" .")
@@ -73,18 +73,18 @@ class RouteNarrator:
             turn = float(wrap(moves.heading[move] - heading))
             heading = moves.heading[move]
             how = move_text(turn, moves.elevation[move], moves.distance[move])
-            towards = self._sight(scan, viewpoint, moves.view[move])
+            towards = self._view_text(scan, viewpoint, moves.view[move])
             lines.append(f"{len(lines) + 1}. {how}, towards: {towards}.")
         column = int(snap(heading)) % COLUMNS
         sides = {"Ahead": 0} if self._one_view else _SIDES_AT_STOP
         around = (
-            f"{side}: {self._sight(scan, path[-1], COLUMNS + (column + offset) % COLUMNS)}."
+            f"{side}: {self._view_text(scan, path[-1], COLUMNS + (column + offset) % COLUMNS)}."
             for side, offset in sides.items()
         )
         return "\n".join([*lines, f"{len(lines) + 1}. Stop. {' '.join(around)}"])
 
 
-_narrators: WeakKeyDictionary[StoreReader, RouteNarrator] = WeakKeyDictionary()
+_verbalisers: WeakKeyDictionary[StoreReader, RouteVerbaliser] = WeakKeyDictionary()
 
 
 def route_text(store: StoreReader, scan: str, path: Sequence[str], heading: float = 0.0) -> str:
@@ -98,6 +98,6 @@ def route_text(store: StoreReader, scan: str, path: Sequence[str], heading: floa
     record = {"path_id": "given", "scan": scan, "path": viewpoints, "heading": heading}
     episode = parse_episode(record | {"instructions": []}, "The route")
     store.graph(episode.scan).walk(episode.path, "The route")
-    if store not in _narrators:
-        _narrators[store] = RouteNarrator(store.snapshot)
-    return _narrators[store](episode)
+    if store not in _verbalisers:
+        _verbalisers[store] = RouteVerbaliser(store.snapshot)
+    return _verbalisers[store](episode)
