@@ -1,4 +1,4 @@
-# A Beam worker with Wayword, which also has the `wayword` command. See docs/clusters.md.
+# A Beam worker with Wayword, which also has the `wayword` command. See docs/upkeep.md.
 # Both versions must be those of the driver.
 ARG PYTHON=3.11
 ARG BEAM=2.79.0

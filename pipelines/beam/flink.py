@@ -34,7 +34,7 @@ def check(options: Any, flags: Sequence[str]) -> None:
     if flink.flink_master not in _LOCAL_MASTERS and not portable.environment_type:
         raise WaywordError(
             "Beam's stock worker image lacks Wayword, so --flink_master needs --environment_type. "
-            "See docs/clusters.md."
+            "See docs/upkeep.md."
         )
     if not _uses_our_server(options):
         return
@@ -44,7 +44,7 @@ def check(options: Any, flags: Sequence[str]) -> None:
     if asked.parse_known_args(flags)[0].flink_version != VERSION or flink.flink_submit_uber_jar:
         raise WaywordError(
             f"Wayword's job server is for Flink {VERSION}, and is not an uber jar. Name Beam's own "
-            "with --beam=--flink_job_server_jar=FILE. See docs/clusters.md."
+            "with --beam=--flink_job_server_jar=FILE. See docs/upkeep.md."
         )
     find_java()
     server_jar()

@@ -137,7 +137,7 @@ def test_routes_are_not_sampled_in_held_out_houses(cli, demo_work):
     }
 
 
-PAGE, WITH_A_STORE = (Path(__file__).parents[2] / "docs/building.md").read_text().split("## With a")
+PAGE, WITH_A_STORE = (Path(__file__).parents[2] / "docs/images.md").read_text().split("### With a")
 
 
 def commands(text, names):

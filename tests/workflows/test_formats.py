@@ -50,7 +50,7 @@ def test_checkpoints_predict_what_they_did(cli, printed):
 
 
 def documented_code():
-    page = (Path(__file__).parents[2] / "docs/formats.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/store.md").read_text()
     return re.findall(r"```python\n(.+?)```", page, re.S)
 
 
