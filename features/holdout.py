@@ -1,4 +1,4 @@
-"""Which splits are held out: by what a recipe declares, and by the houses that they lie in."""
+"""Which splits are held out: by what a recipe declares, and by the scans that they lie in."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -18,29 +18,29 @@ SplitScans = Mapping[str, Collection[str]]
 
 
 class HoldoutSettings(Settings):
-    """What training may see. A split with a house that the training split lacks is held out."""
+    """Held-out splits. A split with a scan that the training split lacks is held out."""
 
     train: str = "train"
-    """The split whose houses are the training houses."""
+    """The split whose scans are the training scans."""
     splits: tuple[str, ...] = ("val_unseen", "test")
-    """Splits that are held out whatever their houses are."""
+    """Splits that are held out whatever their scans are."""
     seen: tuple[str, ...] = ()
-    """Splits that are not held out whatever their houses are."""
+    """Splits that are not held out whatever their scans are."""
     trained: tuple[str, ...] = ()
     """Splits that are meant to repeat training paths, such as the field's ``val_train_seen``."""
     aside: NonNegativeInt = 0
-    """This many training houses leave every split, and their training paths become ``aside``."""
+    """This many training scans leave every split, and their training paths become ``aside``."""
     seed: NonNegativeInt = 0
-    """Seeds the choice of those houses."""
+    """Seeds the choice of those scans."""
 
 
 def unseen_scans() -> frozenset[str]:
-    """Return the houses of Matterport3D that the field keeps for validation and testing."""
+    """Return the scans of Matterport3D that the field keeps for validation and testing."""
     return official.scans_by_split()["val_unseen"] | official.scans_by_split()["test"]
 
 
 def training_scans(split_scans: SplitScans, settings: HoldoutSettings) -> set[str]:
-    """Return the houses of ``holdout.train``, or without that split those of the widest one."""
+    """Return the scans of ``holdout.train``, or without that split those of the widest one."""
     if settings.train in split_scans:
         return set(split_scans[settings.train])
     others = [
@@ -50,14 +50,14 @@ def training_scans(split_scans: SplitScans, settings: HoldoutSettings) -> set[st
 
 
 def held_out_splits(split_scans: SplitScans, settings: HoldoutSettings) -> set[str]:
-    """Return the splits that stand for houses which training must not see."""
+    """Return the splits that are held out, since training must not see their scans."""
     known = training_scans(split_scans, settings)
     found = {split for split, scans in split_scans.items() if not known.issuperset(scans)}
-    # A training split that had taken in all of such a split's houses would leave it no new one.
+    # A training split that had taken in all of such a split's scans would leave it no new one.
     unseen = unseen_scans()
     others = (split for split, scans in split_scans.items() if scans and split != settings.train)
     found |= {split for split in others if unseen.issuperset(split_scans[split])}
-    # Val seen stays what it is when a few of its houses are left out of training.
+    # Val seen stays what it is when a few of its scans are left out of training.
     own = split_scans.get("val_seen", ())
     if 2 * len(known.intersection(own)) >= len(own):
         found.discard("val_seen")
@@ -68,9 +68,9 @@ def held_out_splits(split_scans: SplitScans, settings: HoldoutSettings) -> set[s
 def keep_aside(
     splits: Mapping[str, Sequence[Episode]], settings: HoldoutSettings
 ) -> dict[str, list[Episode]]:
-    """Take some training houses out of the splits, and make a split of their training paths.
+    """Take some training scans out of the splits, and make a split of their training paths.
 
-    Houses are drawn by a hash of their names, so the same ones are drawn on every machine.
+    Scans are drawn by a hash of their names, so the same ones are drawn on every machine.
     """
     training = splits[settings.train]
     split_scans = sorted(
@@ -79,13 +79,13 @@ def keep_aside(
     if settings.aside >= len(split_scans):
         raise WaywordError(
             f"holdout.aside is {settings.aside}, and {settings.train} has only {len(split_scans)} "
-            "houses. Keep fewer aside."
+            "scans. Keep fewer aside."
         )
     aside = set(split_scans[: settings.aside])
     kept = {split: [e for e in found if e.scan not in aside] for split, found in splits.items()}
     if emptied := [split for split, found in kept.items() if not found]:
         raise WaywordError(
-            f"All of {emptied[0]} lies in the houses that are kept aside. Choose another "
+            f"All of {emptied[0]} lies in the scans that are kept aside. Choose another "
             "holdout.seed, or keep fewer aside."
         )
     return kept | {ASIDE: [e for e in training if e.scan in aside]}

@@ -57,7 +57,7 @@ def sample_routes(
         weights = np.array([objects[goal] for goal in goals])
         if not weights.any():
             raise WaywordError(
-                "No route ends in sight of an object. Give objects.file for these houses, or set "
+                "No route ends in sight of an object. Give objects.file for these scans, or set "
                 "augmentation.towards_objects to false."
             )
         chosen = random.choice(first[-1], count, p=weights / weights.sum())

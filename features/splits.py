@@ -1,4 +1,4 @@
-"""The names of data sets and their splits."""
+"""The names of datasets and their splits."""
 
 import re
 from pathlib import Path

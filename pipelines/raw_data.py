@@ -1,4 +1,4 @@
-"""Building what a trained model needs of a few scans, from a data folder and with no recipe."""
+"""Inference from raw data: building what a model reads of a few scans, with no recipe."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path, PureWindowsPath
@@ -55,7 +55,7 @@ def portable(sections: Mapping[str, Any]) -> Sections:
 
 
 def portable_sections(snapshot: Snapshot) -> Sections:
-    """Return what a model that was trained on a snapshot must carry, for :func:`build_scans`."""
+    """Return the inputs to bundle with a model trained on a snapshot, for :func:`build_scans`."""
     return portable(built_with(snapshot))
 
 

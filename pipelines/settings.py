@@ -39,7 +39,7 @@ class BuildingSettings(Settings):
     table: str
     """A table of positions and links, in place of connectivity files."""
     name: str = Field("building", pattern=r"^\w[\w .-]*$")
-    """The building's name, as a scan."""
+    """The scan name of your own building."""
 
 
 class UrbanWalkSettings(Settings):
@@ -55,9 +55,9 @@ class TextSettings(Settings):
     """How the instructions of one split's file are read."""
 
     field: str | None = None
-    """The field that holds them, if the file has a system's texts beside people's."""
+    """The field that holds the instructions, if the file has a system's beside people's."""
     verbatim: bool = False
-    """Store them as they are, with any special tokens or other markup."""
+    """Store the instructions as they are, with any special tokens or other markup."""
 
 
 class ImageSettings(Settings):
@@ -192,7 +192,7 @@ class DetectionSettings(Settings):
 
 class ConceptNetSettings(Settings):
     conceptnet: str
-    """The assertions file or a conceptnet-lite database."""
+    """ConceptNet's assertions file, or a conceptnet-lite database."""
     glove: str
     """The GloVe file, from which the facts' words get their vectors."""
     keep: int = Field(20, ge=1, le=1000)
@@ -219,7 +219,7 @@ class SubinstructionSettings(Settings):
     parser: Annotated[Literal["stanza", "corenlp"], Was("stanza")] = "corenlp"
     """The dependency parser: ``corenlp`` or ``stanza``."""
     splits: tuple[str, ...] = ("train",)
-    """The splits whose instructions are cut."""
+    """The splits whose instructions are cut into sub-instructions."""
 
 
 class StoreSettings(Settings):

@@ -46,7 +46,7 @@ _EXCHANGE = pa.struct(
         **dict.fromkeys(("refusal", "model", "fingerprint"), _TEXT),
     }
 )
-"""What a language-model agent was told at one step, and what it answered."""
+"""What an LLM agent was told at one step, and what it answered."""
 
 SCHEMA = pa.schema(
     {

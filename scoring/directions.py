@@ -135,5 +135,5 @@ def match_directions(said: list[Phrase], references: Sequence[list[Phrase]]) -> 
 def phrase_rows(
     phrases: Sequence[Phrase], matched: Collection[int], marks: Sequence[bool | None] = ()
 ) -> list[Any]:
-    """Return phrases as a score file holds them. ``marks`` say which the route bears out."""
+    """Return phrases as a score file holds them. ``marks`` say which match the route."""
     return [(*p, i in matched, marks[i] if marks else None) for i, p in enumerate(phrases)]

@@ -80,7 +80,7 @@ class Evaluator:
         return replace(batch, routes=self.benchmark.checked(batch, source))
 
     def settle_task(self) -> None:
-        """Refuse a data set whose task may not be the benchmark's, unless the user said so."""
+        """Refuse a dataset whose task may not be the benchmark's, unless the user said so."""
         if not self._settled:
             refuse_unread_goals(self.benchmark)
             self._settled = True

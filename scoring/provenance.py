@@ -1,4 +1,4 @@
-"""What a score's references are: which benchmark, whether official, and in which houses."""
+"""What a score's references are: which benchmark, whether official, and in which scans."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,9 +21,9 @@ class Provenance:
     """The published splits that they are or come from, such as ``R2R val_unseen``."""
     instructions: int
     in_training_houses: int
-    """How many of those lie in the houses that the field trains on."""
+    """How many of those lie in the scans that the field trains on."""
     part: str = ""
-    """What was chosen from the data set's file, if not all: languages, or a subset."""
+    """What was chosen from the dataset's file, if not all: languages, or a subset."""
 
     @property
     def note(self) -> str:
@@ -37,7 +37,7 @@ class Provenance:
         part = f" ({self.part})" if self.part else ""
         return (
             f"The references are {what}{part}: {self.instructions:,} instructions, of which "
-            f"{self.in_training_houses:,} are in training houses."
+            f"{self.in_training_houses:,} are in training scans."
         )
 
     def signature(self) -> list[str]:

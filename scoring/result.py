@@ -103,7 +103,7 @@ class Result:
     references: Provenance | None = None
     """What was scored against. A score from before this was recorded has None."""
     renamed: dict[str, str] = field(default_factory=dict)
-    """The data set's id for each route that was given under another. It is not stored."""
+    """The dataset's id for each route that was given under another. It is not stored."""
     cleaned: int | None = None
     """How many texts lost markup before they were scored. None if they were taken verbatim."""
 
@@ -144,7 +144,7 @@ class Result:
 
     @property
     def traced(self) -> bool:
-        """Whether a policy's decisions, or an agent's transcript, come with the routes."""
+        """Whether a policy's decisions, or an LLM agent's transcript, come with the routes."""
         return any(self.items[n].null_count < len(self.items) for n in ("decisions", "transcript"))
 
     @cached_property

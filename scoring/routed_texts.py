@@ -1,4 +1,4 @@
-"""The texts of a file that has their routes: a data set, or a system's output in its layout.
+"""The texts of a file that has their routes: a dataset, or a system's output in its layout.
 
 `wayword check` and `wayword build` stream such a file, which may hold a million texts. They are
 decoded and cleaned by the code that `wayword score` uses.

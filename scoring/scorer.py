@@ -91,12 +91,12 @@ class Scorer:
         lexicon: The direction phrases: ``r2r``, ``urbanwalk`` or a TOML file.
         split: The split's name, if the file's name does not give it.
         benchmark: Whose rules judge routes, if the file leaves a doubt: a name or ``module:Class``.
-        subset: The part of the split that counts: a data set's file, or ids in a file or a list.
+        subset: The part of the split that counts: a dataset's file, or ids in a file or a list.
         rule: Another definition of the benchmark's metrics than the default, such as ``duet``.
         objects: REVERIE's ``BBox`` folder, an archive of it, or ``BBoxes.json``.
         object_positions: ``objpos.json``, for REVERIE's 2022 release.
         ground_truth: The ``_gt`` file of a split of R2R-CE or RxR-CE.
-        checker: What judges instructions against their routes, for ``faithfulness``.
+        checker: A hallucination detector, for ``faithfulness``.
     """
 
     def __init__(
@@ -148,7 +148,7 @@ class Scorer:
         self._evaluators: dict[tuple[str, ...], Evaluator] = {}
 
     def _evaluator(self, languages: Iterable[str] = ()) -> Evaluator:
-        """Return the judge of the references in some languages, or by default in all."""
+        """Return the evaluator of the references in some languages, or by default in all."""
         whole = self.references
         key = tuple(languages) or tuple(whole.languages)
         if key not in self._evaluators:
@@ -223,7 +223,7 @@ class Scorer:
         return metric_registry()[self._names[0]].scores if self._names else None
 
     def _evaluator_of(self, pairing: Pairing) -> Evaluator:
-        """Return the judge of the predictions' languages. A text has references in only one."""
+        """Return the evaluator of the predictions' languages. A text has references in one."""
         if len(self.references.languages) == 1:
             return self._evaluator()
         languages = by_language(pairing, self.references)
@@ -265,7 +265,7 @@ class Scorer:
         return [self._score(pairing.only(items), partial) for items in parts]
 
     def _labels(self, evaluator: Evaluator, of_texts: bool) -> tuple[str, str, Provenance]:
-        """Return a result's data set and split, and what its references are."""
+        """Return a result's dataset and split, and what its references are."""
         references, provenance = (
             evaluator.split.references,
             (self._followed or evaluator).provenance,

@@ -1,7 +1,7 @@
 """Signatures, which name all that a score's metrics read. Their parts are joined by bars."""
 
 OWN_PART = "of."
-"""Begins a part on which only one family of metrics depends."""
+"""Begins a part on which only one class of metrics depends."""
 
 
 def _apart(signature: str) -> tuple[list[str], dict[str, str]]:

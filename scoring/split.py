@@ -36,7 +36,7 @@ class Split:
     lexicon_source: str
     graphs: GraphFolder | Mapping[str, NavGraph] | None
     checker: Checking | None = None
-    """Judges whether routes bear instructions out, for ``faithfulness``."""
+    """The hallucination detector, for ``faithfulness``."""
 
     @cached_property
     def described(self) -> bool:

@@ -1,4 +1,4 @@
-"""Part of a split, named by a data set's file or by a list of ids, and scores on that part."""
+"""Part of a split, named by a dataset's file or by a list of ids, and scores on that part."""
 
 import re
 from collections import Counter
@@ -49,7 +49,7 @@ class Subset:
     ids: frozenset[str]
     """Of instructions or of paths."""
     references: References | None = None
-    """The data set that lists them, if they came as one."""
+    """The dataset that lists them, if they came as one."""
 
     def match(self, rows: Sequence[SplitRow], of_routes: bool) -> Selection:
         """Say which rows are in it. A text is, if any instruction of its path is."""
@@ -81,7 +81,7 @@ class Subset:
             if scan and group[0].scan and scan != group[0].scan:
                 raise WaywordError(
                     f"Path {path} is in scan {scan} in {self.source}, and in {group[0].scan} in "
-                    "the split. Give a subset of the same data set."
+                    "the split. Give a subset of the same dataset."
                 )
             named = [row for row in group if row.item in self.ids]
             if not of_routes:
@@ -107,7 +107,7 @@ class Subset:
             if len(as_paths) == len(as_items):
                 raise WaywordError(
                     f"The ids of {self.source} could be paths or instructions. Write them as "
-                    "<path_id>_<instruction_id>, or give the subset as a data set's file."
+                    "<path_id>_<instruction_id>, or give the subset as a dataset's file."
                 )
             as_paths, as_items = (as_paths, {}) if len(as_paths) > len(as_items) else ({}, as_items)
         whole, single = set(as_paths.values()), set(as_items.values())
@@ -127,13 +127,13 @@ def _from_records(content: Any, path: Path) -> Subset:
     if (name := next((name for name in ID_FIELDS if name in first), None)) is None:
         raise WaywordError(
             f"{path} has no id, such as instr_id or path_id, but {listing(first)}. A subset is a "
-            "data set's file, or a list of ids."
+            "dataset's file, or a list of ids."
         )
     return Subset(str(path), frozenset(as_id(record.get(name), path) for record in records))
 
 
 def read_subset(given: Place | Iterable[Any]) -> Subset:
-    """Read a data set's file, or ids: in a JSON list, a table or plain text, or in memory."""
+    """Read a dataset's file, or ids: in a JSON list, a table or plain text, or in memory."""
     source, content = "the subset", cast(Any, given)
     if is_file(given):
         source = str(path := locate(cast(Place, given)))

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from wayword.features.episodes import Episode
 
 FLAG_THRESHOLD = 0.5
-"""A span whose chance of being wrong is above this is doubtful."""
+"""A span whose chance of being wrong is above this is flagged."""
 
 
 class Span(NamedTuple):
@@ -19,9 +19,9 @@ class Span(NamedTuple):
     """One past its last token."""
     text: str
     wrong: float
-    """The chance that the route does not bear it out."""
+    """The chance that it is a hallucination."""
     suggestion: str | None
-    """What should stand there. It is empty for words to remove, and None if there is no doubt."""
+    """The correction. It is empty for words to remove, and None if the span is not flagged."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Verdict:
 
     @property
     def spans(self) -> list[Span]:
-        """The doubtful claims."""
+        """The flagged spans: claims that are likely to be hallucinations."""
         return [span for span in self.claims if span.wrong > FLAG_THRESHOLD]
 
     @property

@@ -47,6 +47,7 @@ SECTIONS = {
     "`[graphs]`": store.GraphSettings,
     "`[building]`": store.BuildingSettings,
     "`[urbanwalk]`": store.UrbanWalkSettings,
+    "`[texts.SPLIT]`": store.TextSettings,
     "`[holdout]`": HoldoutSettings,
     "`[images]`": store.ImageSettings,
     "`[captions]`": store.CaptionSettings,

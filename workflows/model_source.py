@@ -60,7 +60,7 @@ class ModelSource:
 
     Args:
         paths: Checkpoints or packed models. Only policies come in twos.
-        family: The settings' class of the family that they must belong to.
+        model_type: The settings' class of the type that they must have.
     """
 
     def __init__(

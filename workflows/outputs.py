@@ -1,8 +1,8 @@
 """The one rule for files that commands write where the user says.
 
 A command never writes over what it reads, or over what a work folder keeps. It replaces another
-file only if a receipt shows that the same command left those very bytes there, or if ``--replace``
-says so. A receipt is written before its file, so a command that was stopped can be given again.
+file only if a checksum shows that the same command left those very bytes there, or if ``--replace``
+says so. A checksum is written before its file, so a command that was stopped can be given again.
 """
 
 import shutil
@@ -82,7 +82,7 @@ def sources_of(store: Path) -> list[Path]:
 
 
 class _Output:
-    """A file that a command may write, with the receipt that lists what the command left there."""
+    """A file that a command may write, with the checksums of what the command left there."""
 
     def __init__(self, path: Path, command: str, home: Path | None = None) -> None:
         self.path, self._command = path, command
@@ -119,7 +119,7 @@ class _Output:
 
     def expect(self, finished: Path) -> None:
         """Record the file that is about to take its place. Until it does, the old one counts."""
-        # Without a receipt, the next command only asks for --replace.
+        # Without a checksum, the next command only asks for --replace.
         with suppress(OSError):
             publish_json(self._checksums, [*self._own, file_digest(finished)])
 
@@ -134,7 +134,7 @@ def writing(
 ) -> Iterator[None]:
     """Refuse ``out`` unless it is safe to write. The block must write it through ``publishing``.
 
-    The receipt is kept in the user's cache, or under ``home``, for a file that a schedule writes
+    The checksum is kept in the user's cache, or under ``home``, for a file that a schedule writes
     again from machines that share only that folder.
     """
     output = _Output(out, command, home)

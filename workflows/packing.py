@@ -85,7 +85,7 @@ def _score_lines(
         recorded = scoring.origin["settings"].get("decoding")
         if decoding is not None and DecodingSettings(**recorded) != decoding:
             notes.append(f"`{scoring.name}` was decoded in another way than this pack is.")
-    yield render(["run", "data set", "split", *metrics], rows, Format.markdown)
+    yield render(["run", "dataset", "split", *metrics], rows, Format.markdown)
     yield " ".join(dict.fromkeys(filter(None, notes)))
 
 

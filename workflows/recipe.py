@@ -40,21 +40,21 @@ class EvaluationSettings(Settings):
     lexicon: str = "r2r"
     """The direction phrases: ``r2r``, ``urbanwalk`` or a TOML file."""
     sample: PositiveInt | None = None
-    """Score only this many paths of each split, drawn evenly from its houses."""
+    """Score only this many paths of each split, drawn evenly from its scans."""
     seed: NonNegativeInt = 0
     """Seeds that sample."""
     subset: str | None = None
-    """Score only the items of this file, which is a data set's or a list of ids."""
+    """Score only this file's items: a dataset's file, or a list of ids."""
     benchmark: str | None = None
-    """Whose rules judge routes, if the files leave a doubt: a name, or ``module:Class``."""
+    """The benchmark, if the files do not show it: a name, or ``module:Class``."""
     rule: str | None = None
-    """Another definition of the benchmark's metrics than its default."""
+    """Another evaluation protocol of the benchmark, such as ``duet``."""
     objects: str | None = None
     """REVERIE's objects, without which its routes get only their length."""
     object_positions: str | None = None
     """``objpos.json``, which REVERIE's 2022 release also needs."""
     checker: str | None = None
-    """The section of the checker that gives ``faithfulness``. By default, the only one."""
+    """The section of the hallucination detector for ``faithfulness``. By default, the only one."""
     greedy: bool = False
     """Also score each speaker's greedy instructions, as the run ``<name>-greedy``."""
     traces: bool = True
@@ -102,7 +102,7 @@ class Recipe(StoreSettings):
 
     @property
     def speaker(self) -> SpeakerSettings | None:
-        """The first speaker, which labels the extra routes and which an ablation varies."""
+        """The first speaker, which does the back-translation and which an ablation varies."""
         return next(iter(self.speakers.values()), None)
 
     @property

@@ -125,7 +125,7 @@ def _import_classes(table: dict[str, Any], folders: Sequence[Path]) -> None:
 
 
 def _find_agents_files(agent: dict[str, Any], folders: Sequence[Path]) -> None:
-    """Look for an agent's template, and its function's data, where modules are looked for."""
+    """Look for an LLM agent's template, and its function's data, where modules are looked for."""
     for key in ("template", "server") if agent.get("function") else ("template",):
         if isinstance(name := agent.get(key), str) and name not in TEMPLATES:
             found = (folder / name for folder in folders if os.path.isfile(folder / name))

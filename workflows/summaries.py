@@ -14,8 +14,8 @@ from wayword.workflows.tabular import Format, render
 
 def _variety_note(variety: Variety) -> str:
     words, gram, share = variety
-    repeated = f', and {share:.0%} of them hold "{gram}"' if gram else ""
-    return f"The texts use {words:,} different words{repeated}."
+    repeated = f', and their top 4-gram rate is {share:.0%} ("{gram}")' if gram else ""
+    return f"The texts' vocabulary size is {words:,}{repeated}."
 
 
 def result_summary(result: Result, run: str) -> str:

@@ -1,1 +1,1 @@
-"""The field's data sets. The scorer and the store both read them through ``reading``."""
+"""The field's datasets. The scorer and the store both read them through ``reading``."""

@@ -1,4 +1,4 @@
-"""What a reader of one data set's layout must provide."""
+"""What a reader of one dataset's layout must provide."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -8,10 +8,10 @@ from wayword.features.support.registry import Registry
 
 
 class Entry(NamedTuple):
-    """What one record of a data set holds."""
+    """What one record of a dataset holds."""
 
     episode: Episode
-    """Its ``path`` is empty if the data set has texts and no routes."""
+    """Its ``path`` is empty if the dataset has texts and no routes."""
     instruction_id: str | None = None
     """Given where a record is one instruction. Entries of one path are then joined."""
     language: str = "en"
@@ -27,7 +27,7 @@ class DatasetLayout:
     """Recognises and reads the records of a JSON or JSON Lines file. Their keys are lower case."""
 
     kind: ClassVar[str]
-    """The data set's name."""
+    """The dataset's name."""
     rank: ClassVar[int] = 0
     """Layouts are tried from the lowest rank up. Ours begin at 10."""
     joins: ClassVar[bool] = False

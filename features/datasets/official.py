@@ -1,4 +1,4 @@
-"""The field's published splits, known by digests of their content, and its division of houses.
+"""The field's published splits, known by digests of their content, and its division of scans.
 
 A digest covers what a benchmark reads. So it is the same however a file is named, ordered, grouped
 or saved. ``python tests/official_splits.py DATA`` writes the two files that this reads.
@@ -50,7 +50,7 @@ def _known() -> dict[str, Any]:
 def scans_by_split() -> dict[str, frozenset[str]]:
     """Return Matterport3D's scans under ``train``, ``val_unseen`` and ``test``.
 
-    The field's benchmarks share this division. Val seen lies in the training houses.
+    The field's benchmarks share this division. Val seen lies in the training scans.
     """
     return {name: frozenset(scans) for name, scans in _known()["houses"].items()}
 

@@ -39,7 +39,7 @@ def _read(layout: DatasetLayout, record: dict[str, Any], where: str) -> list[Ent
     except (AttributeError, LookupError, TypeError) as error:
         raise WaywordError(
             f"{where} is not a whole item of {layout.kind}, which the file is read as "
-            f"({type(error).__name__}: {error}). Use the data set's own file."
+            f"({type(error).__name__}: {error}). Use the dataset's own file."
         ) from None
     return found if isinstance(found, list) else [found]
 
@@ -60,7 +60,7 @@ def layout_of(first: Record) -> DatasetLayout:
         if (layout := kind()).matches(record):
             return layout
     raise WaywordError(
-        f"{where} is of no known data set: it has {listing(record)}. An R2R item has path_id, "
+        f"{where} is of no known dataset: it has {listing(record)}. An R2R item has path_id, "
         "scan, path, heading and instructions."
     )
 

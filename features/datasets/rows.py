@@ -12,7 +12,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.records import as_id
 
 OWN_FIELDS = ("instruction", "instructions")
-"""Where a data set has its own texts."""
+"""Where a dataset has its own texts."""
 ROUTE_FIELDS = frozenset(
     (
         *("id", "path_id", "instr_id", "instruction_id", "scan", "path", "heading", "distance"),
@@ -50,7 +50,7 @@ def is_row(record: Mapping[str, Any]) -> bool:
 
 
 class RouteLayout(DatasetLayout):
-    """Reads both groupings of a data set's records as the same instructions, with the same ids."""
+    """Reads both groupings of a dataset's records as the same instructions, with the same ids."""
 
     def __init__(self) -> None:
         self._rows: Counter[str] = Counter()

@@ -1,6 +1,6 @@
 """UrbanWalk (Huang et al. 2022) as routes.
 
-The data set has street frames, each with a caption for each of several goals, and no routes.
+The dataset has street frames, each with a caption for each of several goals, and no routes.
 KEFA sampled routes of 5 to 7 frames and did not publish them, so these are not the paper's.
 """
 

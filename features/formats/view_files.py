@@ -71,7 +71,7 @@ def _tsv_rows(path: Path) -> Iterator[Panorama]:
 
 
 def _read_tsv(path: Path) -> Iterator[Panorama]:
-    """Stream a TSV whose first rows bear out that its numbers are float32. It does not say so."""
+    """Stream a TSV whose first rows confirm that its numbers are float32. It does not say so."""
     rows, first = _tsv_rows(path), []
     for row in rows:
         first.append(row)

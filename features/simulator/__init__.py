@@ -1,4 +1,4 @@
-"""A stand-in for the Matterport3D simulator's ``MatterSim`` module, in pure Python."""
+"""A drop-in replacement for the Matterport3D simulator's ``MatterSim`` module, in pure Python."""
 
 import sys
 from importlib import import_module
@@ -9,5 +9,5 @@ FOLDER = Path(__file__).parent / "dropin"
 
 
 def use_simulator() -> None:
-    """Make ``import MatterSim`` give Wayword's stand-in from now on, in this process."""
+    """Make ``import MatterSim`` give Wayword's drop-in replacement from now on, in this process."""
     sys.modules["MatterSim"] = import_module("wayword.features.simulator.dropin.MatterSim")

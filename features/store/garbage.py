@@ -58,7 +58,7 @@ def _needed_folders(store: Store, found: Inventory, kept: Collection[str]) -> se
     for home, commit in found.commits.items():
         age = time.time() - found.files[f"{home}/{COMMIT}"].modified
         waiting = home not in published and age < UNPUBLISHED_SECONDS
-        # A policy's run folder is named by its labelled routes, which no snapshot lists.
+        # A policy's run folder is named by its back-translated routes, which no snapshot lists.
         if commit and (home in homes or waiting or commit.table == "labelled"):
             needed.add(commit.folder)
     return needed

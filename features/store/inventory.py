@@ -1,4 +1,4 @@
-"""All that a store holds, from one listing. Only upkeep looks at a store in this way."""
+"""All that a store holds, from one listing. Only maintenance looks at a store in this way."""
 
 import re
 from collections.abc import Iterator

@@ -192,7 +192,7 @@ def count_objects(snapshot: Snapshot) -> Counter[tuple[str, str]] | None:
 
 
 def own_ids(snapshot: Snapshot, split: str) -> dict[str, list[str]] | None:
-    """Return a data set's ids of each path's instructions, if the recipe chose its languages."""
+    """Return a dataset's ids of each path's instructions, if the recipe chose its languages."""
     if "instruction_ids.parquet" not in snapshot.partition("episodes", split).files:
         return None
     table = read_table(snapshot.open("episodes", split), "instruction_ids").to_pydict()

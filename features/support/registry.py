@@ -1,4 +1,4 @@
-"""Finding the members of a family, such as the metrics: our own, and those that users bring."""
+"""A registry of classes, such as the metrics: our own, and those that users bring."""
 
 import importlib
 import importlib.util
@@ -65,7 +65,7 @@ class Registry(Generic[Member]):
     """The subclasses of ``base`` that have a ``kind``, by that name and in order of ``rank``.
 
     Ours are found in ``packages``: in their modules, or in the module ``named`` of each subfolder.
-    Others come from the entry-point group ``wayword.<family>``, or from :meth:`add`. ``adapt``
+    Others come from the entry-point group ``wayword.<group>``, or from :meth:`add`. ``adapt``
     turns what a user names into a member.
     """
 

@@ -10,11 +10,11 @@ from pydantic_core import to_jsonable_python
 
 @dataclass(frozen=True)
 class Was:
-    """Marks a setting whose default is not its baseline, as in ``Annotated[int, Was(3)]``.
+    """Marks a setting whose default is not its frozen default, as in ``Annotated[int, Was(3)]``.
 
-    Results are named by how their settings depart from a baseline, which must never change. It is
-    a setting's default unless this says otherwise. So mark a setting when you change its default,
-    and mark a new one if its default does not do what the code did before it existed.
+    Results are named by their overrides of the frozen defaults, which must never change. A frozen
+    default is the setting's default unless this says otherwise. So mark a setting when you change
+    its default, and mark a new one if its default does not do what the code did before it existed.
     """
 
     value: Any
@@ -54,7 +54,7 @@ class Settings(BaseModel):
         return values
 
     def overrides(self, without: Collection[str] = ()) -> dict[str, Any]:
-        """Return the values, defaults included, that differ from the baseline."""
+        """Return the values, defaults included, that differ from the frozen defaults."""
         frozen_defaults, found = self.frozen_defaults(), {}
         for key, value in self.model_dump(mode="json", exclude=set(without)).items():
             if key not in frozen_defaults or value != frozen_defaults[key]:

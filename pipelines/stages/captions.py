@@ -80,7 +80,7 @@ def _write_terms(captions: Sequence[Path], count: int, folder: Path) -> Meta:
 
 
 class Terms(Stage):
-    """Counts words outside the held-out houses, so that nothing of those shapes the features."""
+    """Counts words outside the held-out scans, so that nothing of those shapes the features."""
 
     kind, rank, needs = "terms", 3, ("captions", "episodes")
 

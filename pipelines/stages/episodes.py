@@ -53,7 +53,7 @@ def _write_split(
     languages: Collection[str] | None,
     folder: Path,
 ) -> Meta:
-    """Write a split's paths in ``scans``. With houses aside, ``files`` has the training one too."""
+    """Write a split's paths in ``scans``. With some aside, ``files`` has the training one too."""
     left_out = 0
     ids: dict[str, dict[str, list[str]]] = {}
     texts: dict[str, RoutedTexts] = {}

@@ -38,7 +38,7 @@ class RouteOptions(NamedTuple):
 class Benchmark:
     """How one benchmark judges routes. A subclass gives ``names`` and :meth:`judge`.
 
-    It judges the data sets whose layout has the same ``kind``, those that have all its ``fields``,
+    It judges the datasets whose layout has the same ``kind``, those that have all its ``fields``,
     and any for which the user names it.
     """
 
@@ -51,11 +51,11 @@ class Benchmark:
     """The metrics that are distances."""
     lower_is_better: ClassVar[tuple[str, ...]] = ("pl", "ne")
     version: ClassVar[int] = 1
-    """Raise it when values change. Runs are then scored again, and earlier scores stand apart."""
+    """Raise it when values change. Runs are then scored again, and earlier scores kept apart."""
     layout: ClassVar[str | None] = None
-    """The layout that its data sets must be read in, if it needs one."""
+    """The layout that its datasets must be read in, if it needs one."""
     fields: ClassVar[tuple[str, ...]] = ()
-    """The fields that its data sets add to their layout's, in lower case. ``extras`` has them."""
+    """The fields that its datasets add to their layout's, in lower case. ``extras`` has them."""
     answers: ClassVar[tuple[str, ...]] = ()
     """The fields that its predictions have beside the route. ``batch.records`` has them."""
     rules: ClassVar[tuple[str, ...]] = ("official",)
@@ -106,7 +106,7 @@ class Benchmark:
         return is_route(value, self.split.references)
 
     def is_reference(self, value: Any) -> bool:
-        """Say whether a route is known to be one of the data set's own paths."""
+        """Say whether a route is known to be one of the dataset's own paths."""
         flat = isinstance(value, list) and all(isinstance(step, str) for step in value)
         known = self.split.references.routes
         return (flat and tuple(value) in known) or route_or_none(value) in known

@@ -1,4 +1,4 @@
-"""The family of route metrics, which are whatever the benchmarks give."""
+"""The class of route metrics, which are whatever the benchmarks give."""
 
 from itertools import chain
 

@@ -1,4 +1,4 @@
-"""Which benchmark a data set is of, by the fields that it has."""
+"""Which benchmark a dataset is of, by the fields that it has."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _SAME_PLACE_METRES = 0.1
 
 
 def benchmark_of(references: References) -> type[Benchmark]:
-    """Return the benchmark whose fields a data set has, or else its layout's.
+    """Return the benchmark whose fields a dataset has, or else its layout's.
 
     A layout with no rules of its own, such as a user's, takes R2R's.
     """
@@ -123,7 +123,7 @@ def refuse_unread_goals(benchmark: Benchmark) -> None:
 
 
 def result_names(references: References, provenance: Provenance) -> tuple[str, str]:
-    """Return the data set's name and the split's. They are the file's, unless that would mislead.
+    """Return the dataset's name and the split's. They are the file's, unless that would mislead.
 
     Scores with other names do not displace each other.
     """
@@ -133,7 +133,7 @@ def result_names(references: References, provenance: Provenance) -> tuple[str, s
         dataset = benchmark
     elif split == "all" and provenance.status == "official":
         return benchmark, official_splits[-1]
-    # R2R's rules judge many data sets, and so say little about which one this is.
+    # R2R's rules judge many datasets, and so say little about which one this is.
     own_rules = benchmark != "R2R" and benchmark in BENCHMARKS.names
     if own_rules and benchmark.lower() not in dataset.lower():
         return f"{dataset} ({benchmark})", split

@@ -33,7 +33,7 @@ IGNORED = re.compile(
     r"scan|heading|instr_encodings?|new_instructions|instructions_l|timed_instruction|chunk_view|"
     r"shortest_path|objid|pred_?(obj|landmark).*"
 )
-"""The data sets' own fields, and answers that are neither a text nor a route."""
+"""The datasets' own fields, and answers that are neither a text nor a route."""
 GIVEN = re.compile(
     r"(.*_)?(gt|gold|true|truth|groundtruth|refs?|references?|oracle|teacher|expert|"
     r"prompts?|inputs?|question|query)(_.*)?"
@@ -114,7 +114,7 @@ class Field:
 
     @cached_property
     def copy(self) -> bool:
-        """Whether it holds nothing but the data set's own instructions or paths."""
+        """Whether it holds nothing but the dataset's own instructions or paths."""
         if self.kind == "routes":
             return all(map(self.reader.is_reference, self.values))
         known, seen = self.references.wordings, set()
@@ -174,7 +174,7 @@ def _gives_way(field: Field, prediction: Field) -> bool:
 
 
 def _narrowed(found: list[Field]) -> list[Field]:
-    """Rule out the fields that the others, or the data set, show not to be the prediction."""
+    """Rule out the fields that the others, or the dataset, show not to be the prediction."""
     if any(field.name == "words" for field in found):
         found = [field for field in found if field.name != "word_indices"]
     if len(found) < 2:
@@ -243,7 +243,7 @@ def content_field(
     if wanted and all(field.kind != wanted for field in left):
         left = left + [f for f in candidates if f.kind == wanted and f.name not in _OF_DATASET]
     asked = [field for field in left if field.kind == (wanted or "instructions")]
-    # The data set's own items are scored as instructions. Otherwise what was asked for tells a text
+    # The dataset's own items are scored as instructions. Otherwise what was asked for tells a text
     # from a route, but never makes a copy the prediction.
     choice = len(left) > 1 and len(asked) == 1
     if choice and (all(field.copy for field in left) or (wanted and not asked[0].copy)):

@@ -1,4 +1,4 @@
-"""What an id names in a data set, and which field of a file holds the ids."""
+"""What an id names in a dataset, and which field of a file holds the ids."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -43,7 +43,7 @@ class Target(NamedTuple):
 
 
 Reading = dict[str, Target]
-"""The ids that one way of reading finds in the data set."""
+"""The ids that one way of reading finds in the dataset."""
 
 
 def _by_prefix(item: str, known: Mapping[str, Target]) -> Target | None:
@@ -54,7 +54,7 @@ def _by_prefix(item: str, known: Mapping[str, Target]) -> Target | None:
 
 
 class Ids:
-    """The ways in which the field's code, and Wayword's own, name a data set's items."""
+    """The ways in which the field's code, and Wayword's own, name a dataset's items."""
 
     def __init__(self, references: References) -> None:
         self.references = references
@@ -70,7 +70,7 @@ class Ids:
 
     @cached_property
     def _instructions(self) -> Reading:
-        """By the data set's own ids, and by HAMT's for RxR, ``<path_id>_<instruction_id>``."""
+        """By the dataset's own ids, and by HAMT's for RxR, ``<path_id>_<instruction_id>``."""
         own = {name: Target(path, name) for name, path in self.references.instruction_paths.items()}
         if self.numbered:
             return own
@@ -158,7 +158,7 @@ class Ids:
     def without_prefix(self, items: list[str], any_prefix: bool) -> list[str]:
         """Remove a task's name from the front of all the ids, as in ``r2r_4332_0``.
 
-        The prefix must name this data set, or with ``any_prefix`` just no other.
+        The prefix must name this dataset, or with ``any_prefix`` just no other.
         """
         found = _PREFIX.match(items[0])
         if not found or not all(item.startswith(found[0]) for item in items):
@@ -237,7 +237,7 @@ def _given_ids(
 def id_columns(
     keys: list[str] | None, records: Sequence[Mapping[str, Any]], source: str, ids: Ids
 ) -> list[IdColumn]:
-    """Return the fields that are named as ids, or that hold nothing but the data set's."""
+    """Return the fields that are named as ids, or that hold nothing but the dataset's."""
     columns = []
     for name, items in _given_ids(keys, records, source).items():
         if _tier(name) == 2 and len(set(items)) < len(items):
@@ -257,7 +257,7 @@ def id_columns(
 
 
 def choose_ids(columns: Sequence[IdColumn], source: str, ids: Ids, of_routes: bool) -> IdColumn:
-    """Return the field whose values are the data set's ids, unless another's are too and differ.
+    """Return the field whose values are the dataset's ids, unless another's are too and differ.
 
     A row number may be an id by chance. A route then begins in the wrong place and is refused, but
     nothing would show it of a text.

@@ -13,11 +13,11 @@ from wayword.scoring.inputs.references import References
 
 @dataclass(frozen=True)
 class Pairing:
-    """Predictions with what each is for. Routes are named by the data set's own ids."""
+    """Predictions with what each is for. Routes are named by the dataset's own ids."""
 
     predictions: Predictions
     targets: Reading
-    """In the order given. An id that the data set lacks has none."""
+    """In the order given. An id that the dataset lacks has none."""
 
     @property
     def unknown(self) -> list[str]:
@@ -71,7 +71,7 @@ def pair(predictions: Predictions, ids: Ids) -> Pairing:
         )
     remarks = predictions.remarks
     if ids.numbered and any(item != name for item, name in names.items()):
-        remarks += ("The ids number each path's rows from 0, and are not the data set's own.",)
+        remarks += ("The ids number each path's rows from 0, and are not the dataset's own.",)
     renamed = replace(
         predictions,
         routes={names[item]: route for item, route in predictions.routes.items()},

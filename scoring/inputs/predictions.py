@@ -48,7 +48,7 @@ class Predictions:
     """The whole record of each route, since a benchmark may ask for more than the route."""
     remarks: tuple[str, ...] = ()
     renamed: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Once routes are paired, the data set's id for each that was given under another."""
+    """Once routes are paired, the dataset's id for each that was given under another."""
     cleaned: frozenset[str] | None = None
     """The ids of the texts that lost markup. None for routes, and for texts taken verbatim."""
 

@@ -46,7 +46,7 @@ class References:
 
     @cached_property
     def instructions(self) -> dict[str, str]:
-        """The path of each instruction id, where the data set has ids such as RxR's."""
+        """The path of each instruction id, where the dataset has ids such as RxR's."""
         return {e.instruction_id: e.episode.path_id for e in self.entries if e.instruction_id}
 
     @cached_property

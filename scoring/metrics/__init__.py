@@ -1,1 +1,1 @@
-"""The metrics. Each file or folder here defines one family of them."""
+"""The metrics. Each file or folder here defines one class of them."""

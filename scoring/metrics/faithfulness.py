@@ -1,4 +1,4 @@
-"""Faithfulness: how much of an instruction its route bears out, as a trained checker judges it."""
+"""Faithfulness: how free an instruction is of hallucinations, by a trained checker."""
 
 from wayword.scoring.metrics.interface import Columns, MeanMetric
 from wayword.scoring.signatures import OWN_PART

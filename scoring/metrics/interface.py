@@ -33,12 +33,12 @@ class Metric:
     """
 
     kind: ClassVar[str]
-    """Names the family. For a single metric it is that metric's name."""
+    """Names the class. For a single metric it is that metric's name."""
     names: ClassVar[tuple[str, ...]] = ()
-    """The metrics that the family gives, if there are several."""
+    """The metrics that the class gives, if there are several."""
     scores: ClassVar[Kind] = "instructions"
     version: ClassVar[int] = 1
-    """Raise it when values change. Runs are then scored again, and earlier scores stand apart."""
+    """Raise it when values change. Runs are then scored again, and earlier scores kept apart."""
     rank: ClassVar[int] = 100
     """Tables show metrics from the lowest rank up."""
     english: ClassVar[bool] = False
@@ -49,7 +49,7 @@ class Metric:
     waits: ClassVar[bool] = False
     """Whether it mostly waits for another process, and so should run beside the others."""
     reads_references: ClassVar[bool] = True
-    """Whether, as a metric of instructions, it needs the data set's own."""
+    """Whether, as a metric of instructions, it needs the dataset's own."""
     why_no_value: ClassVar[str] = "No item has a value."
     """What a user is told if every item's value is NaN."""
 
@@ -161,7 +161,7 @@ METRICS: Registry[Metric] = Registry(
 
 
 def metric_registry(kind: Kind | None = None) -> dict[str, type[Metric]]:
-    """Return the family of each metric, or of each that scores one kind of prediction."""
+    """Return the class of each metric, or of each that scores one kind of prediction."""
     found: dict[str, type[Metric]] = {}
     for metric_class in METRICS:
         names = metric_class.given()

@@ -1,4 +1,4 @@
-"""Turn accuracy: the share of an instruction's direction phrases that its route bears out."""
+"""Turn accuracy: the share of an instruction's direction phrases that match its route."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Receipts, which lie beside a model's predictions and say how they were scored."""
+"""Cache entries, which lie beside a model's predictions and say how they were scored."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -60,7 +60,7 @@ class CacheEntry:
         return any(recorded.get(fact) != self.origin.get(fact) for fact in facts)
 
     def publish(self, result: Result) -> None:
-        """Record a result under the run's name, and then write the receipt."""
+        """Record a result under the run's name, and then write the cache entry."""
         publish(result, self.run, self.scores, self.origin)
         record = {
             "key": self.key,
@@ -85,18 +85,18 @@ def cache_entries_under(runs: Path) -> dict[str, dict[str, str]]:
 
 
 def _with_snapshots(scorings: Sequence[Scoring], runs: Path) -> list[Scoring]:
-    """Migrate the scorings of version 0.2, whose snapshot was recorded only in their receipts."""
+    """Migrate the scorings of version 0.2, whose snapshot only their cache entries recorded."""
     old = [s for s in scorings if "settings" in s.origin and "snapshot" not in s.origin]
     if not old:
         return list(scorings)
-    receipts, migrated = cache_entries_under(runs), {}
+    cached, migrated = cache_entries_under(runs), {}
     for scoring in old:
-        if snapshot := receipts.get(scoring.predictions, {}).get(scoring.origin["folder"]):
+        if snapshot := cached.get(scoring.predictions, {}).get(scoring.origin["folder"]):
             origin = scoring.origin | {"snapshot": snapshot}
             migrated[scoring.file] = replace(scoring, origin=origin)
     return [migrated.get(scoring.file, scoring) for scoring in scorings]
 
 
 def read_active(scores: Path) -> list[Scoring]:
-    """Return the scorings that stand in a folder, each with all that is recorded of its origin."""
+    """Return the active scorings of a folder, each with all that is recorded of its origin."""
     return _with_snapshots(active(read_folder(scores)), scores.absolute().parent / "runs")

@@ -1,4 +1,4 @@
-"""The manner of a scoring: what its signature says of the rules, whatever the split."""
+"""A scoring's evaluation protocol: what its signature says of the rules, whatever the split."""
 
 import re
 

@@ -145,7 +145,7 @@ def _claim(group: Sequence[Scoring]) -> tuple[bool, int]:
 
 
 def systems(scorings: Sequence[Scoring]) -> dict[str, list[Scoring]]:
-    """Return each system's scorings by its label, of scorings of one data set in one manner."""
+    """Return each system's scorings by its label, of one dataset and evaluation protocol."""
     found: dict[str, list[Scoring]] = {}
     for group in sorted(_grouped(scorings), key=_claim, reverse=True):
         label = next(label for label in _labels(group, scorings) if label not in found)

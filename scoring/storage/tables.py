@@ -172,7 +172,7 @@ def _breadth(scored: Scoring | Result) -> tuple[bool, int]:
 
 
 def active(scorings: Iterable[Scoring]) -> list[Scoring]:
-    """Keep the last scoring of each different result, each under the label that it is shown by.
+    """Keep the active scorings: the last of each different result, under its label.
 
     A run's name alone is the label of the last of its results that cover the most of a split. Its
     other results are labelled ``name@tag``. ``scorings`` are oldest first.
@@ -267,8 +267,14 @@ def publish(
     _write(replace(scoring, origin=made, references=result.references), result.items)
     if not takes_name:
         label = f"{run}@{scoring.tag}"
-        log.info("%s has a score of more of the split, so this one stands as %s.", run, label)
+        log.info("%s has a score of more of the split, so this one is kept as %s.", run, label)
         return label
     if holder and not (same and same[-1] is holder):
-        log.info("The earlier %s on %s now stands as %s@%s.", run, result.split, run, holder.tag)
+        log.info(
+            "The earlier %s on %s is superseded, and kept as %s@%s.",
+            run,
+            result.split,
+            run,
+            holder.tag,
+        )
     return run

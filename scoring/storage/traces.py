@@ -50,7 +50,7 @@ def is_trace(path: Path) -> bool:
 
 
 def attach_traces(result: Result, path: Place) -> Result:
-    """Add a policy's decisions, or an agent's transcript, to the result that they came with."""
+    """Add a policy's decisions, or an LLM agent's transcript, to the result that they came with."""
     file = locate(path)
     try:
         traces = read_parquet(file) if starts_with(file, PARQUET_MAGIC) else None

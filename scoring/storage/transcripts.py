@@ -1,4 +1,4 @@
-"""What a language-model agent was asked and what it replied, kept beside its scores."""
+"""What an LLM agent was asked and what it replied, kept beside its scores."""
 
 import math
 from collections import Counter
@@ -151,7 +151,7 @@ def usage(items: pa.Table) -> Usage | None:
 
 
 def transcript_note(result: Result) -> str | None:
-    """Say who gave an agent's replies, and what they took. None if there are none."""
+    """Say who gave an LLM agent's replies, and what they took. None if there are none."""
     if (used := usage(result.items)) is None:
         return None
     replies = result.items["transcript"].combine_chunks().flatten()

@@ -460,7 +460,7 @@ def test_messages_name_the_cause(line):
         with pytest.raises(WaywordError, match="each text as one string"):
             Scorer(line.dataset, metrics=metrics).rewards([1], [tokens])
     street = {"route_id": 1, "start_pano": "p", "navigation_text": "Go on."}
-    with pytest.raises(WaywordError, match="no known data set: it has route_id, start_pano"):
+    with pytest.raises(WaywordError, match="no known dataset: it has route_id, start_pano"):
         Scorer(write_json(line.dataset, [street]))
 
 

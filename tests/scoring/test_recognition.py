@@ -1,4 +1,4 @@
-"""A data set is known by what it holds, however its records are grouped, named or saved."""
+"""A dataset is known by what it holds, however its records are grouped, named or saved."""
 
 import json
 from contextlib import nullcontext
@@ -238,7 +238,7 @@ def test_real_references_are_official_a_subset_or_altered(cli, data):
 
     agents = data / "subsets/SpatialGPT_72_scenes_processed.json"
     command = "score", agents, "--dataset", agents, "--metrics=bleu_1"
-    assert "216 instructions, of which 183 are in training houses" in cli(*command).out
+    assert "216 instructions, of which 183 are in training scans" in cli(*command).out
     assert cli(*command, "--json").json["references"]["official"] == "R2R train and val_unseen"
 
 

@@ -36,7 +36,7 @@ def test_a_sweep_resumes_and_its_runs_can_be_queried_and_compared(cli, line):
     assert "95%" not in cli(*sweep, "--seeds=0").out
     summary = cli(*sweep, "--seeds=0,1").out
     assert summary == cli("table", slow, fast, "--scores", line.work / "scores").out
-    assert "± " in summary and "in training houses" in summary
+    assert "± " in summary and "in training scans" in summary
 
     scores = "--scores", line.work / "scores", "--json"
     sql = """

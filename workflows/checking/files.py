@@ -71,7 +71,7 @@ def _own_verdicts(texts: RoutedTexts, source: ModelSource) -> Iterator[tuple[str
 def _check_predictions(
     file: Path, dataset: Path, options: ReadOptions, source: ModelSource
 ) -> Checked:
-    """Read a system's file as `wayword score` does. Its data set must be in memory, as there."""
+    """Read a system's file as `wayword score` does. Its dataset must be in memory, as there."""
     checker = source.for_dataset(dataset)
     with Scorer(dataset, metrics="faithfulness", checker=checker) as scorer:
         result = scorer(file, partial=True, options=options)

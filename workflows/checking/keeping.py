@@ -28,7 +28,7 @@ from wayword.workflows.tabular import csv_line
 
 _WRAPPERS = ("annotations", "episodes", "gt", "predictions", "results")
 _PER_INSTRUCTION = ("instr_encodings", "instructions_l", "chunk_view", "new_instructions")
-"""The data sets' own lists beside ``instructions``. FGR2R's lack a path's fourth."""
+"""The datasets' own lists beside ``instructions``. FGR2R's lack a path's fourth."""
 _REFERENCES = ("instructions", "refs", "references")
 _SUFFIXES = {
     "Parquet": (".parquet",),

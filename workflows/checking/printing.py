@@ -24,14 +24,14 @@ class Tally:
 
 
 def passes(verdict: Verdict, least: float | None) -> bool:
-    """Ask for a faithfulness of at least ``least``, or with none for no doubt at all."""
+    """Ask for a faithfulness of at least ``least``, or with none for no flag at all."""
     if least is not None:
         return verdict.faithfulness >= least
     return not (verdict.spans or verdict.stops_short)
 
 
 def marked(verdict: Verdict) -> str:
-    """Return the tokens with each doubt in brackets, such as ``[turn left -> turn right]``."""
+    """Return the tokens with flagged spans in brackets, as in ``[turn left -> turn right]``."""
     words = list(verdict.tokens)
     for span in reversed(verdict.spans):
         advice = f"-> {span.suggestion}" if span.suggestion else "?"
@@ -82,7 +82,7 @@ def print_summary(tally: Tally, notes: list[str], kept: Path | None, as_json: bo
     print(*notes, sep="\n")
     print(
         f"{passed:,} of {count:,} instructions pass. On average, faithfulness is "
-        f"{faithfulness:.3f} and {spans:.2f} spans are doubtful."
+        f"{faithfulness:.3f} and {spans:.2f} spans are flagged."
     )
     if kept:
         print(f"Those that pass are in {kept}.")

@@ -23,7 +23,7 @@ from wayword.workflows.outputs import writing
 
 
 def check(
-    file: Annotated[Location, place_argument(help="A data set, or any system's instructions.")],
+    file: Annotated[Location, place_argument(help="A dataset, or any system's instructions.")],
     checker: Annotated[
         Location, model_option(help="A checker's checkpoint, packed folder or hf://owner/name.")
     ],
@@ -39,7 +39,7 @@ def check(
     ] = None,
     min_faithfulness: Annotated[
         float | None,
-        Option(min=0, max=1, help="Pass by this score. By default, any doubt fails."),
+        Option(min=0, max=1, help="Pass by this score. By default, any flagged span fails."),
     ] = None,
     data: Annotated[
         Location | None, place_option(help="Build what it reads from these sources, with no store.")
@@ -58,7 +58,7 @@ def check(
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
-    """Print the words of instructions that their routes do not bear out."""
+    """Detect hallucinations: flag the spans of instructions that do not match their routes."""
     from wayword.features.support.files import file_digest
     from wayword.scoring import ReadOptions
     from wayword.training.checker.settings import CheckerSettings

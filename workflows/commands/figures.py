@@ -148,7 +148,7 @@ def table(
     names = _in_typed_order(metrics)
     drawn = [text for t in tables if (text := draw_table(t, names, style, spread.value))]
     if COST in names and not any(name == COST for t in tables for _, name in t.columns(names)):
-        log.warning("No run has a known cost. An agent needs prompt_price and reply_price for one.")
+        log.warning("No run has a known cost. An LLM agent needs prompt_price and reply_price.")
     if not drawn:
         raise WaywordError(f"None of these runs has {metrics}. Score them with it.")
     if len(drawn) > 1 and style is Format.csv:

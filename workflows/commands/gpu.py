@@ -24,13 +24,13 @@ def _timing_cells(row: dict[str, Any]) -> list[str]:
 def gpu(
     models: Annotated[list[str] | None, Argument(help="Such as map. All by default.")] = None,
     device: Annotated[str, Option(help="cuda or cuda:N. With cpu, graphs are left out.")] = "cuda",
-    houses: Annotated[int, Option(min=1, max=1000, help="R2R trains in 61.")] = 61,
+    houses: Annotated[int, Option(min=1, max=1000, help="Scans to generate. R2R has 61.")] = 61,
     seconds: Annotated[float, Option(min=0, help="How long each timing lasts.")] = 8,
     as_json: Json = False,
 ) -> None:
     """Check each model's training on a GPU, and time it with and without CUDA graphs.
 
-    It generates its own houses, so it needs no data, Java, Beam or network.
+    It generates its own scans, so it needs no data, Java, Beam or network.
     """
     require("training")
     import torch
@@ -51,6 +51,6 @@ def gpu(
         print(render(["model", "check", "outcome"], outcomes, Format.text), end="\n\n")
         columns = ["model", "graphs", "ms each", "GPU busy", "GB", "its recipe, at that pace"]
         print(render(columns, [_timing_cells(row) for row in timings], Format.text))
-        print(f"\nOn {name}, with torch {torch.__version__}, in {houses} generated houses.")
+        print(f"\nOn {name}, with torch {torch.__version__}, in {houses} generated scans.")
     if any(row.get("failure") for row in checks + timings):
         raise Exit(1)

@@ -34,7 +34,7 @@ def pack(
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
-    """Write a model as a folder that needs no work folder, to keep, share or upload.
+    """Export a model as a folder that needs no work folder, to keep, share or upload.
 
     A speaker is packed to decode as it was scored, or as --recipe and --set decoding.KEY say.
     """

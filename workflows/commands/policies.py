@@ -48,7 +48,7 @@ def navigate(
     instruction: Annotated[
         str | None, Option(help="Follow this one instruction, and print the route.")
     ] = None,
-    scan: Annotated[str | None, Option(help="The instruction's building.")] = None,
+    scan: Annotated[str | None, Option(help="The instruction's scan.")] = None,
     start: Annotated[str | None, Option(help="The viewpoint that it starts at.")] = None,
     heading: Annotated[float, Option(help="The way that it starts out facing, in radians.")] = 0,
     data: Annotated[
@@ -119,7 +119,7 @@ def augment(
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
-    """Sample routes in the training houses, and have the recipe's speaker label them."""
+    """Back-translation: sample routes in the training scans, and have the speaker describe them."""
     from wayword.features.support.files import publish_json_list
     from wayword.workflows.recipe_files import load_recipe, recipe_file
     from wayword.workflows.run import steps
@@ -139,7 +139,7 @@ def augment(
     print(
         to_json({"routes": out, "items": count})
         if as_json
-        else out or f"{count:,} routes are labelled."
+        else out or f"{count:,} routes are back-translated."
     )
 
 

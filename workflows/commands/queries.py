@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Subset = Annotated[
-    Location | None, place_option(help="Only these items: a data set's file, or a list of ids.")
+    Location | None, place_option(help="Only these items: a dataset's file, or a list of ids.")
 ]
 
 
@@ -198,7 +198,7 @@ def export_db(
     scores: Scores = SCORES,
     replace: Replace = False,
 ) -> None:
-    """Write the views as tables of a standalone DuckDB file."""
+    """Write the views as tables of a self-contained DuckDB file."""
     from wayword.scoring.storage.sql import export_database
 
     with writing(out, "export-db", [], replace):

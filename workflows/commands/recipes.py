@@ -176,7 +176,7 @@ def demo(
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
-    """Run the whole flow on small generated houses. Needs no data set."""
+    """Run the whole flow on small generated scans. Needs no dataset."""
     require("pipelines", "training", "vision")
     from wayword.workflows.demo.sources import write_sources
     from wayword.workflows.recipe_files import load_recipe

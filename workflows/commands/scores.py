@@ -85,10 +85,10 @@ def score(
     partial: Annotated[bool, Option("--partial", help="Allow missing predictions.")] = False,
     trace: Annotated[
         Location | None,
-        place_option(help="A policy's decisions or an agent's transcript, for SQL."),
+        place_option(help="A policy's decisions or an LLM transcript, for SQL."),
     ] = None,
     subset: Annotated[
-        Location | None, place_option(help="Score only these: a data set's file, or a list of ids.")
+        Location | None, place_option(help="Score only these: a dataset's file, or a list of ids.")
     ] = None,
     benchmark: BenchmarkName = None,
     rule: Rule = None,
@@ -104,7 +104,8 @@ def score(
     text_column: TextColumn = None,
     verbatim: Verbatim = False,
     checker: Annotated[
-        Location | None, model_option(help="A trained checker, for faithfulness. It needs torch.")
+        Location | None,
+        model_option(help="A hallucination detector, for faithfulness. It needs torch."),
     ] = None,
     follower: Annotated[
         list[Location] | None,

@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 
 
 FollowerModel = Annotated[
-    Location | None, model_option(help="The policy of decoding.follow, if not its own.")
+    Location | None, model_option(help="The reranker of decoding.follow, if not its own.")
 ]
 CheckerModel = Annotated[
-    Location | None, model_option(help="The checker of decoding.check, if not its own.")
+    Location | None, model_option(help="The reranker of decoding.check, if not its own.")
 ]
 
 

@@ -160,7 +160,7 @@ def sample(
 
 
 def simulator() -> None:
-    """Print the MatterSim stand-in's folder, for PYTHONPATH=$(wayword simulator):$PYTHONPATH."""
+    """Print the MatterSim drop-in's folder, for PYTHONPATH=$(wayword simulator):$PYTHONPATH."""
     from wayword.features.simulator import FOLDER
 
     print(FOLDER)

@@ -1,1 +1,1 @@
-"""The demo, on small generated houses."""
+"""The demo, on small generated scans."""

@@ -13,7 +13,7 @@ _WALLS = (3, 4, 1, 2)
 
 
 def _colour(house: DemoScan, cell: Cell) -> tuple[int, ...]:
-    """Each room is a little off its kind's colour, so that no two houses look the same."""
+    """Each room is a little off its kind's colour, so that no two scans look the same."""
     rng = random.Random(house.viewpoint(cell))
     hue = list(ROOMS).index(house.rooms[cell]) / len(ROOMS) + rng.uniform(-0.02, 0.02)
     return tuple(

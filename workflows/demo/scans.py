@@ -1,4 +1,4 @@
-"""Small generated houses, with routes through them and instructions made from templates."""
+"""Small generated scans, with routes through them and instructions made from templates."""
 
 import math
 import random
@@ -36,7 +36,7 @@ class DemoScan:
         return f"{self.scan}v{cell[0]}{cell[1]}"
 
     def connectivity(self) -> list[dict[str, Any]]:
-        """Return the house in the layout of a Matterport3D connectivity file."""
+        """Return the scan in the layout of a Matterport3D connectivity file."""
         return [
             {
                 "image_id": self.viewpoint((x, y)),
@@ -59,7 +59,7 @@ def make_scan(scan: str, size: int, rng: random.Random) -> DemoScan:
     rooms = {cell: rng.choice(list(ROOMS)) for cell in cells}
     doors: dict[Cell, list[Cell]] = {cell: [] for cell in cells}
     for x, y in cells:
-        # A door to an earlier room keeps the house connected; sometimes there are two.
+        # A door to an earlier room keeps the scan connected; sometimes there are two.
         earlier = [cell for cell in ((x - 1, y), (x, y - 1)) if cell in doors]
         for other in rng.sample(earlier, min(len(earlier), rng.choice((1, 2, 2)))):
             doors[x, y].append(other)

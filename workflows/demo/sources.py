@@ -1,4 +1,4 @@
-"""The demo's houses as source files, in the layouts that real data has."""
+"""The demo's scans as source files, in the layouts that real data has."""
 
 import json
 import random
@@ -56,7 +56,7 @@ def _write_lines(path: Path, lines: Iterator[str]) -> None:
 
 
 def write_sources(folder: Path, houses: int = 10, size: int = 4, routes: int = 60) -> None:
-    """Write the same files at every call. The last two houses are kept for ``val_unseen``."""
+    """Write the same files at every call. The last two scans are kept for ``val_unseen``."""
     rng = random.Random(0)
     made = [make_scan(f"house{number}", size, rng) for number in range(houses)]
     for house in made:

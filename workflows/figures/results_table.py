@@ -23,7 +23,7 @@ SELDOM = {"spice_d_released", "spice_object", "spice_attribute", "spice_relation
 SELDOM |= {"bleu_2", "bleu_3"}
 """Papers seldom show these, so a table has them only when it is asked to."""
 COST = "cost"
-"""The column of what an agent's replies cost on a split, which is no metric."""
+"""The column of what an LLM agent's replies cost on a split, which is no metric."""
 
 Column = tuple[str, str]
 """A split and a metric."""
@@ -64,7 +64,7 @@ class TableRow:
         }
 
     def gave_up(self, split: str) -> float | None:
-        """Return the share of an agent's episodes that ended on a reply that could not be read."""
+        """Return the share of an LLM agent's episodes that ended on an unreadable reply."""
         shares = [self._agents[s.file][1] for s in self.seeds(split) if s.file in self._agents]
         return float(np.mean(shares)) if shares else None
 
@@ -91,7 +91,7 @@ class TableRow:
 
 
 def is_cost(name: str) -> bool:
-    """Say whether a column is the agents' cost. A user's metric of that name comes first."""
+    """Say whether a column is LLM agents' cost. A user's metric of that name comes first."""
     return name == COST and name not in metric_registry()
 
 
@@ -107,7 +107,7 @@ def _with_best(cells: Sequence[Cell], metric: str) -> list[Cell]:
 
 @dataclass
 class Table:
-    """Systems that may be ranked together: all in one manner, and on a split of one signature."""
+    """Systems that may be ranked together: of one evaluation protocol, and one split signature."""
 
     rows: list[TableRow] = field(default_factory=list)
 
@@ -119,7 +119,7 @@ class Table:
         return all(comparable(a, b) for a in self.scorings for b in row.scorings)
 
     def columns(self, metrics: Sequence[str] | None) -> list[Column]:
-        """Return the columns that have a value. Seen houses come first, as in the papers."""
+        """Return the columns that have a value. Seen scans come first, as in the papers."""
         had = dict.fromkeys((s.split, name) for s in self.scorings for name in s.metrics)
         had |= dict.fromkeys(column for row in self.rows for column in row.quoted)
         splits = sorted({split for split, _ in had}, key=lambda s: ("test" in s, "unseen" in s, s))
@@ -145,7 +145,7 @@ def judge_note(scorings: Sequence[Scoring]) -> str:
     def judges_itself(scoring: Scoring) -> bool:
         settings = scoring.origin.get("settings", {})
         decoding, judge = settings.get("decoding", {}), settings.get("evaluate", {}).get("checker")
-        # A recipe that names no judge has only one checker.
+        # A recipe without evaluate.checker has only one checker.
         same = decoding.get("check") and judge in (None, decoding.get("checker"))
         return bool(same) and "faithfulness" in scoring.metrics
 
@@ -164,7 +164,7 @@ def _protocol(scoring: Scoring) -> tuple[str, str]:
 def chosen(scorings: Sequence[Scoring], names: Sequence[str]) -> dict[str, list[Scoring]]:
     """Return the scorings that each name stands for.
 
-    With no names, that is each run's last result in each manner and on each set of references.
+    With no names, that is each run's last result for each protocol and set of references.
     """
     if names:
         return {name: named(name, scorings) for name in names}

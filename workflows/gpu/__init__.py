@@ -1,1 +1,1 @@
-"""`wayword gpu`: checks and timings of training on a GPU, on generated houses."""
+"""`wayword gpu`: checks and timings of training on a GPU, on generated scans."""

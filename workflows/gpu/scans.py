@@ -1,7 +1,7 @@
-"""A store of random houses with R2R's sizes. It is written directly, so it needs no Beam or Java.
+"""A store of random scans with R2R's sizes. It is written directly, so it needs no Beam or Java.
 
-Nothing in it can be learnt. Its shapes are R2R's: 125 viewpoints a house with about four
-neighbours each and 13 at most, 77 paths a house, and three instructions of about 30 words a path.
+Nothing in it can be learnt. Its shapes are R2R's: 125 viewpoints a scan with about four
+neighbours each and 13 at most, 77 paths a scan, and three instructions of about 30 words a path.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ _SPACING = 2.2
 """Metres between neighbouring viewpoints."""
 _MOST_NEIGHBOURS = 13
 _PATHS = {"train": 77, "val_seen": 6}
-"""In each house."""
+"""In each scan."""
 _WORDS = ["left", "right", *map("".join, product(ascii_lowercase, repeat=3))][:990]
 _LABELS = _WORDS[2:402]
 _OBJECTS_IN_VIEW = 3
@@ -48,7 +48,7 @@ def _graph(scan: str, random: np.random.Generator) -> NavGraph:
     steps = np.abs(cells[:, None] - cells)
     beside = steps.sum(axis=2) == 1
     diagonal = (steps == 1).all(axis=2)
-    # Each column, and the first row, keep their links, so that the house stays connected.
+    # Each column, and the first row, keep their links, so that the scan stays connected.
     kept = beside & ((steps[..., 0] == 0) | (cells[:, 1] == 0))
     drawn = random.random(beside.shape) < 0.8 * beside + 0.25 * diagonal
     adjacent = np.triu(kept | drawn, 1)

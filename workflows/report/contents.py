@@ -58,7 +58,7 @@ def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
     else:
         # A model that is still training has curves, and no scores yet.
         found = list_scorings(work / "scores") if work else []
-    # Unseen buildings lead, since papers are judged by them.
+    # Unseen scans lead, since papers are judged by them.
     return sorted(active(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run))
 
 

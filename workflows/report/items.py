@@ -60,7 +60,7 @@ def _turns(row: Row) -> list[dict[str, Any]] | None:
 
 
 def _checked(row: Row) -> dict[str, Any] | None:
-    """Return a checker's doubts, with the text cut at them."""
+    """Return a checker's flagged spans, with the text cut at them."""
     if row["spans"] is None:
         return None
     flagged = [span for span in row["spans"] if span["wrong"] > FLAG_THRESHOLD]

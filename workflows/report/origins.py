@@ -62,7 +62,7 @@ class RunFolders:
         self._cached = cache_entries_under(self._runs) if self._runs else {}
 
     def find(self, scoring: Scoring) -> Origin | None:
-        """Return the folder that the scoring names, or one with a receipt for its predictions."""
+        """Return the folder that the scoring names, or one with its cache entry."""
         if self._runs is None:
             return None
         cached = self._cached.get(scoring.predictions, {})

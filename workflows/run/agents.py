@@ -1,4 +1,4 @@
-"""A language-model agent's steps. It has nothing to train, and only predicts."""
+"""An LLM agent's steps. It has nothing to train, and only predicts."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The checker's one step, which is training. It predicts nothing, and judges others' texts."""
+"""The checker's one step, training. It only detects hallucinations in others' texts."""
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Scoring a recipe's predictions, unless a receipt shows that they have been scored."""
+"""Scoring a recipe's predictions, unless a cache entry shows that they have been scored."""
 
 import logging
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a family of models must provide, and the job in which the families' steps meet."""
+"""What a model type must provide, and the job in which the types' steps meet."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -51,12 +51,12 @@ class Predictor(NamedTuple):
 
 
 class ModelType:
-    """The steps of one family of models. One with nothing to train needs no :meth:`fit`."""
+    """The steps of one model type. One with nothing to train needs no :meth:`fit`."""
 
     kind: ClassVar[str]
     """The ``role`` of its models' settings."""
     rank: ClassVar[int] = 100
-    """Families run from the lowest rank up."""
+    """Types run from the lowest rank up."""
 
     def __init__(self, job: "Job") -> None:
         self.job, self.recipe, self.snapshot = job, job.recipe, job.snapshot
@@ -99,13 +99,13 @@ MODEL_TYPES = Registry("families", ModelType, _MODULES)
 
 
 def sections_of(recipe: Recipe) -> dict[str, set[str]]:
-    """Return what ``ModelType.inputs`` gives, of all the families in their order."""
+    """Return what ``ModelType.inputs`` gives, of all the model types in their order."""
     return {name: read for kind in MODEL_TYPES for name, read in kind.inputs(recipe).items()}
 
 
 @dataclass
 class Job:
-    """One recipe on one snapshot. Through it a family gets the models of another."""
+    """One recipe on one snapshot. Through it a model type gets the models of another."""
 
     recipe: Recipe
     snapshot: Snapshot

@@ -17,7 +17,7 @@ from wayword.workflows.recipe import Recipe
 
 
 def sample_paths(episodes: Sequence[Episode], count: int, seed: int) -> list[str]:
-    """Draw paths' ids, one from each house in turn. A greater ``count`` only adds to them.
+    """Draw paths' ids, one from each scan in turn. A greater ``count`` only adds to them.
 
     The order is that of hashes, so it depends on neither the file's order nor the machine.
     """
@@ -39,7 +39,7 @@ def chosen_paths(recipe: Recipe, snapshot: Snapshot, split: str) -> list[str] | 
 
 
 def split_file(recipe: Recipe, split: str, data: Path | None) -> Path:
-    """Return the file that holds a split. That of the houses kept aside is the training split's."""
+    """Return the file that holds a split. That of the scans kept aside is the training split's."""
     if split == ASIDE and recipe.holdout.aside:
         split = recipe.holdout.train
     return locate(recipe.episodes[split], data)
@@ -59,7 +59,7 @@ def check_subset(recipe: Recipe, data: Path) -> None:
         whole = recipe.evaluate.subset if subset.references else "FILE"
         raise WaywordError(
             f"{strays:,} of the {len(subset.ids):,} items of {file} are not in {listing(splits)}. "
-            "To score them all, leave out evaluate.subset, and make a split of a data set's file "
+            "To score them all, leave out evaluate.subset, and make a split of a dataset's file "
             f"that has them: --set episodes.subset={whole} --set evaluate.splits=subset. Or add "
             "their splits to evaluate.splits, or take them out of the file."
         )
@@ -79,7 +79,7 @@ def chosen_items(
     else:
         references = read_references(split_file(recipe, split, data))
     wanted, _ = wanted_ids(read_subset(file), references, of_routes=True)
-    # A data set's own ids are not in the store, so its instructions are found by their texts.
+    # A dataset's own ids are not in the store, so its instructions are found by their texts.
     texts: dict[str, set[str]] = {}
     for item in wanted:
         texts.setdefault(references.instruction_paths[item], set()).add(

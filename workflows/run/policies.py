@@ -1,4 +1,4 @@
-"""The policies' steps: labelling their extra routes, training, and walking a split."""
+"""The policies' steps: back-translation, training, and walking a split."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -136,7 +136,7 @@ class Policies(ModelType):
         """Return the routes of [augmentation], and a digest of all that made them but a seed."""
         recipe, speaker, augmentation = self.recipe, self.recipe.speaker, self.recipe.augmentation
         assert speaker and augmentation
-        # The reward narrows a speaker's language, and a policy learns best from varied text.
+        # RL fine-tuning narrows a speaker's language, and a policy learns best from varied text.
         fitted = Speakers(self.job).fit_likelihood(speaker)
         houses = scans_by_split(self.snapshot)
         unreserved = {speaker.train_split, recipe.holdout.train, augmentation.routes}
@@ -146,7 +146,7 @@ class Policies(ModelType):
         reserved = [split for split in houses if split not in unreserved]
         checker = self.job.fit(recipe.models[augmentation.filter]) if augmentation.filter else None
         labelling = BackTranslation(self.snapshot, augmentation, fitted, reserved, checker)
-        why = None if labelling.shards() else "not labelled by this speaker yet"
+        why = None if labelling.shards() else "not back-translated by this speaker yet"
         if distributed.rank() == 0:
             self.job.journal.do("label", "routes", why, partial(labelling.finish, speaker.device))
         distributed.barrier()
@@ -161,7 +161,7 @@ class Policies(ModelType):
     def fit(self, settings: BasePolicySettings) -> Fitted:
         augmented = [self.snapshot.partition("episodes", split) for split in settings.augmented]
         rules = cache(partial(rules_of, self.recipe, self.snapshot, data=self.job.data))
-        rules(settings.select_split)  # so that a missing file is refused before any labelling
+        rules(settings.select_split)  # so that a missing file is refused before back-translation
         labeller = None
         if settings.augmented_iterations and self.recipe.augmentation:
             shards, labeller = self.label()

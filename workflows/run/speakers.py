@@ -1,4 +1,4 @@
-"""The speakers' steps: training, the reward stage, and describing a split."""
+"""The speakers' steps: training, RL fine-tuning (SCST), and describing a split."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ from wayword.workflows.run.job import MODEL_TYPES, ModelType, Predicted, Predict
 
 
 def some_routes(snapshot: Snapshot, count: int) -> list[Episode]:
-    """Draw routes as long as R2R's, or in a building that is too small for those, any."""
+    """Draw routes as long as R2R's, or in a scan that is too small for those, any."""
     # A file of features or detections may cover only some of a folder's graphs.
     tables = [snapshot.tables[name] for name in ("views", "detections") if name in snapshot.tables]
     scans = [scan for scan in snapshot.table("graphs") if all(scan in table for table in tables)]
@@ -96,7 +96,7 @@ class Speakers(ModelType):
             find_java()
 
     def fit_likelihood(self, settings: SpeakerSettings) -> Fitted:
-        """Return a speaker as it is before any reward stage."""
+        """Return a speaker as it is before any RL fine-tuning."""
         plain = settings.model_copy(update={"reward": None})
         return self.job.train(settings.name, speaker_run(self.snapshot, plain, self.job.runs))
 
@@ -129,7 +129,7 @@ class Speakers(ModelType):
     ) -> Predicted:
         speaker, helpers = self.job.fit(settings), self._helpers(decoding)
         models = [speaker, *helpers.values()]
-        # Consensus weighs n-grams by the training instructions.
+        # MBR decoding weighs n-grams by the training instructions.
         counted = [settings.train_split] if decoding.references else []
         key = self.job.key_of(models, split, counted, decoding=overrides(decoding))
         file = speaker.checkpoint.parent / "predictions" / key / f"{split}.json"

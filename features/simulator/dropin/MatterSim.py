@@ -1,4 +1,4 @@
-"""Wayword's stand-in for the Matterport3D simulator's module. See docs/api.md.
+"""A drop-in replacement for the Matterport3D simulator's module. See docs/api.md.
 
 It runs in other projects' environments, so it keeps to Python 3.6 and the standard library. Only
 rendering imports Wayword.

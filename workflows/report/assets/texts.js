@@ -20,7 +20,7 @@ const marked = (pieces, verdicts) =>
 
 const percent = (chance) => `${Math.round(100 * chance)}%`;
 
-// The doubts are listed too, since a touch screen shows no tooltip.
+// The flagged spans are listed too, since a touch screen shows no tooltip.
 function checkerSection({ pieces, doubts, claims, short }) {
   const advice = ({ suggestion }) => (suggestion == null ? "" : suggestion ? `; try “${suggestion}”` : "; leave it out");
   const said = doubts.map((doubt) => `wrong with a chance of ${percent(doubt.wrong)}${advice(doubt)}`);
@@ -29,7 +29,7 @@ function checkerSection({ pieces, doubts, claims, short }) {
     "Checker",
     doubts.length > 0 && html("p", {}, marked(pieces, said.map((title) => ["wrong", title]))),
     doubts.map((doubt, i) => hint(`“${doubt.text}” is ${said[i]}.`)),
-    hint(`It doubts ${doubts.length} of ${claims} claims.`),
+    hint(`It flags ${doubts.length} of ${claims} claims.`),
     short != null && gap(`The instruction leaves out much of the route, with a chance of ${percent(short)}.`),
   );
 }
@@ -83,7 +83,7 @@ function turnsSection(scoring, item) {
         item.reference_phrases.map((p) => phraseChip(p, referenceVerdict(p))),
       ],
     ]),
-    hint("✓ borne out. ✗ said, and not borne out. ○ not said."),
+    hint("✓ matches the route. ✗ said, and does not match. ○ not said."),
   );
 }
 
