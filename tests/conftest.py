@@ -119,7 +119,7 @@ def demo_build(tmp_path_factory):
     from wayword.workflows.run import steps
 
     root = tmp_path_factory.mktemp("demo")
-    write_sources(root / "data", houses=5, routes=24)
+    write_sources(root / "data", scans=5, routes=24)
     recipe = load_recipe("demo")
     report = steps.build(recipe, root / "data", root / "work")
     assert not report.errors

@@ -120,7 +120,7 @@ class Recipe(StoreSettings):
         return {name: m for name, m in self.models.items() if isinstance(m, CheckerSettings)}
 
     @property
-    def judge(self) -> str | None:
+    def scored_by(self) -> str | None:
         """The section of the checker that scores instructions, if there is one."""
         return self.evaluate.checker or next(iter(self.checkers), None)
 
@@ -198,7 +198,7 @@ class Recipe(StoreSettings):
         return self
 
     @model_validator(mode="after")
-    def _check_judge(self) -> Self:
+    def _check_scored_by(self) -> Self:
         if self.evaluate.checker not in (None, *self.checkers):
             raise ValueError(f"evaluate.checker names {self.evaluate.checker}, which is no checker")
         speaks = self.speakers or (self.agent and self.agent.role == "speaker")

@@ -59,7 +59,7 @@ def test_the_release_has_one_version():
 
 def write_public_files(site):
     """Write the demo's houses as the files that the tutorial fetches."""
-    write_sources(demo := site.parent / "demo", houses=3, size=3, routes=12)
+    write_sources(demo := site.parent / "demo", scans=3, size=3, routes=12)
     shutil.copytree(demo / "connectivity", site / "connectivity")
     for split in ("train", "val_seen", "val_unseen"):
         items = json.loads((demo / f"Demo_{split}.json").read_text())

@@ -131,7 +131,7 @@ def augment(
             "augmentation.count=1000."
         )
     snapshot = steps.built_snapshot(loaded, work)
-    shards = steps.labelled_routes(loaded, snapshot, work, Journal())
+    shards = steps.back_translated_routes(loaded, snapshot, work, Journal())
     if out:
         with writing(out, "augment", [recipe_file(recipe), *sources_of(work / "store")], replace):
             publish_json_list(out, steps.r2r_items(snapshot, shards))

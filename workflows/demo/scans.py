@@ -67,33 +67,33 @@ def make_scan(scan: str, size: int, rng: random.Random) -> DemoScan:
     return DemoScan(scan, rooms, {cell: rng.choice(ROOMS[rooms[cell]]) for cell in cells}, doors)
 
 
-def _instruction(house: DemoScan, path: list[Cell], facing: int, rng: random.Random) -> str:
+def _instruction(demo: DemoScan, path: list[Cell], facing: int, rng: random.Random) -> str:
     sentences = []
     for here, there in pairwise(path):
         turn = (quarter(here, there) - facing) % 4
         facing = quarter(here, there)
-        move = f"{rng.choice(('walk into', 'walk into', 'enter'))} the {house.rooms[there]}"
+        move = f"{rng.choice(('walk into', 'walk into', 'enter'))} the {demo.rooms[there]}"
         sentences.append(
             f"turn {('right', 'around', 'left')[turn - 1]} and {move}" if turn else move
         )
     sentences.append(
-        f"{rng.choice(('stop by', 'stop by', 'wait near'))} the {house.objects[path[-1]]}"
+        f"{rng.choice(('stop by', 'stop by', 'wait near'))} the {demo.objects[path[-1]]}"
     )
     return " ".join(f"{sentence.capitalize()}." for sentence in sentences)
 
 
-def make_episode(house: DemoScan, path_id: int, rng: random.Random) -> dict[str, Any]:
+def make_episode(demo: DemoScan, path_id: int, rng: random.Random) -> dict[str, Any]:
     """Return an R2R item: a walk of up to three moves that never comes back."""
-    path = [rng.choice(list(house.rooms))]
+    path = [rng.choice(list(demo.rooms))]
     for _ in range(rng.choice((2, 3))):
-        if ahead := [cell for cell in house.doors[path[-1]] if cell not in path]:
+        if ahead := [cell for cell in demo.doors[path[-1]] if cell not in path]:
             path.append(rng.choice(ahead))
     facing = rng.randrange(4)
     return {
         "distance": SPACING * (len(path) - 1),
-        "scan": house.scan,
+        "scan": demo.scan,
         "path_id": path_id,
-        "path": [house.viewpoint(cell) for cell in path],
+        "path": [demo.viewpoint(cell) for cell in path],
         "heading": facing * math.pi / 2,
-        "instructions": [_instruction(house, path, facing, rng) for _ in range(3)],
+        "instructions": [_instruction(demo, path, facing, rng) for _ in range(3)],
     }

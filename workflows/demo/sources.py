@@ -19,22 +19,22 @@ from wayword.workflows.demo.scans import (
 )
 
 
-def _write_skyboxes(folder: Path, house: DemoScan) -> None:
-    for cell in house.rooms:
-        for number, face in enumerate(draw_faces(house, cell)):
-            name = f"{house.viewpoint(cell)}_skybox{number}_sami.jpg"
-            with publishing(folder / house.scan / SKYBOXES / name) as temporary:
+def _write_skyboxes(folder: Path, demo: DemoScan) -> None:
+    for cell in demo.rooms:
+        for number, face in enumerate(draw_faces(demo, cell)):
+            name = f"{demo.viewpoint(cell)}_skybox{number}_sami.jpg"
+            with publishing(folder / demo.scan / SKYBOXES / name) as temporary:
                 face.save(temporary, "JPEG")
 
 
-def _detections(house: DemoScan, rng: random.Random) -> Iterator[str]:
+def _detections(demo: DemoScan, rng: random.Random) -> Iterator[str]:
     """Like a real detector, this finds only some of the objects that show through the doors."""
-    for cell in house.rooms:
-        for other in house.doors[cell]:
+    for cell in demo.rooms:
+        for other in demo.doors[cell]:
             if rng.random() < 0.2:
                 view = COLUMNS + 3 * quarter(cell, other)
-                place = {"scan": house.scan, "viewpoint": house.viewpoint(cell), "view": view}
-                yield json.dumps({**place, "label": house.objects[other], "score": 0.9})
+                place = {"scan": demo.scan, "viewpoint": demo.viewpoint(cell), "view": view}
+                yield json.dumps({**place, "label": demo.objects[other], "score": 0.9})
 
 
 def _assertions() -> Iterator[str]:
@@ -55,14 +55,14 @@ def _write_lines(path: Path, lines: Iterator[str]) -> None:
         temporary.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
 
-def write_sources(folder: Path, houses: int = 10, size: int = 4, routes: int = 60) -> None:
+def write_sources(folder: Path, scans: int = 10, size: int = 4, routes: int = 60) -> None:
     """Write the same files at every call. The last two scans are kept for ``val_unseen``."""
     rng = random.Random(0)
-    made = [make_scan(f"house{number}", size, rng) for number in range(houses)]
-    for house in made:
-        _write_skyboxes(folder / "scans", house)
+    made = [make_scan(f"house{number}", size, rng) for number in range(scans)]
+    for demo in made:
+        _write_skyboxes(folder / "scans", demo)
         publish_json(
-            folder / "connectivity" / f"{house.scan}_connectivity.json", house.connectivity(), None
+            folder / "connectivity" / f"{demo.scan}_connectivity.json", demo.connectivity(), None
         )
     splits = {
         "train": made[:-2] * routes,
@@ -73,17 +73,17 @@ def write_sources(folder: Path, houses: int = 10, size: int = 4, routes: int = 6
     trained: set[tuple[str, ...]] = set()
     redraws = random.Random(1)
     for split, chosen in splits.items():
-        episodes = [make_episode(house, number, rng) for number, house in enumerate(chosen, first)]
+        episodes = [make_episode(demo, number, rng) for number, demo in enumerate(chosen, first)]
         if split == "train":
             trained = {tuple(episode["path"]) for episode in episodes}
         else:
-            for place, house in enumerate(chosen):
+            for place, demo in enumerate(chosen):
                 while tuple(episodes[place]["path"]) in trained:
-                    episodes[place] = make_episode(house, first + place, redraws)
+                    episodes[place] = make_episode(demo, first + place, redraws)
         publish_json(folder / f"Demo_{split}.json", episodes)
         first += len(chosen)
     _write_lines(
-        folder / "detections.jsonl", (row for house in made for row in _detections(house, rng))
+        folder / "detections.jsonl", (row for demo in made for row in _detections(demo, rng))
     )
     _write_lines(folder / "conceptnet.csv", _assertions())
     _write_lines(folder / "glove.txt", _vectors(rng))

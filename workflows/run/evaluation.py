@@ -78,8 +78,8 @@ class Evaluation:
     def _checker(self, gives: Kind) -> RecipeChecker | None:
         """Return the recipe's checker, if such predictions are scored by it."""
         names = self._metrics(gives) or metric_registry(gives)
-        if self._recipe.judge and "faithfulness" in names:
-            return RecipeChecker(self._job, self._recipe.checkers[self._recipe.judge])
+        if self._recipe.scored_by and "faithfulness" in names:
+            return RecipeChecker(self._job, self._recipe.checkers[self._recipe.scored_by])
         return None
 
     def _graphs(self, gives: Kind) -> Path | None:

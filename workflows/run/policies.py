@@ -132,26 +132,26 @@ class Policies(ModelType):
             return *settings.augmented, augmentation.routes
         return settings.augmented
 
-    def label(self) -> tuple[list[Partition], str]:
+    def back_translate(self) -> tuple[list[Partition], str]:
         """Return the routes of [augmentation], and a digest of all that made them but a seed."""
         recipe, speaker, augmentation = self.recipe, self.recipe.speaker, self.recipe.augmentation
         assert speaker and augmentation
         # RL fine-tuning narrows a speaker's language, and a policy learns best from varied text.
         fitted = Speakers(self.job).fit_likelihood(speaker)
-        houses = scans_by_split(self.snapshot)
+        scans = scans_by_split(self.snapshot)
         unreserved = {speaker.train_split, recipe.holdout.train, augmentation.routes}
-        unreserved |= held_out_splits(houses, recipe.holdout)
+        unreserved |= held_out_splits(scans, recipe.holdout)
         for policy in recipe.policies.values():
             unreserved |= {policy.train_split, *policy.augmented}
-        reserved = [split for split in houses if split not in unreserved]
+        reserved = [split for split in scans if split not in unreserved]
         checker = self.job.fit(recipe.models[augmentation.filter]) if augmentation.filter else None
-        labelling = BackTranslation(self.snapshot, augmentation, fitted, reserved, checker)
-        why = None if labelling.shards() else "not back-translated by this speaker yet"
+        translation = BackTranslation(self.snapshot, augmentation, fitted, reserved, checker)
+        why = None if translation.shards() else "not back-translated by this speaker yet"
         if distributed.rank() == 0:
-            self.job.journal.do("label", "routes", why, partial(labelling.finish, speaker.device))
+            self.job.journal.do("label", "routes", why, partial(translation.finish, speaker.device))
         distributed.barrier()
         source = self.snapshot.partition("episodes", augmentation.routes or speaker.train_split)
-        return labelling.shards(), cache_key(
+        return translation.shards(), cache_key(
             speaker=fitted.system,
             checker=checker and checker.system,
             settings=overrides(augmentation),
@@ -162,14 +162,14 @@ class Policies(ModelType):
         augmented = [self.snapshot.partition("episodes", split) for split in settings.augmented]
         rules = cache(partial(rules_of, self.recipe, self.snapshot, data=self.job.data))
         rules(settings.select_split)  # so that a missing file is refused before back-translation
-        labeller = None
+        translated = None
         if settings.augmented_iterations and self.recipe.augmentation:
-            shards, labeller = self.label()
+            shards, translated = self.back_translate()
             augmented += shards
         plain = settings.model_copy(update={"reward": None})
         run = policy_run(self.snapshot, plain, augmented, self.job.runs, rules)
         first = self.job.train(settings.name, run)
-        system = cache_key(policy=first.system, labels=labeller)
+        system = cache_key(policy=first.system, labels=translated)
         if (reward := settings.reward) is None:
             return first._replace(system=system)
         stage = cast(BasePolicySettings, first.settings).rewarded(reward, str(first.checkpoint))

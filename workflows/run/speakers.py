@@ -76,7 +76,7 @@ class Speakers(ModelType):
 
     @classmethod
     def inputs(cls, recipe: Recipe) -> dict[str, set[str]]:
-        read = {"decoding", recipe.judge} if recipe.judge else {"decoding"}
+        read = {"decoding", recipe.scored_by} if recipe.scored_by else {"decoding"}
         for section in recipe.decoding.helpers.values():
             read |= MODEL_TYPES.get(recipe.models[section].role).inputs(recipe)[section]
         return {section: {section, *read} for section in recipe.speakers}

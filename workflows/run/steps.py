@@ -99,13 +99,13 @@ def trained_models(
     return {role: checkpoint for role, checkpoint in found.items() if checkpoint}
 
 
-def labelled_routes(
+def back_translated_routes(
     recipe: Recipe, snapshot: Snapshot, work: Path, journal: Journal
 ) -> list[Partition]:
     """Return the routes of [augmentation], training the speaker first if need be."""
     refuse_stale_store(recipe, snapshot)
     refuse_leaks(job := Job(recipe, snapshot, work, journal))
-    shards, _ = Policies(job).label()
+    shards, _ = Policies(job).back_translate()
     return shards
 
 
