@@ -247,7 +247,8 @@ def test_documented_queries_give_rows(cli, line):
     with scorer:
         publish(scorer(dict(enumerate(texts))), "speaker", "work/scores")
     publish(scorer({f"{i}_0": [["A"], ["B"]] for i in range(3)}), "follower", "work/scores")
-    page = (Path(__file__).parents[2] / "docs/queries.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/analysis.md").read_text()
+    page = page.partition("## Worked queries\n")[2]
     page = page.partition("## Worked queries of decisions")[0]  # the policies' tests run those
     sections = re.findall(r"^### (.+?)\n.*?```sql\n(.+?)```", page, re.S | re.M)
     assert len(sections) == page.count("```sql") >= 6

@@ -129,7 +129,7 @@ def test_analysis_views(cli, trained, work):
         0 <= t["tent"] <= 1 for t in tent
     )
     assert [t["token"] for t in tent if t["step"] == 0][-2:] == [".", "<EOS>"]
-    page = (Path(__file__).parents[2] / "docs/queries.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/analysis.md").read_text()
     page = page.partition("## Worked queries of decisions")[2]
     queries = re.findall(r"```sql\n(.+?)```", page, re.S)
     assert len(queries) >= 3 and all(cli("sql", query, "--json").json for query in queries)
