@@ -40,9 +40,10 @@ INTRODUCTION = """\
 
 These are the keys of a [recipe](recipes.md), by section. `--set section.key=value` changes one, and
 the value `null` means none. Paths start at the data folder. `[episodes]` names a file for each
-split, and the top-level `note` is printed with the scores. `[speaker]` and `[transformer]` also
-take the keys of every model, of every speaker, and of knowledge and alignment, and either may have
-a `reward`. The policies' sections also take those of every model and every policy."""
+split. At the top level, `note` is printed with the scores, and `languages` chooses among RxR's
+`en`, `hi` and `te`. `[speaker]` and `[transformer]` also take the keys of every model, of every
+speaker, and of knowledge and alignment, and either may have a `reward`. The policies' sections also
+take those of every model and every policy."""
 SECTIONS = {
     "`[graphs]`": store.GraphSettings,
     "`[building]`": store.BuildingSettings,
@@ -107,19 +108,20 @@ def default(kind, key):
 def page():
     parts = [INTRODUCTION]
     for title, kind in SECTIONS.items():
-        inherited = {
-            k: v
-            for base in kind.__mro__[:0:-1]
-            if base in SECTIONS.values()
-            for k, v in meanings(base).items()
-            if v
-        }
+        bases = (base for base in kind.__mro__[1:] if base in SECTIONS.values())
+        inherited = {key for base in bases for key, meaning in meanings(base).items() if meaning}
         rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+        changed = []
         for key, own in meanings(kind).items():
             assert own or key in inherited, f"{kind.__name__}.{key} has no docstring"
-            meaning = " ".join((own or inherited[key]).replace("``", "`").split())
-            rows.append(f"| `{key}` | {default(kind, key)} | {meaning} |")
+            if own:
+                meaning = " ".join(own.replace("``", "`").split())
+                rows.append(f"| `{key}` | {default(kind, key)} | {meaning} |")
+            else:
+                changed.append(f"`{key}` {default(kind, key)}")
         parts += f"## {title}", "\n".join(rows)
+        if changed:
+            parts.append(f"Inherited keys with other defaults here: {', '.join(changed)}.")
     return "\n\n".join(parts) + "\n"
 
 

@@ -110,11 +110,10 @@ def classes_of_settings(base=Settings):
 
 
 @pytest.mark.parametrize("name", RELEASED)
-def test_a_released_baseline_never_changes(name):
+def test_released_frozen_defaults_never_change(name):
     """If this fails after you changed a default, mark the setting with Was(the old value)."""
     list(MODELS)  # imports each model's settings
-    named = (kind for kind in classes_of_settings() if kind.__name__ == name)
-    kind = max(named, key=lambda kind: len(RELEASED[name].keys() & kind.model_fields.keys()))
+    kind = next(kind for kind in classes_of_settings() if kind.__name__ == name)
     kept = RELEASED[name].keys() & kind.model_fields.keys()
     assert kept
     assert {key: kind.frozen_defaults()[key] for key in kept} == {
