@@ -73,7 +73,7 @@ class ImageSettings(Settings):
 
 class CaptionSettings(Settings):
     folder: str = "captions"
-    """The folder that holds a ``<scan>.json`` of captions and boxes for each scan."""
+    """The folder of ``<scan>.json`` files of captions and boxes."""
     also: tuple[str, ...] = ()
     """Further folders of captions, such as NavGPT's. A view's captions are joined."""
     images: bool = False
@@ -81,14 +81,14 @@ class CaptionSettings(Settings):
     model: str = "Salesforce/blip-image-captioning-base"
     """A Hugging Face image-to-text model: its name, or its folder."""
     prompt: str | None = None
-    """What a chat model is asked, or another model goes on from. It is cut from the caption.
-    By default BLIP goes on from "a picture of", and a chat model is asked for one sentence."""
+    """The captioner's prompt, which is cut from the caption. By default BLIP's is "a picture of",
+    and a chat model is asked for one sentence."""
     beams: int | None = Field(None, ge=1, le=16)
-    """The width of the beam search. By default 3 for BLIP, and 1 for any other model."""
+    """The beam width. By default 3 for BLIP, otherwise 1."""
     min_tokens: int | None = Field(None, ge=1, le=512)
-    """The fewest tokens in a caption. By default 6 for BLIP, and 2 for any other model."""
+    """The fewest tokens in a caption. By default 6 for BLIP, otherwise 2."""
     max_tokens: int | None = Field(None, ge=2, le=512)
-    """The most tokens in a caption. By default 26 for BLIP, and 30 for any other model."""
+    """The most tokens in a caption. By default 26 for BLIP, otherwise 30."""
     detector: str = "SenseTime/deformable-detr"
     """The Hugging Face object detector that gives the boxes, if ``detections.captions`` asks."""
 
@@ -110,7 +110,7 @@ class ExtractionSettings(Settings):
     device: str = "auto"
     """Where the image and text models run: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``."""
     batch_size: PositiveInt | None = None
-    """How many views a model looks at together. By default it suits the device."""
+    """The views in a batch. By default it suits the device."""
 
 
 class ViewSettings(Settings):
@@ -121,11 +121,11 @@ class ViewSettings(Settings):
     captions: bool = False
     """Make the features from each view's caption."""
     words: int = Field(320, ge=1, le=65_536)
-    """How many of the captions' commonest content words the bag of words has."""
+    """The bag of words' vocabulary size: the captions' commonest content words."""
     encoder: str | None = None
-    """A sentence encoder, by its name on the hub or its folder, in place of the bag of words."""
+    """A sentence encoder's hub name or folder, in place of the bag of words."""
     backbone: str = "resnet152.tv_in1k"
-    """Without ``file`` or ``captions``, this timm model looks at the images."""
+    """Without ``file`` or ``captions``, this timm model encodes the images."""
     weights: str | None = None
     """A file of the backbone's weights, in place of the hub's."""
     projection: bool = True
@@ -167,7 +167,7 @@ class DetectionSettings(Settings):
     short_side: int = Field(600, ge=32, le=4096)
     """The pixels to which that detector scales the short side of a view."""
     proposals: PositiveInt | None = None
-    """How many regions that detector considers. By default, as many as it was published with."""
+    """That detector's region proposals. By default, as published."""
     model: str | None = None
     """A Hugging Face object detector: its name, or its folder."""
     views: Literal["actions", "all"] = "actions"
@@ -194,7 +194,7 @@ class ConceptNetSettings(Settings):
     conceptnet: str
     """ConceptNet's assertions file, or a conceptnet-lite database."""
     glove: str
-    """The GloVe file, from which the facts' words get their vectors."""
+    """The GloVe file, for the facts' words."""
     keep: int = Field(20, ge=1, le=1000)
     """Facts stored for each label. A model reads the first few."""
 
@@ -210,7 +210,7 @@ class WordSettings(Settings):
     """GloVe vectors of the instructions' own words, for the policies."""
 
     glove: str
-    """The GloVe file, from which the instructions' words get their vectors."""
+    """The GloVe file, for the instructions' words."""
     splits: tuple[str, ...] = ("train",)
     """The splits whose words are looked up."""
 

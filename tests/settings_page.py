@@ -117,11 +117,11 @@ def page():
             if own:
                 meaning = " ".join(own.replace("``", "`").split())
                 rows.append(f"| `{key}` | {default(kind, key)} | {meaning} |")
-            else:
-                changed.append(f"`{key}` {default(kind, key)}")
+            elif key != "name":
+                changed.append(f"`{key}` is {default(kind, key)}")
         parts += f"## {title}", "\n".join(rows)
         if changed:
-            parts.append(f"Inherited keys with other defaults here: {', '.join(changed)}.")
+            parts.append(f"By default here, {', '.join(changed)}.")
     return "\n\n".join(parts) + "\n"
 
 
