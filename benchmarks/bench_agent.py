@@ -1,4 +1,4 @@
-"""The rate of an agent's requests, with 64 episodes at once and replies that take 0.2 s.
+"""The rate of an LLM agent's requests, with 64 episodes at once and replies that take 0.2 s.
 
 It walks all of R2R val unseen for five steps each. The time is that of the run's whole predict
 step, and the ideal rate is 64 / 0.2 a second.

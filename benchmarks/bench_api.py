@@ -1,4 +1,4 @@
-"""The environment, the simulator's stand-in and the rewards, each against a plain way to do it."""
+"""The environment, the MatterSim drop-in and the rewards, each against a plain way to do it."""
 
 import math
 import random

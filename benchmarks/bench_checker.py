@@ -92,7 +92,7 @@ def _verdicts(checker: StoreChecker, routes, texts):
 
 
 def _flag_scores(checker: StoreChecker, routes, texts) -> np.ndarray:
-    """An instruction is flagged by the most doubtful of its words."""
+    """An instruction is flagged by its word that is likeliest to be wrong."""
     return np.array([max(verdict.wrong) for verdict in _verdicts(checker, routes, texts)])
 
 
@@ -122,7 +122,7 @@ def _by_rule(checker: StoreChecker, episodes: list[Episode]):
     ):
         verdicts = _verdicts(checker, routes, texts)
         spans, short = np.mean([(len(v.spans), v.stops_short) for v in verdicts], axis=0)
-        detail = f"{spans:.2f} doubtful spans each; {short:.3f} stop short"
+        detail = f"{spans:.2f} flagged spans each; {short:.3f} stop short"
         yield Figure(
             f"faithfulness_{name}", np.mean([v.faithfulness for v in verdicts]), "", detail
         )

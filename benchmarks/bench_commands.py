@@ -1,4 +1,4 @@
-"""Each command's whole time, on 6 houses of R2R's training split and on 60.
+"""Each command's whole time, on 6 scans of R2R's training split and on 60.
 
 The figure is how many times as long the larger takes. The commands that need a trained model are
 timed if ``WAYWORD_MODELS`` names a folder with a packed ``speaker``, ``follower`` and ``checker``.

@@ -1,4 +1,4 @@
-"""Train a follower in plain PyTorch on Wayword's environment, and score it on unseen houses.
+"""Train a follower in plain PyTorch on Wayword's environment, and score it on unseen scans.
 
 Run `wayword demo` first, and then: python examples/follower.py work/demo work/demo/demo-data
 """

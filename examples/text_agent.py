@@ -1,4 +1,4 @@
-"""Run and score an agent that reads and answers text. A rule stands in for the language model.
+"""Run and score an LLM agent that reads and answers text. A rule stands in for the LLM.
 
 Run `wayword demo` first, and then: python examples/text_agent.py work/demo work/demo/demo-data
 """

@@ -1,4 +1,4 @@
-"""New training routes, with instructions from the speaker."""
+"""Back-translation (speaker augmentation): new training routes with the speaker's instructions."""
 
 import logging
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ def _faithful(episodes: Sequence[Episode], checker: "StoreChecker", least: float
 
 
 class BackTranslation:
-    """Routes labelled by a speaker, as partitions of the store. Finished ones are kept."""
+    """Back-translated routes, as partitions of the store. Finished ones are kept."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class BackTranslation:
         snapshot, settings = self._snapshot, self._settings
         if settings.routes:
             return load_episodes(snapshot.store.open(self._source))
-        # Val seen shares the training houses, and its routes must stay new to the policy.
+        # Val seen shares the training scans, and its routes must stay new to the policy.
         others = (episode for split in self._reserved for episode in load_split(snapshot, split))
         taken = {(e.scan, e.path[0], e.path[-1]) for e in others}
         scans = self._source.meta["scans"]
@@ -118,7 +118,7 @@ class BackTranslation:
         shards = [shard for shard in found if shard] if all(found) else []
         if shards and not any(shard.meta["paths"] for shard in shards):
             raise WaywordError(
-                f"No labelled instruction has a faithfulness of {self._settings.min_faithfulness}. "
+                f"No instruction reaches a faithfulness of {self._settings.min_faithfulness}. "
                 "Lower augmentation.min_faithfulness, or train the speaker for longer."
             )
         return shards
@@ -133,25 +133,27 @@ class BackTranslation:
         model = LoadedSpeaker(self._speaker.checkpoint, device).describer(snapshot, scans)
         checker = self._checker and TrainedChecker(self._checker.checkpoint, device).on(snapshot)
         starts = range(0, len(routes), _SHARD)
-        log.info("Labelling %d routes with the speaker.", len(routes))
+        log.info("Back-translating %d routes with the speaker.", len(routes))
 
         def write(shard: Sequence[Episode], folder: Path) -> dict[str, object]:
             rounds = [model.describe(shard, each, quiet=True) for each in _decodings(settings)]
-            labelled = [
+            translated = [
                 replace(episode, instructions=tuple(texts))
                 for episode, *texts in zip(shard, *rounds, strict=True)
             ]
             if checker:
-                labelled = _faithful(labelled, checker, settings.min_faithfulness)
+                translated = _faithful(translated, checker, settings.min_faithfulness)
             if settings.joined:
                 graphs = model.world.graphs
-                labelled = list(extend_some(labelled, graphs, settings.joined, settings.seed))
-            return write_episodes(folder, labelled) | {"shards": len(starts)}
+                translated = list(extend_some(translated, graphs, settings.joined, settings.seed))
+            return write_episodes(folder, translated) | {"shards": len(starts)}
 
         # No snapshot names a shard, so only this keeps `wayword gc` from one half written.
         with Lease(snapshot.store.leases, "build") as lease:
             lease.wait_for("gc")
-            for number, start in enumerate(progress("labelling", unit="shard", iterable=starts)):
+            for number, start in enumerate(
+                progress("back-translating", unit="shard", iterable=starts)
+            ):
                 if self._shard(number) is None:
                     writer = partial(write, routes[start : start + _SHARD])
                     snapshot.store.write("labelled", str(number), self._inputs, writer)

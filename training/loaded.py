@@ -150,7 +150,7 @@ class LoadedModel(Generic[Settings]):
 
 
 def load_model(path: Path, device: str = "auto", **changes: Any) -> LoadedModel[Any]:
-    """Return a model as the class that its family loads it with."""
+    """Return a model as the class that its model type loads it with."""
     kind = model_class(load_checkpoint(path)[0].kind, ModelSettings, path)
     loaded: LoadedModel[Any] = load_class(kind.loaded)(path, device, **changes)
     return loaded

@@ -217,7 +217,7 @@ def test_texts_of_any_lengths_give_few_fixed_shapes(generated):
 
 
 def test_cuda_graphs_are_refused_where_they_cannot_be_honoured():
-    with pytest.raises(ValueError, match="reward stage"):
+    with pytest.raises(ValueError, match="RL fine-tuning"):
         KefaSettings(cuda_graphs=True, reward={})
 
     class Own(SpeakerSettings):

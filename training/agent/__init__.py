@@ -1,1 +1,1 @@
-"""Language-model agents: models with nothing to train, which follow or describe routes."""
+"""LLM agents: prompted models with nothing to train, which follow or describe routes."""

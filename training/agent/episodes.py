@@ -95,7 +95,7 @@ class EpisodeRunner:
             if type(error) is not ServerError or self._failed_in_a_row >= _FAILURES_IN_A_ROW:
                 self._replies.stop.set()
         if why := self._why_no_score():
-            self._no_score = why  # which stands, however those under way may end
+            self._no_score = why  # which is final, however those under way may end
             self._replies.stop.set()
 
     def _ask(self, items: Collection[str]) -> None:

@@ -90,7 +90,7 @@ class Template:
         return {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{jpeg}"}}
 
     def _filled(self, values: dict[str, Any]) -> tuple[str, str, list[CaptionedView], Any]:
-        """Return the system's message, the user's, the sights marked in that, and the actions."""
+        """Return the system's message, the user's, the views marked in that, and the actions."""
         views: list[CaptionedView] = []
 
         def image(view: CaptionedView) -> str:

@@ -1,4 +1,4 @@
-"""The section of a recipe that describes a language-model agent."""
+"""The section of a recipe that describes an LLM agent."""
 
 import re
 from typing import Any, ClassVar, Literal, Self
@@ -34,31 +34,29 @@ class AgentSettings(Settings):
     template: str | None = None
     """``steps``, ``map``, ``describe`` or a Jinja file. By default ``steps``, or ``describe``."""
     max_steps: int = Field(15, ge=1, le=1000)
-    """The most choices that a follower makes. One choice on the map may walk several moves."""
+    """The most choices that a follower makes. With ``map``, one may walk several moves."""
     examples: int = Field(0, ge=0, le=100)
-    """How many routes of the training split a speaker is shown, each with an instruction."""
+    """How many few-shot examples from the training split a speaker is shown."""
 
     model: str | None = None
     """The model's name on the server."""
     base_url: str | None = None
     """The server's address, such as ``http://127.0.0.1:8000/v1``. There is no default."""
     server: str | None = None
-    """A name that replies are kept under, in place of ``base_url``. For a function it may be a file
-    that the function reads, whose content then counts."""
+    """Replaces ``base_url`` in cache keys. For a function, it may be a file that it reads."""
     same_model: bool = False
-    """Go on although the server's ``system_fingerprint`` has changed since the kept replies."""
+    """Go on although the server's ``system_fingerprint`` has changed."""
     function: str | None = None
     """``module:function``, which is given the messages and returns the reply, with no server."""
     key_variable: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds the server's key. Without it no key is sent, but
-    ``OPENAI_API_KEY`` to OpenAI's own address."""
+    """The environment variable with the server's key. For OpenAI, ``OPENAI_API_KEY`` by default."""
     temperature: NonNegativeFloat | None = 0
-    """Of the replies. None leaves it to the server, as does the default if the model refuses it."""
+    """The sampling temperature. With None, or a default that is refused, the server's is used."""
     seed: NonNegativeInt | None = 0
     """Seeds the examples, and the replies unless ``temperature`` is 0. None sends no seed."""
     max_tokens: PositiveInt | Literal["auto"] | None = "auto"
-    """The most tokens of a reply, thinking included. ``auto`` is 1,024, and 16,384 for a model that
-    uses those up in thinking. None leaves it to the server."""
+    """The most tokens of a reply, thinking included. ``auto`` is 1,024, or 16,384 if thinking uses
+    those up. None leaves it to the server."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Further fields of each request, such as ``reasoning_effort``."""
 
@@ -73,7 +71,7 @@ class AgentSettings(Settings):
     reply_price: NonNegativeFloat | None = None
     """The price of a million tokens of replies."""
     budget: NonNegativeFloat | None = None
-    """The most that the run's responses may cost, those that were kept or discarded included."""
+    """The most that the run may cost, cached and discarded replies included."""
     token_budget: NonNegativeInt | None = None
     """Likewise, the most tokens."""
 

@@ -1,1 +1,1 @@
-"""The checker, which says which words of an instruction its route does not bear out."""
+"""The checker, a hallucination detector: it flags the words that do not fit their route."""

@@ -1,4 +1,4 @@
-"""A model of how people describe routes, which says how much a route supports each word.
+"""The checker's HMM aligner, which says how much a route supports each word.
 
 It is a hidden Markov model whose states follow the route's steps. In state s and topic k,
 

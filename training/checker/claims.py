@@ -1,4 +1,4 @@
-"""Cutting an instruction into the claims that a route can bear out, and into clauses.
+"""Cutting an instruction into the claims that can be checked on a route, and into clauses.
 
 The words of motion and the function words are few, so they are listed. Any other word is taken to
 name a landmark or to describe one.

@@ -91,7 +91,7 @@ class Corrupter:
         self._texts: list[list[Clause]] = []
         self._named: list[set[str]] = [set() for _ in episodes]
         self._moved: list[Counter[str | None]] = [Counter() for _ in episodes]
-        # Each pool is kept by house, and under None for all houses.
+        # Each pool is kept by scan, and under None for all scans.
         self._instructions: dict[str | None, list[int]] = defaultdict(list)
         self._clauses: dict[tuple[str | None, bool], list[Clause]] = defaultdict(list)
         self._landmarks: dict[tuple[str | None, str], list[Piece]] = defaultdict(list)
@@ -137,7 +137,7 @@ class Corrupter:
         return any(attempt(draft, random) for _ in range(_TRIES) if draft.clauses)
 
     def _pool_scan(self, draft: Draft, random: Random) -> str | None:
-        """Half the new words come from the route's own house, where they are harder to rule out."""
+        """Half the new words come from the route's own scan, where they are harder to rule out."""
         return random.choice((self._scans[draft.route], None))
 
     def _is_false(self, piece: Piece, draft: Draft) -> bool:

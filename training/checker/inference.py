@@ -1,4 +1,4 @@
-"""Judging texts with a checker, on any store with the kind of views that it was trained on."""
+"""Hallucination detection with a checker, on any store with its kind of views."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -121,7 +121,7 @@ class SpanFlagger:
     def __call__(
         self, routes: Sequence[Steps], texts: Sequence[Sequence[list[str]]], suggest: bool = True
     ) -> list[list[Verdict]]:
-        """Judge the tokenised texts of each route. A route is surveyed once for all of them."""
+        """Check the tokenised texts of each route. A route is surveyed once for all of them."""
         device, verdicts = self._model.senses.device, []
         size = max(1, _SURVEYED * 8 // max([8, *(len(route.sights) for route in routes)]))
         for first in range(0, len(routes), size):
@@ -132,8 +132,8 @@ class SpanFlagger:
             found: dict[int, Verdict] = {}
             for chosen in _batches([len(text) for text in flat], batch.mask.shape[1]):
                 own = scene.rows(owner[chosen].to(device))
-                judged = self._verdicts(own, [flat[i] for i in chosen], suggest)
-                found.update(zip(chosen, judged, strict=True))
+                checked = self._verdicts(own, [flat[i] for i in chosen], suggest)
+                found.update(zip(chosen, checked, strict=True))
             in_order = (found[i] for i in range(len(flat)))
             verdicts += [[next(in_order) for _ in group] for group in groups]
         return verdicts
@@ -153,7 +153,7 @@ class StoreChecker:
     def __call__(
         self, routes: Sequence[Episode], texts: Sequence[Sequence[str]], suggest: bool = True
     ) -> list[list[Verdict]]:
-        """Judge each route's texts. A route is read once, and so is each different text."""
+        """Check each route's texts. A route is read once, and so is each different text."""
         if len(texts) != len(routes) or any(isinstance(group, str) for group in texts):
             raise WaywordError('Give a list of texts for each route, as in [["Turn left."]].')
         if routes and all(len(route.path) == 1 for route in routes):
@@ -166,8 +166,8 @@ class StoreChecker:
             groups = texts[first : first + _ROUTES]
             steps = [self._features.steps(route) for route in routes[first : first + _ROUTES]]
             distinct = [list(dict.fromkeys(group)) for group in groups]
-            judged = self._detector(steps, [list(map(tokenize, own)) for own in distinct], suggest)
-            for group, own, found in zip(groups, distinct, judged, strict=True):
+            checked = self._detector(steps, [list(map(tokenize, own)) for own in distinct], suggest)
+            for group, own, found in zip(groups, distinct, checked, strict=True):
                 of_text = dict(zip(own, found, strict=True))
                 verdicts.append([of_text[text] for text in group])
         return verdicts
@@ -183,7 +183,7 @@ class TrainedChecker(LoadedModel[CheckerSettings]):
         return {}
 
     def on(self, store: StoreReader | Snapshot) -> StoreChecker:
-        """Return what a ``Scorer`` takes as its checker. It also judges many texts of a route."""
+        """Return what a ``Scorer`` takes as its checker. It also checks many texts of a route."""
         snapshot = store.snapshot if isinstance(store, StoreReader) else store
         key = str(snapshot.store.root), snapshot.id
         if key not in self._on:
@@ -191,7 +191,7 @@ class TrainedChecker(LoadedModel[CheckerSettings]):
         return self._on[key]
 
     def check_many(self, store: StoreReader, items: Iterable[Any]) -> list[Verdict]:
-        """Judge items that are each a tuple of :meth:`check`'s arguments, or a mapping of them."""
+        """Check items that are each a tuple of :meth:`check`'s arguments, or a mapping of them."""
         names = "scan", "path", "heading", "instruction"
         episodes = given_episodes(store, items, names, empty=True)
         return [found for (found,) in self.on(store)(episodes, [e.instructions for e in episodes])]
@@ -199,5 +199,5 @@ class TrainedChecker(LoadedModel[CheckerSettings]):
     def check(
         self, store: StoreReader, scan: str, path: Sequence[str], heading: float, instruction: str
     ) -> Verdict:
-        """Judge an instruction for a route. ``heading`` is the first one, in radians."""
+        """Detect hallucinations in an instruction. ``heading`` is the first one, in radians."""
         return self.check_many(store, [(scan, path, heading, instruction)])[0]

@@ -1,7 +1,7 @@
-"""The checker: a narrator weighs each word against the route, and a critic turns that into chances.
+"""The checker, a hallucination detector: an HMM aligner scores words, and a critic flags them.
 
-The narrator learns from true instructions alone. The critic learns from corrupted ones, and sees
-the route only through the narrator's evidence, so it has little by which to remember a house.
+The aligner learns from true instructions alone. The critic learns from corrupted ones, and sees
+the route only through the aligner's evidence, so it has little by which to remember a scan.
 """
 
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class Drafts:
     """Corrupted instructions. All are (B, W). At EOS, being wrong is stopping short."""
 
     tokens: Tensor
-    judged: Tensor
+    known: Tensor
     """1 at claims and at EOS."""
     wrong: Tensor
     invented: Tensor
@@ -87,7 +87,7 @@ class Checker(nn.Module):
     def __init__(self, settings: CheckerSettings, words: int, width: int, glove_width: int) -> None:
         super().__init__()
         self._weighted_words = settings.caption_words
-        self.narrator = HmmAligner(settings, words, width)
+        self.narrator = HmmAligner(settings, words, width)  # its name in checkpoints
         self.critic = Critic(settings, words)
         self.register_buffer("senses", torch.arange(words))
         self.register_buffer("opposites", torch.arange(words))
@@ -169,9 +169,9 @@ class Checker(nn.Module):
         told = self._aligner_losses(scene, tokens)
         logits = self.find(scene, drafts.tokens).logits
         targets = torch.stack([drafts.wrong, drafts.invented], dim=2)
-        weights = torch.stack([drafts.judged, drafts.judged * drafts.wrong], dim=2)
+        weights = torch.stack([drafts.known, drafts.known * drafts.wrong], dim=2)
         errors = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none")
-        wrong, invented = (Mean(part.sum(), drafts.judged.sum()) for part in errors.unbind(dim=2))
+        wrong, invented = (Mean(part.sum(), drafts.known.sum()) for part in errors.unbind(dim=2))
         loss = (
             told["surprise"] * _SURPRISE_WEIGHT
             + told["route_gain"] * -1

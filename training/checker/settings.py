@@ -1,4 +1,4 @@
-"""The settings of the checker."""
+"""The settings of the checker, a hallucination detector."""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Self
@@ -58,25 +58,25 @@ class CheckerSettings(ModelSettings):
     hidden_size: int = Field(128, gt=0, multiple_of=2)
     """The width of the states of words and of steps."""
     phases: PositiveInt = 2
-    """The states that each step has in the alignment, such as turning and then walking."""
+    """The HMM aligner's states for each step, such as turning and then walking."""
     topics: PositiveInt = 2
-    """The distributions of words that each state has. The words so far choose among them."""
+    """The word distributions of each state."""
     projection_size: PositiveInt = 32
     """The width to which the view in each direction is reduced."""
     caption_words: PositiveInt = 320
-    """How many of the captions' commonest words get weights. Others are only matched by name."""
+    """How many common caption words get weights. Others are matched by name."""
     dropout: Rate = 0.15
-    """The share of the states that is dropped."""
+    """The dropout rate."""
     feature_dropout: Rate = 0.2
-    """The share of the views' channels that is dropped, for a whole route."""
+    """The dropout rate of view features, for a whole route."""
     word_dropout: Rate = 0.1
-    """The share of the words that the critic reads as unknown in training."""
+    """The share of training words that the critic reads as UNK."""
     mirror: bool = True
-    """Train half the routes in the house's mirror image, with left and right swapped."""
+    """Mirror half the training routes, swapping left and right."""
     max_length: PositiveInt = 96
     """Training instructions are cut to this many tokens. Those that are checked never are."""
     corruptions: CorruptionSettings = CorruptionSettings()
-    """The errors that it learns from, as the section [checker.corruptions]."""
+    """The synthetic hallucinations that it trains on."""
 
     def inputs(self, snapshot: Snapshot, scans: Iterable[str]) -> list[Partition]:
         """It reads captions under words of its own, so the store's choice of words is no input."""

@@ -1,1 +1,1 @@
-"""What the families of models share in reading the store."""
+"""What the model types share in reading the store."""

@@ -1,4 +1,4 @@
-"""Keeping what judges a model out of what trains it."""
+"""Refusing leaks of evaluation data into training and model selection."""
 
 from collections.abc import Collection, Sequence
 from functools import cache, partial
@@ -38,7 +38,7 @@ class Leaks:
     Args:
         holdout: What the recipe declares of its splits.
         scored: The splits that models are scored on.
-        used: The splits that any of the recipe's models trains on or chooses its checkpoint on.
+        used: The splits that any of the recipe's models trains or validates on.
     """
 
     def __init__(
@@ -51,11 +51,11 @@ class Leaks:
         self._store, self._holdout, self._scored = snapshot.store, holdout, scored
         self._scans = scans_by_split(snapshot)
         self._episodes = cache(partial(load_split, snapshot))
-        # A split of new houses that is only learnt from, or only chosen on, judges nothing.
+        # A split of new scans that serves only for training or validation is not held out.
         self._exempt = set(used) - {*scored, *holdout.splits}
 
     def refuse(self, model: LoopSettings, extra: Sequence[str]) -> None:
-        """Refuse a model that would see what judges it. It also trains on the splits ``extra``."""
+        """Refuse a model that would see evaluation data. It also trains on the splits ``extra``."""
         for split in (model.train_split, model.select_split, *extra, *self._scored):
             if not self._scans[split]:
                 raise WaywordError(f"No path of {split} is in graphs.scans. Add one of its scans.")
@@ -83,19 +83,19 @@ class Leaks:
                 raise WaywordError(
                     f"{what} would leak {other}, which is held out: paths {listing(paths)} are in "
                     f"its scans {listing(sorted(shared))}. Remove them. If models may see the "
-                    f"houses of {other}, add it to holdout.seen."
+                    f"scans of {other}, add it to holdout.seen."
                 )
 
     def _refuse_start(
         self, model: LoopSettings, checkpoint: Path, protected: Sequence[str]
     ) -> None:
-        """Refuse weights that were trained in held-out houses, or that may have been."""
+        """Refuse weights that were trained in held-out scans, or that may have been."""
         known = trained_scans(checkpoint, self._store)
         if known is None and protected and not model.trust_init:
             raise WaywordError(
                 f"{checkpoint} does not say which scans trained it, so it may leak "
                 f"{listing(protected)}. Pack it again in its own work folder, which records them. "
-                f"If you know that it never saw those houses, set {model.name}.trust_init to true."
+                f"If you know that it never saw those scans, set {model.name}.trust_init to true."
             )
         for other in protected:
             if shared := self._scans[other].intersection(known or ()):
@@ -105,10 +105,10 @@ class Leaks:
                 )
 
     def _refuse_choice(self, model: LoopSettings, protected: Sequence[str]) -> None:
-        """Allow new houses to choose a checkpoint only if they are not the ones that judge it."""
+        """Allow model selection on new scans only if the model is evaluated on others."""
         split, holdout = model.select_split, self._holdout
         others = [other for other in protected if other != split]
-        self._refuse_scans(f"Choosing a checkpoint on {split}", split, others)
+        self._refuse_scans(f"Model selection on {split}", split, others)
         if split == ASIDE and holdout.aside:
             return
         if split in holdout.seen and "seen" in holdout.model_fields_set:
@@ -118,8 +118,8 @@ class Leaks:
         if only_held_out or new & unseen_scans():
             raise WaywordError(
                 f"{model.name}.select_split must not be held out, and {split} lies in scans that "
-                f"are: {listing(sorted(new))}. Choosing on it would inflate its scores. Choose on "
-                "val seen, or on training houses that holdout.aside keeps aside."
+                f"are: {listing(sorted(new))}. That would inflate the scores. Validate on "
+                "val seen, or on training scans that holdout.aside keeps aside."
             )
 
     def _refuse_paths(self, trained: str, evaluated: str, copies_only: bool) -> None:

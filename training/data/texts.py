@@ -31,7 +31,7 @@ def report_cut(setting: str, limit: int, lengths: Sequence[int]) -> None:
 def mirrored_words(vocabulary: Vocabulary) -> list[int]:
     """Return the id of each word's mirror image: its own, but for left, leftmost and their like.
 
-    An instruction stays true in a house's mirror image, once left and right are swapped.
+    An instruction stays true in a scan's mirror image, once left and right are swapped.
     """
     if UNK in vocabulary.encode(["left", "right"]):
         raise WaywordError(

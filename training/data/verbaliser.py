@@ -1,4 +1,4 @@
-"""Views, moves and whole routes in words, for language models."""
+"""The route verbaliser: views, moves and whole routes in words, for language models."""
 
 import math
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def move_text(turn: float, elevation: float, metres: float) -> str:
 
 
 class RouteVerbaliser:
-    """Words the routes of a snapshot. It reads each scan once."""
+    """Puts the routes of a snapshot into words. It reads each scan once."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._view_texts = cache(partial(view_texts, snapshot))

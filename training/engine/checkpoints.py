@@ -58,7 +58,7 @@ def save_checkpoint(path: Path, card: ModelCard, state: dict[str, Any]) -> None:
 def load_checkpoint(path: Path) -> tuple[ModelCard, dict[str, Any]]:
     """Load a checkpoint file, the best one of a run's folder, or a packed model.
 
-    The weights are under ``model``. A packed model also has its inputs, under ``carried``.
+    The weights are under ``model``. A pack also has its bundled inputs, under ``carried``.
     """
     if is_pack(path):
         card, weights, bundled = read_pack(path)

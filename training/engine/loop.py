@@ -82,7 +82,7 @@ class RunLog:
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM, so that the loop can save between iterations, then obey them."""
+    """Collect Ctrl-C and SIGTERM, so that the loop can save between iterations, then act."""
     caught: list[int] = []
     in_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
@@ -102,8 +102,8 @@ def _merit(scores: dict[str, float], metric: str) -> float:
     score = scores.get(metric, math.nan)
     if math.isnan(score):
         return -math.inf
-    family = metric_registry().get(metric)
-    return -score if family and metric in family.lower_is_better else score
+    known = metric_registry().get(metric)
+    return -score if known and metric in known.lower_is_better else score
 
 
 def train(task: Task, folder: Path, record: ModelRecord, metric: str) -> None:

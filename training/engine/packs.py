@@ -72,7 +72,7 @@ def _checked(pack: Path, config: Mapping[str, Any], name: str) -> bytes:
 
 
 def read_pack(pack: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """Return the card, the weights and the carried inputs that :func:`write_pack` was given."""
+    """Return the card, the weights and the bundled inputs that :func:`write_pack` was given."""
     from safetensors.torch import load
 
     config = read_config(pack)

@@ -30,7 +30,7 @@ from wayword.training.engine.settings import ModelSettings
 
 
 def _chooser(settings: ModelSettings) -> str | None:
-    """Name the code of the metric that chooses the checkpoint."""
+    """Name the code of the metric for model selection."""
     name = getattr(settings, "select_metric", None) or ""
     metric = METRICS.get(name) if ":" in name else metric_registry().get(name)
     return metric.code_version() if metric else None
@@ -65,7 +65,7 @@ class Run:
     Args:
         work: Fills that folder with checkpoints that have the given record.
         also_reads: The partitions that it reads besides its two splits and the model's inputs.
-        rules: Names, as JSON values, the rules that judge its routes.
+        rules: Names, as JSON values, the rules that score its routes.
     """
 
     def __init__(
@@ -97,7 +97,7 @@ class Run:
 
     @property
     def system(self) -> str:
-        """A digest that all seeds share. Labelled routes are left out, since they have a seed."""
+        """A digest that all seeds share. It omits back-translated routes, which have a seed."""
         unseeded = {key: value for key, value in self._settings.items() if key != "seed"}
         return cache_key(settings=unseeded, **self._parts | {"its labels": None})
 
@@ -107,7 +107,7 @@ class Run:
 
     def _record(self) -> ModelRecord:
         settings, snapshot = self.settings, self._snapshot
-        # Houses that are kept aside may choose a checkpoint, and still judge it.
+        # Scans that are kept aside may serve for model selection, and still be scored.
         seen = {scan for p in self._routes if p.key != ASIDE for scan in p.meta["scans"]}
         seen |= snapshot.scans_of(settings.train_split)
         if settings.init:

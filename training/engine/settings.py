@@ -48,41 +48,40 @@ class LoopSettings(Settings):
     optimizer: Literal["adam", "muon"] = "adam"
     """``adam``, or ``muon``, which updates the inner matrices by Muon and the rest by Adam."""
     learning_rate: float = Field(2e-4, gt=0)
-    """The optimiser's greatest step size."""
+    """The peak learning rate."""
     schedule: Literal["constant", "cosine"] = "constant"
-    """``constant``, or ``cosine`` to let the learning rate fall over the run."""
+    """The learning-rate schedule: ``constant`` or ``cosine``."""
     warmup: NonNegativeInt = 0
-    """Iterations over which the learning rate rises from 0."""
+    """Iterations of learning-rate warm-up."""
     weight_decay: NonNegativeFloat = 0
     """Adam's L2 term. With muon, its matrices alone shrink, by this times the learning rate."""
     clip: float | None = Field(40, gt=0)
     """The greatest gradient norm of each part of the model."""
     average: Rate = 0
-    """Above 0, validate and keep a moving average of the weights that has this decay."""
+    """The EMA decay. Above 0, the weights' exponential moving average is validated and kept."""
     seed: NonNegativeInt = 0
-    """Seeds the first weights, the order of the batches and dropout."""
+    """Seeds the weights, batches and dropout."""
     validate_every: PositiveInt = 1_000
-    """Iterations between two validations, at each of which a checkpoint is saved."""
+    """Iterations between validations, which save checkpoints."""
     log_every: PositiveInt = 100
-    """Iterations between two points of the training curves."""
+    """Iterations between points of the training curves."""
     train_split: str = "train"
     """The split to train on."""
     select_split: str = "val_seen"
-    """The split that chooses the checkpoint. It must not be held out."""
+    """The validation split, for model selection. It must not be held out."""
     min_count: PositiveInt = 5
     """A training word that is seen less often reads as UNK."""
     init: str | None = None
     """A checkpoint whose weights training starts from."""
     trust_init: bool = False
-    """Start from an ``init`` that does not say which scans trained it, and so may leak. Models of
-    version 0.3 and earlier do not say, once they have left their work folder."""
+    """Accept an ``init`` that may leak, as it records no scans (version 0.3 or earlier)."""
     device: str = "auto"
     """``auto``, ``cpu``, ``cuda`` or ``cuda:N``."""
     precision: Precision = "auto"
     """``bf16``, ``fp32``, or ``auto`` for bf16 where the hardware has it."""
     cuda_graphs: bool | None = None
-    """Replay each iteration as a CUDA graph, on one GPU. Unless it is set, Wayword's models do so
-    wherever they can, but for the generative policy and a map with a text encoder."""
+    """Replay iterations as CUDA graphs, on one GPU. By default, Wayword's models do where they can,
+    except the generative policy and a map policy with a text encoder."""
 
     def asks_for_graphs(self, kind: str, replayable: bool) -> bool:
         """Say whether a stage is to be replayed, on a ``kind`` of device."""
@@ -118,7 +117,7 @@ class ModelSettings(LoopSettings):
     """Its torch module's class, or ``module:Class`` so that torch is loaded only when needed."""
     role: ClassVar[str]
     loaded: ClassVar[str]
-    """``module:Class`` of its family's ``LoadedModel``, which ``wayword.load`` returns."""
+    """``module:Class`` of its model type's ``LoadedModel``, which ``wayword.load`` returns."""
     version: ClassVar[int] = 1
     """Raised when the same settings and data would train another model. Old runs then go stale."""
     adjustable: ClassVar[tuple[str, ...]] = ()
@@ -130,13 +129,13 @@ class ModelSettings(LoopSettings):
     def _check_reward(self, info: ValidationInfo) -> Self:
         if self.cuda_graphs and getattr(self, "reward", None) and not is_stored(info):
             raise ValueError(
-                "cuda_graphs cannot replay the reward stage, which scores its samples on the host. "
+                "cuda_graphs cannot replay RL fine-tuning, which scores its samples on the host. "
                 "Leave it unset, or fit with reward = null first: that stage is kept"
             )
         return self
 
     def rewarded(self, reward: Settings, start: str) -> Self:
-        """Return the settings of a reward stage that goes on from the checkpoint ``start``."""
+        """Return the settings of RL fine-tuning that goes on from the checkpoint ``start``."""
         stage = reward.model_dump(include=set(LoopSettings.model_fields))
         return self.model_copy(update=stage | {"reward": reward, "init": start})
 

@@ -103,5 +103,5 @@ class Task:
         raise NotImplementedError
 
     def validate(self, model: Any) -> dict[str, float]:
-        """Return metrics on the split that chooses the checkpoint."""
+        """Return metrics on the validation split."""
         raise NotImplementedError

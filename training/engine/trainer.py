@@ -115,7 +115,7 @@ class _Objective(nn.Module):
 
 
 class Trainer:
-    """A task's model with its optimisers, its moving average and its count of iterations."""
+    """A task's model with its optimisers, its EMA of the weights and its count of iterations."""
 
     def __init__(self, task: Task, settings: LoopSettings, hardware: Hardware) -> None:
         self.task = task

@@ -1,1 +1,1 @@
-"""The navigation policies' environment, training and search. Their networks are in ``models``."""
+"""Navigation policies, with their environment, training and search."""

@@ -34,7 +34,7 @@ class Item(NamedTuple):
     """One instruction of an episode."""
 
     id: str
-    """As ``<path_id>_<k>``, unless the store keeps the data set's own ids."""
+    """As ``<path_id>_<k>``, unless the store keeps the dataset's own ids."""
     text: str
     episode: Episode
 
@@ -138,7 +138,7 @@ class Environment:
 def items_of(
     episodes: Sequence[Episode], ids: Mapping[str, Sequence[str]] | None = None
 ) -> list[Item]:
-    """List some episodes' instructions, in order. ``ids`` are a data set's own, by path."""
+    """List some episodes' instructions, in order. ``ids`` are a dataset's own, by path."""
     items = [
         Item(ids[episode.path_id][k] if ids else f"{episode.path_id}_{k}", text, episode)
         for episode in episodes

@@ -41,7 +41,7 @@ class PolicyBatch:
         return EnvState(self.paths[:, 0], self.view, torch.zeros_like(self.view, dtype=torch.bool))
 
     def repeated(self, times: int) -> "PolicyBatch":
-        """Return a batch in which each instruction stands several times in a row."""
+        """Return a batch in which each instruction is repeated in a row."""
         each = torch.arange(len(self.view), device=self.view.device).repeat_interleave(times)
         tensors: dict[str, Any] = {k: v[each] for k, v in vars(self).items() if torch.is_tensor(v)}
         perturbation = self.perturbation.of(each) if self.perturbation else None

@@ -53,10 +53,7 @@ def policy_run(
     runs: Path,
     rules_of: Callable[[str], Rules] = lambda split: Rules(),
 ) -> Run:
-    """Return the run of a policy, or if it has a ``reward``, of that stage alone.
-
-    ``rules_of`` gives the rules that judge a split's routes.
-    """
+    """Return a policy's run, or its RL fine-tuning's. ``rules_of`` gives a split's rules."""
     rules = rules_of(settings.select_split)
     rewarding = rules_of(settings.train_split) if settings.reward else None
     targets = snapshot.tables.get("targets", {}).get(settings.train_split)

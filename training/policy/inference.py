@@ -189,8 +189,8 @@ class Navigator:
     def try_betas(self, betas: Sequence[float], rules: Rules, metric: str) -> dict[float, float]:
         """Return a metric's value under each beta, best first."""
         graphs = self.environment.world.graphs
-        judge = rules.judge(self._episodes, graphs, metric, self._namer is not None)
-        values = {beta: judge(self.submission(self.walk(beta)))[metric] for beta in betas}
+        evaluate = rules.evaluator(self._episodes, graphs, metric, self._namer is not None)
+        values = {beta: evaluate(self.submission(self.walk(beta)))[metric] for beta in betas}
         more_is_better = metric not in metric_registry()[metric].lower_is_better
         ranked = sorted(values, key=values.__getitem__, reverse=more_is_better)
         return {beta: values[beta] for beta in ranked}

@@ -109,7 +109,7 @@ class BasePolicy(nn.Module, Generic[Text, History]):
         return scores
 
     def sample(self, environment: Environment, batch: PolicyBatch) -> Samples:
-        """Walk a batch whose ``eta`` is 1 by the policy's own samples, for the reward stage."""
+        """Walk a batch whose ``eta`` is 1 by the policy's own samples, for RL fine-tuning."""
         walk, totals, decided = _walk(self, environment, batch)
         return Samples(
             routes_of([batch.agents, *(step.moved for step in walk)]),

@@ -91,10 +91,7 @@ class Ensemble:
 
 
 def token_entropy(tokens: Tensor) -> Tensor:
-    """Return TENT (B, W) from log-probabilities (B, actions, W), by Eqs. 4 and 5.
-
-    It is NaN where there is only one action.
-    """
+    """Return TENT (B, W) of log-probabilities (B, actions, W), by Eqs. 4-5. NaN for one action."""
     choices = (tokens[..., 0] > -math.inf).sum(dim=1, keepdim=True)
     entropy: Tensor = torch.special.entr(tokens.softmax(dim=1)).sum(dim=1) / choices.log()
     return entropy.clamp(max=1)

@@ -23,7 +23,7 @@ class Perturbation(NamedTuple):
     channels: Tensor
     """(B, D): a factor on each channel of the view features."""
     sign: Tensor
-    """(B,): -1 in a mirrored house, where every turn is negated, and otherwise 1."""
+    """(B,): -1 in a mirrored scan, where every turn is negated, and otherwise 1."""
 
     def of(self, agents: Tensor) -> "Perturbation":
         return Perturbation(self.channels[agents], self.sign[agents])

@@ -1,4 +1,4 @@
-"""The loop that steps agents, for training, validation, navigating and judging instructions."""
+"""The loop that steps agents, for training, validation, navigating and reranking."""
 
 import math
 from collections.abc import Callable
@@ -162,7 +162,7 @@ def greedy(seen: Observation, decision: Decision, label: Tensor | None) -> Choic
 
 
 def teacher_forcing(seen: Observation, decision: Decision, label: Tensor | None) -> Choice:
-    """Take the teacher's action."""
+    """Take the teacher's action, whatever the policy decides."""
     assert label is not None
     return Choice(label)
 

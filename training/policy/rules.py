@@ -1,4 +1,4 @@
-"""The rules by which walks are judged when a checkpoint or a beta is chosen."""
+"""The evaluation protocol for model selection, and for choosing beta."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from wayword.scoring.benchmarks.interface import benchmark_named
 from wayword.scoring.metrics.interface import metric_registry
 
 BY_PATH_ALONE = ("R2R", "R4R", "RxR")
-"""The benchmarks that judge by the reference path, and so need nothing that the store lacks."""
+"""The benchmarks that score by the reference path, and so need nothing that the store lacks."""
 _LOGGED = ("sr", "spl", "cls", "sdtw")
 
 
@@ -24,12 +24,12 @@ Entries = Sequence[Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Rules:
-    """A benchmark, with the options of ``Scorer`` that judge one split by it."""
+    """A benchmark, with the options of ``Scorer`` that score one split by it."""
 
     benchmark: str = "R2R"
     rule: str | None = None
     dataset: Path | None = None
-    """The split's file, unless the benchmark judges by the path alone."""
+    """The split's file, unless the benchmark scores by the path alone."""
     graphs: Path | None = None
     files: Mapping[str, Path] = field(default_factory=dict)
     """What is read beside that file, by its option's name."""
@@ -70,7 +70,7 @@ class Rules:
         scorer.check("routes")
         return scorer
 
-    def judge(
+    def evaluator(
         self,
         episodes: Sequence[Episode],
         graphs: Mapping[str, NavGraph],

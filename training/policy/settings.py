@@ -28,28 +28,28 @@ TeacherName = Literal["shortest", "supervised", "fidelity"]
 ObjectInputs = Literal["none", "views", "detections", "names"]
 
 TRUE_NAMES = "+true-names"
-"""Stands in the name of any run that reads the objects' names, and so beside all its scores."""
+"""Goes into the name of any run that reads the objects' names, and so beside all its scores."""
 MAX_STEPS = 20
 """The decisions that an episode is allowed, unless its data has longer routes."""
 
 
 class PolicyRewardSettings(Settings):
-    """A second stage of a policy's training, on the scores of its own walks."""
+    """RL fine-tuning of a policy, by REINFORCE with a group baseline."""
 
     iterations: PositiveInt = 500
-    """How many batches the stage trains on."""
+    """How many batches are trained on."""
     batch_size: PositiveInt = 16
     """The instructions in a batch."""
     learning_rate: float = Field(default=1e-4, gt=0)
-    """The stage's step size."""
+    """The learning rate."""
     validate_every: PositiveInt = 100
     """Iterations between two validations."""
     samples: int = Field(default=8, ge=2, le=64)
-    """The walks that are drawn for each instruction."""
+    """The rollouts for each instruction: the size of a group."""
     metric: str = "spl"
-    """A walk's reward: any metric of routes, by the benchmark's own rule."""
+    """A rollout's reward: any metric of routes."""
     imitation: NonNegativeFloat = 0.1
-    """The weight of the teacher's cross-entropy along those walks, which teaches where all fail."""
+    """The weight of the imitation loss along those rollouts."""
 
     @field_validator("metric")
     @classmethod
@@ -72,44 +72,42 @@ class BasePolicySettings(ModelSettings):
     weight_decay: NonNegativeFloat = 5e-4
     clip: float | None = Field(None, gt=0)
     select_metric: str = "sr"
-    """What chooses the checkpoint: any metric of routes, or ``module:Class`` for your own. Unless
-    it is set, it is the benchmark's main one."""
+    """The metric for model selection, or ``module:Class``. By default, the benchmark's main one."""
 
     embedding_size: PositiveInt | None = None
-    """If set, word vectors are projected to this size. The paper reads GloVe as it is. Without
-    [words], vectors of this size are learned, or by default of 128."""
+    """If set, GloVe is projected to this size. Without [words], vectors of this size, or of 128,
+    are learned."""
     learned_words: Literal["missing", "all"] = "missing"
     """Which words get a learned vector: those ``missing`` from GloVe, or ``all``."""
     feature_dropout: Rate = 0
-    """The share of the views' channels that is dropped, for a whole episode."""
+    """The dropout rate of view features, for a whole episode."""
     word_dropout: Rate = 0
     """The share of an instruction's words that are read as UNK."""
     mirror: bool = False
-    """Train half the episodes in the house's mirror image, with left and right swapped."""
+    """Mirror half the training episodes, swapping left and right."""
 
     teacher: TeacherName = "shortest"
     """``shortest``, ``supervised`` or ``fidelity``: whose actions are imitated."""
     eta: float = Field(1 / 3, ge=0, le=1)
-    """The chance, at each step of each episode, of sampling from the policy (Eq. 6)."""
+    """The DAgger ratio: each step's chance of student forcing, and not teacher forcing (Eq. 6)."""
     max_steps: int = Field(MAX_STEPS, ge=1, le=1000)
-    """The most decisions in an episode. Unless it is set, it grows to fit the training routes."""
+    """The most decisions in an episode. By default, it grows to fit the data."""
 
     augmented: tuple[str, ...] = ()
-    """Splits of [episodes] to train on as well at first, besides the routes of [augmentation]."""
+    """Splits of [episodes] that are added to the back-translated routes."""
     augmented_iterations: NonNegativeInt = 0
     """For this many first iterations, the augmented routes are trained on too."""
     train_repeats: PositiveInt = 1
-    """How many times each training instruction stands among the augmented ones."""
+    """How often each training instruction is repeated among the augmented ones."""
 
     max_length: int = Field(100, ge=2, le=MAX_TOKENS)
-    """The most tokens of an instruction, EOS included. Unless it is set, it grows to fit the
-    training texts. The share of texts that it cuts is logged."""
+    """The most tokens of an instruction, EOS included. By default, it grows to fit the data."""
 
     objects: ObjectInputs = "none"
-    """What it sees of each object, besides its box and view, to name one: ``views`` for no more,
-    ``detections``, or the true ``names``. Unless it is set, it follows what the store holds."""
+    """What it sees of an object besides its box and view: ``views`` for no more, ``detections``, or
+    the true ``names``. By default, it follows the store."""
     reward: PolicyRewardSettings | None = None
-    """A second stage of training, on the scores of its own walks."""
+    """RL fine-tuning, by REINFORCE with a group baseline."""
 
     @model_validator(mode="before")
     @classmethod
@@ -154,7 +152,7 @@ class PolicySettings(BasePolicySettings):
     feature_scale: NonNegativeFloat = 1
     """Multiplies the view features."""
     dropout: Rate = 0.5
-    """The share of the states that is dropped."""
+    """The dropout rate."""
     average_over: Literal["step", "batch"] = "step"
     """``step`` averages each step's loss, as the paper's code does. ``batch`` sums them first."""
 
@@ -165,6 +163,6 @@ class CombinedSettings(Settings):
     policies: tuple[str, str] | None = None
     """The sections of the two policies. By default, the recipe's first two."""
     betas: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field((0.5,), min_length=1)
-    """Weights of the second policy. The best on the split that chooses checkpoints is used."""
+    """Weights of the second policy. The best on the validation split is used."""
     backtracking: bool = True
     """Also evaluate with backtracking, as the run ``<name>-backtracking``."""

@@ -125,7 +125,7 @@ class PolicyTask(Task):
         names_objects = settings.objects != "none"
         self.environment = Environment(world, count_objects(snapshot) if names_objects else None)
         self._check_items = items_of(checking)
-        self._judge = (rules or Rules()).judge(
+        self._evaluate = (rules or Rules()).evaluator(
             checking, world.graphs, settings.select_metric, names_objects
         )
         vocabulary, limit = self.vocabulary, settings.max_length
@@ -184,7 +184,7 @@ class PolicyTask(Task):
     def _perturb(self, batch: PolicyBatch) -> PolicyBatch:
         """Drop channels of the views (Tan et al., 2019), and mirror half the episodes.
 
-        A policy that can tell which house it is in learns that house's routes, and stops reading.
+        A policy that can tell which scan it is in learns that scan's routes, and stops reading.
         Each choice holds for a whole episode, so its steps agree and its instruction stays true.
         """
         rate, width = self.settings.feature_dropout, self.card.features["width"]
@@ -233,7 +233,7 @@ class PolicyTask(Task):
         entries = self.environment.submission(self._check_items, [walk.route for walk in walks])
         if self._objects:
             name_objects(entries, member, self._objects, walks, self.hardware)
-        return dict(self._judge(entries))
+        return dict(self._evaluate(entries))
 
 
 class PretrainingTask(Task):
@@ -266,10 +266,10 @@ class PretrainingTask(Task):
 
 
 class ReinforceTask(Task):
-    """A policy's second stage: reinforcement of its own walks, by one of the scorer's metrics.
+    """RL fine-tuning of a policy, by REINFORCE with a group baseline.
 
-    Each instruction of the task's training split, which ``rules`` judge, is walked several times,
-    and a walk is held against the mean of its own group.
+    Each training instruction is rolled out several times. A rollout's reward is a metric under
+    ``rules``, and its baseline is the mean of its own group.
     """
 
     def __init__(self, task: PolicyTask, rules: Rules) -> None:

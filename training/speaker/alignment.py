@@ -155,10 +155,7 @@ class Grounding(nn.Module):
         return summary
 
     def word_scores(self, memory: Tensor, words: Tensor) -> Tensor:
-        """Return log p(word | step) as (B, W, T), for words (B, W).
-
-        The summaries are the last channels of ``memory`` (B, T, ...).
-        """
+        """Return log p(word | step) (B, W, T). The summaries are ``memory``'s last channels."""
         logs = self.output(memory[..., -self.size :]).float().log_softmax(dim=2)
         return torch.gather(logs, 2, words[:, None].expand(-1, logs.shape[1], -1)).mT
 

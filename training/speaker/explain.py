@@ -36,10 +36,7 @@ def explain(
     texts: Sequence[str],
     spans: Sequence[Sequence[Span]],
 ) -> Iterator[Explanation]:
-    """Feed the decoder a text for each route, so that it need not be the greedy one.
-
-    ``spans`` gives each text's sub-instructions.
-    """
+    """Teacher-force a given text for each route. ``spans`` gives each text's sub-instructions."""
     # Numbered afresh, since a path may have several texts.
     told = [
         replace(episode, path_id=str(i), instructions=(text,))

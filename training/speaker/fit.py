@@ -17,7 +17,7 @@ from wayword.training.speaker.settings import SpeakerSettings
 def fitted(settings: SpeakerSettings, snapshot: Snapshot) -> SpeakerSettings:
     """Fill in the settings that follow from the data, so that a run is named by what it does.
 
-    A length never falls below its baseline, so all data that fits that gives the same value.
+    A length never falls below its frozen default, so all data that fits that gives the same value.
     """
     least = SpeakerSettings.frozen_defaults()
     found: dict[str, Any] = {

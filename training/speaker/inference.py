@@ -101,7 +101,7 @@ class LoadedSpeaker(LoadedModel[SpeakerSettings]):
             )
             if own is None:
                 raise WaywordError(
-                    f"Choosing by consensus needs the instructions that {self.path} was trained "
+                    f"MBR decoding needs the instructions that {self.path} was trained "
                     "on, which this store lacks. Pack the model in its work folder, or decode "
                     "with beams alone."
                 )

@@ -1,4 +1,4 @@
-"""The sections of a recipe that all speakers share: training, decoding and labelling."""
+"""The sections of a recipe that all speakers share: training, decoding and back-translation."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,41 +45,41 @@ class Tokenizer:
 
 
 class MetricWeights(Settings):
-    """A weighted sum of CIDEr-D, BLEU-4 and the F1 of the things that a text names."""
+    """A weighted sum of CIDEr-D, BLEU-4 and entity F1."""
 
     cider: NonNegativeFloat = 1
     """The weight of CIDEr-D."""
     bleu: NonNegativeFloat = 1
     """The weight of smoothed BLEU-4."""
     things: NonNegativeFloat = 1
-    """The weight of the F1 of the things that a text names, which stands in for SPICE."""
+    """The weight of entity F1, a fast proxy for SPICE."""
 
 
 class RewardSettings(Settings):
-    """A second stage of the speaker's training, on its own samples' scores."""
+    """RL fine-tuning of a speaker, by self-critical sequence training (SCST)."""
 
     iterations: PositiveInt = 1_000
-    """How many batches the stage trains on."""
+    """How many batches are trained on."""
     batch_size: PositiveInt = 32
     """The routes in a batch."""
     learning_rate: float = Field(default=1e-4, gt=0)
-    """The stage's step size."""
+    """The learning rate."""
     validate_every: PositiveInt = 250
     """Iterations between two validations."""
     samples: int = Field(default=5, ge=2, le=64)
     """The texts that are drawn for each route."""
     temperature: Annotated[float, Was(1)] = Field(default=0.7, ge=0.01)
-    """Of those samples. Below 1 they stay near the greedy text, which is what must improve."""
+    """The sampling temperature. Below 1, samples stay near the greedy text."""
     likelihood: NonNegativeFloat = 1
-    """The weight of the usual loss, which keeps the language natural."""
+    """The weight of the cross-entropy loss, which keeps the language natural."""
     weights: MetricWeights = MetricWeights()
     """What a text's reward is made of."""
     turns: Annotated[NonNegativeFloat, Was(0)] = 0.4
-    """What it loses for each turn that the route does not make. At 0, it learns to invent them."""
+    """The penalty for each turn that the route does not make. At 0, it learns to invent them."""
 
 
 class DecodingSettings(Settings):
-    """How a speaker's instruction is found: candidates, and a choice among them."""
+    """How a speaker's instruction is found: beam search, sampling, MBR decoding and reranking."""
 
     version: ClassVar[int] = 1
     """Raised when the same model and settings would give other texts."""
@@ -95,23 +95,23 @@ class DecodingSettings(Settings):
     seed: NonNegativeInt = 0
     """Seeds the samples. A route's draws do not depend on the other routes."""
     references: int = Field(default=0, ge=0, le=1024)
-    """Above 0, choose the candidate that agrees best with this many further samples."""
+    """The samples that minimum Bayes risk (MBR) decoding compares candidates with. 0 is no MBR."""
     weights: MetricWeights = MetricWeights()
-    """What that agreement is made of."""
+    """The metrics of MBR's utility."""
     turns: NonNegativeFloat = 0
-    """What a candidate loses for each of R2R's turn phrases that the route does not bear out."""
+    """The reranking penalty for each of R2R's turn phrases that the route does not make."""
     check: NonNegativeFloat = 0
-    """What it loses for each span that a checker expects to be wrong, and for stopping short."""
+    """The reranking penalty for each hallucination, or early stop, that a checker expects."""
     checker: str = "checker"
     """The section of that checker."""
     spice: NonNegativeFloat = 0
-    """The weight, on the shortlist, of true SPICE against nine of those samples. It needs Java."""
+    """The reranking weight of SPICE against nine of those samples. It needs Java."""
     follow: NonNegativeFloat = 0
-    """The weight, in the choice, of a policy's log-probability of the route given the text."""
+    """The reranking weight of a policy's log-probability of the route, given the text."""
     follower: str = "discriminative"
     """The section of that policy."""
     shortlist: int = Field(default=16, ge=2, le=1024)
-    """How many of the best candidates SPICE and the policy are asked about."""
+    """How many of the best candidates SPICE and the policy rerank."""
 
     @property
     def greedy(self) -> bool:
@@ -160,8 +160,7 @@ class SpeakerSettings(ModelSettings):
     preset: str | None = None
     """A named group of settings. A key that the recipe sets itself wins over it."""
     select_metric: str = "cider"
-    """What chooses the checkpoint: any metric of instructions but ``faithfulness``, or
-    ``module:Class`` for your own."""
+    """The metric of instructions for model selection, or ``module:Class``. Not ``faithfulness``."""
     standardise: Annotated[bool | None, Was(False)] = None
     """Centre and scale each channel of the view features. By default, those of images are."""
 
@@ -171,7 +170,7 @@ class SpeakerSettings(ModelSettings):
     """The most tokens that are generated. By default 120, or the longest training text's."""
 
     reward: RewardSettings | None = None
-    """A second stage of training, on its own samples' scores."""
+    """RL fine-tuning, by self-critical sequence training (SCST)."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -250,7 +249,7 @@ class AlignedSettings(KnowledgeSettings):
     """The width of that summary."""
 
     forcing: Literal["teacher", "student"] = "teacher"
-    """Whether training reads people's words (``teacher``) or its own (``student``)."""
+    """``teacher`` forcing reads people's words, and ``student`` forcing its own."""
     grounding: Annotated[bool, Was(False)] = True
     """Let each step predict words on its own. The decoder reads that, and alignment goes by it."""
     grounding_size: PositiveInt = 64
@@ -283,7 +282,7 @@ class AlignedSettings(KnowledgeSettings):
 
 
 class AugmentationSettings(Settings):
-    """Routes for the speaker to label. The defaults are those of Fried et al. (2018)."""
+    """Back-translation (speaker augmentation). The defaults are those of Fried et al. (2018)."""
 
     version: ClassVar[int] = 1
     """Raised when the same settings would give other routes."""
@@ -297,8 +296,7 @@ class AugmentationSettings(Settings):
     min_metres: NonNegativeFloat = 5
     """The least length of a route."""
     towards_objects: bool = False
-    """Draw routes in proportion to the objects in sight at their goals, as REVERIE's are. A route
-    may then be drawn more than once."""
+    """Draw routes, with repeats, in proportion to the objects at their goals, as REVERIE's are."""
     seed: NonNegativeInt = 0
     """Seeds the routes, and any sampled instructions."""
     temperature: NonNegativeFloat = 0
@@ -306,13 +304,13 @@ class AugmentationSettings(Settings):
     instructions: int = Field(default=1, ge=1, le=100)
     """How many are sampled for each route. More than one needs a ``temperature``."""
     min_faithfulness: float = Field(default=0, ge=0, le=1)
-    """Above 0, a checker judges each instruction, and only those this faithful are kept."""
+    """Above 0, keep only the instructions that a checker finds this faithful."""
     checker: str = "checker"
     """The section of that checker."""
     joined: float = Field(default=0, ge=0, le=1)
-    """The share of the labelled routes that go on with a second one, as R4R's do."""
+    """The share of the back-translated routes that are joined to a second, as in R4R."""
     routes: str | None = None
-    """A split of [episodes] to label, in place of sampled routes."""
+    """A split of [episodes] to back-translate, in place of sampled routes."""
 
     @property
     def filter(self) -> str | None:

@@ -137,7 +137,7 @@ def _without_dropout(model: nn.Module) -> None:
 
 
 class ScstTask(SpeakerTask):
-    """Fine-tunes the speaker on a metric, by self-critical training (Rennie et al. 2017).
+    """RL fine-tuning by self-critical sequence training (SCST; Rennie et al. 2017).
 
     It samples several texts for each route, and favours those that beat the others' mean.
     """

@@ -50,7 +50,7 @@ class Codec:
         return " ".join(tokenize(text)) if self.own else text
 
     def as_words(self, groups: Sequence[list[list[int]]]) -> Sequence[list[list[int]]]:
-        """Return each route's texts in the vocabulary's ids, which consensus compares."""
+        """Return each route's texts in the vocabulary's ids, which MBR decoding compares."""
         if not self.own:
             return groups
         encode = self.vocabulary.encode

@@ -1,1 +1,1 @@
-"""The map policy, a transformer that chooses among all the viewpoints that it has seen."""
+"""The map policy: a topological-map policy, after DUET, that may go to any viewpoint seen."""

@@ -1,4 +1,4 @@
-"""The map policy: a transformer over the visited and the seen viewpoints.
+"""The map policy: a transformer over a topological map of the visited and the seen viewpoints.
 
 It keeps the map, the frontier and the teacher of DUET (Chen et al., 2022). Unlike DUET, it encodes
 a candidate once, when it is first seen, from the instruction and the candidates before it. So a
@@ -198,24 +198,24 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         memory.outputs[agents_in_batch[:, None], slots] = outputs
 
     def scores(self, outputs: Tensor, known: Candidates, latest: Tensor, reach: Tensor) -> Tensor:
-        """Return each candidate's score (B, T, L), as judged at the visits ``latest`` (B, T).
+        """Return each candidate's score (B, T, L), as of the visits ``latest`` (B, T).
 
         It is its own worth, plus what that visit makes of it and of ``reach`` (B, T, L).
         """
         worth, keys, queries, weights = outputs.split([1, _POINTER, _POINTER, _CUES], dim=2)
         added, stop = known.visit[:, None] == latest[..., None], known.stop[:, None]
-        judge = (added & stop & known.real[:, None]).float()
+        current = (added & stop & known.real[:, None]).float()
         far = reach.nan_to_num(posinf=0).log1p()
         cues = torch.stack([far, added, added & stop, stop.expand_as(added)], dim=2)
         with without_autocast(outputs.device):
-            fit = (judge @ queries) @ keys.mT / _POINTER
-            total: Tensor = worth.mT + fit + (cues * (judge @ weights)[..., None]).sum(dim=2)
+            fit = (current @ queries) @ keys.mT / _POINTER
+            total: Tensor = worth.mT + fit + (cues * (current @ weights)[..., None]).sum(dim=2)
         return total.masked_fill(reach == math.inf, MASKED)
 
     def current_scores(
         self, memory: Memory, known: TopologicalMap, seen: Observation, fresh: Tensor, reach: Tensor
     ) -> Tensor:
-        """Remember what is new. Return the scores (B, L), as judged at the latest visits."""
+        """Remember what is new. Return the scores (B, L), as of the latest visits."""
         self._remember(memory, known, seen, fresh)
         outputs = memory.outputs[:, : known.width].index_select(0, memory.agents)
         latest = known.visits[:, None] - 1

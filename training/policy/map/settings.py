@@ -56,7 +56,7 @@ class MapSettings(BasePolicySettings):
     layers: Annotated[PositiveInt, Was(3)] = 2
     """The transformer's layers."""
     heads: PositiveInt = 4
-    """The heads of each layer's attention. Each looks less far back than the one before."""
+    """The attention heads. Each looks less far back than the last."""
     projection_size: Annotated[PositiveInt, Was(256)] = 24
     """The width to which each of a panorama's 12 directions is reduced."""
     angle_size: Annotated[int, Was(128)] = Field(64, gt=0, multiple_of=4)
@@ -64,19 +64,17 @@ class MapSettings(BasePolicySettings):
     feature_scale: NonNegativeFloat = 1
     """Multiplies the view features, once they are normalised. 0 blanks the views."""
     dropout: Annotated[Rate, Was(0.5)] = 0.1
-    """The share of the states that is dropped."""
+    """The dropout rate."""
     teacher: Annotated[Literal["shortest", "fidelity"], Was("shortest")] = "fidelity"
     """``fidelity`` points at the reference's next viewpoint, and ``shortest`` towards the goal."""
     tolerance: NonNegativeFloat = 0
-    """Lets the ``shortest`` teacher share its label among viewpoints. The share of one whose way
-    to the goal is longer by this many metres is e times smaller."""
+    """The temperature of the ``shortest`` teacher's soft labels, in metres of detour."""
     own_walks: float = Field(0.5, ge=0, le=1)
-    """The share of the batches that the policy walks itself. The teacher walks the others."""
+    """The DAgger ratio: the share of batches with student forcing. Others use teacher forcing."""
     eta: Annotated[float, Was(1 / 3)] = Field(1, ge=0, le=1)
-    """In those batches, the chance that a choice is the policy's sample."""
+    """In those batches, the chance that an action is the student's sample."""
     max_visits: int = Field(15, ge=2, le=100)
-    """The most different viewpoints that are visited. It then goes to the best of them. Unless
-    it is set, it grows to fit the training routes."""
+    """The most viewpoints visited before it goes to the best. By default, it fits the data."""
     max_steps: Annotated[int, Was(20)] = Field(80, ge=1, le=1000)
     """The most moves in an episode, counting those through viewpoints that it knows."""
     travel_cost: NonNegativeFloat = 0

@@ -1,4 +1,4 @@
-"""What a batch of agents know of their houses. It is built from observations and nothing else."""
+"""The topological maps of a batch of agents, built from observations and nothing else."""
 
 import copy
 import math

@@ -59,9 +59,9 @@ def towards_goal(
 def shared_label(
     candidates: Candidates, reach: Tensor, goal: Tensor, environment: Environment, tolerance: float
 ) -> Tensor:
-    """Return (B, T, L): each viewpoint's share of the label, in its first candidate's slot.
+    """Return (B, T, L): each viewpoint's soft label, in its first candidate's slot.
 
-    The shares are softmax(-cost / tolerance). A viewpoint's cost is its ``reach`` (B, T, L) plus
+    Soft labels are softmax(-cost / tolerance). A viewpoint's cost is its ``reach`` (B, T, L) plus
     the metres from there to the goal (B,).
     """
     left = _metres_left(candidates, goal, environment)

@@ -1,1 +1,1 @@
-"""How a trained speaker's instruction is found: search, sampling and consensus."""
+"""How a trained speaker's instruction is found: search, sampling, MBR decoding and reranking."""

@@ -1,4 +1,4 @@
-"""Instructions from a speaker's network: candidates for each route, and the choice among them."""
+"""Instructions from a speaker's network: candidates for each route, and their reranking."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -30,7 +30,7 @@ _ROWS = 512
 """Texts that are decoded together on a CPU, where more are no faster."""
 _GPU_ROWS = 4096
 _COMPARED = 8192
-"""Texts, of several routes, that consensus compares in one call."""
+"""Texts, of several routes, that MBR decoding compares in one call."""
 _GREEDY = DecodingSettings()
 
 Texts = list[list[int]]
@@ -70,8 +70,8 @@ class Describer:
         hardware: Its precision is that of sampling. Greedy texts and beams are found in float32.
         world: With its features standardised, if the model has a standardiser.
         entities: None for a model that reads no facts.
-        consensus: Called only if candidates are compared with samples.
-        narrator: Words a route, for a model that reads text.
+        mbr: Called only if candidates are compared with samples.
+        verbaliser: Puts a route into words, for a model that reads text.
     """
 
     def __init__(
@@ -180,7 +180,7 @@ class Describer:
         decoding: DecodingSettings,
         rerankers: Rerankers,
     ) -> list[str]:
-        """Weigh in the slow judges, each of which is asked once about all the routes."""
+        """Weigh in the slow rerankers, each of which is asked once about all the routes."""
         texts = [shortlist.texts for shortlist in shortlists]
         values = [shortlist.values for shortlist in shortlists]
         if decoding.spice:

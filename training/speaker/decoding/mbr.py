@@ -1,6 +1,6 @@
-"""How well texts agree with others for their route and with its turns, for many routes at once.
+"""The utilities of minimum Bayes risk (MBR) decoding, and of SCST, for many routes at once.
 
-Against the speaker's own samples, that is a text's expected score, which minimum Bayes risk
+Against the speaker's own samples, a utility is a text's expected score, which MBR
 decoding maximises. Against people's instructions, it is a reward.
 """
 
@@ -45,7 +45,7 @@ class Utilities(NamedTuple):
     bleu: Floats
     """Smoothed BLEU-4, against three references drawn from those given."""
     things: Floats
-    """F1 of the things named, likewise. It stands in for SPICE on all the many candidates."""
+    """Entity F1, likewise. It is a fast proxy for SPICE on all the many candidates."""
 
     def weighted(self, weights: MetricWeights) -> Floats:
         return weights.cider * self.cider + weights.bleu * self.bleu + weights.things * self.things
@@ -94,11 +94,11 @@ class _FlatTexts:
 
 @dataclass(frozen=True)
 class MbrScorer:
-    """What the training instructions say of which n-grams are rare, and which words are things."""
+    """Scores candidates by the n-gram weights and entity words of the training instructions."""
 
     ngrams: NgramWeights
     things: np.ndarray
-    """(words,): true for a word of the vocabulary that names a thing."""
+    """(words,): true for a word of the vocabulary that names an entity."""
 
     @classmethod
     def count(cls, episodes: Sequence[Episode], vocabulary: Vocabulary) -> "MbrScorer":

@@ -58,10 +58,7 @@ class RouteEncoder(nn.Module):
         self.register_buffer("angles", panorama_angles(), persistent=False)
 
     def forward(self, routes: RouteBatch, features: Tensor, facts: FactTable | None) -> Tensor:
-        """Return the decoder's memory (B, T, hidden), followed by any grounding's channels.
-
-        ``features`` is (N, 36, width).
-        """
+        """Encode ``features`` (N, 36, width) as memory (B, T, hidden + grounding channels)."""
         ahead = features[routes.row, routes.action_view]
         image = self.drop_features(ahead) * routes.moving[:, None]
         bearing = routes.action_angles.repeat(1, self.repeats)

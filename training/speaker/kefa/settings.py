@@ -73,9 +73,9 @@ class KefaSettings(AlignedSettings):
     feature_scale: NonNegativeFloat = 1
     """Multiplies the view features: sparse ones are drowned by the angles. 0 blanks the views."""
     dropout: Rate = 0.55
-    """The share of the states that is dropped."""
+    """The dropout rate."""
     feature_dropout: Rate = 0.3
-    """The share of the views' channels that is dropped."""
+    """The dropout rate of view features."""
     dropconnect: Rate = 0
     """Above 0, the decoder's recurrent matrix is dropped at this rate, and is not trained."""
     panorama_attention: Literal["scaled", "plain"] = "scaled"

@@ -29,13 +29,13 @@ class TransformerSettings(AlignedSettings):
     feature_scale: NonNegativeFloat = 1
     """Multiplies the view features, once they are normalised. 0 blanks the views."""
     dropout: Rate = 0.1
-    """The share of the states that is dropped."""
+    """The dropout rate."""
     feature_dropout: Rate = 0.2
-    """The share of the views' channels that is dropped, for a whole route."""
+    """The dropout rate of view features, for a whole route."""
     word_dropout: Rate = 0.1
-    """The share of the words so far that are read as UNK in training."""
+    """The share of training words that are read as UNK."""
     mirror: bool = False
-    """Train half the routes in the house's mirror image, with left and right swapped."""
+    """Mirror half the training routes, swapping left and right."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
