@@ -173,7 +173,7 @@ def test_a_verdict_does_not_depend_on_the_rest_of_its_batch(generated, task):
             )
 
 
-def test_a_mirrored_route_equals_the_route_in_a_mirrored_house(generated):
+def test_a_mirrored_route_equals_the_route_in_a_mirrored_scan(generated):
     episode, features = load_split(generated, "train")[0], RouteFeatures(generated)
     mirrored = route_batch([features.steps(episode)], [True])
     graph, rows, columns = features._scan(episode.scan)

@@ -117,7 +117,7 @@ _TEXTS = st.lists(st.sampled_from(["the", "sofa", "lamp", "go", "left"]), max_si
     st.lists(st.lists(_TEXTS, min_size=1, max_size=7), min_size=2, max_size=4),
     st.lists(_TEXTS, min_size=12, max_size=12),
 )
-def test_consensus_is_the_scorers_cider_and_is_the_same_for_a_route_alone(references, texts):
+def test_mbr_is_the_scorers_cider_and_is_the_same_for_a_route_alone(references, texts):
     vocabulary = Vocabulary.count(["the sofa lamp go left"], 1)
     base = parse_episode(episode(1, "A"), "")
     episodes = [replace(base, instructions=tuple(group)) for group in references]
@@ -135,7 +135,7 @@ def test_consensus_is_the_scorers_cider_and_is_the_same_for_a_route_alone(refere
     np.testing.assert_allclose(found, np.concatenate(alone, axis=1), atol=1e-4)
 
 
-def test_consensus_bleu_and_things():
+def test_mbr_bleu_and_entity_f1():
     texts = ["go to the red sofa", "go to the lamp", "go left to the sofa"]
     vocabulary = Vocabulary.count(texts, 1)
     consensus = MbrScorer.count([parse_episode(episode(1, "A", *texts), "")], vocabulary)
@@ -154,7 +154,7 @@ def trained(cli, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["discriminative", "generative"])
-def test_follower_judges_a_text_as_training_does(trained, kind):
+def test_follower_scores_a_text_as_training_does(trained, kind):
     snapshot = LoadedFollower(trained[kind]).source_snapshot()
     episodes = load_split(snapshot, "train")
     policy = LoadedFollower(trained[kind], "cpu")
@@ -167,7 +167,7 @@ def test_follower_judges_a_text_as_training_does(trained, kind):
         assert log == pytest.approx(-loss.value().item(), rel=1e-4)
 
 
-def test_the_follower_can_overrule_the_consensus(trained):
+def test_the_follower_can_overrule_mbr(trained):
     class Terse:
         def log_probabilities(self, episodes, texts):
             self.texts = texts

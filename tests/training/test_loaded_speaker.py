@@ -54,7 +54,7 @@ def test_describing_equals_generating_and_a_pack_keeps_its_decoding(cli, checkpo
     cli("generate", "packed", *where, "--out=packed/config.json", "--replace").refused("inputs")
 
 
-def test_a_pack_carries_the_facts_and_the_consensus_of_its_store(cli, checkpoint):
+def test_a_pack_bundles_the_facts_and_mbr_of_its_store(cli, checkpoint):
     assert cli("pack", checkpoint, "--out=packed", RECIPE).status == 0
     store = wayword.open_store("work")
     texts = [[[3, 4, 5, 6], [4, 5]]], [[[3, 4, 5], [5, 6, 3]]]
@@ -121,7 +121,7 @@ def test_a_checkers_doubts_choose_among_the_candidates(checkpoint):
 
 
 @pytest.mark.slow
-def test_a_run_trains_the_checker_that_its_decoding_asks_and_a_pack_carries_it(cli, tmp_path):
+def test_a_run_trains_the_checker_that_its_decoding_asks_and_a_pack_bundles_it(cli, tmp_path):
     data = unpack(tmp_path, "data/") / "data"
     sets = [f"{name}=null" for name in ("discriminative", "generative", "combined", "augmentation")]
     sets += ["decoding.beams=4", "decoding.check=5", "evaluate.splits=train"]

@@ -40,7 +40,7 @@ def make_task(generated):
         settings = MapSettings(**SMALL | {"max_visits": 7} | changes)
         task = PolicyTask(store, settings, [], choose_hardware(device, precision))
         policy, current = task.model.eval(), task.model.current_scores
-        if counting:  # the generated houses have no objects
+        if counting:  # the generated scans have no objects
             policy.object_count = ObjectCount(SMALL["hidden_size"]).to(device)
             task.environment.object_count = torch.randint(4, task.environment.names.shape).to(
                 device
@@ -254,7 +254,7 @@ def test_after_its_last_visit_it_walks_back_to_its_best_stop(make_task, monkeypa
         assert len(set(route)) == 4 and route[-1] == route[1]
 
 
-def test_a_mirrored_episode_equals_a_mirrored_house(make_task):
+def test_a_mirrored_episode_equals_a_mirrored_scan(make_task):
     task = make_task(mirror=True, own_walks=0)
     environment = task.environment
     batch = task.examples.batch(np.arange(0, 40, 5))

@@ -196,7 +196,7 @@ def test_muon_takes_the_inner_matrices_and_every_weight_moves(make_task):
 
 
 @pytest.mark.parametrize("objective", [*KINDS, "language"])
-def test_a_disguise_equals_a_house_and_text_that_were_changed(make_task, objective):
+def test_a_disguise_equals_a_scan_and_text_that_were_changed(make_task, objective):
     kind = objective.replace("language", "generative")
     task = make_task(kind, eta=0, mirror=True, feature_dropout=0.5)
     words, environment = task.card.vocabulary, task.environment

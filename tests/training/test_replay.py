@@ -44,7 +44,7 @@ def trainer_on_meta(snapshot, case):
         task = CheckerTask(snapshot, settings, META)
     else:
         task = PolicyTask(snapshot, settings, [], META)
-    if case == "tolerant map":  # as on REVERIE, whose objects the generated houses lack
+    if case == "tolerant map":  # as on REVERIE, whose objects the generated scans lack
         task.model.object_count = ObjectCount(settings.hidden_size).to(META.device)
         task.environment.object_count = torch.ones_like(task.environment.target[:, 0])
     if case == "pretraining":

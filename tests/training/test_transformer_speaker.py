@@ -100,7 +100,7 @@ def test_a_viewpoint_read_once_gives_each_route_the_same_context(make_task):
     torch.testing.assert_close(shared, read(task, range(30))[0])
 
 
-def test_a_mirrored_route_equals_a_mirrored_house_with_its_words_swapped(make_task, monkeypatch):
+def test_a_mirrored_route_equals_a_mirrored_scan_with_its_words_swapped(make_task, monkeypatch):
     task = make_task(mirror=True, dropout=0, word_dropout=0, feature_dropout=0)
     (routes, texts, _), words = task.batch(0), task.card.vocabulary
     swap = torch.arange(len(words))
