@@ -27,7 +27,7 @@ spec:
           containers:
             - name: wayword
               # Built from the project's Dockerfile. Put your registry before the name.
-              image: wayword:0.3.0
+              image: wayword:0.4.0.dev0
               command: [wayword]
               args: [run, /srv/wayword/recipe.toml, --data, /srv/wayword/data, --work, /srv/wayword/work]
               env:
