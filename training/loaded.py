@@ -17,7 +17,7 @@ from wayword.features.support.devices import choose_hardware
 from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.files import fingerprint
 from wayword.features.support.registry import load_class
-from wayword.features.text import UNK, Vocabulary, is_word, tokenize
+from wayword.features.text import UNK, Vocabulary, is_word, tokenize, wording
 from wayword.training.engine.checkpoints import (
     load_checkpoint,
     of_another_release,
@@ -128,7 +128,7 @@ class LoadedModel(Generic[Settings]):
 
     def _is_unreadable(self, text: str) -> bool:
         words = self.vocabulary.encode([token for token in tokenize(text) if is_word(token)])
-        return not words or 2 * words.count(UNK) > len(words)
+        return 2 * words.count(UNK) > len(words)
 
     def check_language(self, texts: Sequence[str], each: bool = False) -> None:
         """Refuse instructions if the model cannot read most of them, or with ``each``, any."""
@@ -194,7 +194,7 @@ def given_episodes(
         texts = [record["instruction"]] if "instruction" in names else []
         fields = {"path_id": number, "path": path, "instructions": texts}
         episode = parse_episode(record | fields, where)
-        if not empty and not all(tokenize(text) for text in episode.instructions):
+        if not empty and not all(wording(text) for text in episode.instructions):
             raise WaywordError(f"{where}: the instruction is empty. Give it some words.")
         store.graph(episode.scan).walk(episode.path, where)
         episodes.append(episode)

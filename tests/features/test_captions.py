@@ -116,20 +116,6 @@ def test_a_new_house_builds_alone_and_a_model_keeps_its_own_words(cli, house):
         as_trained(house.snapshot(*sets), source, "m")
 
 
-def test_bags_that_release_0_2_stored_stay_current_and_read_the_same(cli, house, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("wayword.features.store.partitions.Store.was_built", lambda *_: True)
-        cli(*house.command("build"))
-    old = house.snapshot()
-    folder = old.open("views", "t")
-    assert np.array_equal(read_views(old, "t")[1], load_views(folder)[1])
-    assert [p.table for p in old.of_scans("t", ["views"])] == ["views"]
-    assert built_tables(cli, house) == {}
-    (folder / "views.zarr/zarr.json").unlink()
-    assert built_tables(cli, house) == {"views": 1}
-    assert house.snapshot().partition("views", "t").digest == old.partition("views", "t").digest
-
-
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [

@@ -15,11 +15,11 @@ def printed(cli, tmp_path):
     return json.loads((unpack(tmp_path) / "printed.json").read_text())
 
 
-def test_store_is_whole_and_current(cli, printed):
+def test_store_is_whole_and_reused(cli, printed):
     assert cli("verify", "--json").json == {"files": 36, "faults": []}
     report = cli("build", "data/line.toml", "--json").json
-    # All but the empty detections of a scan that has no row, which no longer count as examined.
-    assert (report["built"], report["reused"]) == (0, printed["build"]["built"] - 1)
+    # The two splits are read again, and a scan's empty detections no longer count as examined.
+    assert (report["built"], report["reused"]) == (2, printed["build"]["built"] - 3)
     assert len(list(Path("work/store/current").iterdir())) == 1
     assert cli("gc", "--json").json["garbage"] == []
 

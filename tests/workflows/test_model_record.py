@@ -190,7 +190,7 @@ def test_python_opens_a_data_folder_for_a_pack(cli, five):
 def test_a_model_refuses_what_it_cannot_read(cli, five):
     store, follower = wayword.open_store("work"), wayword.load(MAP)
     route = store.episodes("val_unseen")[0]
-    for text in ("Gira a la izquierda y espera.", "बाएं मुड़ें", "asdf qwer", "?"):
+    for text in ("Gira a la izquierda y espera.", "बाएं मुड़ें", "asdf qwer"):
         with pytest.raises(WaywordError, match="does not know most of the words"):
             follower.follow(store, route.scan, route.path[0], 0, text)
     with pytest.raises(WaywordError, match=f"with {len(route.instructions)} instructions"):

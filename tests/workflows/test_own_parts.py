@@ -112,7 +112,7 @@ def test_editing_the_source_makes_its_parts_stale(ran):
     try:
         source.write_text(before + "\nEDITED = True\n")
         assert "its code changed" in stale()["degree_2d"]
-        assert stale("stages={}")["parrot"] == "its code or what it trains on changed"
+        assert stale("stages={}")["parrot"] == "its code changed"
     finally:
         source.write_text(before)
 

@@ -24,7 +24,7 @@ JOINED = {"first_path_id": 1, "second_path_id": 2}
 @pytest.fixture
 def fit(cli, line):
     line.recipe.write_text(RECIPE)
-    line.write_split(episode(2, "ABC", "walk on", "go"), episode(3, "DC"), split="val_seen")
+    line.write_split(episode(2, "ABC", "walk on", "turn"), episode(3, "DC"), split="val_seen")
     write_lines(line.folder / "glove.txt", ["walk 1 2", "sofa 3 4"])
 
     def fit(model, *sets, build=True):
@@ -77,7 +77,7 @@ def test_any_metric_of_routes_can_choose(fit, line, cli):
     Path("hop_count.py").write_text(source)
     outcome = fit("map", "map.select_metric=hop_count:Hops")
     assert recorded(outcome)["select_metric"] == "hops" and "hops" in validated(outcome)
-    fit("map", "map.select_metric=cider", build=False).refused("one metric of routes")
+    fit("map", "map.select_metric=cider", build=False).refused("cannot be cider")
 
 
 def test_r4r_is_chosen_by_its_own_metric_even_where_its_files_are_not(fit, line):
@@ -125,7 +125,7 @@ def test_one_instruction_is_followed_as_a_split_is(fit, line, cli, kind):
         for e in store.episodes("val_seen")
         for text in e.instructions
     ]
-    assert follower.follow_many(store, [("t", "B", 0, "go"), *items])[1:] == routes
+    assert follower.follow_many(store, [("t", "B", 0, "turn"), *items])[1:] == routes
     assert [follower.follow(store, *item) for item in items] == routes
     typed = "navigate", checkpoint, "--instruction", "walk on", "--scan", "s"
     assert cli(*typed, "--start", "A").out.split() == routes[0]
