@@ -29,15 +29,24 @@ def record_build(snapshot: Snapshot, settings: StoreSettings, sources: Sources) 
         publish_json(file, record)
 
 
-def built_with(snapshot: Snapshot) -> dict[str, Any]:
-    """Return the sections of the recipe that built a snapshot, as JSON."""
+def _build_record(snapshot: Snapshot) -> dict[str, Any]:
     for name in sorted(files_under(_folder(snapshot))):
         if name.endswith(".json") and (record := read_record(_folder(snapshot) / name)):
-            return dict(record["settings"])
+            return dict(record)
     raise WaywordError(
         f"{snapshot.store.root} does not record the settings of snapshot {snapshot.id}. Run "
         "`wayword build` with its recipe."
     )
+
+
+def built_with(snapshot: Snapshot) -> dict[str, Any]:
+    """Return the sections of the recipe that built a snapshot, as JSON."""
+    return dict(_build_record(snapshot)["settings"])
+
+
+def data_folder(snapshot: Snapshot) -> Path:
+    """Return where the build of a snapshot found its sources."""
+    return locate(_build_record(snapshot)["data"])
 
 
 def changed_sources(

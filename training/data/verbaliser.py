@@ -1,12 +1,16 @@
 """The route verbaliser: views, moves and whole routes in words, for language models."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from wayword.features.episodes import Episode, parse_episode
 from wayword.features.geometry import COLUMNS, VIEWS, snap, wrap
+from wayword.features.navgraph import NavGraph
 from wayword.features.store.detections import labels_by_view
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
@@ -36,6 +40,11 @@ def view_texts(snapshot: Snapshot, scan: str) -> dict[str, list[str]]:
     return texts
 
 
+def any_view_texts(snapshot: Snapshot, scan: str) -> dict[str, list[str]]:
+    """Return :func:`view_texts`, or none if the store has no words for its views."""
+    return view_texts(snapshot, scan) if snapshot.tables.keys() & {"captions", "detections"} else {}
+
+
 def move_text(turn: float, elevation: float, metres: float) -> str:
     """Word a move, such as "Turn left 120 degrees and walk 1.4 m". Angles are radians."""
     degrees, rise = round(math.degrees(turn)), metres * math.sin(elevation)
@@ -46,6 +55,36 @@ def move_text(turn: float, elevation: float, metres: float) -> str:
     if abs(rise) > _STAIRS:
         text += " up" if rise > 0 else " down"
     return text
+
+
+class WordedStep(NamedTuple):
+    """What is done at one viewpoint of a route. The last step is the stop."""
+
+    move: str
+    heading: float
+    """In which the step leaves, or for the stop in which it arrived."""
+    view: int
+    """The view that faces that way."""
+    sight: str | None
+    """What that view shows, if there are words for it."""
+
+
+def worded_steps(
+    graph: NavGraph, nodes: Sequence[int], heading: float, texts: Mapping[str, Sequence[str]]
+) -> list[WordedStep]:
+    """Word a path of positions in a graph. ``texts`` are the :func:`view_texts` of its scan."""
+    here, there = np.array(nodes[:-1], int), np.array(nodes[1:], int)
+    headings, elevations = graph.bearings(here, there)
+    metres = np.linalg.norm(graph.positions[there] - graph.positions[here], axis=1)
+    turns = wrap(np.diff(headings, prepend=heading))
+    moves = [*map(move_text, turns.tolist(), elevations.tolist(), metres.tolist()), "Stop"]
+    facing = np.append(headings, headings[-1] if len(headings) else heading)
+    views = snap(facing, np.append(elevations, 0)).tolist()
+    seen = (texts.get(graph.viewpoints[node]) for node in nodes)
+    sights = (
+        own[view].rstrip(" .") if own else None for own, view in zip(seen, views, strict=True)
+    )
+    return list(map(WordedStep, moves, facing.tolist(), views, sights))
 
 
 class RouteVerbaliser:
@@ -64,18 +103,14 @@ class RouteVerbaliser:
 
     def __call__(self, episode: Episode) -> str:
         """Return a numbered line for each move, and a last one for what is seen at the stop."""
-        scan, path, heading = episode.scan, episode.path, episode.heading
+        scan, path = episode.scan, episode.path
         nodes = self._graph(scan).walk(path, f"Path {episode.path_id}")
-        moves = self._graph(scan).moves
-        lines: list[str] = []
-        for viewpoint, here, there in zip(path, nodes, nodes[1:], strict=False):
-            move = ((moves.source == here) & (moves.target == there)).argmax()
-            turn = float(wrap(moves.heading[move] - heading))
-            heading = moves.heading[move]
-            how = move_text(turn, moves.elevation[move], moves.distance[move])
-            towards = self._view_text(scan, viewpoint, moves.view[move])
-            lines.append(f"{len(lines) + 1}. {how}, towards: {towards}.")
-        column = int(snap(heading)) % COLUMNS
+        *moves, stop = worded_steps(self._graph(scan), nodes, episode.heading, {})
+        lines = [
+            f"{n + 1}. {step.move}, towards: {self._view_text(scan, path[n], step.view)}."
+            for n, step in enumerate(moves)
+        ]
+        column = stop.view % COLUMNS
         sides = {"Ahead": 0} if self._one_view else _SIDES_AT_STOP
         around = (
             f"{side}: {self._view_text(scan, path[-1], COLUMNS + (column + offset) % COLUMNS)}."
