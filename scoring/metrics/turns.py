@@ -27,6 +27,8 @@ class Thresholds(NamedTuple):
     """People seldom mention a small turn before the first move."""
     turn: float = 35
     around: float = 120
+    side: float = 135
+    """Up to here, a turn around may also be called by its side."""
     bend: float = 15
     """Successive changes to one side, each at least this large, add up to a curve."""
 
@@ -73,9 +75,7 @@ def route_turns(changes: Sequence[float]) -> list[Turn]:
         least = _LIMITS.turn if step else _LIMITS.start
         directions = []
         # Gentle bends make one turn between them, unless their curve has had a sharp one.
-        if least < abs(change) <= _LIMITS.around or (
-            not named and abs(change) <= least < abs(curve)
-        ):
+        if least < abs(change) <= _LIMITS.side or (not named and abs(change) <= least < abs(curve)):
             directions.append("right" if change > 0 else "left")
         if abs(curve) > _LIMITS.around and (
             directions or abs(curve - change) <= _LIMITS.around or abs(change) > least
@@ -117,6 +117,7 @@ def turn_accuracy(marks: Sequence[bool | None]) -> float:
 
 class TurnAccuracy(MeanMetric):
     kind = "turn_accuracy"
+    version = 2
     rank = 60
     english = True
     reads_references = False

@@ -178,6 +178,7 @@ def test_fourth_instruction_is_scored_but_optional(line):
         ([0, 90, -90], [("right",), ("left",)]),
         ([60, 10, 5], []),
         ([180, 0], [("around",)]),
+        ([-134, 140], [("left", "around"), ("around",)]),
         ([0, 25, 25, 25], [("right",)]),
         ([0, -90, -20], [("left",)]),
         ([0, 90, 90], [("right",), ("right", "around")]),
