@@ -32,6 +32,8 @@ _SPAN = pa.struct(
         "text": _TEXT,
         "wrong": pa.float64(),
         "suggestion": _TEXT,
+        "steps": pa.list_(pa.int32()),
+        "evidence": _TEXT,
     }
 )
 """A claim that a checker judged. Its positions are in R2R's tokens, whatever the protocol."""

@@ -22,6 +22,10 @@ class Span(NamedTuple):
     """The chance that it is a hallucination."""
     suggestion: str | None
     """The correction. It is empty for words to remove, and None if the span is not flagged."""
+    steps: Sequence[int] = ()
+    """The route's steps that it is about, from 0."""
+    evidence: str | None = None
+    """What the route has there: the move, or for a landmark what the views' captions say."""
 
 
 @dataclass(frozen=True)

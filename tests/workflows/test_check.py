@@ -102,6 +102,21 @@ def test_it_finds_errors_in_a_new_house_and_says_what_is_right(trained):
 
 
 @pytest.mark.slow
+def test_a_claim_names_its_steps_and_the_evidence_there(trained):
+    placed, seen = [], []
+    for episode, verdict in zip(trained.turning, verdicts(trained, swapped), strict=True):
+        sentences = episode["instructions"][0].split(". ")
+        step = next(n for n, sentence in enumerate(sentences) if "left" in sentence)
+        turn = next(c for c in verdict.claims if verdict.tokens[: c.start].count(".") == step)
+        placed.append(step in turn.steps and f"Step {step}: turn left 90 degrees" in turn.evidence)
+        last = verdict.claims[-1]
+        seen.append(len(sentences) - 1 in last.steps and f'with a {last.text}"' in last.evidence)
+    assert share(placed) > 0.7 and share(seen) > 0.7
+    invented = verdicts(trained, lambda e: f"{e['instructions'][0]} Wait near the elephant.")
+    assert all('no view mentions "elephant"' in v.claims[-1].evidence for v in invented)
+
+
+@pytest.mark.slow
 def test_a_pack_gives_what_its_checkpoint_gives_even_with_no_store(trained, cli, tmp_path):
     assert cli("pack", trained.checkpoint, "--out", tmp_path / "pack").status == 0
     assert verdicts(trained, swapped, tmp_path / "pack") == verdicts(trained, swapped)

@@ -20,6 +20,7 @@ from wayword.scoring.verdicts import FLAG_THRESHOLD, Span, Verdict
 from wayword.training.checker import claims
 from wayword.training.checker.aligner import Scene
 from wayword.training.checker.claims import RELATIONS, SIDES, Piece
+from wayword.training.checker.evidence import Evidence, likely_steps
 from wayword.training.checker.model import Checker, Findings
 from wayword.training.checker.routes import RouteFeatures, Steps, route_batch
 from wayword.training.checker.settings import CheckerSettings
@@ -100,6 +101,9 @@ class SpanFlagger:
         tokens = torch.from_numpy(padded_tokens(encoded, round_up(max(map(len, texts)) + 1, 4)))
         found = self._model.find(scene, tokens.to(scene.entry.device))
         wrong, invented = found.logits.sigmoid().permute(2, 0, 1).tolist()
+        # A token is placed by all the others, since a wrong one would go wherever it is true.
+        by_step = found.aligned.apart.unflatten(2, (scene.sights.shape[1], -1)).sum(dim=3)
+        places = by_step.cpu().numpy()
         for row, text in enumerate(texts):
             spans, end = [], 0
             for piece in claims.pieces(text):
@@ -112,7 +116,8 @@ class SpanFlagger:
                     if sum(invented[row][start:end]) / (end - start) < 0.5:
                         chances = self._chances(scene, found, row, start, end)
                         suggestion = self._replacement(piece, chances)
-                spans.append(Span(start, end, " ".join(piece.words), chance, suggestion))
+                steps = likely_steps(places[row, start:end].sum(axis=0).tolist()) if suggest else ()
+                spans.append(Span(start, end, " ".join(piece.words), chance, suggestion, steps))
             # Words that the checker does not know say nothing to it, as in another language.
             unknown = 2 * encoded[row].count(UNK) > sum(map(is_word, text))
             yield Verdict(text, spans, 1.0 if unknown or not spans else wrong[row][len(text)])
@@ -145,6 +150,7 @@ class StoreChecker:
     def __init__(self, checker: "TrainedChecker", snapshot: Snapshot) -> None:
         self._checker, self._snapshot = checker, checker.reads(snapshot)
         self._features = RouteFeatures(self._snapshot)
+        self._evidence = Evidence(self._snapshot)
         self._detector = SpanFlagger(checker.model, checker.vocabulary)
 
     def identity(self, scans: Collection[str]) -> str:
@@ -153,7 +159,10 @@ class StoreChecker:
     def __call__(
         self, routes: Sequence[Episode], texts: Sequence[Sequence[str]], suggest: bool = True
     ) -> list[list[Verdict]]:
-        """Check each route's texts. A route is read once, and so is each different text."""
+        """Check each route's texts. A route is read once, and so is each different text.
+
+        Without ``suggest``, a claim has no correction, steps or evidence.
+        """
         if len(texts) != len(routes) or any(isinstance(group, str) for group in texts):
             raise WaywordError('Give a list of texts for each route, as in [["Turn left."]].')
         if routes and all(len(route.path) == 1 for route in routes):
@@ -163,10 +172,12 @@ class StoreChecker:
             )
         verdicts = []
         for first in range(0, len(routes), _ROUTES):
-            groups = texts[first : first + _ROUTES]
-            steps = [self._features.steps(route) for route in routes[first : first + _ROUTES]]
+            chosen, groups = routes[first : first + _ROUTES], texts[first : first + _ROUTES]
+            steps = [self._features.steps(route) for route in chosen]
             distinct = [list(dict.fromkeys(group)) for group in groups]
             checked = self._detector(steps, [list(map(tokenize, own)) for own in distinct], suggest)
+            if suggest:
+                checked = list(map(self._evidence, chosen, checked))
             for group, own, found in zip(groups, distinct, checked, strict=True):
                 of_text = dict(zip(own, found, strict=True))
                 verdicts.append([of_text[text] for text in group])
