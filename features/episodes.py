@@ -26,6 +26,13 @@ class Episode:
     instructions: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class BlockedEpisode(Episode):
+    """An episode in which one edge cannot be walked, either way. Its path goes round that edge."""
+
+    blocked: tuple[str, str]
+
+
 def check_text(text: Any, where: object) -> str:
     """Return an instruction, refusing what is not text or is past the length limit."""
     if not isinstance(text, str):

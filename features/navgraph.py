@@ -1,8 +1,9 @@
 """Navigation graphs and their candidate moves, from Matterport3D connectivity files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from heapq import heappop, heappush
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -113,6 +114,27 @@ class NavGraph:
         while nodes[-1] != goal and len(nodes) <= len(self.viewpoints):
             nodes.append(int(self.next_hop[nodes[-1], goal]))
         return nodes
+
+    def without(self, a: str, b: str) -> "NavGraph":
+        """Return the graph with the edge between two viewpoints blocked, both ways."""
+        adjacent, ends = self.adjacent.copy(), [self.index[a], self.index[b]]
+        adjacent[ends, ends[::-1]] = False
+        return replace(self, adjacent=adjacent)
+
+    def way_round(self, start: int, goal: int) -> list[int]:
+        """Return the shortest path that does not take the edge between its ends, or else []."""
+        moves, waiting, reached = self.moves, [(0.0, [start])], set()
+        while waiting:
+            metres, path = heappop(waiting)
+            if (here := path[-1]) == goal:
+                return path
+            if here not in reached:
+                reached.add(here)
+                exits = slice(*np.searchsorted(moves.source, [here, here + 1]))
+                for there, step in zip(moves.target[exits], moves.distance[exits], strict=True):
+                    if (here, there) != (start, goal):
+                        heappush(waiting, (metres + step, [*path, int(there)]))
+        return []
 
     def length(self, nodes: Sequence[int]) -> float:
         """Return the metres along a path of viewpoint positions."""

@@ -1,7 +1,10 @@
 """The objects that a model sees in each view."""
 
+from functools import partial
+
 import numpy as np
 
+from wayword.features.store.perturbed import as_shown
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.support.errors import WaywordError
@@ -14,6 +17,8 @@ def labels_by_view(
 
     Labels come best first, each once. A view with none has no entry.
     """
+    if snapshot.shown:
+        return as_shown(snapshot, scan, partial(labels_by_view, min_score=min_score))
     partition = snapshot.partition("detections", scan)
     if min_score < (kept := partition.meta.get("min_score", 0)):
         raise WaywordError(

@@ -1,14 +1,18 @@
 """A scan's view features as a model reads them, however the store keeps them."""
 
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from wayword.features.geometry import VIEWS
 from wayword.features.language.caption_words import bag_of_words, words_by_view
+from wayword.features.perturbations.interface import ViewPerturbation
 from wayword.features.store.snapshots import BAG, Snapshot
 from wayword.features.store.tables import read_table
-from wayword.features.store.views import Halves, load_views, view_ids
+from wayword.features.store.views import Halves, load_views, to_half, view_ids
 from wayword.features.support.errors import WaywordError, listing
 
 
@@ -38,8 +42,32 @@ def viewpoints_with_views(snapshot: Snapshot, scan: str) -> list[str]:
     return view_ids(snapshot.open("views", scan))
 
 
+def _perturbed_views(snapshot: Snapshot, scan: str) -> tuple[list[str], Halves]:
+    perturbation, plain = snapshot.perturbation, replace(snapshot, shown=None)
+    assert isinstance(perturbation, ViewPerturbation) and snapshot.shown
+    read = cache(lambda name: read_views(plain, name))
+    panoramas = cache(lambda name: dict(zip(*read(name), strict=True)))
+    names, values = read(scan)[0], np.zeros_like(read(scan)[1])
+    rows = dict(zip(names, values, strict=True))
+    for view, source in snapshot.shown(scan).items():
+        if source and view.viewpoint in rows:
+            if source.viewpoint not in panoramas(source.scan):
+                raise WaywordError(f"{perturbation.kind} shows {source}, which has no features.")
+            rows[view.viewpoint][view.number] = panoramas(source.scan)[source.viewpoint][
+                source.number
+            ]
+    if perturbation.changes_features:
+        changed = perturbation.features(values.astype(np.float32), perturbation.random(scan))
+        if np.shape(changed) != values.shape:
+            raise WaywordError(f"{perturbation.kind} must give features of shape {values.shape}.")
+        values = to_half(changed, perturbation.kind)
+    return names, values
+
+
 def read_views(snapshot: Snapshot, scan: str) -> tuple[list[str], Halves]:
     """Return a scan's viewpoint ids, and their features (viewpoints, views, width)."""
+    if snapshot.shown:
+        return _perturbed_views(snapshot, scan)
     if (words := caption_words(snapshot)) is None:
         return load_views(snapshot.open("views", scan))
     views = _view_words(snapshot, scan)

@@ -1,13 +1,15 @@
 """Snapshots: the partitions that one build chose. Readers pin one and never list data folders."""
 
 import weakref
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from wayword.features.episodes import Episode
 from wayword.features.geometry import VIEWS
+from wayword.features.perturbations.interface import BasePerturbation, View
 from wayword.features.store.leases import held_open, reader_lease
 from wayword.features.store.partitions import FORMAT, Partition, Store
 from wayword.features.support.errors import WaywordError, listing
@@ -29,6 +31,11 @@ class Snapshot:
     """A model's own words. Views are then bags of these, whatever the store was built with."""
     pinned_by: "Snapshot | None" = None
     """The snapshot that this was derived from, which holds the lease."""
+    held: Mapping[str, Sequence[Episode]] = field(default_factory=dict, repr=False)
+    """The splits that are in memory, and not in the store."""
+    perturbation: BasePerturbation | None = None
+    shown: Callable[[str], Mapping[View, View | None]] | None = None
+    """Under a perturbation of views, what stands for each view of a scan. None is a blank."""
 
     def under_words(self, words: Iterable[str]) -> "Snapshot":
         """Return the same snapshot, with views that say which of these words each caption has."""

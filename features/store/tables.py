@@ -178,6 +178,8 @@ def load_episodes(folder: Path) -> list[Episode]:
 
 
 def load_split(snapshot: Snapshot, split: str) -> list[Episode]:
+    if split in snapshot.held:
+        return list(snapshot.held[split])
     return load_episodes(snapshot.open("episodes", split))
 
 
@@ -193,7 +195,7 @@ def count_objects(snapshot: Snapshot) -> Counter[tuple[str, str]] | None:
 
 def own_ids(snapshot: Snapshot, split: str) -> dict[str, list[str]] | None:
     """Return a dataset's ids of each path's instructions, if the recipe chose its languages."""
-    if "instruction_ids.parquet" not in snapshot.partition("episodes", split).files:
-        return None
+    if "instruction_ids.parquet" not in (partition := snapshot.partition("episodes", split)).files:
+        return partition.meta.get("ids")  # which only a split in memory has
     table = read_table(snapshot.open("episodes", split), "instruction_ids").to_pydict()
     return dict(zip(table["path_id"], table["ids"], strict=True))

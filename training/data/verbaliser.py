@@ -12,6 +12,7 @@ from wayword.features.episodes import Episode, parse_episode
 from wayword.features.geometry import COLUMNS, VIEWS, snap, wrap
 from wayword.features.navgraph import NavGraph
 from wayword.features.store.detections import labels_by_view
+from wayword.features.store.perturbed import as_shown
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph, read_table
@@ -25,9 +26,19 @@ _SIDES_AT_STOP = {"Ahead": 0, "To the left": -3, "To the right": 3}
 """How many columns each lies from the agent's heading."""
 
 
+def _text_by_view(snapshot: Snapshot, scan: str) -> dict[tuple[str, int], str]:
+    panoramas = view_texts(snapshot, scan).items()
+    return {(name, view): text for name, texts in panoramas for view, text in enumerate(texts)}
+
+
 def view_texts(snapshot: Snapshot, scan: str) -> dict[str, list[str]]:
     """Say what each viewpoint's 36 views show: by their captions, or else by their objects."""
     texts: dict[str, list[str]] = {}
+    if snapshot.shown:
+        seen = as_shown(snapshot, scan, _text_by_view)
+        for _, viewpoint, view in snapshot.shown(scan):
+            texts.setdefault(viewpoint, []).append(seen.get((viewpoint, view), "nothing"))
+        return texts
     if "captions" in snapshot.tables or "detections" not in snapshot.tables:
         table = read_table(snapshot.open("captions", scan), "captions", ["viewpoint", "caption"])
         for viewpoint, caption in zip(*table.to_pydict().values(), strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.episodes import Episode
+from wayword.features.episodes import BlockedEpisode, Episode
 from wayword.features.geometry import VIEWS, snap, view_angles
 from wayword.features.support.errors import WaywordError, listing
 from wayword.training.data.world import World
@@ -118,6 +118,14 @@ class Environment:
         flat = np.fromiter((row for e in episodes for row in self.world.path_rows(e)), np.int32)
         steps = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
         return flat[(np.cumsum(lengths) - lengths)[:, None] + steps], lengths
+
+    def blocked_edges(self, episodes: Sequence[Episode]) -> np.ndarray | None:
+        """Return the rows (E, 2) at the ends of each blocked edge, or -1, if any is blocked."""
+        rows = np.full((len(episodes), 2), -1)
+        for number, episode in enumerate(episodes):
+            if isinstance(episode, BlockedEpisode):
+                rows[number] = [self.world.rows[episode.scan, name] for name in episode.blocked]
+        return rows if (rows >= 0).any() else None
 
     def submission(
         self, items: Sequence[Item], routes: Sequence[Sequence[int]]

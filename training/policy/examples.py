@@ -34,6 +34,8 @@ class PolicyBatch:
     """(B,): for a policy that names objects, the target's slot at the goal, or else -1."""
     eta: float = 0
     """In training, the chance that a step takes the policy's own sample, and not the teacher's."""
+    blocked: Tensor | None = None
+    """(B, 2): the rows at the ends of each agent's blocked edge, or -1."""
 
     @property
     def agents(self) -> EnvState:
@@ -62,6 +64,8 @@ class Examples:
     steps: Ints
     views: Ints
     bos: int
+    blocked: Ints | None = None
+    """By route, see ``PolicyBatch.blocked``."""
 
     def __len__(self) -> int:
         return len(self.route)
@@ -93,6 +97,7 @@ class Examples:
             paths=torch.from_numpy(paths).long(),
             lengths=torch.from_numpy(self.steps[route]).long(),
             view=torch.from_numpy(self.views[route]).long(),
+            blocked=None if self.blocked is None else torch.from_numpy(self.blocked[route]),
         )
 
 
@@ -120,4 +125,5 @@ def encode_examples(
         steps=steps,
         views=snap(np.array([episode.heading for episode in episodes])),
         bos=vocabulary.bos,
+        blocked=environment.blocked_edges(episodes),
     )

@@ -153,7 +153,8 @@ class Navigator:
             )
         self._episodes, self.items = episodes, items_of(episodes, ids)
         for policy in policies:
-            policy.check_language([text for episode in episodes for text in episode.instructions])
+            if not snapshot.perturbation:  # which may spoil words on purpose
+                policy.check_language([text for e in episodes for text in e.instructions])
             _report_limits(policy.settings, episodes)
         objects = any(policy.settings.objects != "none" for policy in policies)
         self.environment = first.environment(snapshot, {e.scan for e in episodes}, objects)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import COLUMNS, VIEWS, Ints
+from wayword.features.store.perturbed import as_shown
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import read_table
 from wayword.features.text import PAD, Vocabulary
@@ -63,6 +64,8 @@ def _box_features(largest: Row, views: int) -> list[float]:
 
 
 def _detected(snapshot: Snapshot, scan: str) -> dict[tuple[str, int], list[Row]]:
+    if snapshot.shown:
+        return as_shown(snapshot, scan, _detected)
     table = read_table(snapshot.open("detections", scan), "detections")
     found: dict[tuple[str, int], list[Row]] = {}
     for row in table.filter(table["box"].is_valid()).to_pylist():

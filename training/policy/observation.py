@@ -56,8 +56,10 @@ class Observation:
         agents: EnvState,
         step: int = 0,
         perturbation: Perturbation | None = None,
+        blocked: Tensor | None = None,
     ) -> None:
-        self._environment, self._agents = environment, agents
+        """``blocked`` (B, 2) has the rows at the ends of each agent's blocked edge, or -1."""
+        self._environment, self._agents, self._blocked = environment, agents, blocked
         self.row, self.view, self.done = agents
         self.step = step
         """How many actions have been taken."""
@@ -71,6 +73,15 @@ class Observation:
 
     def _here(self, table: Tensor) -> Tensor:
         return table.index_select(0, self._agents.row)
+
+    @cached_property
+    def _target(self) -> Tensor:
+        """(B, A): the row that each action leads to. A blocked one leads to where it stands."""
+        target, row = self._here(self._environment.target), self._agents.row[:, None]
+        if self._blocked is None:
+            return target
+        a, b = self._blocked[:, :1], self._blocked[:, 1:]
+        return torch.where((row == a) & (target == b) | (row == b) & (target == a), row, target)
 
     @cached_property
     def viewpoint(self) -> NDArray[np.object_]:
@@ -98,18 +109,20 @@ class Observation:
         """(B, A): which actions each may take. One that is done may only stop."""
         valid = self._here(self._environment.valid)
         valid[:, 1:] &= ~self._agents.done[:, None]
+        if self._blocked is not None:
+            valid[:, 1:] &= self._target[:, 1:] != self._agents.row[:, None]
         return valid
 
     @cached_property
     def neighbours(self) -> Neighbours:
         """What a policy needs to draw a map."""
-        target = self._here(self._environment.target)
+        target = self._target
         return Neighbours(target, self.candidate_view, self._environment.position[target])
 
     @cached_property
     def candidate_viewpoint(self) -> NDArray[np.object_]:
         """(B, A): the id of the viewpoint that each action leads to."""
-        rows = self._here(self._environment.target).cpu().numpy()
+        rows = self._target.cpu().numpy()
         names: NDArray[np.object_] = self._environment.names[rows]
         return names
 
@@ -207,11 +220,14 @@ class Observation:
         """Return what some of the agents see."""
         kept = EnvState(*(field[agents] for field in self._agents))
         perturbation = self.perturbation.of(agents) if self.perturbation else None
-        return Observation(self._environment, kept, self.step, perturbation)
+        blocked = None if self._blocked is None else self._blocked[agents]
+        return Observation(self._environment, kept, self.step, perturbation, blocked)
 
     def only(self, action: Tensor) -> "Observation":
         """Return an observation whose candidates are one action (B,) of each agent."""
-        seen = Observation(self._environment, self._agents, self.step, self.perturbation)
+        seen = Observation(
+            self._environment, self._agents, self.step, self.perturbation, self._blocked
+        )
         seen.agent, seen.action = torch.arange(len(action), device=action.device), action
         return seen
 

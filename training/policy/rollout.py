@@ -144,7 +144,7 @@ def rollout(
     text, state = policy.begin(batch.tokens, steps)
     agents, walk = batch.agents, []
     for number in range(steps):
-        seen = Observation(environment, agents, number, batch.perturbation)
+        seen = Observation(environment, agents, number, batch.perturbation, batch.blocked)
         decision = policy.decide(text, state, seen)
         label = advise(agents) if advise else None
         action, origin, pending = choose(seen, decision, label)
