@@ -98,6 +98,7 @@ _COMMANDS: dict[str, dict[str, tuple[Callable[..., None], str]]] = {
         ),
         "views": (store.views, "Render a viewpoint's 36 views."),
         "sample": (store.sample, "Sample shortest routes in the training scans."),
+        "commands": (store.commands, "Generate the benchmark of short commands."),
         "r4r": (policies.r4r, "Build a split of R4R from R2R."),
     },
     "Maintain a work folder": {

@@ -1,6 +1,7 @@
 """Commands that write out what the store is made from, or holds: views, features and routes."""
 
 import logging
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import asdict
 from enum import StrEnum
@@ -157,6 +158,34 @@ def sample(
     with writing(out, "sample", [recipe_file(recipe), *sources_of(work / "store")], replace):
         publish_json(out, routes)
     print(to_json({"routes": out, "items": len(routes)}) if as_json else out)
+
+
+def commands(
+    file: Annotated[
+        Location,
+        place_argument(
+            metavar="SPLIT_FILE",
+            help="A split, whose scans are used. FGR2R's also gives people's first moves.",
+        ),
+    ],
+    graphs: Annotated[Location, place_option(help="The folder of connectivity files.")],
+    captions: Annotated[Location, place_option(help="The folder of captions.")],
+    out: Annotated[Location, place_option(help="The file to write, in R2R's layout.")],
+    count: Annotated[int, Option(min=8, max=1_000_000, help="How many are generated.")] = 2_000,
+    seed: Annotated[int, Option(min=0)] = 0,
+    replace: Replace = False,
+    as_json: Json = False,
+) -> None:
+    """Generate the benchmark `commands`, in wordings that no model may be trained on."""
+    from wayword.features.datasets.commands.files import command_items
+    from wayword.features.support.files import publish_json_list
+
+    items = command_items(file, graphs, captions, count, seed)
+    with writing(out, "commands", [file, graphs, captions], replace):
+        publish_json_list(out, items)
+    kinds = Counter(item["command"] for item in items)
+    counts = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
+    print(to_json({"out": out, "kinds": kinds}) if as_json else f"{out}: {counts}")
 
 
 def simulator() -> None:
