@@ -16,6 +16,8 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.support.records import fields, read_json
 
 SUFFIX = "_connectivity.json"
+STREETS = "streets"
+"""Outdoors, the scan that is the whole map. Its regions are scans too."""
 MAX_VIEWPOINTS = 10_000
 """In one scan. Matterport3D's largest has 349."""
 _USUAL_LINK, _LONGEST_LINK = (0.2, 20), 100
@@ -33,6 +35,36 @@ class Moves(NamedTuple):
     elevation: Floats
     distance: Floats
     """Metres."""
+
+
+def _exits(source: Ints, target: Ints, lengths: Floats) -> list[tuple[int, Ints, Floats]]:
+    """Return each node that has neighbours, with them and the (n, 1) lengths to them."""
+    sources, first = np.unique(source, return_index=True)
+    parts = np.split(target, first[1:]), np.split(lengths[:, None], first[1:])
+    return list(zip(sources.tolist(), *parts, strict=False))
+
+
+def all_distances(count: int, source: Ints, target: Ints, lengths: Floats) -> Floats:
+    """Return (count, count) shortest-path lengths, along edges that are sorted by source.
+
+    Bellman-Ford on whole rows, so that training needs no graph library. A node is relaxed again
+    only when a neighbour's row has changed.
+    """
+    found = np.full((count, count), np.inf, lengths.dtype)
+    np.fill_diagonal(found, 0)
+    entered = np.zeros((count, count), bool)
+    entered[target, source] = True
+    stale, exits = entered.any(axis=0), _exits(source, target, lengths)
+    while stale.any():
+        for node, neighbours, edges in exits:
+            if stale[node]:
+                stale[node] = False
+                through = (edges + found[neighbours]).min(axis=0)
+                if (through < found[node]).any():
+                    np.minimum(found[node], through, out=found[node])
+                    stale |= entered[node]
+        exits = exits[::-1]
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,40 +101,22 @@ class NavGraph:
         distance = np.linalg.norm(self.positions[target] - self.positions[source], axis=1)
         return Moves(source, target, snap(heading, elevation), heading, elevation, distance)
 
-    @cached_property
-    def _exits(self) -> list[tuple[int, Ints, Floats]]:
-        """Each viewpoint that has neighbours, with them and the (n, 1) metres to them."""
-        moves = self.moves
-        sources, first = np.unique(moves.source, return_index=True)
-        parts = np.split(moves.target, first[1:]), np.split(moves.distance[:, None], first[1:])
-        return list(zip(sources.tolist(), *parts, strict=False))
+    @property
+    def edge_numbers(self) -> list[int]:
+        """Each edge's place in the flattened ``adjacent``. Fingerprints hash these."""
+        return list((self.moves.source * len(self.viewpoints) + self.moves.target).tolist())
 
     @cached_property
     def distances(self) -> Floats:
-        """(V, V) shortest-path lengths in metres, infinite where there is no path.
-
-        Bellman-Ford on whole rows, so that training needs no graph library. A viewpoint is relaxed
-        again only when a neighbour's row has changed.
-        """
-        metres = np.where(np.eye(len(self.viewpoints), dtype=bool), 0, np.inf)
-        stale, exits = np.ones(len(metres), bool), self._exits
-        while stale.any():
-            for node, neighbours, edges in exits:
-                if stale[node]:
-                    stale[node] = False
-                    through = (edges + metres[neighbours]).min(axis=0)
-                    if (through < metres[node]).any():
-                        np.minimum(metres[node], through, out=metres[node])
-                        stale |= self.adjacent[:, node]
-            stale &= self.adjacent.any(axis=1)
-            exits = exits[::-1]
-        return metres
+        """(V, V) shortest-path lengths in metres, infinite where there is no path."""
+        moves = self.moves
+        return all_distances(len(self.viewpoints), moves.source, moves.target, moves.distance)
 
     @cached_property
     def next_hop(self) -> NDArray[np.int32]:
         """(V, V): where the shortest path from the row to the column goes first, or -1."""
-        hops = np.full(self.adjacent.shape, -1, np.int32)
-        for node, neighbours, edges in self._exits:
+        hops, moves = np.full(self.adjacent.shape, -1, np.int32), self.moves
+        for node, neighbours, edges in _exits(moves.source, moves.target, moves.distance):
             hops[node] = neighbours[(edges + self.distances[neighbours]).argmin(axis=0)]
             hops[node, neighbours] = neighbours
         hops[np.isinf(self.distances) | np.eye(len(hops), dtype=bool)] = -1
@@ -228,16 +242,27 @@ def read_graph(path: Path, scan: str) -> NavGraph:
 
 
 class GraphFolder:
-    """The graphs in a folder, each read when it is first asked for."""
+    """A folder's connectivity files or its streets, each read when it is first asked for."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._files = graph_files(folder)
+        from wayword.features.streets import files  # which builds on this module
+
+        self._read_streets = files.read_streets
+        self.folder, self._streets = folder, files.street_files(folder)
+        self._files = {} if self._streets else graph_files(folder)
         self._graphs: dict[str, NavGraph] = {}
 
+    def __contains__(self, scan: str) -> bool:
+        return scan == STREETS if self._streets else scan in self._files
+
     def __getitem__(self, scan: str) -> NavGraph:
+        if scan not in self and scan == STREETS:
+            raise WaywordError(f"{self.folder} has no nodes.txt. Name the streets' folder.")
+        if scan not in self:
+            raise WaywordError(f"{self.folder} has no {scan}{SUFFIX}. Add that scan's graph.")
         if scan not in self._graphs:
-            if scan not in self._files:
-                raise WaywordError(f"{self.folder} has no {scan}{SUFFIX}. Add that scan's graph.")
-            self._graphs[scan] = read_graph(self._files[scan], scan)
+            if self._streets:
+                self._graphs[scan] = self._read_streets(self._streets)
+            else:
+                self._graphs[scan] = read_graph(self._files[scan], scan)
         return self._graphs[scan]

@@ -20,7 +20,7 @@ def dataset_and_split(path: Path) -> tuple[str, str]:
     """Read names from a file's: ``R2R_val_unseen_enc.json`` gives R2R and val_unseen."""
     name = plain_name(path)
     if not (found := _SPLIT.search(name)):
-        return name, "all"
+        return name, "dev" if name.lower() == "dev" else "all"
     split = _NOT_OF_SPLIT.sub("", re.sub(r"[_\-. ]+", "_", found[1].lower()))
     split = re.sub(r"^val(?:id|idation)?_?(?=(un)?seen)", "val_", split)
     return name[: found.start()] or name, split

@@ -30,9 +30,12 @@ def shown(metric: str, value: float, sign: str = "") -> str:
 
 def scale_note(metrics: Iterable[str]) -> str:
     """Return the sentence that stands under a table of these metrics."""
-    distances = [in_metres(metric) for metric in metrics]
-    if not any(distances):
+    distances = {metric: in_metres(metric) for metric in metrics}
+    unit = "Distances are metres"
+    if "spd" in distances:
+        unit = f"{unit}, SPD counts links" if sum(distances.values()) > 1 else "SPD counts links"
+    if not any(distances.values()):
         return "Metrics are times 100."
-    if all(distances):
-        return "Distances are metres."
-    return "Distances are metres, and the other metrics are times 100."
+    if all(distances.values()):
+        return f"{unit}."
+    return f"{unit}, and the other metrics are times 100."

@@ -121,7 +121,7 @@ class Split:
         routes = {path: (e.scan, e.path, len(e.instructions)) for path, e in episodes.items()}
         graphs = {episode.scan: self.graph(path) for path, episode in episodes.items()}
         layout = [
-            (graph.positions.tolist(), np.flatnonzero(graph.adjacent).tolist())
+            (graph.positions.tolist(), graph.edge_numbers)
             for graph in map(graphs.__getitem__, sorted(graphs))
         ]
         signature = f"routes|graphs:{fingerprint(layout)[:12]}|refs:{fingerprint(routes)[:12]}"

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from wayword.features.datasets.urbanwalk import Street
 from wayword.features.navgraph import NavGraph, read_graph
 from wayword.features.store.partitions import Meta
@@ -35,8 +33,7 @@ class Graphs(Stage):
         for scan, place in build.scans.items():
             if isinstance(place, Street | NavGraph):
                 graph = build.graph(scan)
-                links = np.flatnonzero(graph.adjacent).tolist()
-                content = graph.viewpoints, graph.poses.tolist(), links
+                content = graph.viewpoints, graph.poses.tolist(), graph.edge_numbers
                 yield self.job(scan, {"the graph": content}, partial(_write, graph, scan))
             else:
                 source = build.sources.get(place)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from wayword.features.navgraph import NavGraph
+from wayword.features.streets.graph import StreetGraph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
 from wayword.features.support.registry import Registry
@@ -64,6 +65,8 @@ class Benchmark:
     """The files of :class:`RouteOptions` that it reads."""
     jumps: ClassVar[bool] = False
     """Whether its evaluator lets a route leave the edges, at the cost of the shortest path."""
+    outdoors: ClassVar[bool] = False
+    """Whether its routes lie in streets, whose distances are links and not metres."""
 
     def __init__(self, split: Split, options: RouteOptions) -> None:
         self.split, self.options, self.file = split, options, split.references.file
@@ -187,7 +190,12 @@ class Benchmark:
             raise WaywordError(
                 f"{self.file} has no routes in the graphs, which {self.kind} judges."
             )
-        self.split.graph(path)
+        if isinstance(self.split.graph(path), StreetGraph) != self.outdoors:
+            here, fix = ("indoors", "R2R") if self.outdoors else ("outdoors", "Map2seq")
+            raise WaywordError(
+                f"{self.kind}'s rules do not hold {here}, where {self.file} lies. Choose others, "
+                f"such as --benchmark {fix}."
+            )
 
     def columns(self, batch: Batch) -> Columns:
         """Return what a score file keeps of the routes: ``route``, and any ``answer``."""

@@ -6,7 +6,10 @@ from wayword.scoring.benchmarks.interface import BENCHMARKS, Benchmark
 from wayword.scoring.metrics.interface import Columns, MeanMetric
 from wayword.scoring.split import Batch
 
-_ORDER = ("gp", "pl", "ne", "sr", "osr", "spl", "cls", "ndtw", "sdtw", "opsr", "rgs", "rgspl")
+_ORDER = (
+    *("tc", "spd", "sed", "gp", "pl", "ne", "sr", "osr", "spl", "cls", "ndtw", "sdtw"),
+    *("opsr", "rgs", "rgspl"),
+)
 
 
 class _OfEveryBenchmark:

@@ -130,7 +130,10 @@ def result_names(references: References, provenance: Provenance) -> tuple[str, s
     dataset, split, benchmark = references.dataset, references.split, provenance.benchmark
     official_splits = provenance.official.split()
     if dataset == plain_name(references.file) and split != "all":
-        dataset = benchmark
+        # ORAR has a dev.json in each of map2seq_seen/data and map2seq_unseen/data.
+        folders = (folder.name for folder in references.file.absolute().parents[:2])
+        variants = (f"{benchmark.lower()}_{area}" for area in ("seen", "unseen"))
+        dataset = next(iter(set(folders).intersection(variants)), benchmark)
     elif split == "all" and provenance.status == "official":
         return benchmark, official_splits[-1]
     # R2R's rules judge many datasets, and so say little about which one this is.

@@ -21,7 +21,8 @@ from wayword.scoring.inputs.values import Kind, RouteReader, is_tokens
 TWO_WORDS = re.compile(r"\w[^\w\s]*+\s\W*+\w")
 
 PREDICTED = re.compile(
-    r"trajectory|test|(.*_)?(pred|gen(?!der)|hyp|infer|output|response|candidate|answer|complet).*"
+    r"trajectory|agent_pano_path|test|"
+    r"(.*_)?(pred|gen(?!der)|hyp|infer|output|response|candidate|answer|complet).*"
 )
 """Names which say that a system wrote the field."""
 _OF_DATASET = ("instruction", "instructions", "path")

@@ -14,7 +14,7 @@ from wayword.features.support.records import as_id
 from wayword.scoring.inputs.references import References
 
 ID_FIELDS = (
-    *("instr_id", "instruction_id", "inst_idx", "episode_id", "image_id", "path_id"),
+    *("instr_id", "instruction_id", "inst_idx", "episode_id", "image_id", "path_id", "route_id"),
     *("id", "item"),
 )
 """The usual names, in order of preference. All but the last two say what they name."""

@@ -26,7 +26,7 @@ from wayword.scoring.inputs.values import (
     plain,
 )
 
-_WRAPPERS = ("annotations", "predictions", "results")
+_WRAPPERS = ("annotations", "predictions", "results", "instances")
 _COCO_LISTS = ("images", "licenses", "categories")
 _FILE_NAME = re.compile(r"[^.].*\.(json|jsonl|ndjson|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)
 

@@ -21,7 +21,7 @@ def efficiency(shortest: Any, walked: Any) -> Any:
     return shortest / np.maximum(np.maximum(shortest, walked), 0.01)
 
 
-def _dtw(cost: Floats) -> Floats:
+def cheapest_warp(cost: Floats) -> Floats:
     """Return the cheapest corner-to-corner warp through each of costs (B, R, P)."""
     running = cost.cumsum(axis=2)
     total = running[:, 0]
@@ -42,7 +42,7 @@ def _alike(distances: Floats, walked: Ints, wanted: Ints) -> dict[str, Floats]:
     coverage = np.exp(-cost.min(axis=2) / SUCCESS_METRES).mean(axis=1)
     expected = coverage * distances[wanted[:, :-1], wanted[:, 1:]].sum(axis=1)
     spread = expected + abs(expected - length)
-    ndtw = np.exp(-_dtw(cost) / (SUCCESS_METRES * wanted.shape[1]))
+    ndtw = np.exp(-cheapest_warp(cost) / (SUCCESS_METRES * wanted.shape[1]))
     return {
         "pl": length,
         "ne": error,

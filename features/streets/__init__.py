@@ -1,0 +1,1 @@
+"""Outdoors: a graph of streets, the places along them, and its regions."""
