@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wayword.features.geometry import Floats, Ints, snap
 from wayword.features.navgraph import Moves, NavGraph, all_distances
-from wayword.features.streets.places import Places
+from wayword.features.streets.places import FAR_METRES, Places
 from wayword.features.support.errors import WaywordError
 
 MAX_JUNCTIONS = 10_000
@@ -167,6 +169,27 @@ class StreetGraph(NavGraph):
         heading, elevation = super().bearings(source, target)
         link = self.link(source, target)
         return np.where(link >= 0, self.moves.heading[link], heading), elevation
+
+    def without(self, a: str, b: str) -> "StreetGraph":
+        """Refuse routes that take a blocked link. Distances stay those of the open streets."""
+        ends, blocked = [self.index[a], self.index[b]], object.__new__(StreetGraph)
+
+        def is_open(here: Ints, there: Ints) -> Any:
+            return self.adjacent[here, there] & ~(np.isin(here, ends) & np.isin(there, ends))
+
+        shared = {"distances": self.distances, "adjacent": PairTable(len(self.index), is_open)}
+        vars(blocked).update(vars(self) | shared)
+        return blocked
+
+    def only(self, scan: str, kept: NDArray[np.bool_]) -> "StreetGraph":
+        """Return some nodes as a scan of their own, with the places that can be seen from them."""
+        moves, number, places = self.moves, np.cumsum(kept) - 1, self.places
+        inside = kept[moves.source] & kept[moves.target]
+        links = number[moves.source[inside]], number[moves.target[inside]], moves.heading[inside]
+        if places:
+            places = places.only(np.unique(places.around(self.positions[kept], FAR_METRES).place))
+        names = list(compress(self.viewpoints, kept))
+        return StreetGraph(scan, names, self.poses[kept], links, places)
 
     def check_metres(self, where: object) -> None:
         """Positions come from latitudes and longitudes, and so are always metres."""

@@ -11,6 +11,8 @@ from wayword.features.geometry import Floats, Ints
 
 NEAR_METRES = 40
 """A route passes the places within this of one of its nodes."""
+FAR_METRES = 70
+"""No place is seen from further away."""
 LIGHT = "traffic light"
 
 _KIND_TAGS = ("highway", "railway", "amenity", "shop", "leisure", "tourism", "historic", "landuse")
