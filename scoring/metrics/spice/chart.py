@@ -49,13 +49,16 @@ Rules = NDArray[np.void]
 
 class Grammar(NamedTuple):
     binary: Rules
-    """In the order of the child that binarisation made, so that the chart is read in its order."""
+    """The rules that fill the chart, by parent. They give the same scores as those of ``rules``."""
+    first_binary: Numbers
+    """Those of state s are ``first_binary[s]`` to ``first_binary[s + 1]``."""
     rules: Rules
     """Each state's binary and then its unary rules, in the order that decides ties."""
     first: Numbers
     """The rules of state s are ``first[s]`` to ``first[s + 1]``."""
     closed: Rules
-    """The best chain of unary rules for each pair of states, in the children's order."""
+    """The best chain of unary rules for each pair of states, in the children's order. The rules of
+    the states that ``binary`` adds to the grammar come last."""
     is_tag: NDArray[np.bool_]
     root: int
 
@@ -81,7 +84,7 @@ def aligned(count: int) -> Scores:
 def new_chart(grammar: Grammar, tags: Scores, memory: Scores) -> Chart:
     """Return the chart of some sentences, given the scores of their tags, (tags, words, sentences).
 
-    Each sentence takes about 26 KB times the square of the number of words. The chart takes over
+    Each sentence takes about 29 KB times the square of the number of words. The chart takes over
     ``memory`` if that is large enough, since new pages are slow to touch.
     """
     states, (_, words, sentences) = len(grammar.is_tag), tags.shape
@@ -97,47 +100,64 @@ def new_chart(grammar: Grammar, tags: Scores, memory: Scores) -> Chart:
     return Chart(memory, table, row, sentences, *bounds)
 
 
+@_inner
+def _clear(scores: Scores, at: int, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(scores, at + i, spread(_NONE))
+
+
 @_compiled
 def fill(grammar: Grammar, chart: Chart) -> None:
-    """Find the best score of each state over each span, from the narrowest spans to the widest."""
+    """Find the best score of each state over each span, from the narrowest spans to the widest.
+
+    Half the states never occur in a batch, so a row is cleared only once its state may.
+    """
     scores, table, row, sentences, narrowest, widest = chart
     words = len(row)
     for width in range(1, words):
         count = sentences * (words if width == 1 else words - width)
-        if width > 1:
-            for i in range(table[width], table[width + 1], LANES):
-                store(scores, i, spread(_NONE))
-        for rule in grammar.binary:
-            # Unsigned, an index needs no test for counting from the end.
-            left, right, score = np.uint32(rule.left), np.uint32(rule.right), spread(rule.score)
-            at = table[width] + rule.parent * row[width]
-            split = max(narrowest[left], width - widest[right])
-            last = min(widest[left], width - narrowest[right])
-            while split <= last:
-                rest = np.uint32(width - split)
-                a = table[np.uint32(split)] + left * row[np.uint32(split)]
-                b = table[rest] + right * row[rest] + split * sentences
-                i = 0
-                while i < count:
-                    total = plus(plus(score, load(scores, a + i)), load(scores, b + i))
-                    store(scores, at + i, larger(total, load(scores, at + i)))
-                    i += LANES
-                split += 1
-        # One pass in the children's order, in place, so a raised state passes its score on.
-        for rule in grammar.closed:
-            if width == 1 or not grammar.is_tag[rule.left]:
-                a = table[width] + rule.left * row[width]
-                at = table[width] + rule.parent * row[width]
-                for i in range(0, count, LANES):
-                    total = plus(load(scores, a + i), spread(rule.score))
-                    store(scores, at + i, larger(total, load(scores, at + i)))
+        # Unsigned, an index needs no test for counting from the end.
         for state in range(np.uint32(len(widest))):
+            at, begun = table[width] + state * row[width], width == 1
+            if widest[state] and not grammar.is_tag[state]:
+                _clear(scores, at, count)
+                begun = True
+            for number in range(grammar.first_binary[state], grammar.first_binary[state + 1]):
+                rule = grammar.binary[np.uint32(number)]
+                left, right, score = np.uint32(rule.left), np.uint32(rule.right), spread(rule.score)
+                split = max(narrowest[left], width - widest[right])
+                last = min(widest[left], width - narrowest[right])
+                if split <= last and not begun:
+                    _clear(scores, at, count)
+                    begun = True
+                while split <= last:
+                    rest = np.uint32(width - split)
+                    a = table[np.uint32(split)] + left * row[np.uint32(split)]
+                    b = table[rest] + right * row[rest] + split * sentences
+                    i = 0
+                    while i < count:
+                        total = plus(plus(score, load(scores, a + i)), load(scores, b + i))
+                        store(scores, at + i, larger(total, load(scores, at + i)))
+                        i += LANES
+                    split += 1
             # A row's last vector may run past its entries, and holds nothing of use there.
-            best, at = spread(_NONE), table[width] + state * row[width]
-            for i in range(0, count, LANES):
+            best = spread(_NONE)
+            for i in range(0, count if begun else 0, LANES):
                 best = larger(first(load(scores, at + i), count - i), best)
             if any_finite(best):
                 narrowest[state], widest[state] = min(narrowest[state], width), width
+        # One pass in the children's order, in place, so a raised state passes its score on.
+        for rule in grammar.closed:
+            left, parent = np.uint32(rule.left), np.uint32(rule.parent)
+            if widest[left] == width:
+                a, at = table[width] + left * row[width], table[width] + parent * row[width]
+                if not widest[parent]:
+                    _clear(scores, at, count)
+                    narrowest[parent] = width
+                widest[parent] = width
+                for i in range(0, count, LANES):
+                    total = plus(load(scores, a + i), spread(rule.score))
+                    store(scores, at + i, larger(total, load(scores, at + i)))
 
 
 @_inner

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wayword.scoring.metrics.spice import chart
-from wayword.scoring.metrics.spice.chart import RULE, Grammar, Rules, Scores
+from wayword.scoring.metrics.spice.chart import RULE, Grammar, Numbers, Rules, Scores
 from wayword.scoring.metrics.spice.lanes import LANES
 
 _BATCH_AREA = 6400
-"""The most for a batch's sentences times the square of their length: a chart of about 170 MB."""
+"""The most for a batch's sentences times the square of their length: a chart of about 190 MB."""
+_LEAST_SHARED = 3
+"""So many rules with one parent and right child are worth a state of their own."""
 
 
 def _rules(rows: Any) -> Rules:
@@ -20,18 +23,48 @@ def _rules(rows: Any) -> Rules:
     return rules
 
 
+def _factored(binary: Rules, is_tag: NDArray[np.bool_]) -> tuple[Rules, Rules]:
+    """Give the rules P -> L R that share P and R a new state Q, for the best of their left halves.
+
+    Return the binary rules, in which each such group is one P -> Q R, and the unary rules Q -> L.
+    Those are applied once for a span, and not once for each split. No score changes by a bit, since
+    rounding keeps order: the best of (rule + left) + right is (the best of rule + left) + right.
+    """
+    states = len(is_tag)
+    # A rule with a tag has only one split.
+    free = np.flatnonzero(~(is_tag[binary["left"]] | is_tag[binary["right"]]))
+    keys = binary["parent"][free].astype(np.int64) * states + binary["right"][free]
+    _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    shared = sizes[group] >= _LEAST_SHARED
+    _, one, group = np.unique(group[shared], return_index=True, return_inverse=True)
+    halves = binary[free[shared]]
+    joined = halves[one]
+    joined["left"], joined["score"] = states + np.arange(len(one)), 0
+    halves["parent"], halves["right"] = states + group, -1
+    return np.concatenate([np.delete(binary, free[shared]), joined]), np.sort(halves, order="left")
+
+
+def _by_parent(rules: Rules, states: int) -> tuple[Rules, Numbers]:
+    """Sort rules by their parents alone, and say where each state's begin."""
+    rules = rules[np.argsort(rules["parent"], kind="stable")]
+    return rules, np.searchsorted(rules["parent"], np.arange(states + 1)).astype(np.int32)
+
+
 def _arranged(tables: Mapping[str, Any]) -> Grammar:
-    """Arrange rules for the search. A state whose name has an @ was made by binarisation."""
-    names, binary = tables["states"].tolist(), _rules(tables["binary"])
-    made, is_tag = np.array(["@" in name for name in names]), np.isin(names, tables["tags"])
-    left, right = binary["left"], binary["right"]
+    """Arrange rules for the search."""
+    names, given = tables["states"].tolist(), _rules(tables["binary"])
+    is_tag = np.isin(names, tables["tags"])
+    binary, halves = _factored(given, is_tag)
+    is_tag = np.pad(is_tag, (0, len(np.unique(halves["parent"]))))
     # Rules with a tag have one split. Together, they are easier for a processor to foresee.
-    order = np.lexsort((is_tag[left] | is_tag[right], np.where(made[left], left, right)))
-    every = np.concatenate([binary, _rules(tables["unary"])])
-    every = every[np.argsort(every["parent"], kind="stable")]
-    first = np.searchsorted(every["parent"], np.arange(len(names) + 1)).astype(np.int32)
-    closed = _rules(tables["closed"])
-    return Grammar(binary[order], every, first, closed, is_tag, names.index("ROOT"))
+    binary = binary[np.argsort(is_tag[binary["left"]] | is_tag[binary["right"]], kind="stable")]
+    return Grammar(
+        *_by_parent(binary, len(is_tag)),
+        *_by_parent(np.concatenate([given, _rules(tables["unary"])]), len(is_tag)),
+        np.concatenate([_rules(tables["closed"]), halves]),
+        is_tag,
+        names.index("ROOT"),
+    )
 
 
 class ParseSearch:
@@ -51,12 +84,10 @@ class ParseSearch:
         """Group the positions of sentences of like length, the longest first."""
         order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
         while order:
-            longest, size = lengths[order[0]] + 1, LANES
+            longest = lengths[order[0]] + 1
+            most = max(1, min(2 * LANES, _BATCH_AREA // longest**2))
             # Every sentence costs as much as its batch's longest.
-            while size > 1 and (
-                size * longest**2 > _BATCH_AREA or lengths[order[:size][-1]] + 1 < 0.75 * longest
-            ):
-                size //= 2
+            size = sum(lengths[i] + 1 >= 0.85 * longest for i in order[:most])
             yield order[:size]
             del order[:size]
 
@@ -77,8 +108,8 @@ class ParseSearch:
     def best(self, sentences: Sequence[Scores]) -> list[str]:
         """Return the best trees of a batch, each sentence being (words and boundary, tags).
 
-        A tree is in brackets, without the states of binarisation, and its words are w. It is empty
-        where there is no parse.
+        A tree is in brackets, without the states of binarisation, whose names have an @, and its
+        words are w. It is empty where there is no parse.
         """
         words = max(map(len, sentences))
         tags = np.full((sentences[0].shape[1], words, len(sentences)), -np.inf, np.float32)
@@ -86,7 +117,7 @@ class ParseSearch:
             tags[:, : len(own), number] = own.T
         if not hasattr(self._thread, "memory"):
             # Room for any batch, with its rows' padding. Pages cost nothing until they are used.
-            self._thread.memory = chart.aligned(len(self._names) * _BATCH_AREA * 2 // 3)
+            self._thread.memory = chart.aligned(len(self._grammar.is_tag) * _BATCH_AREA * 2 // 3)
         table = chart.new_chart(self._grammar, tags, self._thread.memory)
         chart.fill(self._grammar, table)
         stack, listing = np.empty((2, 64 * words), np.int32)

@@ -18,7 +18,7 @@ from wayword.features.support.processes import usable_cores
 from wayword.scoring.metrics.spice.model import ParserModel
 
 _MOST_THREADS = 12
-"""Each keeps a chart of about 170 MB, and more would wait for their turn at SPICE's rules."""
+"""Each keeps a chart of about 190 MB, and more would wait for their turn at SPICE's rules."""
 _LONG = 80
 """Charts grow with the square of the length, so sentences of this many tokens take turns."""
 
