@@ -19,6 +19,8 @@ def official(tmp_path, monkeypatch, cold_cache):
     file = tmp_path / "paraphrase-en.gz"
     file.write_bytes(gzip.compress("".join(f"0.5\n{a}\n{b}\n" for a, b in ENTRIES).encode()))
     monkeypatch.setattr("wayword.scoring.metrics.meteor.paraphrases.coco_file", lambda _: file)
+    # Blocks then end inside entries.
+    monkeypatch.setattr("wayword.scoring.metrics.meteor.paraphrases._BLOCK", 24)
     return file
 
 

@@ -15,21 +15,29 @@ from pyarrow import csv
 from wayword.features.support.files import cache_folder, open_source, publishing
 from wayword.scoring.jars import coco_file
 
+_BLOCK = 1 << 20
+
 
 def _converted() -> pa.Table:
-    """Read the official table as a row for each phrase, with its paraphrases a line each."""
-    # Each entry is three lines: a probability, which METEOR never reads, and the two phrases.
+    """Read the official table as rows of a phrase, with its paraphrases a line each."""
+    parts, lines = [], pa.array([], pa.string())
     with open_source(coco_file("meteor/data/paraphrase-en.gz")) as stream:
-        lines = csv.read_csv(
+        # Read whole, its 270 MB and their copies take as long again to allocate.
+        for block in csv.open_csv(
             stream,
-            csv.ReadOptions(column_names=["line"], block_size=1 << 22),
+            csv.ReadOptions(column_names=["line"], block_size=_BLOCK),
             csv.ParseOptions(delimiter="\x01", quote_char=False, ignore_empty_lines=False),
-            csv.ConvertOptions(column_types={"line": pa.string()}),
-        )["line"].combine_chunks()
-    entries = np.arange(0, len(lines), 3)
-    runs = pc.run_end_encode(lines.take(entries + 1))
-    others = pa.ListArray.from_arrays(np.append(0, runs.run_ends), lines.take(entries + 2))
-    return pa.table({"phrase": runs.values, "paraphrases": pc.binary_join(others, "\n")})
+            csv.ConvertOptions(column_types={"line": pa.string()}, check_utf8=False),
+        ):
+            lines = pa.concat_arrays([lines, block["line"]])
+            # An entry is three lines: a probability, which METEOR never reads, and two phrases.
+            entries = np.arange(0, len(lines) - 2, 3)
+            runs = pc.run_end_encode(lines.take(entries + 1))
+            others = pa.ListArray.from_arrays(np.append(0, runs.run_ends), lines.take(entries + 2))
+            columns = {"phrase": runs.values, "paraphrases": pc.binary_join(others, "\n")}
+            parts.append(pa.table(columns))
+            lines = lines[3 * len(entries) :]
+    return pa.concat_tables(parts)
 
 
 def _table() -> pa.Table:
