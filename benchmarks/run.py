@@ -16,7 +16,6 @@ NEEDS = {
     "scale": ["WAYWORD_DATA"],
     "idle": ["WAYWORD_DATA"],
     "knowledge": [],
-    "subinstructions": ["WAYWORD_DATA"],
     "pixels": [],
     "agreement": ["WAYWORD_DATA"],
     "commands": ["WAYWORD_DATA"],
