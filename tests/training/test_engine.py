@@ -9,10 +9,12 @@ from wayword.features.support.devices import choose_hardware, leaves, to_device
 from wayword.training.engine import distributed
 from wayword.training.engine.loop import _merit
 from wayword.training.engine.losses import Mean
-from wayword.training.engine.optimizers import Muon
+from wayword.training.engine.optimizers import Muon, make_optimizers, set_learning_rates
 from wayword.training.engine.settings import LoopSettings
+from wayword.training.engine.trainer import Trainer
 from wayword.training.policy.generative.settings import GenerativeSettings
 from wayword.training.policy.map.settings import MapSettings
+from wayword.training.policy.task import PolicyTask
 
 
 def test_stacked_muon_equals_torchs():
@@ -91,3 +93,41 @@ def test_a_process_takes_its_own_gpu_only_if_it_trains_on_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", taken.append)
     assert choose_hardware("cpu", "fp32").device.type == "cpu" and not taken
     assert [choose_hardware("auto", "fp32").device] == taken == [torch.device("cuda:1")]
+
+
+@pytest.mark.parametrize("passes", [2, 3])
+def test_accumulated_gradients_equal_those_of_one_pass(generated, passes):
+    def gradients(accumulate):
+        plain = {"dropout": 0, "own_walks": 0, "clip": None, "batch_size": 6}
+        settings = MapSettings(hidden_size=16, accumulate=accumulate, **plain)
+        task = PolicyTask(generated, settings, [], choose_hardware("cpu", "fp32"))
+        sizes, losses = [], task.losses
+        task.losses = lambda batch: sizes.append(len(batch.tokens)) or losses(batch)
+        loss = Trainer(task, settings, task.hardware).step()["loss"]
+        assert sizes == [6 // accumulate] * accumulate
+        return loss, *(weight.grad for weight in task.model.parameters())
+
+    torch.testing.assert_close(gradients(passes), gradients(1), atol=1e-4, rtol=1e-3)
+
+
+def test_accumulation_is_refused_where_it_cannot_act():
+    with pytest.raises(ValueError, match="cannot exceed batch_size"):
+        MapSettings(accumulate=5, batch_size=4)
+    with pytest.raises(ValueError, match="cannot replay gradient accumulation"):
+        MapSettings(accumulate=2, cuda_graphs=True)
+    assert not MapSettings(accumulate=2).asks_for_graphs("cuda", replayable=True)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_a_module_with_its_own_rate_follows_the_schedule_from_that_peak(optimizer):
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(3)))
+    model[1].learning_rate, model[2].learning_rate = 1e-4, 0
+    settings = LoopSettings(name="mine", optimizer=optimizer, learning_rate=0.1, warmup=1)
+    before = [layer.weight.clone() for layer in model]
+    model(torch.randn(8, 4)).square().sum().backward()
+    for each in make_optimizers(model, settings, torch.device("cpu")).values():
+        set_learning_rates(each, settings, 0)
+        each.step()
+    moved = [(layer.weight - old).abs().max() for layer, old in zip(model, before, strict=True)]
+    assert moved[0] > 5e-3 and moved[2] == 0
+    assert moved[1].item() == pytest.approx(0.5e-4, rel=0.01)  # Adam's first step is its rate

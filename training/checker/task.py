@@ -124,7 +124,7 @@ class CheckerTask(Task):
         return torch.from_numpy(tokens)
 
     def batch(self, iteration: int) -> Arguments:
-        random = Random(f"{self.settings.seed} {iteration} {distributed.rank()}")
+        random = Random(f"{self.settings.seed} {iteration} {distributed.share()[0]}")
         chosen = self._batches[iteration].tolist()
         mirrored = [self.settings.mirror and random.random() < 0.5 for _ in chosen]
         drafts = [self._corrupter.corrupt(i, random) for i in chosen]

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _PATIENCE = timedelta(hours=12)
 """The others wait while rank 0 validates, labels routes, or waits for a run's lock."""
+_pass = ContextVar("pass", default=(0, 1))
 
 
 def _group() -> Any:
@@ -29,6 +31,22 @@ def rank() -> int:
 
 def world_size() -> int:
     return int(group.get_world_size()) if (group := _group()) else 1
+
+
+@contextmanager
+def in_pass(number: int, passes: int) -> Iterator[None]:
+    """Under gradient accumulation, say which part of this process's share is being taken."""
+    token = _pass.set((number, passes))
+    try:
+        yield
+    finally:
+        _pass.reset(token)
+
+
+def share() -> tuple[int, int]:
+    """Return which share of a batch is to be taken now, and how many shares there are."""
+    number, passes = _pass.get()
+    return rank() + number * world_size(), passes * world_size()
 
 
 @contextmanager

@@ -77,6 +77,24 @@ def learning_rate(settings: LoopSettings, iteration: int) -> float:
     return rate
 
 
+def set_learning_rates(optimizer: Optimizer, settings: LoopSettings, iteration: int) -> None:
+    """Give each group of parameters its rate. All follow one schedule, each from its own peak."""
+    for group in optimizer.param_groups:
+        scale = group.get("peak", settings.learning_rate) / settings.learning_rate
+        group["lr"].fill_(scale * learning_rate(settings, iteration))
+
+
+def _own_rates(model: nn.Module) -> dict[nn.Parameter, float]:
+    """Return the weights of the modules that have a ``learning_rate``. The innermost one counts."""
+    return {
+        weight: rate
+        for module in model.modules()
+        if (rate := getattr(module, "learning_rate", None)) is not None
+        for weight in module.parameters()
+        if weight.requires_grad
+    }
+
+
 def _inner_matrices(model: nn.Module) -> list[nn.Parameter]:
     """Those that Muon suits. Word vectors and the output layer, with a row for each word, don't."""
     return [
@@ -91,21 +109,31 @@ def _inner_matrices(model: nn.Module) -> list[nn.Parameter]:
 def make_optimizers(
     model: nn.Module, settings: LoopSettings, device: torch.device
 ) -> dict[str, Optimizer]:
-    """Return the optimisers, by the key that each one's state has in a checkpoint."""
-    matrices = _inner_matrices(model) if settings.optimizer == "muon" else []
-    taken = set(matrices)
+    """Return the optimisers, by the key that each one's state has in a checkpoint.
+
+    Weights that have a rate of their own are Adam's, since they are likely to be pretrained.
+    """
+    rates = _own_rates(model)
+    inner = _inner_matrices(model) if settings.optimizer == "muon" else []
+    matrices = [weight for weight in inner if weight not in rates]
+    taken = {*matrices, *rates}
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in model.parameters() if p.requires_grad and p not in taken]}
+    ]
+    for peak in dict.fromkeys(rates.values()):
+        groups.append({"params": [p for p in rates if rates[p] == peak], "peak": peak})
     found: dict[str, Optimizer] = {
         "optimizer": torch.optim.Adam(
-            [p for p in model.parameters() if p.requires_grad and p not in taken],
+            groups,
             # Muon's decay is decoupled, and as an L2 term the same number would be far too strong.
-            weight_decay=0 if matrices else settings.weight_decay,
+            weight_decay=0 if inner else settings.weight_decay,
             fused=True,
             capturable=device.type == "cuda",
         )
     }
     if matrices:
         found["muon"] = Muon(matrices, settings.weight_decay)
-    for optimizer in found.values():
+    for group in (group for optimizer in found.values() for group in optimizer.param_groups):
         # A CUDA graph reads the rate from a tensor. A number would be fixed at its capture.
-        optimizer.param_groups[0]["lr"] = torch.zeros((), device=device)
+        group["lr"] = torch.zeros((), device=device)
     return found

@@ -45,6 +45,8 @@ class LoopSettings(Settings):
     """How many batches are trained on."""
     batch_size: PositiveInt = 64
     """The instructions in a batch. They are of like length."""
+    accumulate: PositiveInt = 1
+    """Gradient accumulation: each batch is cut into this many passes, which need less memory."""
     optimizer: Literal["adam", "muon"] = "adam"
     """``adam``, or ``muon``, which updates the inner matrices by Muon and the rest by Adam."""
     learning_rate: float = Field(2e-4, gt=0)
@@ -83,12 +85,20 @@ class LoopSettings(Settings):
     """Replay iterations as CUDA graphs, on one GPU. By default, Wayword's models do where they can,
     except the generative policy and a map policy with a text encoder."""
 
+    @model_validator(mode="after")
+    def _check_accumulate(self) -> Self:
+        if self.accumulate > self.batch_size:
+            raise ValueError("accumulate cuts a batch into parts, so it cannot exceed batch_size")
+        if self.accumulate > 1 and self.cuda_graphs:
+            raise ValueError("cuda_graphs cannot replay gradient accumulation. Leave one out")
+        return self
+
     def asks_for_graphs(self, kind: str, replayable: bool) -> bool:
         """Say whether a stage is to be replayed, on a ``kind`` of device."""
         if self.cuda_graphs is not None:
             return self.cuda_graphs
         alone = kind == "cuda" and distributed.world_size() == 1
-        return self.graphs_by_default and replayable and alone
+        return self.graphs_by_default and replayable and alone and self.accumulate == 1
 
     def check_device(self, kind: str | None = None) -> None:
         """Refuse a GPU or graphs that cannot be had. ``kind`` is the device's, if it is chosen."""

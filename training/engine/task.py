@@ -29,7 +29,8 @@ Arguments = tuple[Any, ...]
 class LengthBatches:
     """Each epoch covers every example once, in batches of like length that need little padding.
 
-    A batch depends on the seed and the iteration alone. Each process is given its share of it.
+    A batch depends on the seed and the iteration alone. Each process, and each pass of gradient
+    accumulation, is given its share of it.
     """
 
     def __init__(self, lengths: Ints, batch_size: int, seed: int) -> None:
@@ -48,9 +49,9 @@ class LengthBatches:
             batches = np.split(order, range(self._size, len(order), self._size))
             self._epoch = epoch
             self._batches = [batches[i] for i in random.permutation(len(batches))]
-        whole, processes = self._batches[number], distributed.world_size()
-        # An epoch's last batch may be too small to give every process an example.
-        return np.resize(whole, max(len(whole), processes))[distributed.rank() :: processes]
+        whole, (own, shares) = self._batches[number], distributed.share()
+        # An epoch's last batch may be too small to give every share an example.
+        return np.resize(whole, max(len(whole), shares))[own::shares]
 
 
 class Task:

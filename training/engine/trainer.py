@@ -15,7 +15,7 @@ from wayword.features.support.devices import Hardware, leaves, to_device
 from wayword.features.support.errors import WaywordError
 from wayword.training.engine import distributed
 from wayword.training.engine.losses import Mean, values
-from wayword.training.engine.optimizers import learning_rate, make_optimizers
+from wayword.training.engine.optimizers import make_optimizers, set_learning_rates
 from wayword.training.engine.settings import LoopSettings
 from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.task import Arguments, Task
@@ -142,18 +142,22 @@ class Trainer:
             settings.check_device(hardware.device.type)
             self.replayer = Replayer(hardware.device)
 
-    def update(self, batch: Arguments) -> dict[str, Tensor]:
-        """Learn from a batch that is on the device. This is all that a CUDA graph holds."""
-        with self.hardware.autocast():
-            losses: dict[str, Tensor] = self._objective(*batch)
+    def update(self, *passes: Arguments) -> dict[str, Tensor]:
+        """Learn from the parts of a batch, on the device. This is all that a CUDA graph holds."""
         self.model.zero_grad()
-        losses["loss"].backward()
+        means: dict[str, Tensor] = {}
+        for batch in passes:
+            with self.hardware.autocast():
+                losses: dict[str, Tensor] = self._objective(*batch)
+            (losses["loss"] / len(passes)).backward()
+            for name, value in losses.items():
+                means[name] = means.get(name, 0) + value.detach() / len(passes)
         if self.settings.clip:
             for part in self.task.parts:
                 nn.utils.clip_grad_norm_(part.parameters(), self.settings.clip)
         for optimizer in self.optimizers.values():
             optimizer.step()
-        return {name: value.detach() for name, value in losses.items()}
+        return means
 
     def _seed(self) -> None:
         """Seed an iteration, so that a resumed run draws what the first would have drawn."""
@@ -177,13 +181,16 @@ class Trainer:
         self._seed()
         self.model.train()
         for optimizer in self.optimizers.values():
-            optimizer.param_groups[0]["lr"].fill_(learning_rate(self.settings, self.iteration))
+            set_learning_rates(optimizer, self.settings, self.iteration)
         with forcing_fixed_shapes() if self.replayer else nullcontext():
-            batch = self.task.batch(self.iteration)
+            passes = []
+            for number in range(self.settings.accumulate):
+                with distributed.in_pass(number, self.settings.accumulate):
+                    passes.append(self.task.batch(self.iteration))
             if self.replayer:
-                losses = self.replayer(self.update, batch)
+                losses = self.replayer(self.update, passes[0])
             else:
-                losses = self.update(to_device(batch, self.hardware.device))
+                losses = self.update(*to_device(tuple(passes), self.hardware.device))
         self.iteration += 1
         if self.settings.average:
             self._update_average()
