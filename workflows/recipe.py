@@ -20,7 +20,12 @@ from wayword.pipelines.settings import StoreSettings
 from wayword.training.agent.settings import AgentSettings
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.settings import ModelSettings
-from wayword.training.policy.settings import TRUE_NAMES, BasePolicySettings, CombinedSettings
+from wayword.training.policy.settings import (
+    AUGMENTATION,
+    TRUE_NAMES,
+    BasePolicySettings,
+    CombinedSettings,
+)
 from wayword.training.registry import MODELS
 from wayword.training.speaker.settings import (
     AugmentationSettings,
@@ -158,12 +163,12 @@ class Recipe(StoreSettings):
     @model_validator(mode="after")
     def _check_models(self) -> Self:
         for name, model in self.models.items():
-            splits = {model.train_split, model.select_split, *self.evaluate.splits}
+            splits = {model.train_split, *model.select_splits, *self.evaluate.splits}
             if lost := sorted(splits - set(self.splits)):
                 raise ValueError(
                     f"[{name}] and [evaluate] use {listing(lost)}, which [episodes] lacks"
                 )
-            if model.select_split in set(self.holdout.splits) - set(self.holdout.seen):
+            if set(model.select_splits) & set(self.holdout.splits) - set(self.holdout.seen):
                 raise ValueError(
                     f"{name}.select_split must not be held out: choosing on a split inflates its "
                     "scores"
@@ -289,8 +294,15 @@ class Recipe(StoreSettings):
                 raise ValueError(f'{name}.objects = "detections" needs [detections]')
             if policy.mirror and self.languages not in (None, ("en",)):
                 raise ValueError(f"{name}.mirror swaps only English words: leave it out")
-            if lost := set(policy.augmented) - set(self.splits):
-                raise ValueError(f"{name}.augmented names {listing(lost)}, which [episodes] lacks")
+            if lost := set(policy.extra_splits) - set(self.splits):
+                key = "splits" if policy.splits else "augmented"
+                raise ValueError(f"{name}.{key} names {listing(lost)}, which [episodes] lacks")
+            if AUGMENTATION in policy.splits and (
+                not self.augmentation or AUGMENTATION in self.splits
+            ):
+                raise ValueError(
+                    f"{name}.splits.{AUGMENTATION} needs [augmentation], and no split of that name"
+                )
             if policy.augmented_iterations and not (policy.augmented or self.augmentation):
                 raise ValueError(
                     f"{name}.augmented_iterations needs [augmentation] or {name}.augmented"

@@ -193,6 +193,18 @@ def test_groups_of_walks_equal_one_batch_of_fixed_shapes(
         torch.testing.assert_close(gradients(), exact, atol=1e-4, rtol=1e-3)
 
 
+def test_a_splits_own_teacher_leads_its_batches(make_task):
+    """The shortest teacher stops at once on a round trip, and the other walks it."""
+    task = make_task(own_walks=0, **TOLERANT)
+    (batch,) = task.batch(0)
+    there_and_back = replace(batch, paths=batch.paths[:, [0, 1, 0]], lengths=batch.lengths * 0 + 3)
+    steps = [
+        task.losses(replace(there_and_back, teacher=teacher))["steps"].value()
+        for teacher in (None, "fidelity")
+    ]
+    assert steps == [1, 2]
+
+
 def test_it_sees_nothing_that_the_agent_has_not_seen(make_task):
     """Views, objects, edges and places never in sight may be anything, and so may the goal."""
     task = make_task(restless=True, counting=True, max_visits=3)

@@ -85,6 +85,19 @@ def test_extra_routes_are_checked_too(check):
     check(*labelled).refused("val_seen would leak val_seen")
 
 
+def test_every_weighted_split_and_every_validation_split_is_checked(check):
+    weighted = "words.glove=glove.txt", "discriminative.splits={train=1, extra=2}"
+    weighted += ("evaluate.splits=val_seen",)
+    assert check(*weighted, extra=[episode(8, "CB")]).status == 0
+    check(*weighted, extra=NEW[:1], val=NEW).refused("extra would leak val,")
+    with pytest.raises(WaywordError, match="splits names extra"):
+        load_recipe("r2r-quick", ["map.splits={train=1, extra=2}"])
+    with pytest.raises(WaywordError, match="must not be held out"):
+        load_recipe("r2r-quick", ["map.select_also=val_unseen"])
+    chosen = "words.glove=glove.txt", "discriminative.select_also=val", "evaluate.splits=val"
+    check(*chosen, val=NEW).refused("must not be held out")
+
+
 def test_val_seen_stays_seen_when_training_loses_one_of_its_houses(check):
     seen = [*SEEN, episode(6, "AB", scan="t")]
     assert check(val_seen=seen).status == 0

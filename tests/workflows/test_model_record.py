@@ -242,3 +242,21 @@ def test_packing_again_leaves_only_the_new_model_and_the_users_files(cli, five, 
     assert cli("pack", MAP, "--out=packed").status == 0
     assert [file.name for file in Path("packed").iterdir() if file.is_dir()] == []
     assert wayword.load("packed").card.kind == "map" and Path("packed/LICENSE").exists()
+
+
+def test_a_policy_trains_on_weighted_splits_and_is_selected_on_several(cli, five):
+    edit(shutil.copy("data/Five_train.json", Path("data/more.json")), loud)
+    sets = "episodes.more=more.json", "map.augmented_iterations=0", "map.select_also=more"
+    sets += "map.splits={train=1, more=1, augmentation=2}", "map.select_metric=ne"
+    options = RECIPE, *(f"--set={change}" for change in sets)
+    assert cli("build", *options).status == 0
+    done = cli("fit", options[0], "map", *options[1:])
+    assert done.status == 0, done.err
+    follower = wayword.load(done.out.strip())
+    assert "hurry" in follower.vocabulary.words
+    scores = follower.record.validation
+    assert scores["ne/mean"] == pytest.approx((scores["ne"] + scores["ne/more"]) / 2)
+
+
+def loud(item):
+    return item | {"instructions": [f"Hurry! {text}" for text in item["instructions"]]}

@@ -97,13 +97,25 @@ def _deferred_signals() -> Iterator[list[int]]:
         raise KeyboardInterrupt
 
 
+def _metric_of(name: str) -> str:
+    """Return the metric of a validation's value, which may be named ``<metric>/<split>``."""
+    return name.partition("/")[0]
+
+
+def _shown(name: str, value: float) -> str:
+    metric = _metric_of(name)
+    return (
+        f"{name} {shown(metric, value)}" if metric in metric_registry() else f"{name} {value:.3f}"
+    )
+
+
 def _merit(scores: dict[str, float], metric: str) -> float:
     """Return a validation's score such that more is better. One with no value is the worst."""
     score = scores.get(metric, math.nan)
     if math.isnan(score):
         return -math.inf
-    known = metric_registry().get(metric)
-    return -score if known and metric in known.lower_is_better else score
+    known = metric_registry().get(name := _metric_of(metric))
+    return -score if known and name in known.lower_is_better else score
 
 
 def train(task: Task, folder: Path, record: ModelRecord, metric: str) -> None:
@@ -165,10 +177,7 @@ def _lead(trainer: Trainer, folder: Path, metric: str) -> None:
             if validating:
                 scores = task.validate(trainer.averaged.eval())
                 curves.write(done, settings.select_split, scores)
-                report = ", ".join(
-                    f"{name} {shown(name, v)}" if name in metric_registry() else f"{name} {v:.3f}"
-                    for name, v in scores.items()
-                )
+                report = ", ".join(_shown(name, value) for name, value in scores.items())
                 bar.clear()
                 split, loss = settings.select_split, means["loss"]
                 log.info("Iteration %d: loss %.3f; %s %s", done, loss, split, report)

@@ -64,7 +64,7 @@ class Run:
 
     Args:
         work: Fills that folder with checkpoints that have the given record.
-        also_reads: The partitions that it reads besides its two splits and the model's inputs.
+        also_reads: The partitions that it reads besides its own splits and the model's inputs.
         rules: Names, as JSON values, the rules that score its routes.
     """
 
@@ -78,7 +78,7 @@ class Run:
         rules: object = None,
     ) -> None:
         self.settings, self._runs, self._snapshot, self._work = settings, runs, snapshot, work
-        splits = settings.train_split, settings.select_split
+        splits = settings.train_split, *settings.select_splits
         read = [*(snapshot.partition("episodes", split) for split in splits), *also_reads]
         self._routes = [p for p in read if p.table in ("episodes", "labelled")]
         read += settings.inputs(snapshot, {s for p in self._routes for s in p.meta["scans"]})

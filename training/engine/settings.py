@@ -93,6 +93,11 @@ class LoopSettings(Settings):
             raise ValueError("cuda_graphs cannot replay gradient accumulation. Leave one out")
         return self
 
+    @property
+    def select_splits(self) -> tuple[str, ...]:
+        """All the splits that select its checkpoint."""
+        return (self.select_split,)
+
     def asks_for_graphs(self, kind: str, replayable: bool) -> bool:
         """Say whether a stage is to be replayed, on a ``kind`` of device."""
         if self.cuda_graphs is not None:

@@ -15,6 +15,7 @@ from wayword.training.data.texts import report_cut
 from wayword.training.engine.shapes import round_up
 from wayword.training.policy.environment import Environment, EnvState
 from wayword.training.policy.observation import Perturbation
+from wayword.training.policy.settings import TeacherName
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class PolicyBatch:
     """(B,): for a policy that names objects, the target's slot at the goal, or else -1."""
     eta: float = 0
     """In training, the chance that a step takes the policy's own sample, and not the teacher's."""
+    teacher: TeacherName | None = None
+    """In training, the teacher of this batch's split, if it is not the policy's own."""
     blocked: Tensor | None = None
     """(B, 2): the rows at the ends of each agent's blocked edge, or -1."""
 

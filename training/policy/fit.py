@@ -80,14 +80,17 @@ def policy_run(
         from wayword.training.engine.loop import train
         from wayword.training.policy.task import PolicyTask, PretrainingTask, ReinforceTask
 
-        task = PolicyTask(snapshot, settings, augmented, rules=rules)
+        task = PolicyTask(snapshot, settings, augmented, rules_of=rules_of)
         if first := settings.pretraining:
             train(PretrainingTask(task, first), folder / "pretraining", record, "log_likelihood")
             load_weights(folder / "pretraining", task.card, task.model)
         stage = ReinforceTask(task, rewarding) if rewarding else task
-        train(stage, folder, record, settings.select_metric)
+        mean = "/mean" if settings.select_splits[1:] else ""
+        train(stage, folder, record, settings.select_metric + mean)
 
     protocols = {"choice": rules.identity(settings.select_metric)}
+    for split in settings.select_splits[1:]:
+        protocols[f"choice on {split}"] = rules_of(split).identity(settings.select_metric)
     if rewarding and settings.reward:
         protocols["reward"] = rewarding.identity(settings.reward.metric)
     run = Run(runs, settings, snapshot, work, also_reads, protocols)

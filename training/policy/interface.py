@@ -54,8 +54,8 @@ def _walk(
         assert label is not None
         return Choice(student_or_teacher(decision.log_probabilities, label, batch.eta))
 
-    settings = policy.settings
-    walk = rollout(policy, environment, batch, choose, settings.max_steps, settings.teacher)
+    teacher = batch.teacher or policy.settings.teacher
+    walk = rollout(policy, environment, batch, choose, policy.settings.max_steps, teacher)
     totals = -torch.stack([s.log_probability(s.label).sum() for s in walk if s.label is not None])
     return walk, totals, ~torch.stack([step.seen.done for step in walk], dim=1)
 

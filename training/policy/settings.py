@@ -1,18 +1,20 @@
 """The sections of a recipe that all policies share."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PositiveFloat,
     PositiveInt,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from wayword.features.support.errors import listing
 from wayword.features.support.settings import Settings
 from wayword.features.text import MAX_TOKENS
 from wayword.training.engine.settings import (
@@ -29,6 +31,8 @@ ObjectInputs = Literal["none", "views", "detections", "names"]
 
 TRUE_NAMES = "+true-names"
 """Goes into the name of any run that reads the objects' names, and so beside all its scores."""
+AUGMENTATION = "augmentation"
+"""Stands for the back-translated routes among a policy's ``splits``."""
 MAX_STEPS = 20
 """The decisions that an episode is allowed, unless its data has longer routes."""
 
@@ -93,6 +97,15 @@ class BasePolicySettings(ModelSettings):
     max_steps: int = Field(MAX_STEPS, ge=1, le=1000)
     """The most decisions in an episode. By default, it grows to fit the data."""
 
+    splits: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """Several splits to train on, each with its weight: its share of the batches. ``train_split``
+    must be one, and ``augmentation`` stands for the back-translated routes."""
+    teachers: dict[str, TeacherName] = Field(default_factory=dict)
+    """Another teacher for some of those splits."""
+    select_also: tuple[str, ...] = ()
+    """More validation splits. The checkpoint is selected by the mean of ``select_metric`` over
+    these and ``select_split``, each under its own benchmark's rules."""
+
     augmented: tuple[str, ...] = ()
     """Splits of [episodes] that are added to the back-translated routes."""
     augmented_iterations: NonNegativeInt = 0
@@ -117,11 +130,41 @@ class BasePolicySettings(ModelSettings):
         name = str(values.get("name", getattr(cls, "kind", "policy")))
         return values | {"name": name if TRUE_NAMES in name else name + TRUE_NAMES}
 
+    @model_validator(mode="after")
+    def _check_splits(self) -> Self:
+        if self.splits and self.train_split not in self.splits:
+            raise ValueError(f"splits must give {self.train_split} a weight, as the train_split")
+        if self.splits and (self.augmented or self.augmented_iterations or self.train_repeats > 1):
+            raise ValueError(
+                "splits takes the place of augmented, augmented_iterations and train_repeats. "
+                "Leave those out"
+            )
+        if self.splits and self.reward:
+            raise ValueError("RL fine-tuning walks one split, so reward cannot go with splits")
+        if lost := self.teachers.keys() - self.splits.keys():
+            raise ValueError(f"teachers names {listing(sorted(lost))}, which splits lacks")
+        return self
+
     @field_validator("select_metric")
     @classmethod
     def _check_metric(cls, name: str, info: ValidationInfo) -> str:
         # A stored model must open without the code of the metric that chose it.
         return name if is_stored(info) or ":" in name else selecting_metric(name, "routes")
+
+    @property
+    def select_splits(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((self.select_split, *self.select_also)))
+
+    @property
+    def extra_splits(self) -> tuple[str, ...]:
+        """The store's splits that it trains on besides its ``train_split``."""
+        weighted = (split for split in self.splits if split not in (self.train_split, AUGMENTATION))
+        return *self.augmented, *weighted
+
+    @property
+    def back_translates(self) -> bool:
+        """Whether it trains on the routes of [augmentation], if the recipe has that section."""
+        return bool(self.augmented_iterations) or AUGMENTATION in self.splits
 
     def tables(self, stored: Collection[str]) -> tuple[str, ...]:
         if self.objects == "none" or "objects" not in stored:

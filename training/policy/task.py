@@ -1,7 +1,7 @@
 """A policy with its training data, for each stage of its training."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,10 @@ from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import count_objects, load_episodes, read_table
+from wayword.features.store.tables import count_objects, load_episodes, load_split, read_table
 from wayword.features.support.devices import Hardware, to_device, upload
 from wayword.features.support.errors import WaywordError, listing
-from wayword.features.text import PAD
+from wayword.features.text import PAD, Vocabulary
 from wayword.scoring.metrics.interface import metric_registry
 from wayword.training.data.texts import mirrored_words
 from wayword.training.data.world import load_world
@@ -35,11 +35,12 @@ from wayword.training.layers.attention import MASKED
 from wayword.training.policy.environment import Environment, items_of
 from wayword.training.policy.examples import PolicyBatch, encode_examples
 from wayword.training.policy.interface import BasePolicy
+from wayword.training.policy.mixture import Mixture
 from wayword.training.policy.navigation import Member, Plan, name_objects, navigate
 from wayword.training.policy.objects import ObjectTable
 from wayword.training.policy.observation import Perturbation
 from wayword.training.policy.rules import Rules
-from wayword.training.policy.settings import BasePolicySettings
+from wayword.training.policy.settings import AUGMENTATION, BasePolicySettings
 
 _FOR_OBJECTS = "namer.", "object_count."
 log = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ def _target_slots(
 
 
 class PolicyTask(Task):
-    """Trains on the training and augmented routes together, and then on the training routes."""
+    """Imitation learning, on the training split and on the ``augmented`` routes beside it."""
 
     settings: BasePolicySettings
     model: BasePolicy[Any, Any]
@@ -110,36 +111,51 @@ class PolicyTask(Task):
         settings: BasePolicySettings,
         augmented: Sequence[Partition],
         hardware: Hardware | None = None,
-        rules: Rules | None = None,
+        rules_of: Callable[[str], Rules] = lambda split: Rules(),
     ) -> None:
         super().__init__(snapshot, settings, hardware)
-        snapshot, training, checking = self.snapshot, self.training, self.checking
-        extra = [episode for p in augmented for episode in load_episodes(snapshot.store.open(p))]
-        if silent := [e.path_id for e in training + checking + extra if not e.instructions]:
+        snapshot, training = self.snapshot, self.training
+        checking = {settings.select_split: self.checking}
+        checking |= {split: load_split(snapshot, split) for split in settings.select_splits[1:]}
+        parts = [(settings.train_split, training)]
+        for partition in augmented:
+            split = partition.key if partition.table == "episodes" else AUGMENTATION
+            parts.append((split, load_episodes(snapshot.store.open(partition))))
+        extra = [episode for _, episodes in parts[1:] for episode in episodes]
+        every = [*training, *(e for episodes in checking.values() for e in episodes), *extra]
+        if silent := [episode.path_id for episode in every if not episode.instructions]:
             raise WaywordError(
                 f"Paths {listing(silent)} have no instruction. To have the speaker write them, "
                 "name their split in augmentation.routes."
             )
-        scans = (episode.scan for episode in training + checking + extra)
+        scans = (episode.scan for episode in every)
         world = load_world(snapshot, scans, self.device, self.hardware.dtype)
         names_objects = settings.objects != "none"
         self.environment = Environment(world, count_objects(snapshot) if names_objects else None)
-        self._check_items = items_of(checking)
-        self._evaluate = (rules or Rules()).evaluator(
-            checking, world.graphs, settings.select_metric, names_objects
-        )
+        if settings.splits:  # a speaker's words are all in its own training split
+            written = (e for split, episodes in parts if split != AUGMENTATION for e in episodes)
+            texts = (text for episode in written for text in episode.instructions)
+            self.vocabulary = Vocabulary.count(texts, settings.min_count)
         vocabulary, limit = self.vocabulary, settings.max_length
         self.examples = encode_examples(training + extra, self.environment, vocabulary, limit)
-        self.check_examples = encode_examples(checking, self.environment, vocabulary, limit)
+        self._validations = {
+            split: (
+                items_of(episodes),
+                encode_examples(episodes, self.environment, vocabulary, limit),
+                rules_of(split).evaluator(
+                    episodes, world.graphs, settings.select_metric, names_objects
+                ),
+            )
+            for split, episodes in checking.items()
+        }
+        self.check_examples = self._validations[settings.select_split][1]
         self.own = sum(len(episode.instructions) for episode in training)
         """The training split's instructions, which come first."""
         lengths, size = self.examples.length, settings.batch_size
         self.batches = LengthBatches(lengths[: self.own], size, settings.seed)
         self._widest = round_up(lengths.max() + 1, 4)
-        repeats = np.ones(len(lengths), np.int64)
-        repeats[: self.own] = settings.train_repeats
-        self._mixed = np.repeat(np.arange(len(repeats)), repeats)
-        self._mixed_batches = LengthBatches(lengths[self._mixed], size, settings.seed)
+        sizes = [(split, sum(len(e.instructions) for e in episodes)) for split, episodes in parts]
+        self._mixture = Mixture(settings, lengths, sizes)
         self._images = torch.tensor(mirrored_words(vocabulary)) if settings.mirror else None
 
         self._objects = None
@@ -176,10 +192,9 @@ class PolicyTask(Task):
             )
 
     def batch(self, iteration: int) -> tuple[PolicyBatch]:
-        mixing = iteration < self.settings.augmented_iterations
-        chosen = self._mixed[self._mixed_batches[iteration]] if mixing else self.batches[iteration]
+        chosen, teacher = self._mixture[iteration]
         batch = self.perturbed(chosen, self.settings.batch_size)
-        return (replace(batch, eta=self.model.draw_eta()),)
+        return (replace(batch, eta=self.model.draw_eta(), teacher=teacher),)
 
     def _perturb(self, batch: PolicyBatch) -> PolicyBatch:
         """Drop channels of the views (Tan et al., 2019), and mirror half the episodes.
@@ -227,13 +242,24 @@ class PolicyTask(Task):
     def losses(self, batch: PolicyBatch) -> Losses:
         return self.with_naming(self.model(self.environment, batch), batch)
 
-    def validate(self, model: BasePolicy[Any, Any]) -> dict[str, float]:
-        member, plan = Member(model, self.check_examples), Plan(self.settings.max_steps)
+    def _scores(self, model: BasePolicy[Any, Any], split: str) -> dict[str, float]:
+        items, examples, evaluate = self._validations[split]
+        member, plan = Member(model, examples), Plan(self.settings.max_steps)
         walks = navigate(self.environment, {self.card.kind: member}, plan, self.hardware)
-        entries = self.environment.submission(self._check_items, [walk.route for walk in walks])
+        entries = self.environment.submission(items, [walk.route for walk in walks])
         if self._objects:
             name_objects(entries, member, self._objects, walks, self.hardware)
-        return dict(self._evaluate(entries))
+        return dict(evaluate(entries))
+
+    def validate(self, model: BasePolicy[Any, Any]) -> dict[str, float]:
+        """With several splits, add ``<metric>/<split>`` for the others, and ``<metric>/mean``."""
+        scores, *others = (self._scores(model, split) for split in self._validations)
+        metric, splits = self.settings.select_metric, self.settings.select_splits[1:]
+        for split, found in zip(splits, others, strict=True):
+            scores[f"{metric}/{split}"] = found[metric]
+        if others:
+            scores[f"{metric}/mean"] = float(np.mean([each[metric] for each in (scores, *others)]))
+        return scores
 
 
 class PretrainingTask(Task):

@@ -59,7 +59,10 @@ def record_benchmarks(recipe: Recipe, snapshot: Snapshot, data: Path) -> None:
         return
     record = read_record(file := _benchmarks_record(snapshot)) or {}
     splits = dict(record.get("splits", {}))
-    choosing = {"val_seen", *(policy.select_split for policy in recipe.policies.values())}
+    choosing = {
+        "val_seen",
+        *(s for policy in recipe.policies.values() for s in policy.select_splits),
+    }
     for split in choosing.intersection(recipe.splits):
         with suppress(WaywordError):  # which training will raise again
             splits[split] = _benchmark(recipe, split, data)
@@ -103,7 +106,7 @@ class Policies(ModelType):
     def inputs(cls, recipe: Recipe) -> dict[str, set[str]]:
         read = {section: {section} for section in recipe.policies}
         for section, settings in recipe.policies.items():
-            if settings.augmented_iterations and recipe.augmentation:
+            if settings.back_translates and recipe.augmentation:
                 read[section] |= {"augmentation", next(iter(recipe.speakers))}
                 if checker := recipe.augmentation.filter:
                     read[section].add(checker)
@@ -128,9 +131,9 @@ class Policies(ModelType):
 
     def extra_splits(self, settings: BasePolicySettings) -> Sequence[str]:
         augmentation = self.recipe.augmentation
-        if settings.augmented_iterations and augmentation and augmentation.routes:
-            return *settings.augmented, augmentation.routes
-        return settings.augmented
+        if settings.back_translates and augmentation and augmentation.routes:
+            return *settings.extra_splits, augmentation.routes
+        return settings.extra_splits
 
     def back_translate(self) -> tuple[list[Partition], str]:
         """Return the routes of [augmentation], and a digest of all that made them but a seed."""
@@ -142,7 +145,7 @@ class Policies(ModelType):
         unreserved = {speaker.train_split, recipe.holdout.train, augmentation.routes}
         unreserved |= held_out_splits(scans, recipe.holdout)
         for policy in recipe.policies.values():
-            unreserved |= {policy.train_split, *policy.augmented}
+            unreserved |= {policy.train_split, *policy.extra_splits}
         reserved = [split for split in scans if split not in unreserved]
         checker = self.job.fit(recipe.models[augmentation.filter]) if augmentation.filter else None
         translation = BackTranslation(self.snapshot, augmentation, fitted, reserved, checker)
@@ -159,11 +162,12 @@ class Policies(ModelType):
         )
 
     def fit(self, settings: BasePolicySettings) -> Fitted:
-        augmented = [self.snapshot.partition("episodes", split) for split in settings.augmented]
+        augmented = [self.snapshot.partition("episodes", split) for split in settings.extra_splits]
         rules = cache(partial(rules_of, self.recipe, self.snapshot, data=self.job.data))
-        rules(settings.select_split)  # so that a missing file is refused before back-translation
+        for split in settings.select_splits:
+            rules(split)  # so that a missing file is refused before back-translation
         translated = None
-        if settings.augmented_iterations and self.recipe.augmentation:
+        if settings.back_translates and self.recipe.augmentation:
             shards, translated = self.back_translate()
             augmented += shards
         plain = settings.model_copy(update={"reward": None})

@@ -60,10 +60,11 @@ def refuse_leaks(job: Job) -> None:
     """Refuse a job in which a model would see what judges it."""
     recipe = job.recipe
     models = [(m, job.model_type_of(m).extra_splits(m)) for m in recipe.models.values()]
-    used = {split for m, extra in models for split in (m.train_split, m.select_split, *extra)}
+    used = {split for m, extra in models for split in (m.train_split, *m.select_splits, *extra)}
     leaks = Leaks(job.snapshot, recipe.holdout, recipe.evaluate.splits, used)
     for model, extra in models:
-        leaks.refuse(model, extra)
+        for split in model.select_splits:
+            leaks.refuse(model.model_copy(update={"select_split": split}), extra)
 
 
 def _trained(job: Job, settings: ModelSettings) -> Path | None:

@@ -289,7 +289,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         self, environment: Environment, batch: PolicyBatch, walks: Walks, scores: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return (B, T): each visit's log-likelihood of the teacher's label, and if it had one."""
-        if not self.settings.tolerance:
+        if not self.settings.tolerance or (batch.teacher or self.settings.teacher) != "shortest":
             return _log_probabilities(walks, scores, walks.label)
         known, goal = walks.map.candidates, batch.paths[:, -1]
         shares = shared_label(known, walks.reach, goal, environment, self.settings.tolerance)

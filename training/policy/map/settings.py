@@ -101,7 +101,10 @@ class MapSettings(BasePolicySettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.tolerance and self.teacher != "shortest":
+        teachers = {self.teacher, *self.teachers.values()}
+        if "supervised" in teachers:
+            raise ValueError('a map policy\'s teachers must be "shortest" or "fidelity"')
+        if self.tolerance and "shortest" not in teachers:
             raise ValueError('tolerance needs teacher = "shortest". With any other, set it to 0')
         if self.hidden_size % self.heads:
             raise ValueError("hidden_size must be a multiple of heads")

@@ -99,7 +99,7 @@ class _Explorer(NoOpActor):
         score: Scorer | None,
     ) -> None:
         self._environment, self._batch, self._score = environment, batch, score
-        self._teacher, self._last = settings.teacher, settings.max_visits - 1
+        self._teacher, self._last = batch.teacher or settings.teacher, settings.max_visits - 1
         self.map = TopologicalMap(Observation(environment, batch.agents), settings.max_visits)
         self.reach: list[Tensor] = []
         self.labels: list[Tensor] = []
