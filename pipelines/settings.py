@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from wayword.features.datasets.commands import KINDS
 from wayword.features.holdout import ASIDE, HoldoutSettings
 from wayword.features.store.partitions import TABLE
 from wayword.features.support.files import fingerprint
@@ -222,6 +223,36 @@ class SubinstructionSettings(Settings):
     """The splits whose instructions are cut into sub-instructions."""
 
 
+class DerivedSettings(Settings):
+    """A split that the build makes from another, for routes of other lengths than R2R's."""
+
+    make: Literal["parts", "joined", "commands"]
+    """``parts`` of instructions, routes that are ``joined`` as R4R's are, or ``commands``."""
+    of: str = "train"
+    """The split that is cut or joined, or in whose scans the commands are given."""
+    count: int | None = Field(None, ge=1, le=1_000_000)
+    """The most routes. By default, all parts or joined routes, and 2,000 commands."""
+    seed: NonNegativeInt = 0
+    """Seeds the choice of routes and words."""
+    kinds: tuple[str, ...] = Field(KINDS, min_length=1)
+    """The kinds of command, of which equally many are made."""
+    wordings: Literal["train", "test"] = "train"
+    """The commands' set of wordings. No model may train on ``test``."""
+
+    @property
+    def file(self) -> str:
+        """What its partition calls the split's file, in R2R's layout."""
+        return f"{self.make.title()}.json"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.make != "commands":
+            _refuse_keys(self, ("kinds", "wordings"), 'without make = "commands"')
+        if len(set(self.kinds) & set(KINDS)) < len(self.kinds):
+            raise ValueError(f"kinds must be different ones of {', '.join(KINDS)}")
+        return self
+
+
 class StoreSettings(Settings):
     graphs: GraphSettings = GraphSettings()
     building: BuildingSettings | None = None
@@ -232,6 +263,8 @@ class StoreSettings(Settings):
     """Which of RxR's languages are kept, among ``en``, ``hi`` and ``te``. By default, English."""
     texts: dict[str, TextSettings] = Field(default_factory=dict)
     """How each split's instructions are read, as ``--field`` and ``--verbatim`` say for `score`."""
+    derived: dict[str, DerivedSettings] = Field(default_factory=dict)
+    """Splits that the build makes, by name."""
     holdout: HoldoutSettings = HoldoutSettings()
     images: ImageSettings | None = None
     captions: CaptionSettings | None = None
@@ -249,6 +282,11 @@ class StoreSettings(Settings):
 
     @property
     def splits(self) -> list[str]:
+        return [*self.source_splits, *self.derived]
+
+    @property
+    def source_splits(self) -> list[str]:
+        """The splits that are not derived from another."""
         named = list(self.urbanwalk.annotations if self.urbanwalk else self.episodes)
         return [*named, ASIDE] if self.holdout.aside else named
 
@@ -282,6 +320,20 @@ class StoreSettings(Settings):
         return self
 
     @model_validator(mode="after")
+    def _check_derived(self) -> Self:
+        parsed = self.subinstructions.splits if self.subinstructions else ()
+        for name, own in self.derived.items():
+            if name in self.source_splits:
+                raise ValueError(f"derived.{name} has the name of another split")
+            if own.of not in self.source_splits:
+                raise ValueError(f"derived.{name}.of is {own.of}, which [episodes] lacks")
+            if own.make == "parts" and own.of not in parsed:
+                raise ValueError(f"derived.{name} needs {own.of} in subinstructions.splits")
+            if own.make == "commands" and not self.captions:
+                raise ValueError(f"derived.{name} finds rooms by [captions], so it needs them")
+        return self
+
+    @model_validator(mode="after")
     def _check_stages(self) -> Self:
         if self.urbanwalk:
             _refuse_keys(self, ("graphs", "building", "episodes", "captions"), "with [urbanwalk]")
@@ -300,7 +352,7 @@ class StoreSettings(Settings):
         if self.knowledge and not self.detections:
             raise ValueError("[knowledge] looks up detected labels, so it needs [detections]")
         for name, stage in (("words", self.words), ("subinstructions", self.subinstructions)):
-            if stage and (lost := set(stage.splits) - set(self.splits)):
+            if stage and (lost := set(stage.splits) - set(self.source_splits)):
                 raise ValueError(f"{name}.splits names {sorted(lost)}, which [episodes] lacks")
         if lost := self.texts.keys() - self.episodes.keys():
             raise ValueError(f"[texts] names {sorted(lost)}, which [episodes] lacks")

@@ -34,7 +34,9 @@ def _joined_text(first: str, second: str) -> str:
     return f"{first.rstrip()} {second.lstrip()}"
 
 
-def join_paths(episodes: Sequence[Episode], graphs: GraphFolder) -> Iterator[dict[str, Any]]:
+def join_paths(
+    episodes: Sequence[Episode], graphs: GraphFolder | Mapping[str, NavGraph]
+) -> Iterator[dict[str, Any]]:
     """Join each ordered pair of paths where the second starts within 3 m of the first's end.
 
     The instructions are all pairings, joined by a space.

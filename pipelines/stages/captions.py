@@ -94,7 +94,10 @@ class Terms(Stage):
     def jobs(self, build: Context) -> Iterator[Job]:
         assert build.settings.views is not None
         captions, count = build.tables["captions"], build.settings.views.words
-        split_scans = {split: p.meta["scans"] for split, p in build.tables["episodes"].items()}
+        episodes = build.tables["episodes"]
+        split_scans = {
+            split: episodes[split].meta["scans"] for split in build.settings.source_splits
+        }
         held_out = held_out_splits(split_scans, build.settings.holdout)
         named = {scan for split in split_scans.keys() - held_out for scan in split_scans[split]}
         scans = sorted(named & captions.keys() or captions)

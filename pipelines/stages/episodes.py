@@ -101,7 +101,7 @@ class EpisodesStage(Stage):
         return True
 
     def keys(self, build: Context) -> Iterable[str]:
-        return build.settings.splits
+        return build.settings.source_splits
 
     def jobs(self, build: Context) -> Iterable[Job]:
         for split, streets in build.streets.items():
@@ -109,7 +109,7 @@ class EpisodesStage(Stage):
             routes = {"the sampled routes": [astuple(episode) for episode in sampled]}
             yield self.job(split, routes, partial(_write_sampled, sampled))
         if not build.settings.urbanwalk:
-            yield from (self._split_job(build, split) for split in build.settings.splits)
+            yield from (self._split_job(build, split) for split in self.keys(build))
 
     def _split_job(self, build: Context, split: str) -> Job:
         files, holdout = build.settings.episodes, build.settings.holdout

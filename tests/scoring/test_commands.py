@@ -111,7 +111,7 @@ def test_the_two_sets_share_no_simple_command_and_each_is_wide():
 
 @pytest.mark.parametrize(
     "span, part",
-    [((0, 9), "Don't stop; go up"), ((7, 15), "wait by the TV"), ((15, 21), "Next to it, stop")],
+    [((0, 9), "Don't stop; go up"), ((7, 15), "Wait by the TV"), ((15, 21), "Next to it, stop")],
 )
 def test_a_part_keeps_its_typing_and_loses_its_joints(span, part):
     assert part_text("Don't stop;  go up, and then wait by the TV. Next to it, stop.", span) == part

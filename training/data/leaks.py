@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import cache, partial
 from pathlib import Path
 
+from wayword.features.datasets.commands.wordings import is_test_wording
 from wayword.features.episodes import Episode
 from wayword.features.holdout import ASIDE, HoldoutSettings, held_out_splits, unseen_scans
 from wayword.features.store.partitions import Store
@@ -13,6 +14,11 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import locate
 from wayword.training.engine.record import read_model_record
 from wayword.training.engine.settings import LoopSettings
+
+_BY_CHANCE = 9
+"""People may happen to write a few of the commands' test wordings, but no more than these."""
+_LONGEST_COMMAND = 300
+"""In characters."""
 
 
 def scans_by_split(snapshot: Snapshot) -> dict[str, set[str]]:
@@ -51,8 +57,20 @@ class Leaks:
         self._store, self._holdout, self._scored = snapshot.store, holdout, scored
         self._scans = scans_by_split(snapshot)
         self._episodes = cache(partial(load_split, snapshot))
+        self._records = {split: p.meta for split, p in snapshot.table("episodes").items()}
         # A split of new scans that serves only for training or validation is not held out.
-        self._exempt = set(used) - {*scored, *holdout.splits}
+        self._exempt = {*map(self._source, used)} - {*map(self._source, scored), *holdout.splits}
+
+    def _source(self, split: str) -> str:
+        """Return the split that a derived one was made of, whose standing it has."""
+        return str(self._records[split].get("of", split))
+
+    def _test_commands(self, split: str) -> list[str]:
+        """Return a split's texts in the commands' test wordings, unless chance explains them."""
+        texts = {text for episode in self._episodes(split) for text in episode.instructions}
+        found = sorted(t for t in texts if len(t) <= _LONGEST_COMMAND and is_test_wording(t))
+        declared = self._records[split].get("wordings") == "test"
+        return found if declared or len(found) > _BY_CHANCE else []
 
     def refuse(self, model: LoopSettings, extra: Sequence[str]) -> None:
         """Refuse a model that would see evaluation data. It also trains on the splits ``extra``."""
@@ -61,11 +79,18 @@ class Leaks:
                 raise WaywordError(f"No path of {split} is in graphs.scans. Add one of its scans.")
         holdout = self._holdout
         if holdout.train not in self._scans:
-            holdout = holdout.model_copy(update={"train": model.train_split})
-        held_out = held_out_splits(self._scans, holdout)
+            holdout = holdout.model_copy(update={"train": self._source(model.train_split)})
+        sources = {split: own for split, own in self._scans.items() if self._source(split) == split}
+        held_out = held_out_splits(sources, holdout)
         protected = sorted(held_out - self._exempt)
         for split in (model.train_split, *extra):
             self._refuse_scans(f"Training on {split}", split, protected)
+            if texts := self._test_commands(split):
+                raise WaywordError(
+                    f"Training on {split} would leak the benchmark commands: {len(texts):,} of its "
+                    f"texts are in the test wordings, such as {texts[0]!r}. Train on a [derived] "
+                    'split with wordings = "train".'
+                )
         if model.init:
             self._refuse_start(model, locate(model.init), protected)
         self._refuse_choice(model, protected)
@@ -106,15 +131,15 @@ class Leaks:
 
     def _refuse_choice(self, model: LoopSettings, protected: Sequence[str]) -> None:
         """Allow model selection on new scans only if the model is evaluated on others."""
-        split, holdout = model.select_split, self._holdout
+        split, holdout = self._source(model.select_split), self._holdout
         others = [other for other in protected if other != split]
         self._refuse_scans(f"Model selection on {split}", split, others)
         if split == ASIDE and holdout.aside:
             return
         if split in holdout.seen and "seen" in holdout.model_fields_set:
             return
-        new = self._scans[split] - self._scans[model.train_split]
-        only_held_out = split in protected and not set(others) & set(self._scored)
+        new = self._scans[split] - self._scans[self._source(model.train_split)]
+        only_held_out = split in protected and not set(others) & {*map(self._source, self._scored)}
         if only_held_out or new & unseen_scans():
             raise WaywordError(
                 f"{model.name}.select_split must not be held out, and {split} lies in scans that "
@@ -126,14 +151,22 @@ class Leaks:
         """Refuse shared paths, whatever their ids. A copy also shares an instruction."""
         if not self._scans[trained] & self._scans[evaluated]:
             return
+        kinds = [self._records[split].get("derived") for split in (trained, evaluated)]
+        # Commands' short routes meet others by chance.
+        copies_only = copies_only or "commands" in kinds or bool(self._test_commands(evaluated))
+        # Parts and joined routes give away those that they were made of.
+        taught, asked = (
+            self._episodes(split if kind == "commands" else self._source(split))
+            for split, kind in zip((trained, evaluated), kinds, strict=True)
+        )
 
         def marks(episode: Episode) -> list[tuple[object, ...]]:
             texts = episode.instructions if copies_only else [""]
             return [(episode.scan, episode.path, text.casefold().strip()) for text in texts]
 
         # A test split gives only each path's start.
-        episodes = [episode for episode in self._episodes(evaluated) if len(episode.path) > 1]
-        known = {mark for episode in self._episodes(trained) for mark in marks(episode)}
+        episodes = [episode for episode in asked if len(episode.path) > 1]
+        known = {mark for episode in taught for mark in marks(episode)}
         if shared := [e.path_id for e in episodes if not known.isdisjoint(marks(e))]:
             raise WaywordError(
                 f"Training on {trained} would leak {evaluated}, which is scored: {len(shared):,} "

@@ -10,6 +10,7 @@ from typing import Annotated
 
 from typer import Option
 
+from wayword.features.datasets.commands import COUNT
 from wayword.features.support.errors import WaywordError
 from wayword.workflows.commands.options import (
     WORK,
@@ -171,7 +172,7 @@ def commands(
     graphs: Annotated[Location, place_option(help="The folder of connectivity files.")],
     captions: Annotated[Location, place_option(help="The folder of captions.")],
     out: Annotated[Location, place_option(help="The file to write, in R2R's layout.")],
-    count: Annotated[int, Option(min=8, max=1_000_000, help="How many are generated.")] = 2_000,
+    count: Annotated[int, Option(min=8, max=1_000_000, help="How many are generated.")] = COUNT,
     seed: Annotated[int, Option(min=0)] = 0,
     replace: Replace = False,
     as_json: Json = False,

@@ -63,7 +63,7 @@ class Evaluation:
     def _references(self, split: str) -> Path:
         """Return a split's dataset file. UrbanWalk's routes are sampled, so it is written here."""
         if not self._recipe.urbanwalk:
-            return split_file(self._recipe, split, self._data)
+            return split_file(self._recipe, split, self._data, self._job.snapshot)
         partition = self._job.snapshot.partition("episodes", split)
         path = self._job.work / "references" / partition.digest[:12] / f"UrbanWalk_{split}.json"
         if not path.exists():

@@ -38,8 +38,16 @@ def chosen_paths(recipe: Recipe, snapshot: Snapshot, split: str) -> list[str] | 
     return None
 
 
-def split_file(recipe: Recipe, split: str, data: Path | None) -> Path:
-    """Return the file that holds a split. That of the scans kept aside is the training split's."""
+def split_file(
+    recipe: Recipe, split: str, data: Path | None, snapshot: Snapshot | None = None
+) -> Path:
+    """Return the file that holds a split. That of the scans kept aside is the training split's.
+
+    A derived split's is in the ``snapshot``.
+    """
+    if split in recipe.derived:
+        assert snapshot is not None
+        return snapshot.open("episodes", split) / recipe.derived[split].file
     if split == ASIDE and recipe.holdout.aside:
         split = recipe.holdout.train
     return locate(recipe.episodes[split], data)
@@ -50,6 +58,8 @@ def check_subset(recipe: Recipe, data: Path) -> None:
     if recipe.evaluate.subset is None or recipe.urbanwalk:  # whose splits are not files
         return
     file, splits = locate(recipe.evaluate.subset, data), recipe.evaluate.splits
+    if recipe.derived.keys() & set(splits):
+        raise WaywordError("evaluate.subset cannot cut a derived split. Set that split's count.")
     files = list(dict.fromkeys(split_file(recipe, split, data) for split in splits))
     if not all(path.exists() for path in (file, *files)):
         return  # The build and the evaluation say how to get them.

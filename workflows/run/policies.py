@@ -65,14 +65,14 @@ def record_benchmarks(recipe: Recipe, snapshot: Snapshot, data: Path) -> None:
     }
     for split in choosing.intersection(recipe.splits):
         with suppress(WaywordError):  # which training will raise again
-            splits[split] = _benchmark(recipe, split, data)
+            splits[split] = _benchmark(recipe, snapshot, split, data)
     if (found := {"data": str(data.absolute()), "splits": splits}) != record:
         publish_json(file, found)
 
 
-def _benchmark(recipe: Recipe, split: str, data: Path) -> str | None:
+def _benchmark(recipe: Recipe, snapshot: Snapshot, split: str, data: Path) -> str | None:
     """Name a split's benchmark, if its file is at hand."""
-    if recipe.urbanwalk or not (file := split_file(recipe, split, data)).is_file():
+    if recipe.urbanwalk or not (file := split_file(recipe, split, data, snapshot)).is_file():
         return None
     return Scorer(file).benchmark
 
@@ -84,12 +84,13 @@ def rules_of(recipe: Recipe, snapshot: Snapshot, split: str, data: Path | None) 
     """
     record, wanted = read_record(_benchmarks_record(snapshot)) or {}, recipe.evaluate
     data = data or locate(record.get("data", "data"))
-    benchmark = wanted.benchmark or _benchmark(recipe, split, data)
+    benchmark = wanted.benchmark or _benchmark(recipe, snapshot, split, data)
     benchmark = benchmark or record.get("splits", {}).get(split) or "R2R"
     if (kind := benchmark_named(benchmark).kind) in BY_PATH_ALONE:
         return Rules(kind, wanted.rule)
     files = {key: locate(name, data) for key, name in wanted.files.items()}
-    dataset, graphs = split_file(recipe, split, data), locate(recipe.graphs.folder, data)
+    dataset = split_file(recipe, split, data, snapshot)
+    graphs = locate(recipe.graphs.folder, data)
     if lost := [file for file in (dataset, graphs, *files.values()) if not file.exists()]:
         raise WaywordError(
             f"Choosing a checkpoint by the benchmark's rules needs {listing(lost)}. Name the "
@@ -143,6 +144,7 @@ class Policies(ModelType):
         fitted = Speakers(self.job).fit_likelihood(speaker)
         scans = scans_by_split(self.snapshot)
         unreserved = {speaker.train_split, recipe.holdout.train, augmentation.routes}
+        unreserved |= recipe.derived.keys()
         unreserved |= held_out_splits(scans, recipe.holdout)
         for policy in recipe.policies.values():
             unreserved |= {policy.train_split, *policy.extra_splits}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wayword.features.datasets.commands import KINDS, PEOPLES
+from wayword.features.datasets.commands import COUNT, KINDS, PEOPLES
 from wayword.features.datasets.commands.generator import Command, generate_commands
 from wayword.features.datasets.commands.legs import NEAR_METRES, House
 from wayword.features.datasets.fgr2r import Chunked, read_fgr2r, reference_spans
@@ -37,7 +37,7 @@ def first_moves(instructions: Sequence[Chunked], graphs: GraphFolder) -> Iterato
 
 
 def command_items(
-    split: Path, graphs: Path, captions: Path, count: int = 2_000, seed: int = 0
+    split: Path, graphs: Path, captions: Path, count: int = COUNT, seed: int = 0
 ) -> list[dict[str, Any]]:
     """Return commands in the scans of a split's file. FGR2R's also gives people's first moves."""
     folder, houses = GraphFolder(graphs), []
