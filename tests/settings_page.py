@@ -49,6 +49,7 @@ SECTIONS = {
     "`[building]`": store.BuildingSettings,
     "`[urbanwalk]`": store.UrbanWalkSettings,
     "`[texts.SPLIT]`": store.TextSettings,
+    "`[derived.SPLIT]`": store.DerivedSettings,
     "`[holdout]`": HoldoutSettings,
     "`[images]`": store.ImageSettings,
     "`[captions]`": store.CaptionSettings,
