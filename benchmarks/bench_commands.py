@@ -2,6 +2,8 @@
 
 The figure is how many times as long the larger takes. The commands that need a trained model are
 timed if ``WAYWORD_MODELS`` names a folder with a packed ``speaker``, ``follower`` and ``checker``.
+An agent's dry run and ``navigate`` are also set against the last release, on the 60 scans' 14,000
+instructions. So that release must be able to read the follower.
 """
 
 import json
@@ -10,8 +12,9 @@ import random
 import shlex
 from pathlib import Path
 
-from measure import WAYWORD, Figure, process_cost, real_data
+from measure import RELEASE, WAYWORD, Figure, checked_out, process_cost, ratio, real_data
 
+_AGAINST_RELEASE = "agent_estimate", "navigate"
 _RECIPE = """
 [graphs]
 folder = "{data}/connectivity"
@@ -85,6 +88,16 @@ def _commands(folder: Path) -> dict[str, str]:
     return commands
 
 
+def _seconds_of_release(scratch: Path, scan_count: int) -> dict[str, float]:
+    environment = checked_out(RELEASE, scratch / "release")
+    _write_inputs(folder := scratch / "of-release", scan_count)
+    return {
+        name: process_cost([WAYWORD, *shlex.split(command)], environment, folder=folder).seconds
+        for name, command in _commands(folder).items()
+        if name in ("build", *_AGAINST_RELEASE)
+    }
+
+
 def figures(scratch: Path):
     costs = {}
     for scan_count in (6, 60):
@@ -95,3 +108,6 @@ def figures(scratch: Path):
     for name, (small, large) in costs.items():
         detail = f"{small.seconds:.2g} s and {large.seconds:.3g} s, in {large.gigabytes:.2f} GB"
         yield Figure(f"{name}_growth", large.seconds / small.seconds, "<= 12", detail)
+    for name, seconds in _seconds_of_release(scratch, 60).items():
+        if name in _AGAINST_RELEASE:
+            yield ratio(f"{name}_against_release", ">= 3", seconds, costs[name][-1].seconds)

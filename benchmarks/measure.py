@@ -10,6 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 WAYWORD = Path(sys.executable).with_name("wayword")
+RELEASE = "2dc3809"
 
 SUBSETS = [
     "knowledge.conceptnet=knowledge/conceptnet-vg-assertions.csv.gz",
@@ -57,6 +58,14 @@ def captions_snapshot(scratch: Path):
     return steps.build(recipe, real_data(), scratch.parent / "captions").snapshot
 
 
+def checked_out(commit: str, folder: Path) -> dict[str, str]:
+    """Put a commit's code in a folder, and return the environment in which Python finds it."""
+    subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[1], folder], check=True)
+    subprocess.run(["git", "checkout", "--quiet", commit], cwd=folder, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+    return os.environ | {"PYTHONPATH": str(folder.absolute() / "src")}
+
+
 def process_cost(
     command: list, environment: dict | None = None, repeats: int = 1, folder: Path | None = None
 ) -> Cost:
@@ -88,4 +97,4 @@ def seconds_per_call(work: Callable[[], object], warm_up: int, calls: int) -> fl
 
 
 def ratio(name: str, target: str, plain: float, ours: float) -> Figure:
-    return Figure(name, plain / ours, target, f"{plain:.3g} s against {ours:.3g} s")
+    return Figure(name, plain / ours, target, f"{plain:,.4g} s against {ours:,.4g} s")

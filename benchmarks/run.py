@@ -26,6 +26,7 @@ NEEDS = {
     "corpus": ["WAYWORD_DATA"],
     "search": ["WAYWORD_DATA"],
     "scorer": ["WAYWORD_DATA", "WAYWORD_OLD_JAVA"],
+    "recipe": ["WAYWORD_DATA", "WAYWORD_RECIPE_WORK"],
 }
 
 
