@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 EXPIRY_SECONDS = 600
 """Another machine's process counts as dead when its stamp has not been renewed for this long."""
+_CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @contextmanager
@@ -57,7 +58,23 @@ def is_alive(stamp: dict[str, Any], patience: float = EXPIRY_SECONDS) -> bool:
     return bool(age < max(patience, 86_400))
 
 
+def _cgroup_limits(name: str) -> Iterator[list[int]]:
+    """Yield the numbers in a file of this process's cgroup (v2), and of each that holds it."""
+    with suppress(OSError):
+        own = Path(_OWN_CGROUP.read_text().rpartition("0::/")[2].strip())
+        for file in (_CGROUPS / group / name for group in (own, *own.parents)):
+            if file.exists() and "max" not in (words := file.read_text().split()):
+                yield [int(word) for word in words]
+
+
 def usable_cores() -> int:
-    """Count the cores that this process may use. A scheduler may grant only some."""
+    """Count the cores that this process may use. A scheduler or container may grant only some."""
     allowed = getattr(os, "sched_getaffinity", None)
-    return len(allowed(0)) if allowed else os.cpu_count() or 1
+    quotas = (max(1, quota // period) for quota, period in _cgroup_limits("cpu.max"))
+    return min([len(allowed(0)) if allowed else os.cpu_count() or 1, *quotas])
+
+
+def usable_memory() -> int:
+    """Return the bytes of memory that the machine has, or the fewer that this process may use."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(limit for (limit,) in _cgroup_limits("memory.max"))])

@@ -11,6 +11,9 @@ log = logging.getLogger(__name__)
 
 LOG_SECONDS = 30.0
 
+between_items: ContextVar[Callable[[], None] | None] = ContextVar("between_items", default=None)
+"""A worker that shares the cores and the terminal sets this. It is called at each bar's update."""
+
 
 @cache
 def _logged_bar() -> Any:
@@ -20,6 +23,11 @@ def _logged_bar() -> Any:
         def display(self, msg: str | None = None, pos: int | None = None) -> None:
             if msg is None and self.n > self.initial:
                 log.info("%s", self)
+
+        def update(self, n: float = 1) -> None:
+            if call := between_items.get():
+                call()
+            super().update(n)
 
         def clear(self, nolock: bool = False) -> None:
             """Leave the log as it is."""
@@ -32,7 +40,7 @@ def progress(description: str, total: int | None = None, unit: str = "it", **opt
     from tqdm import tqdm
 
     options |= {"desc": description, "total": total, "unit": unit, "leave": False}
-    if sys.stderr.isatty():
+    if sys.stderr.isatty() and not between_items.get():
         return tqdm(**options)
     # With no width tqdm draws no bar, and keeps the counts, the rate and the time left.
     return _logged_bar()(

@@ -3,6 +3,8 @@
 import importlib
 import importlib.util
 import inspect
+import io
+import pickle
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +18,10 @@ from wayword.features.support.files import file_digest, fingerprint
 from wayword.features.support.imports import LOADED_WITH, own_files
 
 Member = TypeVar("Member")
+
+_BY_BASE: dict[type, "Registry[Any]"] = {}
+_NAMED: dict[tuple[type, str], None] = {}
+"""In order, each ``module:Class`` that a registry was asked for, with that registry's base."""
 
 
 @cache
@@ -79,6 +85,7 @@ class Registry(Generic[Member]):
     ) -> None:
         self._group, self._base, self._adapt = group, base, adapt
         self._packages, self._named = packages, named
+        _BY_BASE[base] = self
 
     def _module_names(self) -> Iterator[str]:
         for package in map(importlib.import_module, self._packages):
@@ -120,7 +127,9 @@ class Registry(Generic[Member]):
     def get(self, name: str, folders: Sequence[Path] = ()) -> type[Member]:
         """Return a member by its name, or import one that the user names as ``module:Class``."""
         if ":" in name:
-            return self.add(load_class(name, folders))
+            added = self.add(load_class(name, folders))
+            _NAMED[self._base, name] = None
+            return added
         if name in self._unloaded:
             self._members[name] = self.add(load_class(self._unloaded[name]), name)
             del self._unloaded[name]
@@ -144,3 +153,31 @@ class Registry(Generic[Member]):
     def __iter__(self) -> Iterator[type[Member]]:
         members = dict.fromkeys(map(self.get, self.names))
         return iter(sorted(members, key=lambda member: getattr(member, "rank", 100)))
+
+
+def _member(base: type, name: str) -> type:
+    return _BY_BASE[base].get(name)
+
+
+class _MembersByName(pickle.Pickler):
+    """A member that was adapted from a user's class cannot be imported."""
+
+    def reducer_override(self, value: Any) -> Any:
+        for base in value.__mro__[1:] if inspect.isclass(value) else ():
+            if base in _BY_BASE and _BY_BASE[base]._members.get(vars(value).get("kind")) is value:
+                return _member, (base, value.kind)
+        return NotImplemented
+
+
+def pickled(value: object) -> bytes:
+    """Pickle a value together with what gives another process the same users' classes."""
+    _MembersByName(stream := io.BytesIO()).dump(value)
+    return pickle.dumps((sys.path, list(_NAMED), LOADED_WITH, stream.getvalue()))
+
+
+def unpickled(content: bytes) -> Any:
+    sys.path[:], named, loaded_with, value = pickle.loads(content)
+    for base, name in named:
+        _member(base, name)
+    LOADED_WITH.update(loaded_with)
+    return pickle.loads(value)

@@ -60,7 +60,7 @@ def test_every_partition_that_a_step_opens_is_in_its_key(cli, five, monkeypatch)
     hashed, opened, checked = [], [], set()
     fingerprint, open_partition, do = keys.fingerprint, Store.open, Journal.do
 
-    def checking(journal, stage, name, why, work):
+    def checking(journal, stage, name, why, work, makes=""):
         key, first = json.dumps(hashed[-1]), len(opened)
         do(journal, stage, name, why, work)
         # A scoring's key holds that of its checker, which is made just before it.

@@ -36,6 +36,10 @@ BeamOptions = Annotated[
 
 
 DryRun = Annotated[bool, Option("--dry-run", help="Say what is stale and why, and write nothing.")]
+Workers = Annotated[
+    int | None,
+    Option(min=1, help="The most steps to take at once. By default, as the cores allow."),
+]
 
 
 def open_journal(
@@ -151,6 +155,7 @@ def run(
     sets: Sets = None,
     dry_run: DryRun = False,
     beam: BeamOptions = None,
+    workers: Workers = None,
     as_json: Json = False,
 ) -> None:
     """Build, fit, predict and score whatever is not up to date."""
@@ -159,10 +164,10 @@ def run(
     loaded = load_recipe(recipe, sets or ())
     require(*loaded.extras)
     from wayword.workflows.run.estimates import estimate_costs
-    from wayword.workflows.run.recipe_run import raise_breaches, raise_failures, run_recipe
+    from wayword.workflows.run.recipe_run import raise_breaches, raise_failures, run_recipes
 
     with open_journal("run", recipe, sets or (), data, work, loaded.note, dry_run) as journal:
-        outcome = run_recipe(loaded, data, work, journal, beam or ())
+        (outcome,) = run_recipes([(loaded, journal)], data, work, beam or (), workers)
         if dry_run and not outcome.build.errors:
             outcome.estimates = estimate_costs([(loaded, outcome.build.planned)], data, work)
         _print_outcome(outcome, journal, work, loaded.note, as_json)

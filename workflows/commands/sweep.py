@@ -2,13 +2,14 @@
 
 import logging
 import re
+from contextlib import ExitStack
 from typing import Annotated
 
 from typer import Option
 
 from wayword.features.support.errors import WaywordError
 from wayword.workflows.commands.options import DATA, WORK, Data, Json, RecipeName, Sets, Work
-from wayword.workflows.commands.recipes import BeamOptions, DryRun, open_journal
+from wayword.workflows.commands.recipes import BeamOptions, DryRun, Workers, open_journal
 from wayword.workflows.extras import require
 from wayword.workflows.tabular import to_json
 
@@ -33,6 +34,7 @@ def sweep(
     sets: Sets = None,
     dry_run: DryRun = False,
     beam: BeamOptions = None,
+    workers: Workers = None,
     as_json: Json = False,
 ) -> None:
     """Run a recipe for each combination of settings and seed. Run it again to resume."""
@@ -40,7 +42,8 @@ def sweep(
     from wayword.scoring.storage.names import stem
     from wayword.workflows.run.estimates import estimate_costs
     from wayword.workflows.run.means import seed_means, sweep_tables
-    from wayword.workflows.run.recipe_run import raise_failures, run_recipe
+    from wayword.workflows.run.recipe_run import raise_failures, run_recipes
+    from wayword.workflows.run.side_by_side import default_workers
     from wayword.workflows.run.trials import plan_sweep
     from wayword.workflows.summaries import steps_table
 
@@ -48,16 +51,24 @@ def sweep(
     note = trials[0].recipe.note
     require(*dict.fromkeys(extra for trial in trials for extra in trial.recipe.extras))
     scored, steps, plans = {}, {}, []
-    for number, trial in enumerate(trials, 1):
-        log.info("Sweep %d of %d: %s", number, len(trials), " ".join(trial.sets))
-        own = [*(sets or ()), *trial.sets]
-        with open_journal("sweep", recipe, own, data, work, note, dry_run) as journal:
-            outcome = run_recipe(trial.recipe, data, work, journal, beam or ())
-            raise_failures(outcome.build)
-        if dry_run:
-            plans.append((trial.recipe, outcome.build.planned))
-        scored.update({(s.result.split, s.run): s for s in outcome.scored})
-        steps.update({at: vars(step) for at, step in journal.steps.items() if not step.reused})
+    models = (model for trial in trials for model in trial.recipe.models.values())
+    at_once = 1 if dry_run else workers or default_workers(models)
+    for first in range(0, len(trials), at_once):
+        with ExitStack() as records:
+            begun = []
+            for number, trial in enumerate(trials[first : first + at_once], first + 1):
+                log.info("Sweep %d of %d: %s", number, len(trials), " ".join(trial.sets))
+                own = [*(sets or ()), *trial.sets]
+                record = open_journal("sweep", recipe, own, data, work, note, dry_run)
+                begun.append((trial.recipe, records.enter_context(record)))
+            outcomes = run_recipes(begun, data, work, beam or (), workers)
+            for outcome in outcomes:
+                raise_failures(outcome.build)
+        for (loaded, journal), outcome in zip(begun, outcomes, strict=True):
+            if dry_run:
+                plans.append((loaded, outcome.build.planned))
+            scored.update({(s.result.split, s.run): s for s in outcome.scored})
+            steps.update({at: vars(step) for at, step in journal.steps.items() if not step.reused})
     estimates = estimate_costs(plans, data, work)
     values = ((s.result.split, stem(s.run), s.result.metrics) for s in scored.values())
     means = seed_means(values, "split", "group")

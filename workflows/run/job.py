@@ -164,7 +164,7 @@ class Job:
         why = distributed.as_leader_sees(run.why_stale())
         if why and not self.journal.dry_run:
             self.before_training()
-        self.journal.do("fit", name, why, run.finish)
+        self.journal.do("fit", name, why, run.finish, makes=run.folder.name)
         return Fitted(run.best, run.settings, run.system)
 
     def key_of(
@@ -187,4 +187,5 @@ class Job:
             write()
             predictions.write_checksums(files)
 
-        self.journal.do("predict", f"{name} {split}", predictions.why_stale(files), work)
+        why = predictions.why_stale(files)
+        self.journal.do("predict", f"{name} {split}", why, work, makes=str(files[0]))

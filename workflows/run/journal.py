@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wayword.features.support.processes import process_stamp
 from wayword.features.support.versions import versions
@@ -18,7 +18,24 @@ if TYPE_CHECKING:
 
 
 class Waiting(Exception):
-    """In a dry run, what was asked for needs a stale step. The message names that step."""
+    """What was asked for needs a stale step, which is not taken now. The message names it."""
+
+
+class ReadyStep(NamedTuple):
+    """A stale step that waits for no other."""
+
+    stage: str
+    name: str
+    makes: str
+    """Names its result, where steps of other names may have the same one."""
+
+    @property
+    def result(self) -> str:
+        return self.makes or f"{self.stage} {self.name}"
+
+
+EndStep = Callable[[BaseException | None], None]
+"""Notes that a step has ended, and what it raised."""
 
 
 @dataclass
@@ -43,6 +60,7 @@ class Journal:
     def __init__(self, dry_run: bool = False, save: Callable[[], None] = lambda: None) -> None:
         self.dry_run, self._save = dry_run, save
         self.steps: dict[tuple[str, str], RecipeStep] = {}
+        self._ready: dict[ReadyStep, str] | None = None
 
     def add_build(self, report: "BuildReport") -> None:
         for table, counts in report.counts.items():
@@ -57,27 +75,55 @@ class Journal:
             )
         self._save()
 
-    def put_off(self, stage: str, name: str, cause: object) -> None:
-        self.steps.setdefault((stage, name), RecipeStep(stage, name, f"waits for {cause}", stale=1))
+    @contextmanager
+    def listing(self) -> Iterator[dict[ReadyStep, str]]:
+        """Meanwhile take no stale step, and only list each with why it is stale."""
+        self._ready = {}
+        try:
+            yield self._ready
+        finally:
+            self._ready = None
 
-    def do(self, stage: str, name: str, why: str | None, work: Callable[[], object]) -> None:
+    def put_off(self, stage: str, name: str, cause: object) -> None:
+        if self._ready is None:
+            step = RecipeStep(stage, name, f"waits for {cause}", stale=1)
+            self.steps.setdefault((stage, name), step)
+
+    def begin(self, stage: str, name: str, why: str) -> EndStep:
+        self.steps[stage, name] = step = RecipeStep(stage, name, why, stale=1)
+        self._save()
+        began = time.monotonic()
+
+        def end(error: BaseException | None) -> None:
+            step.seconds = time.monotonic() - began
+            if error is None:
+                step.stale, step.built = 0, 1
+                self._save()
+            elif isinstance(error, Exception):
+                step.stale, step.failed, step.error = 0, 1, _describe(error)
+
+        return end
+
+    def do(
+        self, stage: str, name: str, why: str | None, work: Callable[[], object], makes: str = ""
+    ) -> None:
         """Do a step if there is a reason ``why``. A dry run raises :class:`Waiting` instead."""
         if why is None:
             self.steps.setdefault((stage, name), RecipeStep(stage, name, reused=1))
             return
-        self.steps[stage, name] = step = RecipeStep(stage, name, why, stale=1)
-        if self.dry_run:
+        if self._ready is not None:
+            self._ready[ReadyStep(stage, name, makes)] = why
             raise Waiting(f"{stage} {name}")
-        self._save()
-        began = time.monotonic()
+        if self.dry_run:
+            self.steps[stage, name] = RecipeStep(stage, name, why, stale=1)
+            raise Waiting(f"{stage} {name}")
+        end = self.begin(stage, name, why)
         try:
             work()
-            step.stale, step.built = 0, 1
-        except Exception as error:
-            step.stale, step.failed, step.error = 0, 1, _describe(error)
+        except BaseException as error:
+            end(error)
             raise
-        finally:
-            step.seconds = time.monotonic() - began
+        end(None)
 
     def to_json(self) -> list[dict[str, Any]]:
         return [vars(step) for step in self.steps.values()]

@@ -15,10 +15,11 @@ from wayword.workflows.run import steps
 from wayword.workflows.run.ablation import ablation_rows
 from wayword.workflows.run.evaluation import Scored
 from wayword.workflows.run.guard import GuardError
-from wayword.workflows.run.job import sections_of
+from wayword.workflows.run.job import Job, sections_of
 from wayword.workflows.run.journal import Journal, Waiting
-from wayword.workflows.run.models import run_models
+from wayword.workflows.run.models import RecipeModels
 from wayword.workflows.run.parts import check_subset
+from wayword.workflows.run.side_by_side import default_workers, work_side_by_side
 from wayword.workflows.run.trials import plan_recipe
 
 
@@ -43,28 +44,60 @@ def raise_breaches(scored: Sequence[Scored]) -> None:
         raise GuardError(f"Results are worse than [guard] allows. They were recorded.{lines}")
 
 
-def run_recipe(
-    recipe: Recipe, data: Path, work: Path, journal: Journal, beam_options: Sequence[str] = ()
-) -> RecipeOutcome:
-    """Do, or in a dry run list, whatever is not up to date. A failed build stops the rest."""
-    check_subset(recipe, data)
-    trials, labels = plan_recipe(recipe), None
-    if recipe.ablation and recipe.ablation.fgr2r:
-        labels = locate(recipe.ablation.fgr2r, data)
-        read_fgr2r(labels, with_ranges=True)  # a fault is found before every speaker has trained
-    outcome = RecipeOutcome(steps.build(recipe, data, work, journal.dry_run, beam_options))
-    journal.add_build(outcome.build)
-    snapshot = outcome.build.planned if journal.dry_run else outcome.build.snapshot
-    if snapshot is None:
-        for trial in trials:
+class _BuiltRecipe:
+    """A recipe whose store has been built, or in a dry run planned. A failed build has no trial."""
+
+    def __init__(
+        self, recipe: Recipe, data: Path, work: Path, journal: Journal, beam_options: Sequence[str]
+    ) -> None:
+        check_subset(recipe, data)
+        self._recipe, self._journal = recipe, journal
+        self._plan, self._labels = plan_recipe(recipe), None
+        if recipe.ablation and recipe.ablation.fgr2r:
+            self._labels = locate(recipe.ablation.fgr2r, data)
+            read_fgr2r(self._labels, with_ranges=True)  # a fault is found before anything trains
+        self._build = steps.build(recipe, data, work, journal.dry_run, beam_options)
+        journal.add_build(self._build)
+        self._snapshot = self._build.planned if journal.dry_run else self._build.snapshot
+        self.trials: list[RecipeModels] = []
+        for trial in self._plan:
+            if self._snapshot:
+                job = Job(trial.recipe, self._snapshot, work, journal, data)
+                self.trials.append(RecipeModels(job, trial.sections))
+                self.trials[-1].check()
+                continue
             for section in trial.sections or sections_of(trial.recipe):
                 stage = "fit" if section in trial.recipe.models else "predict"
                 name = trial.recipe.section(section).name
                 journal.put_off(stage, name, "the build, which may leave it current")
+
+    def finish(self) -> RecipeOutcome:
+        scored = [one for models in self.trials for one in models.finish()]
+        outcome = RecipeOutcome(self._build, scored)
+        if self._recipe.ablation and self._snapshot:
+            with suppress(Waiting):
+                outcome.ablation = ablation_rows(
+                    self._plan, scored, self._snapshot, self._labels, self._journal
+                )
         return outcome
-    for trial in trials:
-        outcome.scored += run_models(trial.recipe, snapshot, data, work, journal, trial.sections)
-    if recipe.ablation:
-        with suppress(Waiting):
-            outcome.ablation = ablation_rows(trials, outcome.scored, snapshot, labels, journal)
-    return outcome
+
+
+def run_recipes(
+    recipes: Sequence[tuple[Recipe, Journal]],
+    data: Path,
+    work: Path,
+    beam_options: Sequence[str] = (),
+    workers: int | None = None,
+) -> list[RecipeOutcome]:
+    """Do, or in a dry run list, whatever is not up to date, in up to ``workers`` steps at once."""
+    built = [_BuiltRecipe(recipe, data, work, journal, beam_options) for recipe, journal in recipes]
+    trials = [models for one in built for models in one.trials]
+    if not any(journal.dry_run for _, journal in recipes):
+        workers = workers or default_workers(m for models in trials for m in models.untrained())
+        if workers > 1:
+            work_side_by_side(trials, workers)
+    return [one.finish() for one in built]
+
+
+def run_recipe(recipe: Recipe, data: Path, work: Path, journal: Journal) -> RecipeOutcome:
+    return run_recipes([(recipe, journal)], data, work)[0]

@@ -67,7 +67,7 @@ def refuse_leaks(job: Job) -> None:
             leaks.refuse(model.model_copy(update={"select_split": split}), extra)
 
 
-def _trained(job: Job, settings: ModelSettings) -> Path | None:
+def trained(job: Job, settings: ModelSettings) -> Path | None:
     """Return a model's checkpoint if it is up to date, and train nothing."""
     with suppress(Waiting):
         dry = Job(job.recipe, job.snapshot, job.work, Journal(dry_run=True), job.data)
@@ -78,7 +78,7 @@ def _trained(job: Job, settings: ModelSettings) -> Path | None:
 def check_devices(job: Job, models: Iterable[ModelSettings]) -> None:
     """Refuse a model that has still to train, and asks for a device that cannot be had."""
     for model in models:
-        if _trained(job, model) is None:
+        if trained(job, model) is None:
             model.check_device()
 
 
@@ -96,7 +96,7 @@ def trained_models(
     """Return, by role, the checkpoints of those of some sections' models that are up to date."""
     job = Job(recipe, snapshot, snapshot.store.root.parent, Journal())
     models = ((role, recipe.models.get(section)) for role, section in sections.items())
-    found = {role: _trained(job, model) for role, model in models if model}
+    found = {role: trained(job, model) for role, model in models if model}
     return {role: checkpoint for role, checkpoint in found.items() if checkpoint}
 
 
