@@ -163,9 +163,10 @@ class _MembersByName(pickle.Pickler):
     """A member that was adapted from a user's class cannot be imported."""
 
     def reducer_override(self, value: Any) -> Any:
-        for base in value.__mro__[1:] if inspect.isclass(value) else ():
-            if base in _BY_BASE and _BY_BASE[base]._members.get(vars(value).get("kind")) is value:
-                return _member, (base, value.kind)
+        if inspect.isclass(value) and (kind := vars(value).get("kind")):
+            for base in _BY_BASE.keys() & value.__mro__:
+                if _BY_BASE[base]._members.get(kind) is value:
+                    return _member, (base, kind)
         return NotImplemented
 
 

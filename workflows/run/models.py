@@ -13,7 +13,7 @@ from wayword.workflows.run import steps
 from wayword.workflows.run.evaluation import Evaluation, Scored
 from wayword.workflows.run.guard import check_guard, hold_to_guard
 from wayword.workflows.run.job import Job, Predictor, sections_of
-from wayword.workflows.run.journal import Journal, Waiting
+from wayword.workflows.run.journal import Journal, ReadyStep, Waiting
 
 
 def _foresee(job: Job, evaluation: Evaluation, predictors: Sequence[Predictor]) -> None:
@@ -64,15 +64,20 @@ class RecipeModels:
         passed = True
         if job.recipe.guard and whole and not job.journal.dry_run:
             scored, passed = hold_to_guard(job.recipe.guard, section, scored, job.work / "scores")
-        with suppress(Waiting):
-            if model := job.recipe.models.get(section):
+        if model := job.recipe.models.get(section):
+            with suppress(Waiting):
                 job.fit(model)
-                record = job.model_type_of(model).as_scored(model)
                 if whole:
-                    job.publish(model, passed, **record)
-            if whole:
-                self._finished[section] = scored
+                    job.publish(model, passed, **job.model_type_of(model).as_scored(model))
         return scored
+
+    def ready_steps(self, section: str) -> dict[ReadyStep, str]:
+        """List a section's stale steps that wait for no other. With none, it is finished."""
+        with self.job.journal.listing() as ready:
+            scored = self.run_section(section)
+        if not ready:
+            self._finished[section] = scored
+        return ready
 
     def finish(self) -> list[Scored]:
         """Run the sections that are left, recording each score as it comes, and return them all."""

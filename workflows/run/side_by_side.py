@@ -71,7 +71,7 @@ def _take(given: bytes, section: str, step: ReadyStep) -> None:
         models.run_section(section)
 
 
-class _Offer(NamedTuple):
+class _StepOffer(NamedTuple):
     models: RecipeModels
     section: str
     step: ReadyStep
@@ -87,7 +87,7 @@ class _Crew:
         self.busy: dict[StepWorker, tuple[ReadyStep, EndStep]] = {}
         self._given: set[tuple[RecipeModels, ReadyStep]] = set()
 
-    def begin(self, offers: Iterable[_Offer]) -> None:
+    def begin(self, offers: Iterable[_StepOffer]) -> None:
         """Give free workers the first steps whose results nobody is making."""
         starts = []
         for models, section, step, why in offers:
@@ -124,13 +124,11 @@ class _Crew:
             end(KeyboardInterrupt())
 
 
-def _offers(trials: Iterable[RecipeModels]) -> Iterator[_Offer]:
-    """Yield the stale steps that wait for no other, and finish the sections that have none."""
+def _offers(trials: Iterable[RecipeModels]) -> Iterator[_StepOffer]:
     for models in trials:
         for section in _left(models):
-            with models.job.journal.listing() as ready:
-                models.run_section(section)
-            yield from (_Offer(models, section, step, why) for step, why in ready.items())
+            for step, why in models.ready_steps(section).items():
+                yield _StepOffer(models, section, step, why)
 
 
 def _left(models: RecipeModels) -> list[str]:
