@@ -1,25 +1,18 @@
 """A language model that follows instructions, one episode at a time."""
 
-import io
 import re
-import threading
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import COLUMNS, snap
-from wayword.features.navgraph import NavGraph
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_graph
 from wayword.features.support.errors import WaywordError
-from wayword.features.vision.images import Camera, Picture, find_pictures
-from wayword.features.vision.skybox import render_views
 from wayword.training.agent.prompts import CaptionedView, Conversation, Template, without_thinking
 from wayword.training.data.verbaliser import SIDES, move_text, view_texts
 from wayword.training.data.world import load_world
@@ -185,34 +178,3 @@ class LlmFollower:
             for action in choices[number][1]:
                 walk.move(action)
         return self.environment.submission([item], [walk.route])[0]
-
-
-class ViewRenderer:
-    """Renders the views of a store's graphs as JPEG, from the panoramas in a folder."""
-
-    def __init__(self, snapshot: Snapshot, folder: Path, camera: Camera) -> None:
-        self._snapshot = snapshot
-        self._folder = folder
-        self._camera = camera
-        self._scan = cache(self._read_scan)
-        self._pixels = lru_cache(16)(lambda picture: picture.load(camera))
-        # The episodes' threads share a scan's open zip.
-        self._lock = threading.Lock()
-
-    def _read_scan(self, scan: str) -> tuple[NavGraph, dict[str, Picture]]:
-        graph = load_graph(self._snapshot.open("graphs", scan), scan)
-        return graph, find_pictures(self._folder, scan, list(graph.index))
-
-    def __call__(self, scan: str, viewpoint: str, view: int) -> bytes:
-        from PIL import Image
-
-        with self._lock:
-            graph, pictures = self._scan(scan)
-            pixels = self._pixels(pictures[viewpoint])
-        pose = graph.poses[graph.index[viewpoint]]
-        kind = pictures[viewpoint].kind
-        (image,) = render_views(pixels, kind, pose, [view], self._camera, torch.device("cpu"))
-        Image.fromarray(image.permute(1, 2, 0).numpy()).save(
-            jpeg := io.BytesIO(), "JPEG", quality=85
-        )
-        return jpeg.getvalue()

@@ -3,19 +3,16 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import COLUMNS, VIEWS, Ints
-from wayword.features.store.perturbed import as_shown
+from wayword.features.store.candidates import Row, candidate_objects
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import read_table
 from wayword.features.text import PAD, Vocabulary
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.settings import ObjectInputs
@@ -25,8 +22,6 @@ BOX = 7
 _WORDS = 4
 _WIDTH, _HEIGHT = 640, 480
 """The pixels of the views in which the boxes were drawn."""
-
-Row = Mapping[str, Any]
 
 
 class VisibleObjects(NamedTuple):
@@ -45,32 +40,12 @@ class VisibleObjects(NamedTuple):
     """(B, O, 4): each detection's score times its overlap with the box, or 1 for a true name."""
 
 
-def _area(box: Sequence[float]) -> float:
-    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
-
-
-def _overlap(a: Sequence[float], b: Sequence[float]) -> float:
-    """Return two boxes' intersection over their union."""
-    shared = _area([max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])])
-    return shared / (_area(a) + _area(b) - shared) if shared else 0
-
-
 def _box_features(largest: Row, views: int) -> list[float]:
     x1, y1, x2, y2 = largest["box"]
     width, height = (x2 - x1) / _WIDTH, (y2 - y1) / _HEIGHT
     centre = [(x1 + x2) / _WIDTH - 1, (y1 + y2) / _HEIGHT - 1]
     size = [width, height, math.sqrt(width * height)]
     return [*centre, *size, largest["view"] // COLUMNS - 1, math.log(views)]
-
-
-def _detected(snapshot: Snapshot, scan: str) -> dict[tuple[str, int], list[Row]]:
-    if snapshot.shown:
-        return as_shown(snapshot, scan, _detected)
-    table = read_table(snapshot.open("detections", scan), "detections")
-    found: dict[tuple[str, int], list[Row]] = {}
-    for row in table.filter(table["box"].is_valid()).to_pylist():
-        found.setdefault((row["viewpoint"], row["view"]), []).append(row)
-    return found
 
 
 def _weighted_words(labels: Sequence[tuple[str, float]]) -> list[tuple[str, float]]:
@@ -93,33 +68,22 @@ class ObjectTable:
         inputs: ObjectInputs,
     ) -> None:
         self._world = world = environment.world
-        table = read_table(snapshot.open("objects", "all"), "objects")
-        seen: dict[tuple[str, str, str], list[Row]] = {}
-        for box in table.filter(pc.is_in(table["scan"], pa.array([*world.graphs]))).to_pylist():
-            if (box["scan"], box["viewpoint"]) in world.rows:
-                seen.setdefault((box["scan"], box["viewpoint"], box["object"]), []).append(box)
-        self.ids: list[list[str]] = [[] for _ in world.rows]
-        for scan, viewpoint, name in seen:
-            self.ids[world.rows[scan, viewpoint]].append(name)
+        found = candidate_objects(snapshot, world.graphs, inputs == "detections")
+        seen = [found.get(place, []) for place in world.rows]
+        self.ids = [[candidate.id for candidate in own] for own in seen]
 
         shape = len(self.ids), max(1, *map(len, self.ids))
         valid, views = np.zeros(shape, bool), np.zeros(shape, np.int64)
         boxes, weights = (np.zeros((*shape, size), np.float32) for size in (BOX, _WORDS))
         words = np.full((*shape, _WORDS), PAD)
-        scans = world.graphs if inputs == "detections" else ()
-        detected = {scan: _detected(snapshot, scan) for scan in scans}
-        for (scan, viewpoint, name), rows in seen.items():
-            row, largest = world.rows[scan, viewpoint], max(rows, key=lambda r: _area(r["box"]))
-            at = row, self.ids[row].index(name)
-            valid[at], views[at] = True, largest["view"]
-            boxes[at] = _box_features(largest, len(rows))
-            labels = [(largest["name"], 1.0)] if inputs == "names" else []
-            for box in rows if detected else ():
-                for other in detected[scan].get((viewpoint, box["view"]), ()):
-                    weight = other["score"] * _overlap(box["box"], other["box"])
-                    labels.append((other["label"], weight))
-            for place, (word, weight) in enumerate(_weighted_words(labels)):
-                words[at][place], weights[at][place] = vocabulary.encode([word])[0], weight
+        for row, own in enumerate(seen):
+            for slot, (_, largest, count, detected) in enumerate(own):
+                at = row, slot
+                valid[at], views[at] = True, largest["view"]
+                boxes[at] = _box_features(largest, count)
+                labels = [(largest["name"], 1.0)] if inputs == "names" else detected
+                for place, (word, weight) in enumerate(_weighted_words(labels)):
+                    words[at][place], weights[at][place] = vocabulary.encode([word])[0], weight
         tables = valid, boxes, views, words, weights
         self._tables = [torch.from_numpy(values).to(environment.device) for values in tables]
 

@@ -101,7 +101,7 @@ class LlmAgents(ModelType):
         if images := self.recipe.images:
             require("vision")
             from wayword.features.vision.images import Camera
-            from wayword.training.agent.follower import ViewRenderer
+            from wayword.training.agent.pictures import ViewRenderer
 
             camera = Camera(images.width, images.height, images.vfov)
             render = ViewRenderer(self.snapshot, locate(images.folder, self.job.data), camera)
