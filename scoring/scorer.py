@@ -16,7 +16,7 @@ from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.files import fingerprint
 from wayword.features.support.java.runtime import find_java
 from wayword.features.support.locations import Place, locate
-from wayword.features.support.records import as_id
+from wayword.features.support.records import as_id, fields
 from wayword.scoring.benchmarks.interface import RouteOptions, benchmark_named
 from wayword.scoring.benchmarks.recognition import benchmark_of, result_names
 from wayword.scoring.evaluator import Computed, Evaluator
@@ -363,11 +363,15 @@ class Scorer:
         else:
             targets, evaluator = list(map(self._ids.of_route, items)), self._evaluator()
             names = [t.instruction or item for t, item in zip(targets, items, strict=True)]
+            records: list[Mapping[str, Any]] = [
+                fields(value, _IN_MEMORY) if isinstance(value, dict) else {} for value in values
+            ]
+            routes = (r.get("trajectory", value) for r, value in zip(records, values, strict=True))
             steps = list(
-                map(evaluator.benchmark.parse, values, (f"The route for {i}" for i in items))
+                map(evaluator.benchmark.parse, routes, (f"The route for {i}" for i in items))
             )
             paths = [target.path for target in targets]
-            batch = evaluator.route_batch(_IN_MEMORY, names, paths, steps, [{} for _ in items])
+            batch = evaluator.route_batch(_IN_MEMORY, names, paths, steps, records)
         wanted = evaluator.wanted("routes" if batch.routes else "instructions", _IN_MEMORY)
         computed = evaluator.compute(wanted, batch)
         lacking = (computed.inapplicable if self._names else {}) | computed.unavailable
@@ -379,8 +383,9 @@ class Scorer:
         """Return each prediction's value of each metric, in the order given. Ids may repeat.
 
         Predictions are texts, with the ids of their paths, or routes, with those of their
-        instructions or paths. They are listed as the ids are, or mapped from them. A metric that
-        cannot be computed is an error, and an item without a value is NaN. Nothing is recorded.
+        instructions or paths. A route may be the ``trajectory`` of a record with other answers.
+        They are listed as the ids are, or mapped from them. A metric that cannot be computed is an
+        error, and an item without a value is NaN. Nothing is recorded.
         """
         columns, metrics, *_ = self._computed(ids, predictions, clean=True)
         return {name: np.asarray(columns[name], np.float64) for name in metrics}

@@ -1,7 +1,7 @@
 """Opening a store and loading a model from Python."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from wayword.features.store.inventory import require_store
 from wayword.features.store.partitions import Store
@@ -21,6 +21,7 @@ from wayword.workflows.recipe_files import load_recipe
 if TYPE_CHECKING:
     import torch
 
+    from wayword.training.agent.chat import Chats
     from wayword.training.policy.split_environment import NavigationEnvironment
     from wayword.training.speaker.routes import RouteDataset
 
@@ -41,6 +42,28 @@ class FeatureStore(StoreReader):
         from wayword.training.speaker.routes import RouteDataset
 
         return RouteDataset(self.snapshot, split)
+
+    def chats(
+        self,
+        split: str,
+        template: Place | None = None,
+        *,
+        role: Literal["follower", "speaker"] = "follower",
+        max_steps: int | None = None,
+        examples: int = 0,
+        **scoring: Any,
+    ) -> "Chats":
+        """Return a split's episodes as an LLM agent has them, each to be stepped by its replies.
+
+        Args:
+            template: As ``agent.template``, or a tuned model's folder for the one that it records.
+            max_steps: As ``agent.max_steps``. By default 15, or what the longest route needs.
+            scoring: Keywords of the ``Scorer`` that gives an episode's metrics.
+        """
+        from wayword.workflows.chats import store_chats
+
+        settings = {"template": template and str(template), "role": role, "examples": examples}
+        return store_chats(self.snapshot, split, settings, max_steps, scoring)
 
     def environment(
         self,

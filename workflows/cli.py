@@ -81,6 +81,7 @@ _COMMANDS: dict[str, dict[str, tuple[Callable[..., None], str]]] = {
         "build": (recipes.build, "Build a recipe's feature store with Beam."),
         "fit": (recipes.fit, "Train or resume one of a recipe's models."),
         "augment": (policies.augment, "Make back-translated training data with a speaker."),
+        "export-chats": (agents.export_chats, "Write chats to tune a language model on."),
         "sweep": (sweep.sweep, "Run a recipe for each setting and seed."),
         "gpu": (gpu.gpu, "Check and time training on your GPU."),
     },

@@ -8,6 +8,7 @@ _MODULES = {
     "pipelines": ("apache_beam", "gensim", "h5py", "zarr"),
     "vision": ("PIL", "timm", "torch", "transformers"),
     "agents": ("openai",),
+    "tuning": ("transformers",),
     "training": ("torch", "tensorboardX", "zarr"),
 }
 

@@ -134,7 +134,8 @@ class Recipe(StoreSettings):
         """The parts of Wayword that must be installed to run it."""
         found = ["pipelines", *(extra for model in self.models.values() for extra in model.extras)]
         if self.agent:
-            found += ["training"] if self.agent.function else ["training", "agents"]
+            asks = "tuning" if self.agent.weights else "agents"
+            found += ["training"] if self.agent.function else ["training", asks]
         return list(dict.fromkeys(found))
 
     def section(self, name: str) -> Any:

@@ -7,7 +7,7 @@ a stove next to a counter". Rules serve for those, and need no tagger.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, KeysView, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -37,8 +37,9 @@ def _phrases(caption: str) -> list[list[str]]:
     return [phrase for phrase in phrases if phrase]
 
 
-def content_words(caption: str) -> set[str]:
-    return {word for phrase in _phrases(caption) for word in phrase}
+def content_words(caption: str) -> KeysView[str]:
+    """Return a caption's content words, each once and in their order."""
+    return dict.fromkeys(word for phrase in _phrases(caption) for word in phrase).keys()
 
 
 def commonest_words(captions: Iterable[str], count: int) -> list[str]:

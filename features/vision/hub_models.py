@@ -20,10 +20,10 @@ def loading(folder: Path, what: str) -> Iterator[None]:
         raise WaywordError(f"{folder} does not load as {what} ({reason}).") from None
 
 
-def load_whole(auto_class: Any, folder: Path) -> Any:
-    """Return a float32 model. transformers only warns of missing weights, and draws them."""
+def load_whole(auto_class: Any, folder: Path, dtype: object = "float32") -> Any:
+    """Return a model. transformers only warns of missing weights, and draws them."""
     model, report = auto_class.from_pretrained(
-        folder, trust_remote_code=False, output_loading_info=True
+        folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
     )
     # An encoder's pooler is often left out of a checkpoint, and is never run here.
     missing = (key for key in report["missing_keys"] if ".pooler." not in key)
@@ -31,4 +31,4 @@ def load_whole(auto_class: Any, folder: Path) -> Any:
         raise WaywordError(
             f"{folder} lacks weights of the model: {listing(sorted(lost), 3)}. Use a trained one."
         )
-    return model.float()
+    return model

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from wayword.features.navgraph import NavGraph
     from wayword.features.simulator import use_simulator
     from wayword.pipelines.stages.interface import Stage
+    from wayword.training.agent.chat import Chat, Chats
+    from wayword.training.agent.chat_model import ChatModel
     from wayword.training.data.verbaliser import route_text
     from wayword.training.engine.losses import Mean
     from wayword.training.policy.interface import BasePolicy, Policy
@@ -34,6 +36,8 @@ _HOMES = {
     "features.navgraph": ("NavGraph",),
     "features.simulator": ("use_simulator",),
     "pipelines.stages.interface": ("Stage",),
+    "training.agent.chat": ("Chat", "Chats"),
+    "training.agent.chat_model": ("ChatModel",),
     "training.engine.losses": ("Mean",),
     "training.policy.interface": ("BasePolicy", "Policy"),
     "training.policy.observation": ("Decision", "Observation"),
@@ -53,6 +57,9 @@ __all__ = [
     "AgentObservation",
     "BasePolicy",
     "BasePolicySettings",
+    "Chat",
+    "ChatModel",
+    "Chats",
     "Choice",
     "DatasetLayout",
     "Decision",

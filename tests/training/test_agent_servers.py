@@ -4,7 +4,6 @@ import itertools
 import random
 import socket
 import threading
-from functools import partial
 
 import pytest
 from chat_server import Response, chat_server, completion
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 from wayword import WaywordError
 from wayword.features.support.errors import BudgetError, ServerError
 from wayword.features.support.files import fingerprint, publish_json
+from wayword.training.agent.chat import Chat, Chats
 from wayword.training.agent.client import Server
 from wayword.training.agent.episodes import EpisodeRunner
 from wayword.training.agent.follower import chosen_action
@@ -62,14 +62,28 @@ def play(server, tmp_path):
     """Play episodes of one choice each, and return the transcript."""
 
     def played(count=6, messages=messages_of, stop=None, **given):
-        def one_step(conversation):
-            prompt = Prompt(messages(conversation.item), "", None)
-            return conversation.answer(prompt, partial(chosen_action, allowed=[1]), "Again.", "")
+        class OneChoice(Chat):
+            prediction = None
 
+            def __init__(self, chats, item):
+                super().__init__(chats, item)
+                self._ask(Prompt(messages(item), ""))
+
+            def _read(self, reply):
+                return chosen_action(reply, [1])
+
+            def _act(self, found, reply):
+                self.done = True
+
+            def _reminder(self):
+                return "Again."
+
+        chats = Chats(dict.fromkeys(map(str, range(count))))
+        chats.chat = OneChoice
         settings = AgentSettings(**{"model": "m", "base_url": server.url} | given)
         replies = Replies(settings, tmp_path)
         replies.stop = stop or Stop()
-        return EpisodeRunner(settings, one_step, list(map(str, range(count))), replies).finish()[1]
+        return EpisodeRunner(settings, chats, chats.ids, replies).finish()[1]
 
     return played
 

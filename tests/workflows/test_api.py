@@ -196,7 +196,7 @@ def test_text_tells_the_captions_and_a_split_without_goals_has_no_teacher(cli, l
     seen = environment.reset()
     assert seen.teacher.tolist() == [-1] and seen.goal_distance.isnan().all()
     text = environment.describe()[0].splitlines()
-    assert text[2:4] == ["Ahead: view 15 of B", "To the right: view 18 of B"]
-    assert text[-1] == "2. Walk ahead 2.0 m, towards: view 15 of B"
+    assert {"Ahead: view 15 of B", "To the right: view 18 of B"} < set(text)
+    assert "2. Walk ahead 2.0 m, towards: view 15 of B" in text
     with pytest.raises(WaywordError, match="1_0"):
         environment.reset([1])

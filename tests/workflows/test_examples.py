@@ -20,10 +20,10 @@ def success(name, *arguments, path=""):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "least"), [("follower.py", 0.5), ("text_agent.py", 1)])
-def test_agents_reach_their_goals(demo_build, name, least):
+def test_agents_reach_their_goals(demo_build):
     _, data, work, _ = demo_build
-    assert success(name, work, data) >= least
+    assert success("follower.py", work, data) >= 0.5
+    assert success("text_agent.py", work) == 1
 
 
 def test_the_simulator_loop_arrives(cli, demo_build):

@@ -16,11 +16,11 @@ from urllib.parse import urlsplit
 
 from wayword.features.support.errors import WaywordError, excerpt
 from wayword.features.support.registry import load_class
+from wayword.training.agent.chat import Chat
 from wayword.training.agent.settings import AgentSettings
 
 log = logging.getLogger(__name__)
 
-Messages = list[dict[str, Any]]
 Request = dict[str, Any]
 
 _FILTERED = re.compile(
@@ -73,6 +73,13 @@ def limit_of(request: Request) -> int | None:
     return request.get("max_tokens") or request.get("max_completion_tokens")
 
 
+def takes_episode(reference: str) -> bool:
+    """Say whether a user's function has a parameter named ``episode``."""
+    with suppress(TypeError, ValueError):  # some callables do not tell
+        return "episode" in inspect.signature(load_class(reference)).parameters
+    return False
+
+
 class Function:
     """A user's function, which several threads call at once."""
 
@@ -80,9 +87,14 @@ class Function:
         self._reference = reference
         self._function = load_class(reference)
 
-    def __call__(self, request: Request) -> Outcome:
+    def __call__(self, request: Request, chat: Chat | None = None) -> Outcome:
+        """With ``chat``, the function is given a copy of it too, which a planner may step."""
+        given = [copy.deepcopy(request["messages"])]
+        named = {"episode": copy.copy(chat)} if chat else {}
         try:
-            text = self._function(copy.deepcopy(request["messages"]))
+            if chat and next(iter(inspect.signature(self._function).parameters)) == "episode":
+                given = []
+            text = self._function(*given, **named)
             if inspect.iscoroutine(text):
                 text = asyncio.run(text)
         except BaseException as error:  # even sys.exit must not end the pool's thread

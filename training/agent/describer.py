@@ -3,7 +3,7 @@
 import random
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cache
 from typing import Any, NamedTuple
 
 from wayword.features.episodes import Episode
@@ -11,7 +11,8 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.records import id_as_given
 from wayword.scoring.inputs.markup import Markup
-from wayword.training.agent.prompts import Conversation, Template, without_thinking
+from wayword.training.agent.chat import Chat, Chats
+from wayword.training.agent.prompts import Template, without_thinking
 from wayword.training.agent.settings import AgentSettings
 from wayword.training.data.verbaliser import RouteVerbaliser
 
@@ -41,11 +42,40 @@ def instruction_in(reply: str, markup: Markup) -> str | None:
         return None
 
 
-class LlmSpeaker:
-    """Describes each route of some episodes by a model's reply.
+class SpeakerChat(Chat):
+    """One route to describe. Its instruction is empty if none can be read."""
 
-    Every route is shown the same examples, drawn from ``training``, so a server can cache them.
-    """
+    _chats: "SpeakerChats"
+
+    def __init__(self, chats: "SpeakerChats", item: str) -> None:
+        super().__init__(chats, item)
+        self._text = ""
+        route = chats.verbalise(self.route)
+        self._ask(chats.template("route", route=route, examples=chats.examples))
+
+    @property
+    def teacher(self) -> str | None:
+        texts = self.route.instructions
+        return " ".join(texts[0].split()) if texts and not self.done else None
+
+    @property
+    def prediction(self) -> dict[str, Any]:
+        return {"path_id": id_as_given(self.id), "text": self._text}
+
+    def _read(self, reply: str) -> str | None:
+        return instruction_in(reply, self._chats.markup)
+
+    def _act(self, found: str, reply: str) -> None:
+        self._text, self.done = found, True
+
+    def _reminder(self) -> str:
+        return "Answer with the instruction alone, in a few short sentences."
+
+
+class SpeakerChats(Chats):
+    """Every route is shown the same examples, drawn from ``training``, so a server caches them."""
+
+    chat = SpeakerChat
 
     def __init__(
         self,
@@ -55,12 +85,11 @@ class LlmSpeaker:
         training: Sequence[Episode],
         settings: AgentSettings,
     ) -> None:
-        verbalise = RouteVerbaliser(snapshot)
-        self.items = {episode.path_id: episode for episode in episodes}
-        self._routes = {episode.path_id: verbalise(episode) for episode in episodes}
-        self._template = template
-        markup = Markup(text for episode in episodes for text in episode.instructions)
-        self._read = partial(instruction_in, markup=markup)
+        super().__init__({episode.path_id: episode for episode in episodes})
+        self.verbalise, self.template = cache(RouteVerbaliser(snapshot)), template
+        for episode in episodes:  # so that a route with no captions is refused before any is paid
+            self.verbalise(episode)
+        self.markup = Markup(text for episode in episodes for text in episode.instructions)
         scored = {(episode.scan, episode.path) for episode in episodes}
         others = [e for e in training if e.instructions and (e.scan, e.path) not in scored]
         if settings.examples > len(others):
@@ -68,19 +97,7 @@ class LlmSpeaker:
                 f"agent.examples is {settings.examples}, and the training split has {len(others)} "
                 "routes besides those that are scored. Lower it."
             )
-        self._examples = [
-            Example(verbalise(episode), " ".join(episode.instructions[0].split()), episode)
+        self.examples = [
+            Example(self.verbalise(episode), " ".join(episode.instructions[0].split()), episode)
             for episode in random.Random(settings.seed or 0).sample(others, settings.examples)
         ]
-
-    def __call__(self, conversation: Conversation) -> dict[str, Any]:
-        """Return the prediction for the conversation's route. It is empty if none can be read."""
-        episode = self.items[conversation.item]
-        text = conversation.answer(
-            self._template("route", route=self._routes[episode.path_id], examples=self._examples),
-            self._read,
-            reminder="Answer with the instruction alone, in a few short sentences.",
-            right="Any instruction.",
-            step=0,
-        )
-        return {"path_id": id_as_given(episode.path_id), "text": text or ""}

@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.pool import ThreadPool
@@ -10,9 +10,9 @@ from typing import Any
 
 from wayword.features.support.errors import ServerError, excerpt, listing
 from wayword.features.support.progress import progress
-from wayword.training.agent.client import Function, Messages, Reply, Server
-from wayword.training.agent.prompts import Conversation
-from wayword.training.agent.replies import LastingError, NotAsked, Replies, Send, guessed_size
+from wayword.training.agent.chat import Chat, Chats
+from wayword.training.agent.client import Function, Server, takes_episode
+from wayword.training.agent.replies import LastingError, NotAsked, Replies, guessed_size
 from wayword.training.agent.settings import AgentSettings
 
 log = logging.getLogger(__name__)
@@ -25,8 +25,6 @@ _MOST_UNREAD = 50
 """After this many episodes without one readable reply, no more are paid for."""
 
 Row = dict[str, Any]
-Play = Callable[[Conversation], Row]
-"""Gives the prediction for a conversation's item."""
 
 
 def _silence(last: Row) -> str | None:
@@ -44,9 +42,10 @@ class EpisodeRunner:
     """The items of one split, played by one agent."""
 
     def __init__(
-        self, settings: AgentSettings, play: Play, items: Collection[str], replies: Replies
+        self, settings: AgentSettings, chats: Chats, items: Sequence[str], replies: Replies
     ) -> None:
-        self._settings, self._play, self.items, self._replies = settings, play, items, replies
+        self._settings, self._chats, self.items, self._replies = settings, chats, items, replies
+        self._takes_episode = bool(settings.function and takes_episode(settings.function))
         self._predictions: dict[str, Row] = {}
         self._transcripts: dict[str, list[Row]] = {item: [] for item in items}
         self._silences: list[str] = []
@@ -55,16 +54,31 @@ class EpisodeRunner:
         self._any_readable = False
         self._no_score: str | None = None
 
-    def _episode(self, item: str, send: Send | None = None) -> None:
-        conversation = Conversation(
-            self._settings, item, lambda messages, _: self._replies.get(messages, send)
-        )
-        self._transcripts[item] = rows = conversation.transcript
-        with suppress(NotAsked):
-            prediction = self._play(conversation)
+    def _step(self, chat: Chat, send: Any = None) -> None:
+        """Give a chat its kept reply, or else one that is sent for."""
+        state = chat.state if self._takes_episode else None
+        send = partial(send, chat=chat) if send and state else send
+        reply, request = self._replies.get(chat.messages, send, state)
+        row = {"item": chat.id, **chat.position, "prompt": chat.prompt, "reply": reply.text}
+        # A reply that the limit on tokens or a filter cut is never read, since its end is missing.
+        found = chat.step(reply.text, whole=not (reply.cut or reply.refusal))
+        row |= {"action": found if chat.options else None, "readable": found is not None}
+        row |= {key: value for key, value in reply._asdict().items() if key != "text"}
+        cost = None
+        if reply.prompt_tokens is not None and reply.reply_tokens is not None:
+            cost = self._settings.cost(reply.prompt_tokens, reply.reply_tokens)
+        (rows := self._transcripts[chat.id]).append(row | {"cost": cost, "request": request})
+        if chat.done:
             self._any_readable |= any(row["readable"] for row in rows)
-            self._predictions[item], self._failed_in_a_row = prediction, 0
+            self._predictions[chat.id], self._failed_in_a_row = chat.prediction, 0
             self._silences += filter(None, [_silence(rows[-1])])
+
+    def _episode(self, item: str, send: Function | Server | None = None) -> Chat:
+        chat, self._transcripts[item] = self._chats.episode(item), []
+        with suppress(NotAsked):
+            while not chat.done:
+                self._step(chat, send)
+        return chat
 
     def _why_no_score(self) -> str | None:
         """Say why the episodes so far show a fault of the server or the set-up, if they do."""
@@ -84,7 +98,7 @@ class EpisodeRunner:
             )
         return None
 
-    def _new_episode(self, send: Send, item: str) -> None:
+    def _new_episode(self, send: Function | Server, item: str) -> None:
         if self._replies.stop.is_set():
             return
         try:
@@ -117,6 +131,22 @@ class EpisodeRunner:
                 list(ended)
                 raise
 
+    def _ask_weights(self, items: Sequence[str]) -> None:
+        """Step each batch's chats together, so that the model can keep what it has read of them."""
+        from wayword.training.agent.chat_model import load_chat_model
+
+        settings = self._settings
+        model, size = load_chat_model(settings), settings.concurrency
+        with progress(settings.name, len(items), "episode") as bar:
+            for start in range(0, len(items), size):
+                chats = list(map(self._episode, items[start : start + size]))
+                while waiting := [chat for chat in chats if not chat.done]:
+                    for chat, reply in zip(waiting, model.answer(waiting), strict=True):
+                        self._step(chat, lambda _, reply=reply: (reply, None))
+                bar.update(len(chats))
+                if self._why_no_score():
+                    return
+
     def read_kept(self) -> None:
         """Play as far as the kept replies go, so that the budget knows of them all."""
         for item in self.items:
@@ -127,7 +157,7 @@ class EpisodeRunner:
         self.read_kept()
         waiting = [item for item in self.items if item not in self._predictions]
         if waiting and not self._why_no_score():
-            self._ask(waiting)
+            (self._ask_weights if self._settings.weights else self._ask)(waiting)
         for error in self._errors.values():
             if isinstance(error, LastingError):
                 raise ServerError(f"{error}\nEvery reply is kept, and nothing was scored.")
@@ -154,14 +184,10 @@ class EpisodeRunner:
 
     def estimate(self) -> tuple[int, int]:
         """Count the new requests and their prompts' tokens, if it does as the references do."""
-        tokens = []
-
-        def ask(messages: Messages, right: str) -> tuple[Reply, str]:
-            with suppress(NotAsked):
-                return self._replies.get(messages)
-            tokens.append(guessed_size(messages)[0])
-            return Reply(right), ""
-
-        for item in self.items:
-            self._play(Conversation(self._settings, item, ask))
-        return len(tokens), sum(tokens)
+        requests = tokens = 0
+        start = self._episode if self._replies.any_kept else self._chats.episode
+        for chat in map(start, self.items):
+            while not chat.done:
+                requests, tokens = requests + 1, tokens + guessed_size(chat.messages)[0]
+                chat.step(chat.teacher or next(iter(chat.options), "Any instruction."))
+        return requests, tokens

@@ -6,12 +6,20 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import torch
+from PIL import Image
 
 from wayword.features.navgraph import NavGraph
+from wayword.features.perturbations.interface import View
+from wayword.features.store.perturbed import shown_views
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
 from wayword.features.vision.images import Camera, Picture, find_pictures
 from wayword.features.vision.skybox import render_views
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    image.save(jpeg := io.BytesIO(), "JPEG", quality=85)
+    return jpeg.getvalue()
 
 
 class ViewRenderer:
@@ -31,15 +39,17 @@ class ViewRenderer:
         return graph, find_pictures(self._folder, scan, list(graph.index))
 
     def __call__(self, scan: str, viewpoint: str, view: int) -> bytes:
-        from PIL import Image
+        if not self._snapshot.shown:
+            return _jpeg(self._view(scan, viewpoint, view))
+        if source := shown_views(self._snapshot, scan)[View(scan, viewpoint, view)]:
+            return _jpeg(self._view(*source))
+        return _jpeg(Image.new("RGB", (self._camera.width, self._camera.height), "grey"))
 
+    def _view(self, scan: str, viewpoint: str, view: int) -> Image.Image:
         with self._lock:
             graph, pictures = self._scan(scan)
             pixels = self._pixels(pictures[viewpoint])
         pose = graph.poses[graph.index[viewpoint]]
         kind = pictures[viewpoint].kind
         (image,) = render_views(pixels, kind, pose, [view], self._camera, torch.device("cpu"))
-        Image.fromarray(image.permute(1, 2, 0).numpy()).save(
-            jpeg := io.BytesIO(), "JPEG", quality=85
-        )
-        return jpeg.getvalue()
+        return Image.fromarray(image.permute(1, 2, 0).numpy())

@@ -13,9 +13,10 @@ from pathlib import Path
 from wayword.features.support.errors import BudgetError, ServerError
 from wayword.features.support.files import file_digest, fingerprint, publish_json, read_record
 from wayword.features.support.registry import load_class, source_digest
-from wayword.training.agent.client import Failure, Messages, Outcome, Reply, Request, limit_of
-from wayword.training.agent.prompts import without_thinking
+from wayword.training.agent.client import Failure, Outcome, Reply, Request, limit_of
+from wayword.training.agent.prompts import Messages, without_thinking
 from wayword.training.agent.settings import AgentSettings
+from wayword.training.agent.tuning_record import weights_digest
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,8 @@ def recipients(settings: AgentSettings) -> list[list[str | None]]:
 
     New replies are kept under the first of these, and the other is its second spelling.
     """
+    if settings.weights:
+        return [["weights", weights_digest(settings.weights)]]
     if settings.function:
         named = [settings.server] if settings.server else []
         data = [file_digest(Path(name)) if os.path.isfile(name) else name for name in named]
@@ -63,7 +66,8 @@ def request_for(settings: AgentSettings, messages: Messages, limit: int | None) 
 def guessed_size(messages: Messages) -> tuple[int, int]:
     """Return a guess at the tokens of some messages, and the number of their images."""
     tokens = images = 0
-    for content in (message["content"] for message in messages):
+    for message in messages:
+        content = message["content"]
         for part in [{"text": content}] if isinstance(content, str) else content:
             tokens += len(part.get("text", "").encode(errors="replace")) // _BYTES_PER_TOKEN
             images += "text" not in part
@@ -192,6 +196,10 @@ class Replies:
         self.stop = threading.Event()
         """Once this is set, nothing more is sent."""
 
+    @property
+    def any_kept(self) -> bool:
+        return any(self._folder.glob("*/*.json"))
+
     def _other_model(self, reply: Reply, is_new: bool) -> Failure | None:
         """Hosted services rotate fingerprints, so only a change after steady kept ones counts."""
         way_on = "Serve the first again, or ask for all afresh under a new agent.server"
@@ -217,7 +225,7 @@ class Replies:
         if key in self._records:
             return self._records[key]
         names = key, *(fingerprint(other, request) for other in self._recipients[1:])
-        files = [self._folder / name[:2] / f"{name}.json" for name in names]
+        files = [self._folder / f"{name[:2]}/{name}.json" for name in names]
         file = next(filter(Path.exists, files), files[0])
         kept = read_record(file) or {}
         record = _Record(file, None, Tokens(**kept.pop("discarded", {})))
@@ -261,12 +269,17 @@ class Replies:
             self.stop.wait(wait * random.uniform(1, 1.25))
             retries += 1
 
-    def get(self, messages: Messages, send: Send | None = None) -> tuple[Reply, str]:
+    def get(
+        self, messages: Messages, send: Send | None = None, state: object = None
+    ) -> tuple[Reply, str]:
         """Return the kept reply to some messages, or else ``send`` them and keep the new one.
 
         Its tokens are those of all the responses that it took. Its record's key comes with it.
+        ``state`` is whatever else the reply depends on.
         """
         requests = [request_for(self._settings, messages, limit) for limit in self._settings.limits]
+        if state:
+            requests = [request | {"state": state} for request in requests]
         keys = [fingerprint(self._recipients[0], request) for request in requests]
         # Two episodes that ask the same must pay once, and get the same.
         with self._locks.setdefault(keys[0], threading.Lock()):

@@ -9,11 +9,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from wayword.features.support.settings import Settings
 from wayword.training.engine.settings import RunName
 
-TEMPLATES = ("describe", "map", "steps")
+TEMPLATES = ("describe", "map", "objects", "short", "steps")
 """The names of the packaged templates."""
 OF_NO_EFFECT = frozenset(
     (
-        *("name", "key_variable", "same_model", "concurrency", "retries", "timeout"),
+        *("name", "device", "key_variable", "same_model", "concurrency", "retries", "timeout"),
         *("prompt_price", "reply_price", "budget", "token_budget"),
     )
 )
@@ -32,7 +32,8 @@ class AgentSettings(Settings):
     role: Literal["follower", "speaker"] = "follower"
     """``follower`` walks by an instruction, and ``speaker`` writes the instruction for a route."""
     template: str | None = None
-    """``steps``, ``map``, ``describe`` or a Jinja file. By default ``steps``, or ``describe``."""
+    """``steps``, ``map``, ``short``, ``describe`` or a Jinja file. By default ``steps``, or
+    ``describe``, or with ``weights`` the one that those were tuned on."""
     max_steps: int = Field(15, ge=1, le=1000)
     """The most choices that a follower makes. With ``map``, one may walk several moves."""
     examples: int = Field(0, ge=0, le=100)
@@ -48,6 +49,10 @@ class AgentSettings(Settings):
     """Go on although the server's ``system_fingerprint`` has changed."""
     function: str | None = None
     """``module:function``, which is given the messages and returns the reply, with no server."""
+    weights: str | None = None
+    """A language model's folder, or its name on the Hugging Face hub, to run with no server."""
+    device: str = "auto"
+    """Where ``weights`` run: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``."""
     key_variable: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable with the server's key. For OpenAI, ``OPENAI_API_KEY`` by default."""
     temperature: NonNegativeFloat | None = 0
@@ -55,13 +60,13 @@ class AgentSettings(Settings):
     seed: NonNegativeInt | None = 0
     """Seeds the examples, and the replies unless ``temperature`` is 0. None sends no seed."""
     max_tokens: PositiveInt | Literal["auto"] | None = "auto"
-    """The most tokens of a reply, thinking included. ``auto`` is 1,024, or 16,384 if thinking uses
-    those up. None leaves it to the server."""
+    """The most tokens of a reply, thinking included. ``auto`` is 1,024, or on a server 16,384 if
+    thinking uses those up. None leaves it to the server."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Further fields of each request, such as ``reasoning_effort``."""
 
     concurrency: int = Field(8, ge=1, le=1024)
-    """How many episodes run at once."""
+    """How many episodes run at once. With ``weights``, it is the size of a batch."""
     retries: int = Field(8, ge=0, le=1000)
     """How often a request is sent again after a rate limit or a passing error."""
     timeout: float = Field(600, gt=0)
@@ -76,14 +81,12 @@ class AgentSettings(Settings):
     """Likewise, the most tokens."""
 
     @property
-    def template_name(self) -> str:
-        return self.template or {"follower": "steps", "speaker": "describe"}[self.role]
-
-    @property
     def limits(self) -> tuple[int | None, ...]:
         """The ``max_tokens`` of a request, and any higher one for a model that thinks."""
         if self.max_tokens != "auto":
             return (self.max_tokens,)
+        if self.weights:
+            return (1024,)
         return (None,) if self.options.get("max_completion_tokens") else (1024, 16_384)
 
     @property
@@ -103,6 +106,11 @@ class AgentSettings(Settings):
     def _check(self) -> Self:
         if self.function and self.base_url:
             raise ValueError("give function or base_url, not both")
+        others = "function", "base_url", "model", "server", "key_variable", "options"
+        if self.weights and (given := [key for key in others if getattr(self, key)]):
+            raise ValueError(f"weights run with no server: leave out {', '.join(given)}")
+        if self.device != "auto" and not self.weights:
+            raise ValueError("device is for weights")
         if self.base_url is not None:
             address = urlsplit(self.base_url)
             # The message does not repeat the address, which may hold a secret.

@@ -77,26 +77,32 @@ class Leaks:
         for split in (model.train_split, model.select_split, *extra, *self._scored):
             if not self._scans[split]:
                 raise WaywordError(f"No path of {split} is in graphs.scans. Add one of its scans.")
+        protected = self._protected(model.train_split)
+        self.refuse_training(model.train_split, extra)
+        if model.init:
+            self._refuse_start(model, locate(model.init), protected)
+        self._refuse_choice(model, protected)
+
+    def _protected(self, train_split: str) -> list[str]:
         holdout = self._holdout
         if holdout.train not in self._scans:
-            holdout = holdout.model_copy(update={"train": self._source(model.train_split)})
+            holdout = holdout.model_copy(update={"train": self._source(train_split)})
         sources = {split: own for split, own in self._scans.items() if self._source(split) == split}
-        held_out = held_out_splits(sources, holdout)
-        protected = sorted(held_out - self._exempt)
-        for split in (model.train_split, *extra):
-            self._refuse_scans(f"Training on {split}", split, protected)
+        return sorted(held_out_splits(sources, holdout) - self._exempt)
+
+    def refuse_training(self, train_split: str, extra: Sequence[str] = ()) -> None:
+        """Refuse splits to train on that hold any of what a model is judged by."""
+        for split in (train_split, *extra):
+            self._refuse_scans(f"Training on {split}", split, self._protected(train_split))
             if texts := self._test_commands(split):
                 raise WaywordError(
                     f"Training on {split} would leak the benchmark commands: {len(texts):,} of its "
                     f"texts are in the test wordings, such as {texts[0]!r}. Train on a [derived] "
                     'split with wordings = "train".'
                 )
-        if model.init:
-            self._refuse_start(model, locate(model.init), protected)
-        self._refuse_choice(model, protected)
         for evaluated in self._scored:
-            if evaluated not in (model.train_split, *holdout.trained):
-                self._refuse_paths(model.train_split, evaluated, copies_only=False)
+            if evaluated not in (train_split, *self._holdout.trained):
+                self._refuse_paths(train_split, evaluated, copies_only=False)
                 # Routes that are sampled by the hundred thousand meet val seen's by chance.
                 for split in extra:
                     self._refuse_paths(split, evaluated, copies_only=split != evaluated)

@@ -1,6 +1,7 @@
 """The route verbaliser: views, moves and whole routes in words, for language models."""
 
 import math
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -22,6 +23,8 @@ SIDES = {"Ahead": 0, "To the right": 3, "Behind": 6, "To the left": 9}
 """How many columns of views each lies from an agent's heading."""
 _STAIRS = 0.4
 """Metres of rise or fall past which a move is said to go up or down."""
+_SECTORS = (15, 45, 110, 155)
+"""The degrees at which one word for a direction gives way to the next."""
 _SIDES_AT_STOP = {"Ahead": 0, "To the left": -3, "To the right": 3}
 """How many columns each lies from the agent's heading."""
 
@@ -66,6 +69,14 @@ def move_text(turn: float, elevation: float, metres: float) -> str:
     if abs(rise) > _STAIRS:
         text += " up" if rise > 0 else " down"
     return text
+
+
+def direction_text(turn: float, elevation: float, metres: float) -> str:
+    """Word a move as instructions do, such as "ahead", "left sharply" or "up right"."""
+    side, rise = "right" if turn > 0 else "left", metres * math.sin(elevation)
+    sectors = "ahead", f"ahead {side}", side, f"{side} sharply", "back"
+    text = sectors[bisect(_SECTORS, abs(math.degrees(turn)))]
+    return text if abs(rise) <= _STAIRS else f"{'up' if rise > 0 else 'down'} {text}"
 
 
 class WordedStep(NamedTuple):

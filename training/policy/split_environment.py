@@ -1,6 +1,7 @@
 """The environment with a split's instructions, for users' own agents to step."""
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -10,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.geometry import COLUMNS, snap
+from wayword.features.geometry import snap
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import count_objects, load_split, own_ids
 from wayword.features.support.devices import choose_hardware, upload
 from wayword.features.support.errors import WaywordError, listing
-from wayword.training.data.verbaliser import SIDES, move_text, view_texts
+from wayword.training.agent.chat import Chat
+from wayword.training.agent.follower import FollowerChats
+from wayword.training.agent.prompts import Template
 from wayword.training.data.world import load_world
 from wayword.training.policy.environment import (
     STOP,
@@ -43,12 +46,16 @@ class AgentObservation(Observation):
         items: Sequence[Item],
         goal: Tensor,
         teacher: Tensor,
+        blocked: Tensor | None,
     ) -> None:
-        super().__init__(environment, agents, step)
+        super().__init__(environment, agents, step, None, blocked)
         self._items, self._goal, self._dtype = items, goal, environment.dtype
         self.row, self.view, self.done = (field.clone() for field in agents)
         self.teacher = teacher.masked_fill(goal < 0, -1)
-        """(B,): the teacher's action. It is -1 where the split gives no goal."""
+        """(B,): the teacher's action. It is -1 without a goal, or where its edge is blocked."""
+        if blocked is not None:
+            self.teacher.masked_fill_(~self.valid.gather(1, teacher[:, None])[:, 0], -1)
+            self._goal = goal.masked_fill(blocked[:, 0] >= 0, -1)
 
     @cached_property
     def instr_id(self) -> list[str]:
@@ -65,7 +72,7 @@ class AgentObservation(Observation):
 
     @cached_property
     def goal_distance(self) -> Tensor:
-        """(B,): the length of the shortest path to the goal, or NaN where there is none."""
+        """(B,): the shortest path's length to the goal. NaN with no goal, or a blocked edge."""
         row, aimless = self._agents.row, self._goal < 0
         metres = self._environment.distance(row, torch.where(aimless, row, self._goal))
         return metres.masked_fill(aimless, math.nan)
@@ -102,7 +109,7 @@ class NavigationEnvironment(Environment):
             max_steps = max(MAX_STEPS, int(self._lengths.max()))
         self.max_steps = _at_least(1, max_steps, "max_steps")
         self.dtype, self._teacher_name, self._snapshot = _DTYPES[precision], teacher, snapshot
-        self._texts: dict[str, dict[str, list[str]]] = {}
+        self._split = split
         self._history: list[EnvState] = []
 
     @property
@@ -139,57 +146,61 @@ class NavigationEnvironment(Environment):
         )
         self._teacher = Teacher(self._teacher_name, self, paths, lengths)
         self._goal = paths[:, -1].masked_fill(lengths == 1, -1)
+        self._blocked = None
+        if (ends := self.blocked_edges([item.episode for item in self._walking])) is not None:
+            self._blocked = upload(ends, self.device, torch.long)
         self._history = []
+        self._described: list[Chat] = []
+        self._unsaid: list[Tensor] = []
+        """The actions that those chats have not been told of."""
         return self._arrive(EnvState(paths[:, 0], view, torch.zeros_like(view, dtype=torch.bool)))
 
     def _arrive(self, agents: EnvState) -> AgentObservation:
         step, teacher = len(self._history), self._teacher(agents)
         self._history.append(agents)
-        return AgentObservation(self, agents, step, self._walking, self._goal, teacher)
+        return AgentObservation(
+            self, agents, step, self._walking, self._goal, teacher, self._blocked
+        )
 
     def _latest(self) -> Observation:
         """Return an observation that the user has had no chance to change."""
         if not self._history:
             raise WaywordError("No episode has begun. Call reset first.")
-        return Observation(self, self._history[-1], len(self._history) - 1)
+        return Observation(self, self._history[-1], len(self._history) - 1, None, self._blocked)
 
     def step(self, actions: Tensor | Sequence[int]) -> AgentObservation:
         """Take an action (B,) for each agent. Those of agents that are done are not read."""
         seen = self._latest()
         action = _whole_numbers(actions, seen.done).masked_fill(seen.done, STOP)
-        counts = seen.valid.sum(dim=1)
-        if (wrong := (action < 0) | (action >= counts)).any():
+        every = torch.arange(seen.valid.shape[1], device=self.device)
+        if (wrong := ~(seen.valid & (action[:, None] == every)).any(dim=1)).any():
             i = int(wrong.nonzero()[0])
             raise WaywordError(
                 f"Action {int(action[i])} is not valid for {self._walking[i].id}, whose "
-                f"actions at {seen.viewpoint[i]} are 0 to {int(counts[i]) - 1}."
+                f"actions at {seen.viewpoint[i]} are {listing(every[seen.valid[i]].tolist(), 20)}."
             )
+        self._unsaid.append(action)
         agents = self.move(self._history[-1], action)
         if len(self._history) >= self.max_steps:
             agents.done.fill_(True)
         return self._arrive(agents)
 
+    @cached_property
+    def _chats(self) -> FollowerChats:
+        episodes = load_split(self._snapshot, self._split)
+        chats = FollowerChats(self._snapshot, self._split, episodes, Template("steps"), sys.maxsize)
+        chats.names_objects = False
+        return chats
+
     def describe(self) -> list[str]:
-        """Return each agent's instruction, surroundings and numbered actions as text."""
-        seen, texts = self._latest(), []
-        moves = seen.candidate_turn, seen.candidate_elevation, seen.candidate_distance
-        tables = seen.column, seen.valid.sum(dim=1), seen.candidate_view, torch.stack(moves, dim=2)
-        each = zip(self._walking, seen.viewpoint, *(t.tolist() for t in tables), strict=True)
-        for item, viewpoint, column, count, views, move in each:
-            if (scan := item.episode.scan) not in self._texts:
-                self._texts[scan] = view_texts(self._snapshot, scan)
-            if not (captions := self._texts[scan].get(viewpoint)):
-                raise WaywordError(f"The store has no captions of {scan}/{viewpoint}.")
-            lines = [f"Instruction: {' '.join(item.text.split())}", f"Step: {seen.step}"]
-            for side, turn in SIDES.items():
-                lines.append(f"{side}: {captions[COLUMNS + (column + turn) % COLUMNS]}")
-            lines += "Actions:", "0. Stop here."
-            for action in range(1, count):
-                lines.append(
-                    f"{action}. {move_text(*move[action])}, towards: {captions[views[action]]}"
-                )
-            texts.append("\n".join(lines))
-        return texts
+        """Return each agent's prompt as an LLM agent is sent it, under the template ``steps``."""
+        self._latest()
+        self._described = self._described or [self._chats.episode(i.id) for i in self._walking]
+        while self._unsaid:
+            for chat, action in zip(self._described, self._unsaid.pop(0).tolist(), strict=True):
+                if not chat.done:
+                    chat.step(f"Action: {action}")
+        return [chat.prompt for chat in self._described]
 
     def trajectories(self) -> list[dict[str, Any]]:
         """Return the agents' walks so far in the leaderboard's layout, which the scorer takes."""

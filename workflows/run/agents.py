@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wayword.features.store.leases import alone
-from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import publish_json, publishing, read_text
+from wayword.features.support.files import publish_json, publishing
 from wayword.features.support.locations import files_under, locate
 from wayword.scoring.metrics.interface import Kind
 from wayword.training.agent.episodes import EpisodeRunner
-from wayword.training.agent.prompts import Template, template_file
+from wayword.training.agent.follower import FollowerChats, names_objects
+from wayword.training.agent.prompts import template_name, template_text
 from wayword.training.agent.replies import Replies, recipients
 from wayword.training.agent.settings import OF_NO_EFFECT, AgentSettings
 from wayword.training.engine.keys import cache_key, digests
-from wayword.workflows.extras import require
+from wayword.workflows.chats import ChatSource
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run.job import ModelType, Predicted, Predictor
 from wayword.workflows.run.predictions import why_stale
@@ -57,11 +57,11 @@ class LlmAgents(ModelType):
         if self.recipe.agent is None:
             return
         settings = self.settings
-        named = settings.function or (settings.model and settings.base_url)
+        named = settings.function or settings.weights or (settings.model and settings.base_url)
         if not (named or self.job.journal.dry_run):
             raise WaywordError(
                 "Say whom the agent asks: --set agent.model=NAME --set agent.base_url=ADDRESS, or "
-                "--set agent.function=module:function."
+                "--set agent.weights=FOLDER, or --set agent.function=module:function."
             )
         gives: Kind = "routes" if settings.role == "follower" else "instructions"
         yield Predictor(settings.name, "agent", gives, self._predict)
@@ -70,9 +70,9 @@ class LlmAgents(ModelType):
     def _system(self) -> str:
         """A digest of all that makes the agent what it is, but its seed."""
         settings = self.settings
-        by_content = {"base_url", "server", "function", "template"}
+        by_content = {"base_url", "server", "function", "weights", "template"}
         chosen = settings.overrides(without={"seed", *by_content, *OF_NO_EFFECT})
-        template = read_text(template_file(settings.template_name))
+        template = template_text(template_name(settings))
         asks = recipients(settings)[0]
         return cache_key(version=settings.version, settings=chosen, asks=asks, template=template)
 
@@ -80,7 +80,10 @@ class LlmAgents(ModelType):
         settings, recipe = self.settings, self.recipe
         splits = [split, recipe.holdout.train] if settings.examples else [split]
         words = "captions" if "captions" in self.snapshot.tables else "detections"
-        read = self.snapshot.seen_by(splits, ["graphs", words])
+        tables = {"graphs", words}
+        if settings.role == "follower" and names_objects(self.snapshot, split):
+            tables |= self.snapshot.tables.keys() & {"objects", "detections"}
+        read = self.snapshot.seen_by(splits, tables)
         # A touched picture or a new price only has the prompts made again. They find their replies.
         images = None
         if recipe.images:
@@ -94,29 +97,16 @@ class LlmAgents(ModelType):
         return _Files(file, file.with_suffix(".transcript.jsonl"))
 
     def _episodes(self, split: str, replies: Replies) -> EpisodeRunner:
-        from wayword.training.agent.describer import LlmSpeaker
-        from wayword.training.agent.follower import LlmFollower
-
-        settings, episodes, render = self.settings, self.job.episodes(split), None
-        if images := self.recipe.images:
-            require("vision")
-            from wayword.features.vision.images import Camera
-            from wayword.training.agent.pictures import ViewRenderer
-
-            camera = Camera(images.width, images.height, images.vfov)
-            render = ViewRenderer(self.snapshot, locate(images.folder, self.job.data), camera)
-        template = Template(settings.template_name, render)
-        if settings.role == "follower":
-            follower = LlmFollower(self.snapshot, episodes, template)
-            scored = {
-                f"{path}_{k}" for path, places in self.job.items(split).items() for k in places
-            }
-            return EpisodeRunner(
-                settings, follower, [i for i in follower.items if i in scored], replies
-            )
-        training = load_split(self.snapshot, self.recipe.holdout.train) if settings.examples else []
-        describer = LlmSpeaker(self.snapshot, episodes, template, training, settings)
-        return EpisodeRunner(settings, describer, describer.items, replies)
+        job, settings = self.job, self.settings
+        source = ChatSource(
+            job.snapshot, split, settings, job.recipe, job.data, job.episodes(split)
+        )
+        chats = source.open()
+        if not isinstance(chats, FollowerChats):
+            return EpisodeRunner(settings, chats, chats.ids, replies)
+        scored = job.items(split)
+        items = [i for i, route in chats.items.items() if chats.places[i] in scored[route.path_id]]
+        return EpisodeRunner(settings, chats, items, replies)
 
     def _write(self, split: str, files: _Files) -> None:
         self.job.before_training()  # nothing is paid for that could not be scored
