@@ -63,7 +63,7 @@ def play(server, tmp_path):
 
     def played(count=6, messages=messages_of, stop=None, **given):
         class OneChoice(Chat):
-            prediction = None
+            prediction, options = None, (GOOD,)
 
             def __init__(self, chats, item):
                 super().__init__(chats, item)
