@@ -92,7 +92,7 @@ class ChatSource:
         references: Path | list[Episode] = load_split(plain, split)
         with suppress(WaywordError, KeyError):  # a store may not say, and a split may have no file
             recipe, data = self._sources()
-            if (file := split_file(recipe, split, data)).exists():
+            if (file := split_file(recipe, split, data, plain)).exists():
                 references = references if file in changed_sources(plain, None, data) else file
             if recipe.objects and not isinstance(references, list):
                 scoring.setdefault("objects", locate(recipe.objects.file, data))
