@@ -138,7 +138,7 @@ def store_chats(
         longest = (len(episode.path) for episode in load_split(snapshot, split))
         max_steps = max([AgentSettings().max_steps, *longest])
     try:
-        settings = AgentSettings(**given, max_steps=max_steps)
+        settings = AgentSettings.model_validate(given | {"max_steps": max_steps})
     except ValidationError as error:
         faults = (" ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
         raise WaywordError(f"These chats cannot be had: {listing(faults)}.") from None

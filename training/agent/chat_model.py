@@ -57,7 +57,7 @@ class ChatModel:
             self._sampling = {"do_sample": temperature > 0, "repetition_penalty": 1.0}
         if temperature:
             self._sampling |= {"temperature": temperature, "top_k": 0, "top_p": 1.0}
-        self._read: tuple[list[Tokens], Tensor, Any] | None = None
+        self._read: tuple[list[Tokens], Any, Any] = [], None, None
         """The last call's prompts, their padded rows with -1 as padding, and their cache."""
 
     def _prompt(self, chat: Chat) -> Tokens:
@@ -68,13 +68,13 @@ class ChatModel:
 
     def _batch(self, prompts: list[Tokens]) -> tuple[Tensor, Any]:
         """Return padded rows, and the cache of their first columns if each extends an old row."""
-        old, rows, cache = self._read or ([], None, None)
+        old, rows, cache = self._read
         found = [
             next((n for n, o in enumerate(old) if len(o) < len(p) and p[: len(o)] == o), None)
             for p in prompts
         ]
         continued = [n for n in found if n is not None]
-        if rows is None or len(continued) < len(prompts):
+        if len(continued) < len(prompts):
             rows, cache = torch.empty((len(prompts), 0), dtype=torch.long), None
         else:
             cache.crop(rows.shape[1] - cache.get_seq_length())
@@ -97,7 +97,7 @@ class ChatModel:
             for chat in chats
         ]
         rows, cache = self._batch(prompts)
-        self._read, given = None, rows.to(self._model.device)
+        self._read, given = ([], None, None), rows.to(self._model.device)
         output = self._model.generate(
             input_ids=given.masked_fill(given < 0, self._ends[0]),
             attention_mask=(given >= 0).long(),

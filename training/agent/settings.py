@@ -34,9 +34,9 @@ class AgentSettings(Settings):
     template: str | None = None
     """``steps``, ``map``, ``short``, ``describe`` or a Jinja file. By default ``steps``, or
     ``describe``, or with ``weights`` the one that those were tuned on."""
-    max_steps: int = Field(15, ge=1, le=1000)
+    max_steps: int = Field(default=15, ge=1, le=1000)
     """The most choices that a follower makes. With ``map``, one may walk several moves."""
-    examples: int = Field(0, ge=0, le=100)
+    examples: int = Field(default=0, ge=0, le=100)
     """How many few-shot examples from the training split a speaker is shown."""
 
     model: str | None = None
@@ -53,7 +53,7 @@ class AgentSettings(Settings):
     """A language model's folder, or its name on the Hugging Face hub, to run with no server."""
     device: str = "auto"
     """Where ``weights`` run: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``."""
-    key_variable: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    key_variable: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable with the server's key. For OpenAI, ``OPENAI_API_KEY`` by default."""
     temperature: NonNegativeFloat | None = 0
     """The sampling temperature. With None, or a default that is refused, the server's is used."""
@@ -65,11 +65,11 @@ class AgentSettings(Settings):
     options: dict[str, Any] = Field(default_factory=dict)
     """Further fields of each request, such as ``reasoning_effort``."""
 
-    concurrency: int = Field(8, ge=1, le=1024)
+    concurrency: int = Field(default=8, ge=1, le=1024)
     """How many episodes run at once. With ``weights``, it is the size of a batch."""
-    retries: int = Field(8, ge=0, le=1000)
+    retries: int = Field(default=8, ge=0, le=1000)
     """How often a request is sent again after a rate limit or a passing error."""
-    timeout: float = Field(600, gt=0)
+    timeout: float = Field(default=600, gt=0)
     """Seconds to wait for a reply."""
     prompt_price: NonNegativeFloat | None = None
     """The price of a million tokens of prompts."""
