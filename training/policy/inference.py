@@ -22,7 +22,7 @@ from wayword.scoring.metrics.interface import metric_registry
 from wayword.training.data.world import load_world
 from wayword.training.engine.keys import cache_key, overrides
 from wayword.training.loaded import LoadedModel, given_episodes
-from wayword.training.policy.environment import Environment, items_of
+from wayword.training.policy.environment import Environment, items_of, routes_of
 from wayword.training.policy.examples import encode_examples
 from wayword.training.policy.navigation import (
     BATCH,
@@ -34,7 +34,7 @@ from wayword.training.policy.navigation import (
     trace_row,
 )
 from wayword.training.policy.objects import ObjectTable
-from wayword.training.policy.rollout import along_references
+from wayword.training.policy.rollout import along_references, greedy, rollout
 from wayword.training.policy.rules import Rules
 from wayword.training.policy.settings import BasePolicySettings
 
@@ -95,6 +95,20 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
     ) -> list[str]:
         """Return the ids of the viewpoints walked, from ``start`` on. The heading is in radians."""
         return self.follow_many(store, [(scan, start, heading, instruction)])[0]
+
+    @torch.no_grad()
+    def follow_with_chances(
+        self, store: StoreReader, scan: str, start: str, heading: float, instruction: str
+    ) -> tuple[list[str], list[float]]:
+        """Return what :meth:`follow` does, and the probability that it gave each action it took."""
+        episodes = given_episodes(store, [(scan, start, heading, instruction)], ITEM)
+        self.check_language(episodes[0].instructions, each=True)
+        policy, examples, _ = self.member(episodes, environment := self._in_scan(store, scan))
+        batch = to_device(examples.batch(np.arange(1)), self.hardware.device)
+        steps = rollout(policy, environment, batch, greedy, self.settings.max_steps)
+        (route,) = routes_of([batch.agents, *(step.moved for step in steps)])
+        chances = [float(step.log_probability(step.action).exp()) for step in steps]
+        return environment.names[route].tolist(), chances
 
     def follow_many(self, store: StoreReader, items: Iterable[Any]) -> list[list[str]]:
         """Follow many instructions at once, and return their routes in order.
