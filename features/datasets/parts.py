@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations
 from random import Random
 
@@ -23,6 +24,7 @@ _OPENING = re.compile(r"^(\W|(and|then|next|now|finally|after that)\b(?! to\b))+
 _ENDING = re.compile(r"(\W|\b(and|then)\b)+$", re.IGNORECASE)
 
 
+@lru_cache(maxsize=1)
 def _places(text: str) -> list[int]:
     """Return where each token begins in a text with single spaces, and then the text's end."""
     lower, at, places = "".join(letter.lower()[0] for letter in text), 0, []

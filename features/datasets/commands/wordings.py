@@ -1,5 +1,6 @@
 """The two sets of wordings. Models may train on ``train``, and the benchmark asks in ``test``."""
 
+import json
 import re
 import tomllib
 from functools import cache
@@ -12,6 +13,7 @@ SetName = Literal["train", "test"]
 FILE = Path(__file__).with_name("wordings.toml")
 _NAME = re.compile(r"\{(\w+)\}")
 _INNERMOST_CHOICE = re.compile(r"\(([^()]*)\)")
+_WORD = re.compile(r"[^\W_]+")
 _SIMPLE = ("stay", "turn", "distance", "stairs", "room")
 
 
@@ -38,10 +40,18 @@ def _test_patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     return re.compile(pattern("simple")), re.compile(pattern("frame"))
 
 
+@cache
+def _test_words() -> set[str]:
+    return set(_WORD.findall(json.dumps([_lists()["test"], _lists()["slots"]]).lower()))
+
+
 def is_test_wording(text: str) -> bool:
-    """Say whether the test set has a text, however it is spaced, punctuated or capitalised."""
+    """Say whether the test set has a text, however it is punctuated or capitalised."""
+    # Nearly every other text has a word that the set lacks, which is far quicker to find.
+    if not _test_words().issuperset(words := _WORD.findall(text.lower())):
+        return False
     simple, whole = _test_patterns()
-    return bool(whole.fullmatch(simple.sub("#", re.sub(r"[\W_]+", "", text.lower()))))
+    return bool(whole.fullmatch(simple.sub("#", "".join(words))))
 
 
 class Wordings:
