@@ -10,10 +10,11 @@ from wayword.features.datasets.commands import COUNT, KINDS, PEOPLES
 from wayword.features.datasets.commands.generator import Command, generate_commands
 from wayword.features.datasets.commands.legs import NEAR_METRES, House
 from wayword.features.datasets.fgr2r import Chunked, read_fgr2r, reference_spans
-from wayword.features.datasets.parts import part_text
+from wayword.features.datasets.parts import chunk_words, part_text
 from wayword.features.datasets.reading import read_episodes, read_records
 from wayword.features.episodes import MAX_STEPS
 from wayword.features.language.captions import caption_file, read_captions
+from wayword.features.language.route_alignment import is_standing
 from wayword.features.navgraph import GraphFolder
 from wayword.features.support.records import read_json
 
@@ -24,9 +25,11 @@ def first_moves(instructions: Sequence[Chunked], graphs: GraphFolder) -> Iterato
     Those are left out whose chunk makes more than three moves, or ends the route.
     """
     for number, one in enumerate(instructions):
-        episode, graph = one.episode, graphs[one.episode.scan]
-        chunks = zip(reference_spans(one), one.ranges, strict=True)
-        end, last = next(((end, last) for (_, end), (_, last) in chunks if last > 1), (0, 0))
+        episode, graph, spans = one.episode, graphs[one.episode.scan], reference_spans(one)
+        chunks = zip(spans, one.ranges, chunk_words(one.text, spans), strict=True)
+        # Some labels give "turn around" a move or two, which its words alone do not ask for.
+        moving = ((s[1], r[1]) for s, r, words in chunks if r[1] > 1 and not is_standing(words))
+        end, last = next(moving, (0, 0))
         if 1 < last <= 4 and last < len(episode.path):
             path = graph.walk(episode.path[:last], f"Path {episode.path_id}")
             goals = np.flatnonzero(graph.distances[:, path[-1]] <= NEAR_METRES).tolist()
