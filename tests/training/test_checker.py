@@ -139,10 +139,11 @@ def test_the_alignment_equals_a_sum_over_every_sequence_of_states():
         plain[range(4), states] += math.prod(
             moves[0, i, a, b] * fits[0, i, b] for i, (a, b) in steps
         )
+    moves, fits = moves.movedim(0, -1), fits.movedim(0, -1)
     before = aligner.forwards(moves, fits)
-    found = (before * fits * aligner.backwards(moves, fits))[0]
+    found = (before * fits * aligner.backwards(moves, fits))[..., 0]
     torch.testing.assert_close(found / found.sum(dim=1, keepdim=True), plain / plain[0].sum())
-    torch.testing.assert_close((before * fits).sum(dim=2).prod(), plain[0].sum())
+    torch.testing.assert_close((before * fits).sum(dim=1).prod(), plain[0].sum())
 
 
 @pytest.fixture(scope="module")
@@ -161,7 +162,7 @@ def test_fixed_shapes_change_no_loss(task):
 def test_a_verdict_does_not_depend_on_the_rest_of_its_batch(generated, task):
     episodes, features = load_split(generated, "val_seen")[:4], RouteFeatures(generated)
     episodes[0] = replace(episodes[0], path=episodes[0].path[:1])
-    routes = list(map(features.steps, episodes))
+    routes = features.steps(episodes)
     texts = [[tokenize(text) for text in (*e.instructions, "", "stop " * 70)] for e in episodes]
     judge = SpanFlagger(task.model.eval(), task.vocabulary)
     for route, own, together in zip(routes, texts, judge(routes, texts), strict=True):
@@ -173,14 +174,37 @@ def test_a_verdict_does_not_depend_on_the_rest_of_its_batch(generated, task):
             )
 
 
+def test_routes_that_are_read_together_equal_each_alone(generated):
+    episodes, features = load_split(generated, "train")[:20], RouteFeatures(generated)
+    episodes += [replace(e, heading=1.0, path=e.path[:n]) for e in episodes[:3] for n in (1, None)]
+    for episode, together in zip(episodes, features.steps(episodes), strict=True):
+        (alone,) = features.steps([episode])
+        np.testing.assert_allclose(together.geometry, alone.geometry, atol=1e-6)
+        np.testing.assert_allclose(together.sights, alone.sights, atol=2e-3)
+
+
+def test_verdicts_in_bf16_are_near_those_in_float32(generated, task):
+    episodes = load_split(generated, "val_seen")[:8]
+    routes = RouteFeatures(generated).steps(episodes)
+    texts = [list(map(tokenize, episode.instructions)) for episode in episodes]
+
+    def chances():
+        verdicts = SpanFlagger(task.model.eval(), task.vocabulary)(routes, texts)
+        return [span.wrong for own in verdicts for verdict in own for span in verdict.claims]
+
+    exact = chances()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert exact != chances() == pytest.approx(exact, abs=0.005)
+
+
 def test_a_mirrored_route_equals_the_route_in_a_mirrored_scan(generated):
     episode, features = load_split(generated, "train")[0], RouteFeatures(generated)
-    mirrored = route_batch([features.steps(episode)], [True])
+    mirrored = route_batch(features.steps([episode]), [True])
     graph, rows, columns = features._scan(episode.scan)
     poses = graph.poses.copy()
     poses[:, 0, 3] *= -1
     features._scan = lambda _: (replace(graph, poses=poses), rows, columns[:, -np.arange(12)])
-    plain = route_batch([features.steps(replace(episode, heading=-episode.heading))])
+    plain = route_batch(features.steps([replace(episode, heading=-episode.heading)]))
     torch.testing.assert_close(mirrored.geometry, plain.geometry, atol=1e-4, rtol=0)
     torch.testing.assert_close(mirrored.sights, plain.sights, atol=2e-3, rtol=0)
 
@@ -188,9 +212,9 @@ def test_a_mirrored_route_equals_the_route_in_a_mirrored_scan(generated):
 def test_a_route_past_the_limit_or_with_no_heading_is_refused(generated):
     episode = load_split(generated, "train")[0]
     with pytest.raises(WaywordError, match=f"at most {MAX_VIEWPOINTS}"):
-        RouteFeatures(generated).steps(replace(episode, path=episode.path[:2] * MAX_VIEWPOINTS))
+        RouteFeatures(generated).steps([replace(episode, path=episode.path[:2] * MAX_VIEWPOINTS)])
     with pytest.raises(WaywordError, match="no heading"):
-        RouteFeatures(generated).steps(replace(episode, heading=math.nan))
+        RouteFeatures(generated).steps([replace(episode, heading=math.nan)])
 
 
 def test_faithfulness_is_the_share_that_is_right_unless_the_text_stops_short():

@@ -28,32 +28,32 @@ _FLOOR = 1e-3
 
 
 def forwards(moves: Tensor, fits: Tensor) -> Tensor:
-    """Return (B, W, S): the chance of each state at a word, given the words before it.
+    """Return (W, S, B): the chance of each state at a word, given the words before it.
 
     This and :func:`backwards` are the forward-backward algorithm, for W words that each come from
-    one of S states in order. ``moves`` (B, W, S, S) is the chance of going from one state to
-    another before each word, starting from state 0. ``fits`` (B, W, S) is each word's likelihood
-    in each state, up to a factor.
+    one of S states in order. ``moves`` (W, S, S, B) is the chance of going from one state to
+    another before each word, starting from state 0. ``fits`` (W, S, B) is each word's likelihood
+    in each state, up to a factor. The texts are the last axis, since S is too short to vectorise.
     """
-    state = torch.eye(1, fits.shape[2], device=fits.device).expand(len(fits), 1, -1)
+    state = torch.eye(fits.shape[1], 1, device=fits.device)
     expected = []
-    for move, fit in zip(moves.unbind(1), fits[:, :, None].unbind(1), strict=True):
-        expected.append(state @ move)
+    for move, fit in zip(moves.unbind(), fits.unbind(), strict=True):
+        expected.append((state[:, None] * move).sum(dim=0))
         state = expected[-1] * fit
-        state = state / state.sum(dim=2, keepdim=True)
-    return torch.cat(expected, dim=1)
+        state = state / state.sum(dim=0)
+    return torch.stack(expected)
 
 
 def backwards(moves: Tensor, fits: Tensor) -> Tensor:
-    """Return (B, W, S): the likelihood of the words after a word, by its state, up to a factor.
+    """Return (W, S, B): the likelihood of the words after a word, by its state, up to a factor.
 
     Padding changes nothing if its fits are 1.
     """
-    later = [torch.ones_like(fits[:, :1].mT)]
-    for i in range(fits.shape[1] - 1, 0, -1):
-        state = moves[:, i] @ (later[-1] * fits[:, i, :, None])
-        later.append(state / state.amax(dim=1, keepdim=True))
-    return torch.cat(later[::-1], dim=2).mT
+    later = [torch.ones_like(fits[0])]
+    for move, fit in zip(moves.unbind()[:0:-1], fits.unbind()[:0:-1], strict=True):
+        state = (move * (later[-1] * fit)).sum(dim=1)
+        later.append(state / state.detach().amax(dim=0))
+    return torch.stack(later[::-1])
 
 
 class Scene(NamedTuple):
@@ -80,11 +80,11 @@ class Reading(NamedTuple):
     weights: Tensor
     """(B, W, S, K): each topic's chance over its normaliser."""
     moves: Tensor
-    """(B, W, S, S)"""
+    """(W, S, S, B)"""
 
     def surprise(self, tokens: Tensor) -> Tensor:
         """Return (B, W): minus each token's log-probability with no route."""
-        return -(self.fluency.gather(2, tokens[..., None])[..., 0] + 1e-9).log()
+        return -(self.fluency.gather(2, tokens[..., None])[..., 0].float() + 1e-9).log()
 
 
 class Alignment(NamedTuple):
@@ -141,14 +141,18 @@ class HmmAligner(nn.Module):
 
     def _by_name(self, sights: Tensor) -> Tensor:
         """Return (B, T, phases x K, V): the support of captions that use a word themselves."""
-        mixed = self.sector_weights.to(sights).expand(*sights.shape[:2], -1, -1) @ sights
-        named = mixed.gather(3, self.channels.clamp(min=0).expand(*mixed.shape[:3], -1))
-        return named * self.word_gains.masked_fill(self.channels < 0, 0).to(named)
+        # A CPU does both of these several times as fast in float32.
+        with without_autocast(sights.device):
+            named = sights.flatten(0, 2).index_select(1, self.channels.clamp(min=0))
+            weights = self.sector_weights.expand(*sights.shape[:2], -1, -1)
+            mixed = weights @ named.unflatten(0, sights.shape[:3])
+        return mixed * self.word_gains.masked_fill(self.channels < 0, 0)
 
     def survey(self, routes: StepBatch) -> Scene:
         """Score every word at each step. A step sees only its neighbours, so order matters."""
         count, steps = routes.mask.shape
         sights = routes.sights.float()
+        named = self._by_name(sights)
         if self.training and self.feature_dropout:
             sights = sights * F.dropout(torch.ones_like(sights[:, :1, :1]), self.feature_dropout)
         views = F.linear(sights, self.view.weight * self.weighted)
@@ -159,7 +163,7 @@ class HmmAligner(nn.Module):
         states = self.drop(torch.cat([states, F.silu(gate) * value], dim=2))
         topics = self.narrow(states).view(count, steps, self.phases * self.topics, -1)
         support = self.support_output(topics)
-        support = support + self._by_name(routes.sights.to(support))
+        support = support + named.to(support)
         entry = _odds(self.entry_output(states)).masked_fill(~routes.mask[..., None], 0)
         return Scene(
             support.flatten(1, 2).clamp(max=30).exp(),
@@ -172,7 +176,7 @@ class HmmAligner(nn.Module):
         """Read tokens (B, W) that end in EOS, and then PAD."""
         before = F.pad(tokens[:, :-1], (1, 0), value=self.embedding.num_embeddings - 1)
         states = self.drop(self.lstm(self.drop(self.embedding(before)))[0].contiguous())
-        fluency = self.fluency_output(states).float().softmax(dim=2)
+        fluency = self.fluency_output(states).softmax(dim=2)
         totals = (fluency @ scene.support.mT).float()
         odds = _odds(self.choice_output(states)).unflatten(2, (self.phases, -1))
         topics, jumps = odds[..., : self.topics], odds[..., self.topics :]
@@ -183,12 +187,12 @@ class HmmAligner(nn.Module):
         """Weigh the odds of each length of jump (B, W, phases, ...) by where it would land."""
         order = torch.arange(scene.entry.shape[1], device=jumps.device)
         ahead = order - order[:, None]
-        stay, enter = scene.entry.unbind(dim=2)
-        landing = torch.where(ahead == 0, _STAY * stay[:, None], enter[:, None]).triu()
+        stay, enter = scene.entry.permute(2, 1, 0).contiguous()
+        landing = torch.where(ahead[..., None] == 0, _STAY * stay, enter) * (ahead[..., None] >= 0)
         lengths = (order % self.phases)[:, None] * (_JUMPS + 1) + ahead.clamp(0, _JUMPS)
-        odds = jumps.flatten(2).gather(2, lengths.flatten().expand(*jumps.shape[:2], -1))
-        odds = odds.unflatten(2, ahead.shape) * landing[:, None]
-        chances: Tensor = odds / (odds.sum(dim=3, keepdim=True) + 1e-20)
+        odds = jumps.flatten(2).permute(1, 2, 0).contiguous().index_select(1, lengths.flatten())
+        odds = odds.unflatten(1, ahead.shape) * landing
+        chances: Tensor = odds * (odds.sum(dim=2, keepdim=True) + 1e-20).reciprocal()
         return chances
 
     def fits(self, scene: Scene, reading: Reading, tokens: Tensor) -> Tensor:
@@ -200,7 +204,8 @@ class HmmAligner(nn.Module):
     def forward(self, scene: Scene, tokens: Tensor) -> Alignment:
         reading = self.read(scene, tokens)
         fits = self.fits(scene, reading, tokens)
-        with without_autocast(tokens.device):
-            before = forwards(reading.moves, fits)
-            apart = F.normalize(before * backwards(reading.moves, fits), 1, 2, 1e-30)
-        return Alignment(reading, fits, before, apart)
+        by_word = fits.permute(1, 2, 0).contiguous()
+        before = forwards(reading.moves, by_word)
+        apart = before * backwards(reading.moves, by_word)
+        apart = apart / apart.sum(dim=1, keepdim=True).clamp(min=1e-30)
+        return Alignment(reading, fits, *(p.permute(2, 0, 1).contiguous() for p in (before, apart)))

@@ -7,6 +7,7 @@ name a landmark or to describe one.
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from wayword.features.text import is_word
@@ -85,10 +86,10 @@ def kind_of(word: str) -> Kind:
 
 def _kinds(tokens: Sequence[str]) -> list[Kind]:
     """Return each token's kind, where a few depend on their neighbours."""
-    kinds = [kind_of(token) for token in tokens]
-    for i in range(1, len(tokens)):
-        word, before = tokens[i], tokens[i - 1]
-        after = tokens[i + 1] if i + 1 < len(tokens) else "."
+    kinds = list(map(kind_of, tokens))
+    for i, (before, word, after) in enumerate(
+        zip(tokens, tokens[1:], [*tokens[2:], "."], strict=False), 1
+    ):
         if kinds[i - 1] == "motion" and (word == "of" or (word in _ARTICLES and after in SIDES)):
             kinds[i] = "motion"  # "out of", "take a left"
         elif before in SIDES and word == "side":
@@ -98,16 +99,20 @@ def _kinds(tokens: Sequence[str]) -> list[Kind]:
     return kinds
 
 
+def runs(tokens: Sequence[str]) -> list[tuple[Kind, int, int]]:
+    """Return the kind of each of :func:`pieces`, its first token, and one past its last."""
+    kinds = _kinds(tokens)
+    starts = [
+        i
+        for i, kind in enumerate(kinds)
+        if not i or kind != kinds[i - 1] or (tokens[i] in VERBS and tokens[i - 1] not in VERBS)
+    ]
+    return [(kinds[start], start, end) for start, end in pairwise([*starts, len(tokens)])]
+
+
 def pieces(tokens: Sequence[str]) -> list[Piece]:
     """Cut tokens into runs: [walk past] the [red couch] and [turn left]."""
-    found: list[Piece] = []
-    for word, kind in zip(tokens, _kinds(tokens), strict=True):
-        begins = word in VERBS and found and found[-1].words[-1] not in VERBS
-        if found and found[-1].kind == kind and not begins:
-            found[-1] = Piece(kind, (*found[-1].words, word))
-        else:
-            found.append(Piece(kind, (word,)))
-    return found
+    return [Piece(kind, tuple(tokens[start:end])) for kind, start, end in runs(tokens)]
 
 
 def clauses(parts: Sequence[Piece]) -> list[tuple[Piece, ...]]:

@@ -1,6 +1,7 @@
 """Hallucination detection with a checker, on any store with its kind of views."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -27,10 +28,12 @@ from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.shapes import round_up
 from wayword.training.loaded import LoadedModel, given_episodes
 
-_SURVEYED = 128
+_SURVEYED = 256
 """Routes that are surveyed together."""
 _BUDGET = 4096
 """The most that a batch's texts, times their width and their steps over 8, may come to."""
+_ROWS = 16
+"""A batch of more texts has a multiple of this, so that a CPU meets its compiled kernels again."""
 _PREPOSITIONS = ("past", "into", "out", "up", "down", "towards", "through", "around")
 _ROOMS = ("living", "dining", "laundry")
 """These are suggested with "room" after them."""
@@ -48,14 +51,12 @@ def padded_tokens(texts: Sequence[Sequence[int]], width: int) -> Ints:
 
 def _batches(lengths: Sequence[int], steps: int) -> Iterator[list[int]]:
     """Group texts by length, so that memory is bounded however long they or their routes are."""
-    batch: list[int] = []
-    for i in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * (lengths[i] + 8) * max(1, steps // 8) > _BUDGET:
-            yield batch
-            batch = []
-        batch.append(i)
-    if batch:
-        yield batch
+    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    while order:
+        size = max(1, _BUDGET // ((round_up(lengths[order[-1]] + 1, 4) + 8) * max(1, steps // 8)))
+        size -= size % _ROWS if size > _ROWS else 0
+        yield order[-size:]
+        del order[-size:]
 
 
 class SpanFlagger:
@@ -105,21 +106,20 @@ class SpanFlagger:
         by_step = found.aligned.apart.unflatten(2, (scene.sights.shape[1], -1)).sum(dim=3)
         places = by_step.cpu().numpy()
         for row, text in enumerate(texts):
-            spans, end = [], 0
-            for piece in claims.pieces(text):
-                start, end = end, end + len(piece.words)
-                if piece.kind == "filler":
+            spans = []
+            for kind, start, end in claims.runs(text):
+                if kind == "filler":
                     continue
                 chance, suggestion = sum(wrong[row][start:end]) / (end - start), None
                 if suggest and chance > FLAG_THRESHOLD:
                     suggestion = ""
                     if sum(invented[row][start:end]) / (end - start) < 0.5:
                         chances = self._chances(scene, found, row, start, end)
-                        suggestion = self._replacement(piece, chances)
+                        suggestion = self._replacement(Piece(kind, (*text[start:end],)), chances)
                 steps = likely_steps(places[row, start:end].sum(axis=0).tolist()) if suggest else ()
-                spans.append(Span(start, end, " ".join(piece.words), chance, suggestion, steps))
+                spans.append(Span(start, end, " ".join(text[start:end]), chance, suggestion, steps))
             # Words that the checker does not know say nothing to it, as in another language.
-            unknown = 2 * encoded[row].count(UNK) > sum(map(is_word, text))
+            unknown = UNK in encoded[row] and 2 * encoded[row].count(UNK) > sum(map(is_word, text))
             yield Verdict(text, spans, 1.0 if unknown or not spans else wrong[row][len(text)])
 
     @torch.no_grad()
@@ -127,10 +127,12 @@ class SpanFlagger:
         self, routes: Sequence[Steps], texts: Sequence[Sequence[list[str]]], suggest: bool = True
     ) -> list[list[Verdict]]:
         """Check the tokenised texts of each route. A route is surveyed once for all of them."""
-        device, verdicts = self._model.senses.device, []
+        device, verdicts = self._model.senses.device, {}
         size = max(1, _SURVEYED * 8 // max([8, *(len(route.sights) for route in routes)]))
+        order = sorted(range(len(routes)), key=lambda i: len(routes[i].sights))
         for first in range(0, len(routes), size):
-            batch, groups = route_batch(routes[first : first + size]), texts[first : first + size]
+            some = order[first : first + size]
+            batch, groups = route_batch([routes[i] for i in some]), [texts[i] for i in some]
             scene = self._model.narrator.survey(to_device(batch, device))
             flat = [text for group in groups for text in group]
             owner = torch.tensor([i for i, group in enumerate(groups) for _ in group])
@@ -140,8 +142,8 @@ class SpanFlagger:
                 checked = self._verdicts(own, [flat[i] for i in chosen], suggest)
                 found.update(zip(chosen, checked, strict=True))
             in_order = (found[i] for i in range(len(flat)))
-            verdicts += [[next(in_order) for _ in group] for group in groups]
-        return verdicts
+            verdicts |= {i: [next(in_order) for _ in texts[i]] for i in some}
+        return [verdicts[i] for i in range(len(routes))]
 
 
 class StoreChecker:
@@ -157,11 +159,16 @@ class StoreChecker:
         return self._checker.identity(self._snapshot, sorted(scans))
 
     def __call__(
-        self, routes: Sequence[Episode], texts: Sequence[Sequence[str]], suggest: bool = True
+        self,
+        routes: Sequence[Episode],
+        texts: Sequence[Sequence[str]],
+        suggest: bool = True,
+        rough: bool = False,
     ) -> list[list[Verdict]]:
         """Check each route's texts. A route is read once, and so is each different text.
 
-        Without ``suggest``, a claim has no correction, steps or evidence.
+        With ``rough``, it computes in the precision that it was trained in, which is enough to
+        choose among samples.
         """
         if len(texts) != len(routes) or any(isinstance(group, str) for group in texts):
             raise WaywordError('Give a list of texts for each route, as in [["Turn left."]].')
@@ -170,18 +177,18 @@ class StoreChecker:
                 f"Paths {listing(route.path_id for route in routes)} have only their starts, as in "
                 "a test split. Give whole routes to check instructions against."
             )
-        verdicts = []
+        verdicts, order = {}, sorted(range(len(routes)), key=lambda i: routes[i].scan)
         for first in range(0, len(routes), _ROUTES):
-            chosen, groups = routes[first : first + _ROUTES], texts[first : first + _ROUTES]
-            steps = [self._features.steps(route) for route in chosen]
-            distinct = [list(dict.fromkeys(group)) for group in groups]
-            checked = self._detector(steps, [list(map(tokenize, own)) for own in distinct], suggest)
-            if suggest:
-                checked = list(map(self._evidence, chosen, checked))
-            for group, own, found in zip(groups, distinct, checked, strict=True):
+            some = order[first : first + _ROUTES]
+            steps = self._features.steps([routes[i] for i in some])
+            distinct = [list(dict.fromkeys(texts[i])) for i in some]
+            tokens = [list(map(tokenize, own)) for own in distinct]
+            with self._checker.hardware.autocast() if rough else nullcontext():
+                checked = self._detector(steps, tokens, suggest)
+            for i, own, found in zip(some, distinct, checked, strict=True):
                 of_text = dict(zip(own, found, strict=True))
-                verdicts.append([of_text[text] for text in group])
-        return verdicts
+                verdicts[i] = [of_text[text] for text in texts[i]]
+        return [verdicts[i] for i in range(len(routes))]
 
 
 class TrainedChecker(LoadedModel[CheckerSettings]):

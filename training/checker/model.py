@@ -68,10 +68,14 @@ class Critic(nn.Module):
             lost = torch.rand(tokens.shape, device=tokens.device) < self.word_dropout
             tokens = tokens.masked_fill(lost & (tokens != EOS), UNK)
         states = F.glu(self.widen(torch.cat([self.embedding(tokens), evidence], dim=2)))
-        reverse = torch.where(place < length, length - 1 - place, place)[..., None]
-        onwards = self.lstms[0](states)[0]
-        back = self.lstms[1](states.gather(1, reverse.expand_as(states)))[0]
-        states = torch.cat([states, onwards, back.gather(1, reverse.expand_as(back))], dim=2)
+        first = len(place) * torch.arange(len(tokens), device=tokens.device)[:, None]
+        rows = (first + torch.where(place < length, length - 1 - place, place)).flatten()
+
+        def reverse(values: Tensor) -> Tensor:
+            return values.flatten(0, 1).index_select(0, rows).view(values.shape)
+
+        onwards, back = self.lstms[0](states)[0], reverse(self.lstms[1](reverse(states))[0])
+        states = torch.cat([states, onwards, back], dim=2)
         logits: Tensor = self.output(F.silu(self.mix(self.drop(states))))
         return logits.float()
 

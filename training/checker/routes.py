@@ -1,5 +1,7 @@
 """Routes as the checker reads them: how each step turns and climbs, and what is seen from it."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -59,20 +61,28 @@ def _sectors(angles: Floats) -> Floats:
     return np.concatenate([quarters, ahead[..., None]], axis=-1)
 
 
-def _geometry(graph: NavGraph, nodes: Ints, facing: Floats, start: float) -> NDArray[np.float32]:
-    """Return :attr:`Steps.geometry`. ``facing`` is the heading in which each step is left."""
-    offsets = np.diff(graph.positions[nodes], axis=0, append=graph.positions[nodes[-1:]])
-    metres, climb = np.linalg.norm(offsets, axis=1), offsets[:, 2]
+def _geometry(graph: NavGraph, nodes: Ints, facing: Floats, start: Floats) -> NDArray[np.float32]:
+    """Return (R, 2, T, GEOMETRY): :attr:`Steps.geometry` of R routes that have T viewpoints each.
+
+    ``nodes`` is (T, R), ``facing`` (T, R) is the heading in which each step is left, and ``start``
+    (R,) is the first heading.
+    """
+    positions = graph.positions[nodes]
+    offsets = np.diff(positions, axis=0, append=positions[-1:])
+    metres, climb = np.linalg.norm(offsets, axis=2), offsets[..., 2]
     arrived = np.concatenate([[start], facing[:-1]])
-    turn, number = wrap(facing - arrived), np.arange(len(nodes))
+    turn, number = wrap(facing - arrived), np.indices(nodes.shape)[0]
     # Which other ways there were says whether a bend was a choice, and so worth a word.
-    step, other = np.nonzero(graph.adjacent[nodes])
-    exits = np.zeros((len(nodes), SECTORS))
-    np.add.at(exits, step, _sectors(graph.bearings(nodes[step], other)[0] - arrived[step]))
-    exits = np.log1p(exits)
-    gone, rest = metres.cumsum() - metres, metres[::-1].cumsum()[::-1]
-    padded = np.pad(turn, 1)
-    bends = np.stack([turn + padded[:-2], turn + padded[2:], turn.cumsum()])
+    step, route, other = np.nonzero(graph.adjacent[nodes])
+    ways = graph.bearings(nodes[step, route], other)[0] - arrived[step, route]
+    exits = np.zeros((*nodes.shape, SECTORS))
+    np.add.at(exits, (step, route), _sectors(ways))
+    exits = np.log1p(exits).transpose(2, 0, 1)
+    gone, rest = metres.cumsum(axis=0) - metres, metres[::-1].cumsum(axis=0)[::-1]
+    padded = np.pad(turn, ((1, 1), (0, 0)))
+    bends = np.stack([turn + padded[:-2], turn + padded[2:], turn.cumsum(axis=0)])
+    odd = np.array([*(np.sin(k * turn) for k in (1, 2, 3, 4)), np.tanh(turn)])
+    sides = np.concatenate([np.sin(bends), np.sin(2 * bends), np.tanh(bends)])
     even = [
         *(np.cos(k * turn) for k in (1, 2, 3)),
         np.minimum(metres, 6) / 2,
@@ -84,20 +94,19 @@ def _geometry(graph: NavGraph, nodes: Ints, facing: Floats, start: float) -> NDA
     place = [
         *np.cos(bends),
         *(np.tanh(distance / scale) for distance in (gone, rest) for scale in (4, 12)),
-        np.tanh(climb.cumsum() - climb),
-        np.tanh(climb[::-1].cumsum()[::-1]),
+        np.tanh(climb.cumsum(axis=0) - climb),
+        np.tanh(climb[::-1].cumsum(axis=0)[::-1]),
         number / len(nodes),
         number == len(nodes) - 3,
         number == 2,
     ]
     both = []
     for sign, sectors in ((1, range(SECTORS)), (-1, _MIRRORED_SECTORS)):
-        odd = [*(np.sin(k * sign * turn) for k in (1, 2, 3, 4)), np.tanh(sign * turn)]
-        moves = np.pad(np.stack([*odd, *even], axis=1), ((1, 1), (0, 0)))
-        sides = np.stack([*np.sin(sign * bends), *np.sin(2 * sign * bends), *np.tanh(sign * bends)])
-        parts = moves[:-2], moves[1:-1], moves[2:], sides.T, np.transpose(place), exits[:, sectors]
-        both.append(np.concatenate([*parts, moves[1:-1, :3] * exits[:, 4:]], axis=1))
-    return np.array(both, np.float32)
+        moves = np.pad(np.concatenate([sign * odd, even]), ((0, 0), (1, 1), (0, 0)))
+        before, now, after = moves[:, :-2], moves[:, 1:-1], moves[:, 2:]
+        parts = before, now, after, sign * sides, place, exits[sectors], now[:3] * exits[4]
+        both.append(np.concatenate(parts))
+    return np.ascontiguousarray(np.transpose(both, (3, 0, 2, 1)), np.float32)
 
 
 def _read_scan(
@@ -127,28 +136,48 @@ class RouteFeatures:
         self._scan = lru_cache(_KEPT_SCANS)(partial(_read_scan, snapshot))
         self._has_words = caption_words(snapshot) is not None
 
-    def steps(self, episode: Episode) -> Steps:
+    def _nodes(self, episode: Episode) -> list[int]:
+        """Return a route's places in its graph, or refuse it."""
         where = f"Path {episode.path_id}"
         if len(episode.path) > MAX_VIEWPOINTS:
             raise WaywordError(
                 f"{where} has {len(episode.path):,} viewpoints, and a checker reads at most "
                 f"{MAX_VIEWPOINTS}. Cut it into parts."
             )
-        if not np.isfinite(episode.heading):
+        if not math.isfinite(episode.heading):
             raise WaywordError(f"{where} has no heading, which the first turn needs. Add it.")
-        graph, rows, columns = self._scan(episode.scan)
-        nodes = np.array(graph.walk(episode.path, where))
+        graph, rows, _ = self._scan(episode.scan)
+        nodes = graph.walk(episode.path, where)
         if unseen := [name for name in episode.path if name not in rows]:
             raise WaywordError(
                 f"{where} visits {episode.scan}/{unseen[0]}, which has no view features. Build "
                 "the store with features that cover it."
             )
+        return nodes
+
+    def _alike(self, episodes: Sequence[Episode]) -> list[Steps]:
+        """Read routes of one scan that have as many viewpoints."""
+        graph, rows, columns = self._scan(episodes[0].scan)
+        nodes = np.array([self._nodes(episode) for episode in episodes]).T
+        start = np.array([episode.heading for episode in episodes])
         headings = graph.bearings(nodes[:-1], nodes[1:])[0]
-        facing = np.append(headings, headings[-1] if len(headings) else episode.heading)
-        weights = torch.from_numpy(_sectors(np.arange(COLUMNS) * STEP - facing[:, None])).float()
-        seen = weights.mT @ torch.from_numpy(columns[[rows[name] for name in episode.path]]).float()
-        seen = seen.log1p() if self._has_words else seen / 3
-        return Steps(_geometry(graph, nodes, facing, episode.heading), seen.half().numpy())
+        facing = np.concatenate([headings, headings[-1:] if len(headings) else [start]])
+        # Routes that leave a viewpoint in the same way see the same.
+        visited = np.array([[rows[name] for name in episode.path] for episode in episodes])
+        poses, which = np.unique(visited + 1j * facing.T, return_inverse=True)
+        weights = torch.from_numpy(_sectors(np.arange(COLUMNS) * STEP - poses.imag[:, None]))
+        seen = weights.float().mT @ torch.from_numpy(columns[poses.real.astype(int)]).float()
+        sights = (seen.add_(1).log_() if self._has_words else seen / 3).half().numpy()[which]
+        return list(map(Steps, _geometry(graph, nodes, facing, start), sights))
+
+    def steps(self, episodes: Sequence[Episode]) -> list[Steps]:
+        groups = defaultdict(list)
+        for i, episode in enumerate(episodes):
+            groups[episode.scan, len(episode.path)].append(i)
+        found: dict[int, Steps] = {}
+        for group in groups.values():
+            found.update(zip(group, self._alike([episodes[i] for i in group]), strict=True))
+        return [found[i] for i in range(len(episodes))]
 
 
 def route_batch(

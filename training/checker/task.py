@@ -73,7 +73,7 @@ class CheckerTask(Task):
         if not settings.init and snapshot.feature_kind().get("captions") == BAG:
             self._choose_caption_words()
         features, kinds = RouteFeatures(self.snapshot), settings.corruptions.model_dump()
-        self._routes = [features.steps(episode) for episode in training]
+        self._routes = features.steps(training)
         self._corrupter = Corrupter(training, kinds)
         self._texts = [
             self._encode(self._corrupter.clean(i)) for i in range(len(self._corrupter.routes))
@@ -82,7 +82,7 @@ class CheckerTask(Task):
         self._batches = LengthBatches(lengths, settings.batch_size, settings.seed)
         self._images = np.array(mirrored_words(self.vocabulary)) if settings.mirror else None
 
-        self._check_routes = [features.steps(episode) for episode in checking]
+        self._check_routes = features.steps(checking)
         self._check_drafts: list[list[Draft]] = [[] for _ in checking]
         corrupter, random = Corrupter(checking, kinds), Random(0)
         for instruction, route in enumerate(corrupter.routes):

@@ -61,7 +61,7 @@ def expected_errors(
     """Return how many of each text's spans are expected to be wrong. Stopping short is one more."""
     return [
         np.array([own.short + sum(span.wrong for span in own.claims) for own in verdicts])
-        for verdicts in checker(episodes, texts, suggest=False)
+        for verdicts in checker(episodes, texts, suggest=False, rough=True)
     ]
 
 
