@@ -37,20 +37,9 @@ log = logging.getLogger(__name__)
 _SHARD = 8_192
 
 
-def _decodings(settings: AugmentationSettings) -> list[DecodingSettings]:
-    """Return a decoding for each of a route's instructions."""
-    if not settings.temperature:
-        return [DecodingSettings()]
-    temperature = max(settings.temperature, 0.01)
-    return [
-        DecodingSettings(beams=0, samples=1, temperature=temperature, seed=settings.seed + number)
-        for number in range(settings.instructions)
-    ]
-
-
 def _faithful(episodes: Sequence[Episode], checker: "StoreChecker", least: float) -> list[Episode]:
     """Keep the instructions that are at least so faithful, and the routes that have any."""
-    verdicts = checker(episodes, [episode.instructions for episode in episodes], suggest=False)
+    verdicts = checker(episodes, [e.instructions for e in episodes], suggest=False, rough=True)
     kept = []
     for episode, own in zip(episodes, verdicts, strict=True):
         passes = (verdict.faithfulness >= least for verdict in own)
@@ -136,10 +125,14 @@ class BackTranslation:
         log.info("Back-translating %d routes with the speaker.", len(routes))
 
         def write(shard: Sequence[Episode], folder: Path) -> dict[str, object]:
-            rounds = [model.describe(shard, each, quiet=True) for each in _decodings(settings)]
+            if settings.temperature:
+                temperature = max(settings.temperature, 0.01)
+                said = model.sample(shard, settings.instructions, temperature, settings.seed)
+            else:
+                said = [[text] for text in model.describe(shard, quiet=True)]
             translated = [
                 replace(episode, instructions=tuple(texts))
-                for episode, *texts in zip(shard, *rounds, strict=True)
+                for episode, texts in zip(shard, said, strict=True)
             ]
             if checker:
                 translated = _faithful(translated, checker, settings.min_faithfulness)

@@ -110,6 +110,19 @@ def test_samples_follow_the_model_and_not_the_batch(device):
     assert list(map(spoken, alone.tolist())) == texts[-50:]
 
 
+@pytest.mark.parametrize("words", [3, 32, 70, 1000])
+def test_sampling_by_blocks_is_the_inverse_of_a_running_sum(words):
+    torch.manual_seed(0)
+    scores, draws = 3 * torch.randn(300, words), torch.rand(300)
+    scores[:, [0, -1]] = -math.inf
+    draws[:100], draws[100:110] = 0, 1 - 2**-24
+    found = search._sample(scores, draws, 0.7)[:, None]
+    chances = (scores.double() / 0.7).softmax(dim=1)
+    own, passed = chances.gather(1, found)[:, 0], chances.cumsum(dim=1).gather(1, found)[:, 0]
+    assert (own > 0).all()
+    assert ((passed - own - 1e-5 < 1 - draws) & (1 - draws < passed + 1e-5)).all()
+
+
 _TEXTS = st.lists(st.sampled_from(["the", "sofa", "lamp", "go", "left"]), max_size=9).map(" ".join)
 
 
@@ -192,6 +205,17 @@ def test_the_follower_can_overrule_mbr(trained):
     )
     assert [group[0] for group in judge.texts] == agreed != chosen
     assert [len(text) for text in chosen] == [min(map(len, group)) for group in judge.texts]
+
+
+def test_a_routes_samples_differ_and_are_those_of_the_route_alone(trained):
+    loaded = LoadedSpeaker(trained["speaker"])
+    snapshot = loaded.source_snapshot()
+    speaker, routes = loaded.describer(snapshot, "s"), load_split(snapshot, "train")
+    said = speaker.sample(routes, 3, 5, seed=1)
+    assert said == [speaker.sample([route], 3, 5, seed=1)[0] for route in routes]
+    assert all(len(set(own)) == 3 for own in said)
+    first = speaker.describe(routes, DecodingSettings(beams=0, samples=1, temperature=5, seed=1))
+    assert first == [own[0] for own in said]
 
 
 def test_a_wrong_turn_costs_a_candidate_its_place(trained):

@@ -73,9 +73,12 @@ class KeyValueCache:
 
     def select(self, texts: Tensor) -> "KeyValueCache":
         """Keep the texts of these numbers, in place."""
-        kept = self._buffer[:, : self.length].index_select(0, texts)
+        rows = torch.arange(len(texts), device=texts.device)
+        if texts.is_cpu:  # elsewhere, the host would wait to learn which rows move
+            rows = rows[rows != texts]
+        filled = self._buffer[:, : self.length]
+        filled.index_copy_(0, rows, filled.index_select(0, texts[rows]))
         self._buffer = self._buffer[: len(texts)]
-        self._buffer[:, : self.length] = kept
         return self
 
     def attend(self, query: Tensor, key_value: Tensor, bias: Tensor) -> Tensor:
@@ -88,9 +91,8 @@ class KeyValueCache:
         keys, values = self._buffer[:, : self.length].chunk(2, dim=2)
         heads = query.unflatten(1, (-1, keys.shape[2]))
         with without_autocast(query.device):
-            scores = torch.bmm(heads.float(), keys.mT).to(query.dtype) * keys.shape[2] ** -0.5
-            weights = (scores + bias).softmax(dim=2).to(query.dtype)
-            return torch.bmm(weights.float(), values).flatten(1).to(query.dtype)
+            scores = torch.baddbmm(bias, heads.float(), keys.mT, alpha=keys.shape[2] ** -0.5)
+            return torch.bmm(scores.softmax(dim=2), values).flatten(1)
 
 
 class Block(nn.Module):

@@ -81,7 +81,7 @@ class RewardSettings(Settings):
 class DecodingSettings(Settings):
     """How a speaker's instruction is found: beam search, sampling, MBR decoding and reranking."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     """Raised when the same model and settings would give other texts."""
 
     beams: int = Field(default=1, ge=0, le=256)

@@ -62,6 +62,10 @@ def _grouped(texts: Texts, size: int) -> list[Texts]:
     return [texts[start : start + size] for start in range(0, len(texts), size)]
 
 
+def _seeds(episodes: Sequence[Episode], seed: int) -> list[int]:
+    return [int(fingerprint(seed, e.scan, e.path, e.heading), 16) for e in episodes]
+
+
 class Describer:
     """A network, with the scans whose routes it can describe. It reads no store.
 
@@ -100,6 +104,18 @@ class Describer:
         facts = self.entities.facts if self.entities else None
         return self.model.encode(batch, self.world.features, facts)
 
+    def _contexts(
+        self, episodes: Sequence[Episode], size: int, quiet: bool
+    ) -> Iterator[tuple[Ints, State]]:
+        """Yield the numbers of up to ``size`` routes at a time, with their context."""
+        routes = self.walk(episodes)
+        # Routes that start near each other share viewpoints, which an encoder may read once.
+        order = routes.row[routes.first].argsort(kind="stable")
+        with progress("describing", len(episodes), "route", delay=2, disable=quiet) as bar:
+            for chosen in np.split(order, range(size, len(order), size)):
+                yield chosen, self.encode(routes, chosen)
+                bar.update(len(chosen))
+
     def _sample(
         self, context: State, seeds: Sequence[int], count: int, temperature: float
     ) -> list[Texts]:
@@ -137,7 +153,7 @@ class Describer:
         beams = self._search(context, decoding) if decoding.beams else nothing
         if not (decoding.samples or decoding.references):
             return beams, nothing
-        seeds = [int(fingerprint(decoding.seed, e.scan, e.path, e.heading), 16) for e in episodes]
+        seeds = _seeds(episodes, decoding.seed)
         samples = references = nothing
         if decoding.samples:
             samples = self._sample(context, seeds, decoding.samples, decoding.temperature)
@@ -194,6 +210,16 @@ class Describer:
             values = [own + decoding.follow * more for own, more in zip(values, logs, strict=True)]
         return [own[value.argmax()] for own, value in zip(texts, values, strict=True)]
 
+    def sample(
+        self, episodes: Sequence[Episode], count: int, temperature: float, seed: int
+    ) -> list[list[str]]:
+        """Return ``count`` sampled instructions for each route, which is encoded once for all."""
+        seeds, said = _seeds(episodes, seed), {}
+        for chosen, context in self._contexts(episodes, max(1, self._rows // count), quiet=True):
+            drawn = self._sample(context, [seeds[i] for i in chosen], count, temperature)
+            said.update(zip(chosen.tolist(), drawn, strict=True))
+        return [list(map(self.codec.decode, said[i])) for i in range(len(episodes))]
+
     def describe(
         self,
         episodes: Sequence[Episode],
@@ -203,18 +229,13 @@ class Describer:
     ) -> list[str]:
         """Return an instruction for each route."""
         rerankers = rerankers or Rerankers()
-        routes = self.walk(episodes)
-        # Routes that start near each other share viewpoints, which an encoder may read once.
-        order = routes.row[routes.first].argsort(kind="stable")
         texts_each = decoding.beams + decoding.samples + decoding.references
         size = max(1, min(self._rows // max(decoding.beams, 1), _COMPARED // texts_each))
         shortlists: dict[int, _Shortlist] = {}
-        with progress("describing", len(episodes), "route", delay=2, disable=quiet) as bar:
-            for chosen in np.split(order, range(size, len(order), size)):
-                some = [episodes[i] for i in chosen]
-                candidates, references = self._propose(self.encode(routes, chosen), some, decoding)
-                found = self._shortlists(some, candidates, references, decoding, rerankers)
-                shortlists.update(zip(chosen.tolist(), found, strict=True))
-                bar.update(len(chosen))
+        for chosen, context in self._contexts(episodes, size, quiet):
+            some = [episodes[i] for i in chosen]
+            candidates, references = self._propose(context, some, decoding)
+            found = self._shortlists(some, candidates, references, decoding, rerankers)
+            shortlists.update(zip(chosen.tolist(), found, strict=True))
         in_order = [shortlists[i] for i in range(len(episodes))]
         return self._choose(episodes, in_order, decoding, rerankers)

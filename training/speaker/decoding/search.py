@@ -4,12 +4,14 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from wayword.features.support.devices import uncached_autocast
 from wayword.training.engine.shapes import round_up
 from wayword.training.speaker.interface import Speaker, State, repeated, selected
 
 _STEPS_BETWEEN_WAITS = 8
+_BLOCK = 32
 
 
 def _may_look(device: torch.device, step: int) -> bool:
@@ -18,9 +20,30 @@ def _may_look(device: torch.device, step: int) -> bool:
 
 
 def _sample(scores: Tensor, draws: Tensor, temperature: float) -> Tensor:
-    """Return the word (B,) at which each distribution's sum passes 1 - its uniform draw (B,)."""
-    running = (scores / temperature).softmax(dim=1).cumsum_(dim=1)
-    return torch.searchsorted(running, (1 - draws[:, None]) * running[:, -1:])[:, 0]
+    """Return the word (B,) at which each distribution's sum passes 1 - its uniform draw (B,).
+
+    A running sum is not vectorised, so this finds a block of words first, and then a word in it.
+    """
+    count, words = scores.shape
+    odds = scores.new_empty((count, round_up(words, _BLOCK)), dtype=torch.float32)
+    odds[:, :words], odds[:, words:] = scores, -math.inf
+    # torch's exp2 is several times as fast as its exp on AMD's processors.
+    odds.sub_(odds.amax(dim=1, keepdim=True)).mul_(math.log2(math.e) / temperature).exp2_()
+    blocks = odds.view(count, -1, _BLOCK)
+    running = F.pad(blocks.sum(dim=2), (1, 0)).cumsum_(dim=1)
+    sought = (1 - draws[:, None]) * running[:, -1:]
+    block = torch.searchsorted(running, sought) - 1
+    within = blocks[torch.arange(count, device=odds.device), block[:, 0]].cumsum_(dim=1)
+    # The two sums round differently, which must not lead past the block's last possible word.
+    rest = torch.minimum(sought - running.gather(1, block), within[:, -1:])
+    return (_BLOCK * block + torch.searchsorted(within, rest))[:, 0]
+
+
+def _packed(ended: Tensor, size: int) -> Tensor:
+    """Return ``size`` rows that hold all that have not ended, moving as few as possible."""
+    kept, late = torch.arange(size, device=ended.device), size + (~ended[size:]).nonzero()[:, 0]
+    kept[ended.nonzero()[: len(late), 0]] = late
+    return kept
 
 
 @torch.no_grad()
@@ -44,7 +67,7 @@ def decode(
     ended = torch.zeros_like(live, dtype=torch.bool)
     for step in range(steps):
         scores, state = speaker.step(context, state, word)
-        scores = speaker.speakable(scores.float())
+        scores = speaker.speakable(scores)
         if draws is None:
             word = scores.max(dim=1).indices
         else:
@@ -58,8 +81,8 @@ def decode(
             return words[:, : step + 1]
         # Dropping rows copies the context, and each new shape compiles a kernel on a CPU.
         size = round_up(left, 64 if left > 64 else 16)
-        if size <= 0.8 * len(live):
-            kept = ended.to(torch.uint8).argsort(stable=True)[:size]
+        if size < len(live):
+            kept = _packed(ended, size)
             live, ended, word = selected((live, ended, word), kept)
             context, state = selected(context, kept), speaker.select(state, kept)
     return words
