@@ -66,15 +66,16 @@ class CommandRules(Benchmark):
         }
 
     def _rule(self, path: str, command: Any, goals: Any, avoid: Any, max_moves: Any) -> SuccessRule:
-        lists = [*goals, avoid] if isinstance(goals, list) and goals and all(goals) else [None]
+        whole = isinstance(goals, list) and isinstance(avoid, list) and goals and all(goals)
+        lists = [*goals, *avoid] if whole else [None]
         named = all(isinstance(v, list) and all(isinstance(n, str) for n in v) for v in lists)
         if not (named and command in _KINDS and isinstance(max_moves, int)):
             raise WaywordError(
-                f"{self.file}, path {path} needs a known command, lists of viewpoints as goals and "
+                f"{self.file}, path {path} needs a known command, lists of places as goals and "
                 "avoid, and max_moves. Make the file again with `wayword commands`."
             )
-        *places, avoided = (set(self.nodes(path, names)) for names in lists)
-        return SuccessRule(places, avoided, max_moves)
+        places = [set(self.nodes(path, names)) for names in lists]
+        return SuccessRule(places[: len(goals)], set().union(*places[len(goals) :]), max_moves)
 
     def lacking(self, batch: Batch) -> dict[str, str]:
         asked = {self.extras[path]["command"] for path in self._rules}

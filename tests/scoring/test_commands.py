@@ -19,6 +19,8 @@ from wayword.features.datasets.parts import part_text
 from wayword.features.support.errors import WaywordError
 from wayword.scoring import Scorer
 from wayword.scoring.benchmarks.commands import SuccessRule
+from wayword.scoring.inputs.predictions import ReadOptions
+from wayword.scoring.routed_texts import RoutedTexts
 
 house = cache(command_house)
 
@@ -92,7 +94,7 @@ def test_the_rule_of_success(route, right):
 def test_the_blind_follower_scores_what_walking_all_its_routes_gives():
     graph = house(0).graph
     for item in generate_commands([house(0)], KINDS, 40, "test", 0):
-        *goals, avoid = ({graph.index[n] for n in own} for own in [*item["goals"], item["avoid"]])
+        *goals, avoid = ({graph.index[n] for n in own} for own in item["goals"] + item["avoid"])
         rule, start = SuccessRule(goals, avoid, item["max_moves"]), graph.index[item["path"][0]]
         routes = [graph.shortest_path(start, end) for end in graph.index.values()]
         each = [[rule.accepts(r) for r in routes if len(r) == moves + 1] for moves in range(7)]
@@ -159,3 +161,4 @@ def test_references_score_100_in_real_scans(data, tmp_path):
     assert Counter(item["command"] for item in items) == dict.fromkeys(KINDS, 100)
     assert all(is_test_wording(item["instructions"][0]) for item in items)
     assert scored(items, tmp_path, graphs).metrics["sr"] == 1
+    assert RoutedTexts(tmp_path / "Commands_val.json", ReadOptions()).field == "instructions"

@@ -44,7 +44,8 @@ class Command(NamedTuple):
             "instructions": [self.text],
             "command": kind,
             "goals": [named(nodes) for nodes in self.goals],
-            "avoid": named(self.avoid),
+            # A flat list of names could be taken for a system's tokens.
+            "avoid": [named(self.avoid)],
             "max_moves": self.max_moves,
         }
 
