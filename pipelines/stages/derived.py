@@ -115,7 +115,7 @@ class JoinedSplits(_Derived):
 
 class CommandSplits(_Derived):
     kind, needs, benchmark = "commands", ("episodes", "graphs", "captions"), "Commands"
-    version = 2
+    version = 3
 
     def items(self, own: DerivedSettings, source: _Source) -> list[Item]:
         houses = []

@@ -18,6 +18,8 @@ _MOVING = ("turn", "distance", "stairs", "room")
 _MAX_MOVES = {"stay": 0, "turn": 2}
 _SPARE_MOVES = 3
 """What the other kinds allow beyond their reference's moves."""
+_MAX_VIEWPOINTS = 12
+"""In a reference. A longer one would raise a policy's limits, and so slow all its training."""
 _PATIENCE = 5_000
 """If this many starts in a row allow no command of a kind, the scans are taken to lack it."""
 
@@ -133,7 +135,8 @@ def _of_kind(
     starts = [(h, n) for h in houses for n in h.graph.index.values() if h.graph.adjacent[n].any()]
     while starts and (failures := failures + 1) <= _PATIENCE:
         (house, node), heading = random.choice(starts), random.randrange(COLUMNS)
-        if command := _Start(house, words, random, node, heading).command(kind):
+        command = _Start(house, words, random, node, heading).command(kind)
+        if command and len(command.path) <= _MAX_VIEWPOINTS:
             command = command._replace(text=words.as_typed(command.text))
             if wordings == "test" or not is_test_wording(command.text):
                 yield command.item(f"{kind}-{made}", kind, house.graph, STEP * heading)
