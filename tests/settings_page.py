@@ -12,8 +12,9 @@ from wayword.pipelines import settings as store
 from wayword.training.agent.settings import AgentSettings
 from wayword.training.checker.settings import CheckerSettings, CorruptionSettings
 from wayword.training.engine.settings import LoopSettings
+from wayword.training.layers.settings import TextEncoderSettings
 from wayword.training.policy.generative.settings import GenerativeSettings
-from wayword.training.policy.map.settings import MapSettings, TextEncoderSettings
+from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.settings import (
     BasePolicySettings,
     CombinedSettings,

@@ -1,13 +1,11 @@
 """A trained model, read from a checkpoint or a packed folder, for any store of its kind."""
 
-import hashlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-import torch
 from pydantic import ValidationError
 
 from wayword.features.episodes import Episode, parse_episode
@@ -27,6 +25,7 @@ from wayword.training.engine.checkpoints import (
 from wayword.training.engine.keys import stored_settings
 from wayword.training.engine.record import ModelRecord
 from wayword.training.engine.settings import ModelSettings, Precision
+from wayword.training.layers.pretrained import weights_digest
 from wayword.training.registry import model_class
 from wayword.training.speaker.settings import DecodingSettings
 
@@ -100,11 +99,10 @@ class LoadedModel(Generic[Settings]):
     @cached_property
     def digest(self) -> str:
         """Names its weights and words, and so is the same for a checkpoint and its pack."""
-        weights = hashlib.sha256()
-        for _, tensor in sorted(self.model.state_dict().items()):
-            weights.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
         words = self.card.vocabulary, self.card.features.get("words")
-        return fingerprint(self.settings.version, weights.hexdigest(), words)
+        return fingerprint(
+            self.settings.version, weights_digest(self.model.state_dict()).hex(), words
+        )
 
     def identity(self, snapshot: Snapshot, scans: Iterable[str]) -> str:
         """Hash the model and what it sees of some scans, to sign the scores that it gives."""
@@ -127,8 +125,10 @@ class LoadedModel(Generic[Settings]):
         return self._snapshots[key]
 
     def _is_unreadable(self, text: str) -> bool:
-        words = self.vocabulary.encode([token for token in tokenize(text) if is_word(token)])
-        return 2 * words.count(UNK) > len(words)
+        words = [token for token in tokenize(text) if is_word(token)]
+        ids, knows = self.vocabulary.encode(words), getattr(self.model, "knows_word", None)
+        unknown = [word for word, number in zip(words, ids, strict=True) if number == UNK]
+        return 2 * sum(not (knows and knows(word)) for word in unknown) > len(words)
 
     def check_language(self, texts: Sequence[str], each: bool = False) -> None:
         """Refuse instructions if the model cannot read most of them, or with ``each``, any."""

@@ -14,19 +14,35 @@ from wayword.features.support.files import read_record
 _BATCH = 256
 
 
-def load_encoder(folder: Path) -> tuple[Any, Any]:
-    """Return a text encoder's tokeniser and its model, with every weight from the folder."""
-    from safetensors import SafetensorError
-    from transformers import AutoModel, AutoTokenizer
+def load_encoder(folder: Path, layers: int | None = None) -> tuple[Any, Any]:
+    """Return a text encoder's tokeniser and its model, with every weight from the folder.
 
+    With ``layers``, the model has only that many of its first layers.
+    """
+    from safetensors import SafetensorError
+    from transformers import AutoConfig, AutoModel, AutoTokenizer
+    from transformers.utils import logging
+
+    # Its report would list the layers that are left out on purpose.
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder)
-        model, report = AutoModel.from_pretrained(folder, output_loading_info=True)
+        config = AutoConfig.from_pretrained(folder)
+        if config.is_encoder_decoder:
+            raise WaywordError(f"{folder} has a decoder. Name an encoder, such as BERT or MiniLM.")
+        if layers and layers > config.num_hidden_layers:
+            raise WaywordError(f"{folder} has {config.num_hidden_layers} layers. Ask for no more.")
+        config.num_hidden_layers = layers or config.num_hidden_layers
+        model, report = AutoModel.from_pretrained(folder, config=config, output_loading_info=True)
     except (OSError, RuntimeError, SafetensorError, ValueError) as error:
         raise WaywordError(
             f"{folder} does not load as a sentence encoder ({str(error)[:200]}). Download it again."
         ) from None
+    finally:
+        logging.set_verbosity(verbosity)
     # transformers would give these random values. The pooler is never run.
+    model.pooler = None
     if lost := sorted(key for key in report["missing_keys"] if not key.startswith("pooler")):
         raise WaywordError(f"{folder} lacks the weights {listing(lost, 3)}. Download it again.")
     return tokenizer, model

@@ -53,6 +53,11 @@ def _keeping(text: str, wanted: Callable[[str], object]) -> str:
     return text if left == text else " ".join(left.split())
 
 
+def swap_sides(text: str) -> str:
+    """Put left for right, and right for left."""
+    return _SIDE.sub(lambda side: "right" if side[0].lower() == "left" else "left", text)
+
+
 class ShuffleWords(TextPerturbation):
     """The words in a random order."""
 
@@ -69,7 +74,7 @@ class SwapSides(TextPerturbation):
     kind, rank, english = "swap-sides", 11, True
 
     def change(self, text: str, others: Sequence[str], random: Random) -> str:
-        return _SIDE.sub(lambda side: "right" if side[0].lower() == "left" else "left", text)
+        return swap_sides(text)
 
 
 class FirstSentence(TextPerturbation):

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from wayword.training.agent.chat_model import ChatModel
     from wayword.training.data.verbaliser import route_text
     from wayword.training.engine.losses import Mean
+    from wayword.training.layers.pretrained import Frozen, TextEncoder
+    from wayword.training.layers.settings import TextEncoderSettings
     from wayword.training.policy.interface import BasePolicy, Policy
     from wayword.training.policy.observation import Decision, Observation
     from wayword.training.policy.rollout import Choice, rollout
@@ -39,6 +41,8 @@ _HOMES = {
     "training.agent.chat": ("Chat", "Chats"),
     "training.agent.chat_model": ("ChatModel",),
     "training.engine.losses": ("Mean",),
+    "training.layers.pretrained": ("Frozen", "TextEncoder"),
+    "training.layers.settings": ("TextEncoderSettings",),
     "training.policy.interface": ("BasePolicy", "Policy"),
     "training.policy.observation": ("Decision", "Observation"),
     "training.policy.rollout": ("Choice", "rollout"),
@@ -66,6 +70,7 @@ __all__ = [
     "Entry",
     "Episode",
     "FeatureStore",
+    "Frozen",
     "KnowledgeSettings",
     "Mean",
     "NavGraph",
@@ -81,6 +86,8 @@ __all__ = [
     "SpeakerSettings",
     "Stage",
     "TextBatch",
+    "TextEncoder",
+    "TextEncoderSettings",
     "Tokenizer",
     "WaywordError",
     "load",

@@ -77,7 +77,6 @@ def test_graphs_are_the_default_only_where_they_can_be_had(monkeypatch):
     assert not settings.asks_for_graphs("cuda", replayable=False)
     assert not settings.asks_for_graphs("cpu", replayable=True)
     assert not MapSettings(cuda_graphs=False).asks_for_graphs("cuda", replayable=True)
-    assert not MapSettings(text_encoder={}).asks_for_graphs("cuda", replayable=True)
     for kind in (GenerativeSettings, LoopSettings):
         assert not kind(name="mine").asks_for_graphs("cuda", replayable=True)
         assert kind(name="mine", cuda_graphs=True).asks_for_graphs("cuda", replayable=True)

@@ -13,10 +13,8 @@ from toy import DEVICES
 
 from wayword import WaywordError
 from wayword.features.support.devices import choose_hardware
-from wayword.features.text import PAD, UNK
 from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
-from wayword.training.policy import navigation
 from wayword.training.policy.map import model
 from wayword.training.policy.map.inputs import ObjectCount
 from wayword.training.policy.map.settings import MapSettings
@@ -29,7 +27,6 @@ from wayword.training.policy.task import PolicyTask
 
 SMALL = {"hidden_size": 16, "projection_size": 3, "angle_size": 8, "batch_size": 6, "layers": 2}
 TOLERANT = {"teacher": "shortest", "tolerance": 0.5}
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @pytest.fixture
@@ -244,12 +241,12 @@ def test_a_map_that_counts_objects_refuses_a_store_without_any(make_task):
 
 
 @pytest.mark.parametrize("backtrack", [False, True])
-def test_routes_are_walks_that_do_not_depend_on_their_batch(make_task, monkeypatch, backtrack):
+def test_routes_are_walks_that_do_not_depend_on_their_batch(make_task, backtrack):
     task = make_task(restless=True)
     routes = routes_of(task, backtrack)
     assert all(b in task.environment.target[a, 1:] for r in routes for a, b in pairwise(r))
     assert any(len(set(route)) < len(route) for route in routes)
-    monkeypatch.setattr(navigation, "BATCH", 1)
+    task.model.settings = task.settings.model_copy(update={"inference_batch_size": 1})
     assert routes_of(task, backtrack) == routes
 
 
@@ -295,36 +292,3 @@ def test_training_reaches_every_weight(make_task, teaching, precision, device):
     for name, parameter in task.model.named_parameters():
         assert parameter.grad.isfinite().all() and parameter.grad.any(), name
     assert 0 <= task.validate(task.model.eval())["sr"] <= 1
-
-
-@pytest.mark.slow
-def test_the_pretrained_layers_equal_the_originals(make_task, policy_build):
-    from transformers import AutoModel, AutoTokenizer
-
-    task = make_task(store=policy_build[3], text_encoder={"model": MINILM, "layers": 2})
-    tokens = task.examples.batch(np.arange(0, 40, 5)).tokens
-    tokenizer, words = AutoTokenizer.from_pretrained(MINILM), task.card.vocabulary
-    ours = task.model.pretrained.read(tokens)
-    for row, states in zip(tokens, ours, strict=True):
-        text = " ".join("[UNK]" if i == UNK else words[i] for i in row[row != PAD][1:-1])
-        found = AutoModel.from_pretrained(MINILM)(
-            **tokenizer(text, return_tensors="pt"), output_hidden_states=True
-        )
-        torch.testing.assert_close(states[row != PAD], found.hidden_states[2][0], atol=1e-3, rtol=0)
-
-
-@pytest.mark.parametrize("tune", [False, True])
-@pytest.mark.slow
-def test_the_pretrained_layers_learn_only_when_asked(make_task, tune):
-    task = make_task(text_encoder={"model": MINILM, "layers": 1, "tune": tune})
-    text = task.model.pretrained
-    before = text.layers[0].linear1.weight.clone(), text.project.weight.clone()
-    Trainer(task, task.settings, task.hardware).step()
-    assert before[0].equal(text.layers[0].linear1.weight) != tune
-    assert not before[1].equal(text.project.weight)
-
-
-@pytest.mark.slow
-def test_a_text_encoder_of_another_shape_is_refused(make_task):
-    with pytest.raises(WaywordError, match="width = 384, heads = 12, and at most 6 layers"):
-        make_task(text_encoder={"model": MINILM, "width": 768})

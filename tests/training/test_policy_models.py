@@ -12,7 +12,7 @@ from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.data.texts import mirrored_words
 from wayword.training.engine.shapes import forcing_fixed_shapes
 from wayword.training.engine.trainer import Trainer
-from wayword.training.policy import backtracking, navigation
+from wayword.training.policy import backtracking
 from wayword.training.policy.generative import model as generative
 from wayword.training.policy.generative.model import shared_lstm, word_gates
 from wayword.training.policy.navigation import Member, Plan, navigate, token_entropy
@@ -272,9 +272,7 @@ def test_token_entropy():
 
 
 @pytest.mark.parametrize("backtrack", [False, True])
-def test_walks_do_not_depend_on_their_batch_and_beta_spans_the_two_policies(
-    make_task, monkeypatch, backtrack
-):
+def test_walks_do_not_depend_on_their_batch_and_beta_spans_the_two_policies(make_task, backtrack):
     tasks = {kind: make_task(kind) for kind in KINDS}
     first = tasks["generative"]
 
@@ -292,7 +290,7 @@ def test_walks_do_not_depend_on_their_batch_and_beta_spans_the_two_policies(
         routes(generative=1, discriminative=0) == routes(generative=1) != routes(discriminative=1)
     )
     together = routes(generative=0.5, discriminative=0.5)
-    monkeypatch.setattr(navigation, "BATCH", 1)
+    first.model.settings = first.settings.model_copy(update={"inference_batch_size": 1})
     assert routes(generative=0.5, discriminative=0.5) == together
 
 

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from toy import POLICY_SETS
 
 from wayword.features.support.weights import encoder_files, hub_model
@@ -98,7 +97,7 @@ def test_the_map_trains_on_r4r(cli, policy_build, work, tmp_path):
     assert losses[-1] < losses[0]
 
 
-def test_a_text_encoder_counts_by_its_content_and_stays_in_the_checkpoint(
+def test_a_text_encoder_counts_by_its_content_and_stays_out_of_the_checkpoint(
     cli, policy_build, work, tmp_path
 ):
     name = "sentence-transformers/all-MiniLM-L6-v2"
@@ -114,6 +113,5 @@ def test_a_text_encoder_counts_by_its_content_and_stays_in_the_checkpoint(
     assert fit(name) == best
     (copy / "config.json").write_text((copy / "config.json").read_text() + "\n")
     assert fit(copy) != best
-    shutil.rmtree(copy)
-    assert "pretrained.words.weight" in torch.load(best)["model"]
+    assert best.stat().st_size < 2 << 20
     assert cli("navigate", best, "--split=val_unseen").status == 0

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 from five_models import RECIPE, by_run, unpack_five
 
 import wayword
@@ -61,6 +62,14 @@ def test_checkpoints_and_packs_of_0_2_give_the_same_instructions_and_routes(cli,
     expected = outputs(scores[run]["predictions"])
     assert predicted(cli, run, scores[run]["checkpoint"], f"--recipe={RECIPE}") == expected
     assert predicted(cli, run, f"packs/{run}") == expected
+
+
+def test_a_pack_of_0_3_that_holds_berts_layers_reads_as_it_did(cli, scores_of_0_3):
+    unzip("text-encoder-0.3.zip")
+    assert predicted(cli, "map", "pack") == outputs("routes.json")
+    text, _ = wayword.load("pack").model.begin(torch.tensor([[31, 5, 9, 4, 2, 0]]), 0)
+    expected = torch.tensor(json.loads(Path("read.json").read_text()))
+    torch.testing.assert_close(text.keys_values[0][0, :5], expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_checkpoint_of_0_2_is_packed_once_its_sources_are_known(cli, scores):

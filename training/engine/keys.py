@@ -10,7 +10,9 @@ from wayword.training.engine.settings import ModelSettings
 
 Kind = TypeVar("Kind", bound=ModelSettings)
 
-LABELS = frozenset(("name", "preset", "device", "cuda_graphs", "log_every", "trust_init"))
+LABELS = frozenset(
+    ("name", "preset", "device", "cuda_graphs", "log_every", "trust_init", "inference_batch_size")
+)
 """These name a model, or say where and how loudly it trains. They do not say which model it is."""
 _UNREAD = {"facts", "min_score", "max_entities", "average_over"}
 """Version 0.2 recorded these keys even for models that did not read them."""

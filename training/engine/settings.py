@@ -83,7 +83,7 @@ class LoopSettings(Settings):
     """``bf16``, ``fp32``, or ``auto`` for bf16 where the hardware has it."""
     cuda_graphs: bool | None = None
     """Replay iterations as CUDA graphs, on one GPU. By default, Wayword's models do where they can,
-    except the generative policy and a map policy with a text encoder."""
+    except the generative policy. A model with a text encoder cannot."""
 
     @model_validator(mode="after")
     def _check_accumulate(self) -> Self:

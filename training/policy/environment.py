@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -43,9 +44,16 @@ class Environment:
     """The viewpoints of some scans. Each table has a row for each, and a column for each action.
 
     ``objects`` counts the candidate objects at each scan and viewpoint, if the store has any.
+    ``captions`` maps a scan to the words for each viewpoint's views.
     """
 
-    def __init__(self, world: World, objects: Counter[tuple[str, str]] | None = None) -> None:
+    def __init__(
+        self,
+        world: World,
+        objects: Counter[tuple[str, str]] | None = None,
+        captions: Callable[[str], Mapping[str, Sequence[str]]] | None = None,
+    ) -> None:
+        self.captions = captions and cache(captions)
         if world.features.shape[1] != VIEWS:
             raise WaywordError(
                 "A policy chooses among a panorama's views, and this store has single frames."

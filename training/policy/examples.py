@@ -35,10 +35,18 @@ class PolicyBatch:
     """(B,): for a policy that names objects, the target's slot at the goal, or else -1."""
     eta: float = 0
     """In training, the chance that a step takes the policy's own sample, and not the teacher's."""
+    texts: tuple[str, ...] = ()
+    """For a policy that ``reads_text``, the instructions as written."""
     teacher: TeacherName | None = None
     """In training, the teacher of this batch's split, if it is not the policy's own."""
     blocked: Tensor | None = None
     """(B, 2): the rows at the ends of each agent's blocked edge, or -1."""
+
+    def begin(self, actor: Any, steps: int) -> tuple[Any, Any]:
+        """Have an actor read the instructions. Return what its ``begin`` does."""
+        texts = [self.texts] if self.texts else []
+        begun: tuple[Any, Any] = actor.begin(self.tokens, steps, *texts)
+        return begun
 
     @property
     def agents(self) -> EnvState:
@@ -50,7 +58,8 @@ class PolicyBatch:
         each = torch.arange(len(self.view), device=self.view.device).repeat_interleave(times)
         tensors: dict[str, Any] = {k: v[each] for k, v in vars(self).items() if torch.is_tensor(v)}
         perturbation = self.perturbation.of(each) if self.perturbation else None
-        return replace(self, **tensors, perturbation=perturbation)
+        texts = tuple(text for text in self.texts for _ in range(times))
+        return replace(self, **tensors, perturbation=perturbation, texts=texts)
 
 
 @dataclass(frozen=True)
@@ -69,9 +78,16 @@ class Examples:
     bos: int
     blocked: Ints | None = None
     """By route, see ``PolicyBatch.blocked``."""
+    texts: Sequence[str] = ()
+    """Each instruction as written, for a policy that ``reads_text``."""
 
     def __len__(self) -> int:
         return len(self.route)
+
+    def read_by(self, policy: Any, episodes: Sequence[Episode]) -> "Examples":
+        """Add the texts of the episodes that these were made from, if a policy reads those."""
+        texts = (text for episode in episodes for text in episode.instructions)
+        return replace(self, texts=list(texts)) if policy.reads_text else self
 
     def unknown_share(self, chosen: slice) -> float:
         """Return the share of some instructions' words that the vocabulary lacks."""
@@ -100,6 +116,7 @@ class Examples:
             paths=torch.from_numpy(paths).long(),
             lengths=torch.from_numpy(self.steps[route]).long(),
             view=torch.from_numpy(self.views[route]).long(),
+            texts=tuple(self.texts[i] for i in chosen) if self.texts else (),
             blocked=None if self.blocked is None else torch.from_numpy(self.blocked[route]),
         )
 

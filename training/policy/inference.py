@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,13 @@ from wayword.features.support.devices import to_device
 from wayword.features.support.errors import WaywordError
 from wayword.scoring import Result, Scorer
 from wayword.scoring.metrics.interface import metric_registry
+from wayword.training.data.verbaliser import view_texts
 from wayword.training.data.world import load_world
 from wayword.training.engine.keys import cache_key, overrides
 from wayword.training.loaded import LoadedModel, given_episodes
 from wayword.training.policy.environment import Environment, items_of, routes_of
 from wayword.training.policy.examples import encode_examples
 from wayword.training.policy.navigation import (
-    BATCH,
     Member,
     Plan,
     Trajectory,
@@ -64,12 +64,14 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
         device, dtype = self.hardware.device, self.hardware.dtype
         world = load_world(self.reads(snapshot), scans, device, dtype)
         counted = objects or self.settings.objects != "none"
-        return Environment(world, count_objects(snapshot) if counted else None)
+        counts = count_objects(snapshot) if counted else None
+        return Environment(world, counts, partial(view_texts, snapshot))
 
     def member(self, episodes: Sequence[Episode], environment: Environment) -> Member:
         """Return the policy, ready to follow some episodes' instructions."""
         limit = self.settings.max_length
-        return Member(self.model, encode_examples(episodes, environment, self.vocabulary, limit))
+        examples = encode_examples(episodes, environment, self.vocabulary, limit)
+        return Member(self.model, examples.read_by(self.model, episodes))
 
     @torch.no_grad()
     def log_probabilities(
@@ -79,7 +81,7 @@ class LoadedFollower(LoadedModel[BasePolicySettings]):
         told = [replace(e, instructions=tuple(t)) for e, t in zip(episodes, texts, strict=True)]
         policy, examples, _ = self.member(told, environment)
         logs = np.zeros(len(examples))
-        for chosen in examples.by_length(BATCH):
+        for chosen in examples.by_length(self.settings.inference_batch_size):
             batch = to_device(examples.batch(chosen), self.hardware.device)
             walk = along_references(policy, environment, batch)
             each = torch.stack([step.log_probability(step.action) for step in walk])

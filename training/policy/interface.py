@@ -83,6 +83,8 @@ class BasePolicy(nn.Module, Generic[Text, History]):
     def __init__(self, settings: Any, words: int, width: int, glove_width: int) -> None:
         super().__init__()
         self.settings = settings
+        self.reads_text: bool = settings.reads_text
+        """Whether :meth:`begin` is also given the instructions as text."""
         self.words = WordVectors(settings, words, glove_width)
         if settings.objects != "none":
             self.namer = ObjectNamer(self.words.size, width)
@@ -90,8 +92,15 @@ class BasePolicy(nn.Module, Generic[Text, History]):
     def prepare(self, vocabulary: Vocabulary) -> None:
         """Set up what depends on the words themselves, before training. Keep it in the weights."""
 
+    def knows_word(self, word: str) -> bool:
+        """Say whether it can read a word that its vocabulary lacks."""
+        return self.reads_text
+
     def begin(self, tokens: Tensor, steps: int) -> tuple[Text, History]:
-        """Read instructions (B, W + 1): BOS, words, EOS, PAD. Return them, and the first state."""
+        """Read instructions (B, W + 1): BOS, words, EOS, PAD. Return them, and the first state.
+
+        With ``reads_text`` it has a third argument, ``texts``: the B instructions as written.
+        """
         raise NotImplementedError
 
     def decide(self, text: Text, state: History, seen: Observation) -> Decision:

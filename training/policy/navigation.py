@@ -16,15 +16,13 @@ from wayword.features.text import tokenize
 from wayword.training.layers.attention import MASKED
 from wayword.training.policy.backtracking import Backtracking
 from wayword.training.policy.environment import Environment, Item, routes_of
-from wayword.training.policy.examples import Examples
+from wayword.training.policy.examples import Examples, PolicyBatch
 from wayword.training.policy.interface import BasePolicy
 from wayword.training.policy.objects import ObjectTable
 from wayword.training.policy.observation import Decision, Observation
 from wayword.training.policy.rollout import RolloutStep, along_references, greedy, rollout
 from wayword.training.policy.settings import TeacherName
 
-BATCH = 128
-"""How many instructions are followed at once."""
 _OWN_KEYS = ("followed", "step", "viewpoint", "teacher", "chosen")
 
 
@@ -69,13 +67,13 @@ class Trajectory(NamedTuple):
 class Ensemble:
     """Policies as one actor, whose score of an action is their weighted log-probabilities' sum."""
 
-    def __init__(self, members: Sequence[Member], tokens: Sequence[Tensor]) -> None:
+    def __init__(self, members: Sequence[Member], batches: Sequence[PolicyBatch]) -> None:
         self._policies = [member.policy for member in members]
-        self._weights, self._tokens = [member.weight for member in members], tokens
+        self._weights, self._batches = [member.weight for member in members], batches
 
-    def begin(self, tokens: Tensor, steps: int) -> tuple[Sequence[Any], Sequence[Any]]:
+    def begin(self, tokens: Tensor, steps: int, *_: Any) -> tuple[Sequence[Any], Sequence[Any]]:
         """Each member reads its own tokens, and not those given."""
-        begun = [p.begin(own, steps) for p, own in zip(self._policies, self._tokens, strict=True)]
+        begun = [own.begin(p, steps) for p, own in zip(self._policies, self._batches, strict=True)]
         return [text for text, _ in begun], [state for _, state in begun]
 
     def decide(self, text: Sequence[Any], state: Sequence[Any], seen: Observation) -> Decision:
@@ -116,7 +114,7 @@ def _walk_batch(
     environment: Environment, members: Mapping[str, Member], chosen: Ints, plan: Plan
 ) -> list[Trajectory]:
     own = [to_device(m.examples.batch(chosen), environment.device) for m in members.values()]
-    ensemble, batch = Ensemble(list(members.values()), [each.tokens for each in own]), own[0]
+    ensemble, batch = Ensemble(list(members.values()), own), own[0]
     search = None
     if plan.backtrack:
         forgets = [member.policy.forgets for member in members.values()]
@@ -147,10 +145,11 @@ def navigate(
 ) -> list[Trajectory]:
     """Follow each instruction of the members' examples, in order. ``quiet`` shows no progress."""
     examples = next(iter(members.values())).examples
+    size = min(member.policy.settings.inference_batch_size for member in members.values())
     walks: dict[int, Trajectory] = {}
     bar = progress("navigating", len(examples), "instruction", disable=quiet)
     with hardware.autocast(), bar:
-        for chosen in examples.by_length(BATCH):
+        for chosen in examples.by_length(size):
             walked = _walk_batch(environment, members, chosen, plan)
             walks.update(zip(chosen.tolist(), walked, strict=True))
             bar.update(len(chosen))
@@ -166,7 +165,7 @@ def name_objects(
     hardware: Hardware,
 ) -> None:
     """Add to each walk's entry the object that a policy names, or null where none is in sight."""
-    for chosen in member.examples.by_length(BATCH):
+    for chosen in member.examples.by_length(member.policy.settings.inference_batch_size):
         ends = [walks[number].route[-1] for number in chosen]
         objects = table.at(upload(ends, hardware.device))
         tokens = to_device(member.examples.batch(chosen).tokens, hardware.device)

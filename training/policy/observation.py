@@ -1,6 +1,7 @@
 """What agents are shown at each step, and what a policy answers."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wayword.features.geometry import COLUMNS, STEP, VIEWS
+from wayword.features.support.errors import WaywordError
 from wayword.training.engine.shapes import Packing
 from wayword.training.policy.environment import STOP, Environment, EnvState
 
@@ -88,6 +90,19 @@ class Observation:
         """(B,): the id of the viewpoint at which each stands."""
         names: NDArray[np.object_] = self._environment.names[self._agents.row.cpu().numpy()]
         return names
+
+    @cached_property
+    def scan(self) -> NDArray[np.object_]:
+        """(B,): the id of the scan that each is in."""
+        scans: NDArray[np.object_] = self._environment.scans[self._agents.row.cpu().numpy()]
+        return scans
+
+    @cached_property
+    def captions(self) -> list[Sequence[str]]:
+        """For each agent, the captions of its 36 views."""
+        if (of_scan := self._environment.captions) is None:
+            raise WaywordError("To read captions, a policy's Settings need reads_text = True.")
+        return [of_scan(scan)[name] for scan, name in zip(self.scan, self.viewpoint, strict=True)]
 
     @cached_property
     def position(self) -> Tensor:

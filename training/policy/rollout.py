@@ -86,7 +86,7 @@ class Actor(Protocol):
 class NoOpActor:
     """An actor with no opinion, for a walk that the teacher alone leads."""
 
-    def begin(self, tokens: Tensor, steps: int) -> tuple[None, None]:
+    def begin(self, tokens: Tensor, steps: int, *_: Any) -> tuple[None, None]:
         return None, None
 
     def decide(self, text: None, state: None, seen: Observation) -> Decision:
@@ -141,7 +141,7 @@ def rollout(
     Under fixed shapes it never asks whether they are done, and takes all the steps.
     """
     advise = Teacher(teacher, environment, batch.paths, batch.lengths) if teacher else None
-    text, state = policy.begin(batch.tokens, steps)
+    text, state = batch.begin(policy, steps)
     agents, walk = batch.agents, []
     for number in range(steps):
         seen = Observation(environment, agents, number, batch.perturbation, batch.blocked)

@@ -66,7 +66,11 @@ class BasePolicySettings(ModelSettings):
 
     role: ClassVar[str] = "policy"
     loaded: ClassVar[str] = "wayword.training.policy.inference:LoadedFollower"
-    adjustable: ClassVar[tuple[str, ...]] = ("max_steps", "max_length", "feature_scale")
+    adjustable: ClassVar[tuple[str, ...]] = (
+        "max_steps", "max_length", "feature_scale", "inference_batch_size",
+    )  # fmt: skip
+    reads_text: ClassVar[bool] = False
+    """Whether it is also given the instructions and the views' captions as text."""
     navigation_version: ClassVar[int] = 1
     """Raised when a checkpoint would walk other routes. Its predictions then go stale."""
 
@@ -77,6 +81,9 @@ class BasePolicySettings(ModelSettings):
     clip: float | None = Field(None, gt=0)
     select_metric: str = "sr"
     """The metric for model selection, or ``module:Class``. By default, the benchmark's main one."""
+
+    inference_batch_size: PositiveInt = 128
+    """How many instructions it follows at once, in validation and afterwards."""
 
     embedding_size: PositiveInt | None = None
     """If set, GloVe is projected to this size. Without [words], vectors of this size, or of 128,
@@ -167,11 +174,12 @@ class BasePolicySettings(ModelSettings):
         return bool(self.augmented_iterations) or AUGMENTATION in self.splits
 
     def tables(self, stored: Collection[str]) -> tuple[str, ...]:
-        if self.objects == "none" or "objects" not in stored:
-            return "graphs", "views"
-        if self.objects == "detections":
-            return "graphs", "views", "objects", "detections"
-        return "graphs", "views", "objects"
+        tables = ["graphs", "views"]
+        if self.objects != "none" and "objects" in stored:
+            tables += ["objects", "detections"] if self.objects == "detections" else ["objects"]
+        if self.reads_text:  # a view's words are its caption, or else its detections
+            tables += [table for table in ("captions", "detections") if table in stored][:1]
+        return tuple(dict.fromkeys(tables))
 
     def limits_for(self, longest: int) -> dict[str, int]:
         """Say what the limits on a walk should be, for routes of ``longest`` viewpoints."""

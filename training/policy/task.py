@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.nn import functional as F
 
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints
+from wayword.features.perturbations.texts import swap_sides
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import count_objects, load_episodes, load_split, read_table
@@ -20,6 +22,7 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.text import PAD, Vocabulary
 from wayword.scoring.metrics.interface import metric_registry
 from wayword.training.data.texts import mirrored_words
+from wayword.training.data.verbaliser import view_texts
 from wayword.training.data.world import load_world
 from wayword.training.engine.checkpoints import (
     ModelCard,
@@ -33,7 +36,7 @@ from wayword.training.engine.shapes import fixed_shapes, round_up
 from wayword.training.engine.task import LengthBatches, Task
 from wayword.training.layers.attention import MASKED
 from wayword.training.policy.environment import Environment, items_of
-from wayword.training.policy.examples import PolicyBatch, encode_examples
+from wayword.training.policy.examples import Examples, PolicyBatch, encode_examples
 from wayword.training.policy.interface import BasePolicy
 from wayword.training.policy.mixture import Mixture
 from wayword.training.policy.navigation import Member, Plan, name_objects, navigate
@@ -62,10 +65,8 @@ def start_from(path: Path, card: ModelCard, model: BasePolicy[Any, Any]) -> None
     shared = [(new, old_ids[word]) for new, word in enumerate(card.vocabulary) if word in old_ids]
     new_rows, old_rows = torch.tensor(shared).unbind(dim=1)
     # An axis runs over the words if it grows with the vocabulary.
-    with torch.device("meta"):
-        larger = model.settings.build(
-            len(card.vocabulary) + 1, card.features["width"], card.glove_width
-        ).state_dict()
+    sizes = len(card.vocabulary) + 1, card.features["width"], card.glove_width
+    larger = model.settings.build(*sizes).state_dict()
     ours, given = model.state_dict(), dict(state["model"])
     if any(not name.startswith(_FOR_OBJECTS) for name in given.keys() ^ ours.keys()):
         raise another_shape(path, theirs, card)
@@ -79,7 +80,8 @@ def start_from(path: Path, card: ModelCard, model: BasePolicy[Any, Any]) -> None
         if axes:
             weights.index_copy_(axes[0], new_rows, given[name].index_select(axes[0], old_rows))
         else:
-            weights.copy_(given[name])
+            ours[name] = given[name]
+    model.load_state_dict(ours)
 
 
 def _target_slots(
@@ -131,17 +133,29 @@ class PolicyTask(Task):
         scans = (episode.scan for episode in every)
         world = load_world(snapshot, scans, self.device, self.hardware.dtype)
         names_objects = settings.objects != "none"
-        self.environment = Environment(world, count_objects(snapshot) if names_objects else None)
+        counts = count_objects(snapshot) if names_objects else None
+        captions = partial(view_texts, snapshot) if settings.reads_text else None
+        self.environment = Environment(world, counts, captions)
         if settings.splits:  # a speaker's words are all in its own training split
             written = (e for split, episodes in parts if split != AUGMENTATION for e in episodes)
             texts = (text for episode in written for text in episode.instructions)
             self.vocabulary = Vocabulary.count(texts, settings.min_count)
         vocabulary, limit = self.vocabulary, settings.max_length
-        self.examples = encode_examples(training + extra, self.environment, vocabulary, limit)
+        vectors = {}
+        if "words" in snapshot.tables:
+            table = read_table(snapshot.open("words", settings.train_split), "vectors").to_pydict()
+            vectors = dict(zip(table["word"], table["vector"], strict=True))
+        self.build(len(next(iter(vectors.values()), ())))
+
+        def encoded(episodes: Sequence[Episode]) -> Examples:
+            examples = encode_examples(episodes, self.environment, vocabulary, limit)
+            return examples.read_by(self.model, episodes)
+
+        self.examples = encoded(training + extra)
         self._validations = {
             split: (
                 items_of(episodes),
-                encode_examples(episodes, self.environment, vocabulary, limit),
+                encoded(episodes),
                 rules_of(split).evaluator(
                     episodes, world.graphs, settings.select_metric, names_objects
                 ),
@@ -166,18 +180,13 @@ class PolicyTask(Task):
                 snapshot, settings.train_split, training, self._objects
             )
 
-        vectors = {}
-        if "words" in snapshot.tables:
-            table = read_table(snapshot.open("words", settings.train_split), "vectors").to_pydict()
-            vectors = dict(zip(table["word"], table["vector"], strict=True))
-        self.build(len(next(iter(vectors.values()), ())))
         known = {i: vectors[word] for i, word in enumerate(vocabulary.words) if word in vectors}
         if known:
             self.model.words.known[list(known)] = True
             self.model.words.glove[list(known)] = torch.tensor(list(known.values()))
         self.model.prepare(vocabulary)
         self.start(start_from)
-        self.replayable = self.model.replayable
+        self.replayable = self.model.replayable and not self.model.reads_text
         log.info(
             "Training the %s policy on %d instructions and %d augmented ones; "
             "%d of %d words have GloVe vectors (%s, %s).",
@@ -211,6 +220,8 @@ class PolicyTask(Task):
             mirrored = torch.rand(len(tokens)) < 0.5
             tokens = torch.where(mirrored[:, None], self._images[tokens], tokens)
             sign[mirrored] = -1
+            flipped = zip(batch.texts, mirrored.tolist(), strict=False)
+            batch = replace(batch, texts=tuple(swap_sides(t) if m else t for t, m in flipped))
         return replace(batch, tokens=tokens, perturbation=Perturbation(channels, sign))
 
     def perturbed(self, chosen: Ints, batch_size: int) -> PolicyBatch:

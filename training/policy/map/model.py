@@ -15,15 +15,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wayword.features.support.devices import uncached_autocast
-from wayword.features.text import PAD, Vocabulary
+from wayword.features.text import PAD, tokenize
 from wayword.training.engine.losses import Losses, Mean
 from wayword.training.engine.shapes import Packing, fixed_shapes, largest, round_up
 from wayword.training.layers.attention import MASKED, Block, attention_mask
 from wayword.training.layers.basic import Dropout, without_autocast
+from wayword.training.layers.pretrained import TextEncoder
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import PolicyBatch
 from wayword.training.policy.interface import BasePolicy, Samples, summed_losses
-from wayword.training.policy.map.inputs import CandidateVectors, ObjectCount, PretrainedText, Reader
+from wayword.training.policy.map.inputs import CandidateVectors, ObjectCount, Reader, StoredBert
 from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.map.topological_map import Candidates, TopologicalMap
 from wayword.training.policy.map.walks import Walks, routes_walked, shared_label, walk
@@ -71,10 +72,12 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         super().__init__(settings, words, width, glove_width)
         size, layers = settings.hidden_size, range(settings.layers)
         self.drop = Dropout(settings.dropout)
-        self.pretrained = None
-        if encoder := settings.text_encoder:
+        self.pretrained = self.text_encoder = None
+        if (encoder := settings.text_encoder) and encoder.width:
             longest = round_up(settings.max_length, 4) + 1
-            self.pretrained = PretrainedText(encoder, words, longest, self.words.size)
+            self.pretrained = StoredBert(encoder, words, longest, self.words.size)
+        elif encoder:
+            self.text_encoder, self.reads_text = TextEncoder(encoder, self.words.size), True
         self.reader = Reader(self.words.size, size)
         self.options = CandidateVectors(settings, width)
         self.object_count = None if settings.objects == "none" else ObjectCount(size)
@@ -87,15 +90,17 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         slopes = torch.stack([0.6 * nearness**2, nearness.sqrt()])
         self.register_buffer("slopes", slopes, persistent=False)
 
-    def prepare(self, vocabulary: Vocabulary) -> None:
-        if self.pretrained is not None:
-            self.pretrained.load(vocabulary.words)
+    def knows_word(self, word: str) -> bool:
+        return self.text_encoder is not None and self.text_encoder.knows_word(word)
 
-    def begin(self, tokens: Tensor, steps: int) -> tuple[Text, None]:
+    def begin(self, tokens: Tensor, steps: int, texts: Sequence[str] = ()) -> tuple[Text, None]:
         """There is no map until the first observation."""
         mask, words = tokens != PAD, self.words(tokens)
         if self.pretrained is not None:
             words = words + self.pretrained(tokens)
+        if self.text_encoder is not None:
+            cut = [tokenize(text)[: self.settings.max_length - 1] for text in texts]
+            words = words + self.text_encoder(cut, tokens.shape[1])
         keys_values = self.text_pairs(self.drop(self.reader(words, mask)))
         # On a CPU, attention in bf16 takes twice as long as in float32 once it has gradients.
         keys_values = keys_values.float() if self.training else keys_values
@@ -269,7 +274,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
 
     def _scored_walks(self, environment: Environment, batch: PolicyBatch) -> tuple[Walks, Tensor]:
         """Walk a batch, and then score every visit's candidates (B, T, L) with gradients."""
-        text, _ = self.begin(batch.tokens, 0)
+        text, _ = batch.begin(self, 0)
         walks = self.walks(text, environment, batch)
         order = walks.map.size.argsort(stable=True)
         visits = torch.arange(walks.reach.shape[1], device=order.device)[None]

@@ -1,40 +1,14 @@
 """The settings of the map policy."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from wayword.features.support.settings import Settings, Was
-from wayword.features.support.weights import encoder_files, hub_model
+from wayword.features.support.settings import Was
 from wayword.training.engine.settings import Rate, RunName
+from wayword.training.layers.settings import TextEncoderSettings
 from wayword.training.policy.settings import BasePolicySettings
-
-
-class TextEncoderSettings(Settings):
-    """A pretrained model with BERT's layers, whose reading is added to the word vectors."""
-
-    model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """Its name on the Hugging Face hub, or its folder as seen from the working folder."""
-    layers: PositiveInt = 2
-    """How many of its first layers are used."""
-    width: PositiveInt = 384
-    """Its width. A checkpoint opens without the model, and so must be told."""
-    heads: PositiveInt = 12
-    """Its attention's heads, likewise."""
-    tune: bool = False
-    """Train its weights too. That needs a low learning rate."""
-
-    def overrides(self, without: Collection[str] = ()) -> dict[str, Any]:
-        """The model counts by its files' content, and not by its name."""
-        return super().overrides({"model", *without})
-
-    def folder(self, download: bool = True) -> Path | None:
-        """Return None if it is still to be downloaded."""
-        if (local := Path(self.model).expanduser()).is_dir():
-            return local
-        return hub_model(self.model, download, encoder_files)
 
 
 class MapSettings(BasePolicySettings):
@@ -80,11 +54,7 @@ class MapSettings(BasePolicySettings):
     travel_cost: NonNegativeFloat = 0
     """What each metre of the way there takes off a viewpoint's score, when it navigates."""
     text_encoder: TextEncoderSettings | None = None
-    """A pretrained text encoder to start from. It needs the ``vision`` extra."""
-
-    def asks_for_graphs(self, kind: str, replayable: bool) -> bool:
-        """Those of a text encoder have not been tried on a GPU, so they must be asked for."""
-        return super().asks_for_graphs(kind, replayable and self.text_encoder is None)
+    """A pretrained text encoder, which gives an open vocabulary. It needs the ``vision`` extra."""
 
     def limits_for(self, longest: int) -> dict[str, int]:
         """Going back for another candidate takes several steps."""
@@ -95,9 +65,7 @@ class MapSettings(BasePolicySettings):
         return (*super().extras, "vision") if self.text_encoder else super().extras
 
     def pretrained_files(self, download: bool) -> list[Path] | None:
-        if self.text_encoder is None:
-            return []
-        return encoder_files(folder) if (folder := self.text_encoder.folder(download)) else None
+        return self.text_encoder.files(download) if self.text_encoder else []
 
     @model_validator(mode="after")
     def _check(self) -> Self:
