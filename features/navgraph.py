@@ -1,7 +1,7 @@
 """Navigation graphs and their candidate moves, from Matterport3D connectivity files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import pairwise
@@ -133,7 +133,7 @@ class NavGraph:
         """Return the graph with the edge between two viewpoints blocked, both ways."""
         adjacent, ends = self.adjacent.copy(), [self.index[a], self.index[b]]
         adjacent[ends, ends[::-1]] = False
-        return replace(self, adjacent=adjacent)
+        return _BlockedGraph(self.scan, self.viewpoints, self.poses, self.included, adjacent)
 
     def way_round(self, start: int, goal: int) -> list[int]:
         """Return the shortest path that does not take the edge between its ends, or else []."""
@@ -185,6 +185,20 @@ class NavGraph:
                     f"{self.viewpoints[b]}. List every viewpoint that the route passes."
                 )
         return nodes
+
+
+class _BlockedGraph(NavGraph):
+    """Each episode has its own, so its distances are found by compiled code. Training has none."""
+
+    @cached_property
+    def distances(self) -> Floats:
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import dijkstra
+
+        moves, count = self.moves, len(self.viewpoints)
+        rows = np.searchsorted(moves.source, np.arange(count + 1))
+        edges = moves.distance, moves.target.astype(np.int32), rows.astype(np.int32)
+        return np.asarray(dijkstra(csr_array(edges, (count, count))))
 
 
 def level_pose(position: Sequence[float], heading: float) -> Floats:

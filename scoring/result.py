@@ -14,6 +14,7 @@ from wayword.features.text import is_word
 from wayword.scoring.columns import SCHEMA
 from wayword.scoring.metrics.interface import additive, metric_registry
 from wayword.scoring.provenance import Provenance
+from wayword.scoring.signatures import perturbation_in
 
 
 def item_table(columns: Mapping[str, Any]) -> pa.Table:
@@ -112,6 +113,11 @@ class Result:
         return f"<Result of {len(self.items):,} items on {self.dataset} {self.split}: {values}>"
 
     @property
+    def perturbation(self) -> str | None:
+        """The perturbation that it was made under. Its ``split`` then ends in + and this name."""
+        return perturbation_in(self.signature)
+
+    @property
     def reading(self) -> str:
         """How its file was read, in words. Scores of earlier releases do not say."""
         return fields_read(self.fields, self.cleaned) if self.fields else ""
@@ -183,6 +189,7 @@ class Result:
             "signature": self.signature,
             "dataset": self.dataset,
             "split": self.split,
+            "perturbation": self.perturbation,
             "items": len(self.items),
             "paths": self.paths,
             "counts": self.counts,

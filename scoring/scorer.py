@@ -9,9 +9,16 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from wayword.features.datasets.interface import Entry
-from wayword.features.episodes import Episode, check_text
+from wayword.features.episodes import BlockedEpisode, Episode, check_text
 from wayword.features.geometry import Floats
 from wayword.features.navgraph import GraphFolder, NavGraph
+from wayword.features.perturbations.interface import (
+    BasePerturbation,
+    GraphPerturbation,
+    TextPerturbation,
+    UnfitError,
+    perturbation_named,
+)
 from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.files import fingerprint
 from wayword.features.support.java.runtime import find_java
@@ -34,7 +41,7 @@ from wayword.scoring.metrics.interface import Kind, additive, metric_names, metr
 from wayword.scoring.protocols import Protocol
 from wayword.scoring.provenance import Provenance
 from wayword.scoring.result import Result, fields_read, id_order, item_table, predictions_digest
-from wayword.scoring.signatures import merged
+from wayword.scoring.signatures import PERTURBED, merged, perturbed_split
 from wayword.scoring.split import Batch, Split
 from wayword.scoring.subsets import as_subset, read_subset, wanted_ids
 from wayword.scoring.verdicts import Checking
@@ -137,6 +144,7 @@ class Scorer:
         self._checker = checker
         self._subset = None if subset is None else read_subset(subset)
         self._followed: _Followed | None = None
+        self._perturbation: BasePerturbation | None = None
         self._use(references)
 
     def __repr__(self) -> str:
@@ -154,10 +162,48 @@ class Scorer:
         if key not in self._evaluators:
             references = whole if list(key) == whole.languages else whole.in_languages(key)
             split = Split(references, self._protocol, self._lexicon, self._graphs, self._checker)
+            if isinstance(self._perturbation, GraphPerturbation):
+                given = self._perturbation.episodes([*split.episodes.values()], split.scan_graph)
+                blocked = {e.path_id: e for e in given if isinstance(e, BlockedEpisode)}
+                split = replace(split, blocked=blocked)
             self._evaluators[key] = Evaluator(
                 self._rules(split, self._options), self._names, self._chosen
             )
         return self._evaluators[key]
+
+    def perturbed(self, perturbation: str | BasePerturbation, seed: int = 0) -> "Scorer":
+        """Return a scorer of predictions that were made under a perturbation, with that seed.
+
+        Its results say so in their split's name and their signature. Where an edge is blocked, a
+        route is judged in the graph that is left, against a reference that goes round the edge.
+        """
+        if self._perturbation:
+            raise WaywordError(f"This scorer is already under {self._perturbation.kind}.")
+        if isinstance(perturbation, str):
+            perturbation = perturbation_named(perturbation, seed)
+        other = copy.copy(self)
+        other._perturbation = perturbation
+        if isinstance(perturbation, GraphPerturbation):
+            if not self._rules.detours:
+                raise UnfitError(f"The routes of {self.benchmark} may not go round an edge.")
+            other._use(self.references)
+        return other
+
+    def _as_given(self, batch: Batch) -> dict[str, list[str | None]]:
+        """Return the instructions as a follower had them, if a perturbation changed them."""
+        split, perturbation = batch.split, self._perturbation
+        if batch.texts and isinstance(perturbation, TextPerturbation | GraphPerturbation):
+            raise WaywordError(f"{perturbation.kind} is for followers, and these are instructions.")
+        if not isinstance(perturbation, TextPerturbation):
+            return {}
+        changed = perturbation.episodes([*split.episodes.values()], split.scan_graph)
+        texts: dict[str, str] = {}
+        for episode in changed:
+            path = episode.path_id
+            ids = [e.instruction_id for e in split.references.groups[path] if e.instruction_id]
+            numbered = (f"{path}_{k}" for k in range(len(episode.instructions)))
+            texts |= dict(zip(ids or numbered, episode.instructions, strict=False))
+        return {"instruction": list(map(texts.get, batch.items))}
 
     @property
     def benchmark(self) -> str:
@@ -292,6 +338,7 @@ class Scorer:
             missing, remarks = [*followed.missing, *missing], [*read.remarks, *remarks]
         batch = self._batch(pairing, evaluator)
         columns = batch.columns() | (evaluator.benchmark.columns(batch) if given.routes else {})
+        columns |= self._as_given(batch)
         computed = evaluator.compute(wanted, batch)
         items = item_table(columns | computed.columns)
         skipped = computed.inapplicable | computed.unavailable
@@ -315,6 +362,9 @@ class Scorer:
             if given.texts
             else evaluator.route_signature(provenance)
         )
+        if self._perturbation:
+            split = perturbed_split(split, self._perturbation.kind)
+            parts.append(PERTURBED + self._perturbation.label)
         if missing:
             parts.append(f"partial:{fingerprint(sorted(missing))[:8]}")
         for metric in dict.fromkeys(computed.metrics.values()):

@@ -2,6 +2,8 @@
 
 OWN_PART = "of."
 """Begins a part on which only one class of metrics depends."""
+PERTURBED = "perturbation:"
+"""Begins the part that holds a perturbation's label."""
 
 
 def _apart(signature: str) -> tuple[list[str], dict[str, str]]:
@@ -19,6 +21,21 @@ def agree(first: str, second: str) -> bool:
     """Say whether two signatures are the same, for the metrics that both of them cover."""
     (ours, our_own), (theirs, their_own) = _apart(first), _apart(second)
     return ours == theirs and our_own | their_own == their_own | our_own
+
+
+def perturbation_in(signature: str) -> str | None:
+    """Return the name of the perturbation that a result was made under, if any."""
+    labels = (part for part in signature.split("|") if part.startswith(PERTURBED))
+    return next((label.removeprefix(PERTURBED).partition(",")[0] for label in labels), None)
+
+
+def unperturbed(signature: str) -> str:
+    return "|".join(part for part in signature.split("|") if not part.startswith(PERTURBED))
+
+
+def perturbed_split(split: str, perturbation: str | None) -> str:
+    """Name a split under a perturbation. No query or option that asks for the split finds it."""
+    return f"{split}+{perturbation}" if perturbation else split
 
 
 def merged(*signatures: str) -> str:

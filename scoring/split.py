@@ -1,14 +1,15 @@
 """One split's references, and predictions for it, in the forms that metrics read."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from wayword.features.episodes import BlockedEpisode, Episode
 from wayword.features.navgraph import GraphFolder, NavGraph
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
@@ -37,6 +38,13 @@ class Split:
     graphs: GraphFolder | Mapping[str, NavGraph] | None
     checker: Checking | None = None
     """The hallucination detector, for ``faithfulness``."""
+    blocked: Mapping[str, BlockedEpisode] = field(default_factory=dict)
+    """The paths that have a blocked edge. They are judged in the graph that is left."""
+
+    @cached_property
+    def episodes(self) -> dict[str, Episode]:
+        """The routes by path id. One that has a blocked edge goes round it."""
+        return self.references.episodes | dict(self.blocked)
 
     @cached_property
     def described(self) -> bool:
@@ -71,17 +79,26 @@ class Split:
     def _graph_of(self) -> dict[str, NavGraph]:
         return {}
 
-    def graph(self, path: str) -> NavGraph:
-        if path in self._graph_of:
-            return self._graph_of[path]
+    def scan_graph(self, scan: str) -> NavGraph:
         if self.graphs is None:
             raise WaywordError(
                 "Routes need the navigation graphs. Name their folder with --graphs."
             )
-        scan = self.references.episodes[path].scan
         if isinstance(self.graphs, Mapping) and scan not in self.graphs:
-            raise WaywordError(f"The graphs lack scan {scan}, in which path {path} lies.")
-        return self._graph_of.setdefault(path, self.graphs[scan])
+            raise WaywordError(f"The graphs lack scan {scan}, in which the split has paths.")
+        return self.graphs[scan]
+
+    @cached_property
+    def _without(self) -> Callable[..., NavGraph]:
+        return cache(lambda scan, *edge: self.scan_graph(scan).without(*edge))
+
+    def graph(self, path: str) -> NavGraph:
+        if path not in self._graph_of:
+            scan, blocked = self.episodes[path].scan, self.blocked.get(path)
+            self._graph_of[path] = (
+                self._without(scan, *sorted(blocked.blocked)) if blocked else self.scan_graph(scan)
+            )
+        return self._graph_of[path]
 
     @cached_property
     def nodes(self) -> dict[str, list[int]]:
@@ -89,7 +106,7 @@ class Split:
         where = f"{self.references.file}, path"
         return {
             path: self.graph(path).walk([name for name, _ in groupby(e.path)], f"{where} {path}")
-            for path, e in self.references.episodes.items()
+            for path, e in self.episodes.items()
         }
 
     @cached_property
@@ -119,7 +136,7 @@ class Split:
     def route_signature(self) -> str:
         episodes, languages = self.references.episodes, self.references.languages
         routes = {path: (e.scan, e.path, len(e.instructions)) for path, e in episodes.items()}
-        graphs = {episode.scan: self.graph(path) for path, episode in episodes.items()}
+        graphs = {episode.scan: self.scan_graph(episode.scan) for episode in episodes.values()}
         layout = [
             (graph.positions.tolist(), graph.edge_numbers)
             for graph in map(graphs.__getitem__, sorted(graphs))
@@ -175,7 +192,7 @@ class Batch:
         references, paths = self.split.references, self.paths
         found: dict[str, Any] = {"item": self.items, "path_id": paths}
         if references.episodes:
-            episodes = [references.episodes[path] for path in paths]
+            episodes = [self.split.episodes[path] for path in paths]
             found |= {"scan": [e.scan for e in episodes], "path": [e.path for e in episodes]}
             found["heading"] = [episode.heading for episode in episodes]
             found["path_length"] = [self.split.metres.get(path) for path in paths]

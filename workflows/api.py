@@ -3,8 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from wayword.features.perturbations.interface import perturbation_named
 from wayword.features.store.inventory import require_store
 from wayword.features.store.partitions import Store
+from wayword.features.store.perturbed import perturbed, with_split
 from wayword.features.store.reader import StoreReader
 from wayword.features.store.snapshots import (
     open_snapshot,
@@ -21,6 +23,7 @@ from wayword.workflows.recipe_files import load_recipe
 if TYPE_CHECKING:
     import torch
 
+    from wayword.scoring import Result
     from wayword.training.agent.chat import Chats
     from wayword.training.policy.split_environment import NavigationEnvironment
     from wayword.training.speaker.routes import RouteDataset
@@ -35,6 +38,12 @@ class FeatureStore(StoreReader):
             f"<FeatureStore at {self.snapshot.store.root}: {len(self.scans)} scans; "
             f"splits {splits}; tables {', '.join(self.tables)}>"
         )
+
+    def perturbed(self, split: str, perturbation: str, seed: int = 0) -> "FeatureStore":
+        """Return the store with one split under a perturbation. See ``Scorer.perturbed``."""
+        if self.snapshot.perturbation:
+            raise WaywordError(f"This store is already under {self.snapshot.perturbation.kind}.")
+        return FeatureStore(perturbed(self.snapshot, split, perturbation_named(perturbation, seed)))
 
     def dataset(self, split: str) -> "RouteDataset":
         """Return a torch ``Dataset`` of a split's routes with their features."""
@@ -122,26 +131,71 @@ def open_store(
 
 
 def open_data(
-    data: Place, model: Any, scans: Collection[str] | None = None, sets: Sequence[str] = ()
+    data: Place,
+    model: Any,
+    scans: Collection[str] | None = None,
+    sets: Sequence[str] = (),
+    *,
+    on: str | None = None,
+    split: str | Sequence[str] = "val_unseen",
 ) -> FeatureStore:
     """Build what a model reads of some scans from a data folder, as ``--data`` does.
 
-    The result is kept in the user's cache. It needs no recipe or work folder, and has no splits.
+    The result is kept in the user's cache. It needs no recipe or work folder.
 
     Args:
         model: What :func:`load` returned, or what it takes.
         scans: By default, all that the folder has.
         sets: ``key=value`` changes to the model's sources, such as ``captions.folder=mine``.
+        on: A benchmark, as :func:`evaluate` takes it. The store then has its ``split``, or several,
+            and their scans. Without one it has no splits.
     """
     from wayword.workflows.model_source import ModelSource
+    from wayword.workflows.run.given_model import find_splits
 
+    if (on and scans) or (on is None and split != "val_unseen"):
+        raise WaywordError("Give scans, or else a benchmark and its split, as in on='r2r'.")
     if other := set(sets) - set(of_the_store(sets)):
         raise WaywordError(f"{listing(other)} is no key of a store's sources. Leave it out.")
     path = getattr(model, "path", None) if hasattr(model, "card") else None
     source = ModelSource(
         [path or find_model(model)], ModelSettings, reach(data), sets=sets, device="cpu"
     )
-    return FeatureStore(source.snapshot(lambda: [scans] if isinstance(scans, str) else scans))
+    if on is None:
+        return FeatureStore(source.snapshot(lambda: [scans] if isinstance(scans, str) else scans))
+    _, splits = find_splits(source, {"on": [on], "splits": split}, reach(data))
+    snapshot = source.snapshot(lambda: {e.scan for found in splits for e in found.episodes})
+    for found in splits:
+        files = {"dataset": str(found.file), "objects": found.objects and str(found.objects)}
+        snapshot = with_split(snapshot, found.split, found.episodes, found.meta | {"files": files})
+    return FeatureStore(snapshot)
+
+
+def evaluate(
+    model: Place,
+    data: Place = "data",
+    on: str | Sequence[str] = "r2r",
+    *,
+    split: str | Sequence[str] = "val_unseen",
+    perturb: str | Sequence[str] = (),
+    sample: int | None = None,
+    seed: int = 0,
+    metrics: str | Sequence[str] | None = None,
+    work: Place = "work",
+    **options: Any,
+) -> list["Result"]:
+    """Do as `wayword evaluate` does, and return each result, a plain one before its perturbed.
+
+    ``options`` are ``name``, ``recipe``, ``sets``, ``device`` and ``trust``, as in the command.
+    """
+    require("pipelines", "training")
+    from wayword.workflows.run.given_model import evaluate_model
+
+    settings = {"on": on, "splits": split, "perturb": perturb, "sample": sample, "seed": seed}
+    scored = evaluate_model(
+        model, settings | {"metrics": metrics}, reach(data), reach(work), **options
+    )
+    return [one.result for one in scored]
 
 
 def load(path: Place, device: str = "auto", recipe: Place | None = None, **changes: Any) -> Any:

@@ -96,7 +96,10 @@ class ChatSource:
                 references = references if file in changed_sources(plain, None, data) else file
             if recipe.objects and not isinstance(references, list):
                 scoring.setdefault("objects", locate(recipe.objects.file, data))
-        benchmark = plain.partition("episodes", split).meta.get("benchmark", "R2R")
+        meta = plain.partition("episodes", split).meta
+        if files := meta.get("files"):  # of a split that open_data read
+            references, scoring = locate(files["dataset"]), {"objects": files["objects"]} | scoring
+        benchmark = meta.get("benchmark", "R2R")
         if self.settings.role == "speaker":
             scoring.setdefault("metrics", _QUICK_TEXT_METRICS)
         elif isinstance(references, list) and benchmark not in ("R2R", "RxR"):

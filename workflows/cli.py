@@ -17,6 +17,7 @@ from wayword.features.support.errors import StorageError, Terminated, WaywordErr
 from wayword.workflows.commands import (
     agents,
     checks,
+    evaluate,
     fetch,
     figures,
     gpu,
@@ -69,6 +70,7 @@ _COMMANDS: dict[str, dict[str, tuple[Callable[..., None], str]]] = {
     "Analyse results": {
         "table": (figures.table, "Print a paper's table, with means over seeds."),
         "compare": (queries.compare, "Test the difference between two runs."),
+        "falls": (figures.falls, "Print how far systems fall under perturbations."),
         "correlate": (ratings.correlate, "Set runs and metrics against human ratings."),
         "sql": (queries.sql, "Query scores and the store in SQL."),
         "report": (report.report, "Write an HTML page of runs and their items."),
@@ -86,6 +88,7 @@ _COMMANDS: dict[str, dict[str, tuple[Callable[..., None], str]]] = {
         "gpu": (gpu.gpu, "Check and time training on your GPU."),
     },
     "Use a model": {
+        "evaluate": (evaluate.evaluate, "Score a model on benchmarks, and under perturbations."),
         "navigate": (policies.navigate, "Follow instructions with a trained policy."),
         "generate": (speakers.generate, "Write instructions with a trained speaker."),
         "pack": (packs.pack, "Export a model as a folder to keep or share."),

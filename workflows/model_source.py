@@ -165,6 +165,13 @@ class ModelSource:
             "it with --recipe, or run `wayword build` with that recipe."
         )
 
+    def sections(self) -> dict[str, Any]:
+        """Return those sections as ``--set`` changes them."""
+        sections = self.sources()
+        for assignment in self._store_sets:
+            assign(sections, assignment)
+        return sections
+
     def snapshot(self, scans: Callable[[], Collection[str] | None] = lambda: None) -> Snapshot:
         """Open the work folder's store, or with ``data`` build what the models read of some scans.
 
@@ -178,9 +185,7 @@ class ModelSource:
             steps.refuse_stale_store(self.recipe, snapshot)
             return snapshot
         require("pipelines")
-        sections = self.sources()
-        for assignment in self._store_sets:
-            assign(sections, assignment)
+        sections = self.sections()
         stored = [*sections, "objects"]
         tables = {table for model in self.models for table in model.settings.tables(stored)}
         changed = {text.strip().partition("=")[0].partition(".")[0] for text in self._store_sets}

@@ -48,7 +48,7 @@ def training_snapshot(model: LoadedModel[Any], store: Store) -> Snapshot:
 
 
 def _scorings(model: LoadedModel[Any], work: Path) -> list[Scoring]:
-    """Return the scores that `wayword run` recorded of a model, which go by its digest."""
+    """Return the plain scores that `wayword run` recorded of a model, which go by its digest."""
 
     @cache
     def digest_in(folder: str) -> str | None:
@@ -59,7 +59,9 @@ def _scorings(model: LoadedModel[Any], work: Path) -> list[Scoring]:
     digest, found = model_digest(model.path), []
     for scoring in active(list_scorings(work / "scores")):
         origin = scoring.origin
-        if "folder" in origin and digest == (origin.get("model") or digest_in(origin["folder"])):
+        if scoring.perturbation or "settings" not in origin:
+            continue
+        if digest == (origin.get("model") or digest_in(origin["folder"])):
             found.append(scoring)
     return found
 

@@ -13,6 +13,11 @@ from pydantic import (
 )
 
 from wayword.features.datasets.rows import OWN_FIELDS
+from wayword.features.perturbations.interface import (
+    PERTURBATIONS,
+    BasePerturbation,
+    perturbation_named,
+)
 from wayword.features.support.errors import listing
 from wayword.features.support.records import field_name
 from wayword.features.support.settings import Settings
@@ -38,6 +43,11 @@ from wayword.workflows.run.settings import AblationSettings, GuardSettings
 class EvaluationSettings(Settings):
     splits: tuple[str, ...] = ("val_seen", "val_unseen")
     """The splits that each model is scored on."""
+    on: tuple[str, ...] = ()
+    """Further benchmarks, on whose splits of the same names each model is scored too: among
+    ``r2r``, ``r4r``, ``reverie``, ``cvdn``, ``rxr`` and ``commands``, or a dataset's file."""
+    perturb: tuple[str, ...] = ()
+    """Perturbations that each model is also scored under: names, ``module:Class`` or ``all``."""
     metrics: tuple[str, ...] | None = None
     """The metrics. Instructions, or routes, get all of theirs if none of these is for them."""
     protocol: Literal["r2r", "coco"] = "r2r"
@@ -47,7 +57,7 @@ class EvaluationSettings(Settings):
     sample: PositiveInt | None = None
     """Score only this many paths of each split, drawn evenly from its scans."""
     seed: NonNegativeInt = 0
-    """Seeds that sample."""
+    """Seeds that sample, and the perturbations."""
     subset: str | None = None
     """Score only this file's items: a dataset's file, or a list of ids."""
     benchmark: str | None = None
@@ -81,10 +91,22 @@ class EvaluationSettings(Settings):
             metric_names(names)
         return names
 
+    @property
+    def perturbations(self) -> list[BasePerturbation]:
+        """Those that ``perturb`` names. ``all`` stands for Wayword's own."""
+        ours = sorted(PERTURBATIONS.ours, key=lambda name: PERTURBATIONS.get(name).rank)
+        names = (n for name in self.perturb for n in (ours if name.lower() == "all" else [name]))
+        return list(dict.fromkeys(perturbation_named(name, self.seed) for name in names))
+
     @model_validator(mode="after")
     def _check_part(self) -> Self:
         if self.sample and self.subset:
             raise ValueError("give sample or subset, not both")
+        if self.on and self.subset:
+            raise ValueError("a subset is of one benchmark, so with on give sample")
+        kinds = [perturbation.kind for perturbation in self.perturbations]
+        if len(set(kinds)) < len(kinds):
+            raise ValueError(f"the perturbations need different kinds, not {listing(kinds)}")
         return self
 
 

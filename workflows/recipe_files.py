@@ -116,7 +116,7 @@ def _import_classes(table: dict[str, Any], folders: Sequence[Path]) -> None:
     """Import the parts other than models that a recipe names, while its folder is known."""
     stages = _section(table, "stages")
     named = [_section(stages, name).get("class") for name in stages]
-    named += [_section(table, "evaluate").get(key) for key in ("metrics", "benchmark")]
+    named += [_section(table, "evaluate").get(key) for key in ("metrics", "benchmark", "perturb")]
     named += [_section(table, "agent").get("function")]
     for sections in (table, _section(table, "models")):
         named += [_section(sections, name).get("select_metric") for name in sections]

@@ -1,6 +1,7 @@
 """Scores as tables for people."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any, get_args
 
 from wayword.features.support.errors import listing
@@ -45,10 +46,15 @@ def _cell(result: Result, metric: str) -> str:
     return f"{value} (n={result.counts[metric]:,})" if metric == "turn_accuracy" else value
 
 
-def results_tables(results: Sequence[tuple[str, Result]]) -> str:
-    """Return named results: a column for each of instructions, and a row for each of routes."""
-    tables = []
-    for kind in get_args(Kind):
+def results_tables(given: Sequence[tuple[str, Result]]) -> str:
+    """Return named results: a column for each of instructions, and a row for each of routes.
+
+    Each benchmark has tables of its own.
+    """
+    tables, datasets = [], dict.fromkeys(result.dataset for _, result in given)
+    for dataset, kind in product(datasets, get_args(Kind)):
+        results = [(run, result) for run, result in given if result.dataset == dataset]
+        title = f"{dataset}\n" if len(datasets) > 1 else ""
         names = [
             name
             for name in metric_registry(kind)
@@ -68,9 +74,9 @@ def results_tables(results: Sequence[tuple[str, Result]]) -> str:
                 if kind == "instructions"
                 else [["run", *names], *rows]
             )
-            tables.append(render(cells[0], cells[1:], Format.text) + "\n" + scale_note(names))
-    notes = [f"{run} {r.split}: {note}" for run, r in results if (note := transcript_note(r))]
-    notes += [f"{run} {r.split}: {r.reading}" for run, r in results if r.cleaned is not None]
+            tables.append(f"{title}{render(cells[0], cells[1:], Format.text)}\n{scale_note(names)}")
+    notes = [f"{run} {r.split}: {note}" for run, r in given if (note := transcript_note(r))]
+    notes += [f"{run} {r.split}: {r.reading}" for run, r in given if r.cleaned is not None]
     return "\n\n".join([*tables, *notes])
 
 

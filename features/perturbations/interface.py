@@ -1,5 +1,6 @@
 """The three kinds of perturbation: of instructions, of views, and of the graph."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -20,6 +21,10 @@ Graphs = Callable[[str], NavGraph]
 """Gives a scan's graph."""
 
 
+class UnfitError(WaywordError):
+    """A perturbation cannot be made of this split."""
+
+
 class View(NamedTuple):
     scan: str
     viewpoint: str
@@ -38,6 +43,13 @@ class BasePerturbation:
     """Raise it when the changes that it makes are others."""
 
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        # It stands in signatures, and in the names of splits.
+        if not re.fullmatch(r"[\w.-]+", getattr(self, "kind", "")):
+            raise WaywordError(
+                f"{type(self).__name__} needs a kind of letters, digits and hyphens."
+            )
 
     @property
     def label(self) -> str:
@@ -66,7 +78,7 @@ class TextPerturbation(BasePerturbation):
 
     def episodes(self, episodes: Sequence[Episode], graphs: Graphs) -> list[Episode]:
         if self.english and not is_english(t for e in episodes for t in e.instructions):
-            raise WaywordError(f"{self.kind} changes English, and these instructions are not.")
+            raise UnfitError(f"{self.kind} changes English, and these instructions are not.")
         changed = {}
         for group in group_by_scan(episodes).values():
             said = sorted((text, e.path[-1]) for e in group for text in e.instructions)

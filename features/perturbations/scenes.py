@@ -6,8 +6,12 @@ from random import Random
 
 from wayword.features.episodes import Episode
 from wayword.features.navgraph import NavGraph
-from wayword.features.perturbations.interface import GraphPerturbation, View, ViewPerturbation
-from wayword.features.support.errors import WaywordError
+from wayword.features.perturbations.interface import (
+    GraphPerturbation,
+    UnfitError,
+    View,
+    ViewPerturbation,
+)
 
 
 class BlankViews(ViewPerturbation):
@@ -30,7 +34,7 @@ class OtherHouse(ViewPerturbation):
         self, views: Sequence[View], others: Mapping[str, Sequence[View]], random: Random
     ) -> Sequence[View | None]:
         if not others:
-            raise WaywordError(f"{self.kind} needs a split with two scans or more. Leave it out.")
+            raise UnfitError(f"{self.kind} needs a split with two scans or more.")
         return list(islice(cycle(others[random.choice(sorted(others))]), len(views)))
 
 

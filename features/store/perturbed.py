@@ -40,13 +40,15 @@ def with_split(snapshot: Snapshot, split: str, episodes: Sequence[Episode], meta
 def perturbed(
     snapshot: Snapshot,
     split: str,
-    perturbation: BasePerturbation,
+    perturbation: BasePerturbation | None,
     paths: Collection[str] | None = None,
 ) -> Snapshot:
     """Return a snapshot whose readers give a split perturbed, and cut to any ``paths``."""
     graph = cache(lambda scan: load_graph(snapshot.open("graphs", scan), scan))
-    episodes = perturbation.episodes(load_split(snapshot, split), graph)
-    meta = snapshot.partition("episodes", split).meta | {"perturbation": perturbation.label}
+    episodes, meta = load_split(snapshot, split), snapshot.partition("episodes", split).meta
+    if perturbation:
+        episodes = perturbation.episodes(episodes, graph)
+        meta = meta | {"perturbation": perturbation.label}
     kept = [episode for episode in episodes if paths is None or episode.path_id in paths]
     changed = with_split(snapshot, split, kept, meta | {"ids": own_ids(snapshot, split)})
     if not isinstance(perturbation, ViewPerturbation):
@@ -65,6 +67,7 @@ def perturbed(
             raise WaywordError(f"{perturbation.kind} must show something, or None, for each view.")
         return dict(zip(views(scan), given, strict=True))
 
+    shown(meta["scans"][0])  # so that it is refused now, if at all
     return replace(changed, perturbation=perturbation, shown=shown)
 
 

@@ -56,6 +56,7 @@ class CommandRules(Benchmark):
     kind = "Commands"
     names = ("pl", "sr", *(f"{who}_{kind}" for kind in _KINDS for who in ("sr", "blind")))
     main_metrics = ("sr",)
+    detours = False
     fields = ("command", "goals", "avoid", "max_moves")
 
     @cached_property

@@ -65,6 +65,8 @@ class Benchmark:
     """The files of :class:`RouteOptions` that it reads."""
     jumps: ClassVar[bool] = False
     """Whether its evaluator lets a route leave the edges, at the cost of the shortest path."""
+    detours: ClassVar[bool] = True
+    """Whether a task stays the same when an edge is blocked, and the route must go round."""
     outdoors: ClassVar[bool] = False
     """Whether its routes lie in streets, whose distances are links and not metres."""
 

@@ -51,7 +51,9 @@ def other_settings(a: Scoring, b: Scoring) -> list[str]:
 def difference(a: Scoring, b: Scoring) -> str | None:
     """Say what, besides a seed, sets the runs of two scorings apart, if the records show any."""
     if not (_is_recorded(a) and _is_recorded(b)):
-        return None
+        # `wayword evaluate` records the weights, and one name may have been given to others since.
+        weights = {s.origin.get("model") for s in (a, b)}
+        return "their weights" if a.name == b.name and len(weights - {None}) > 1 else None
     if "system" in a.origin and "system" in b.origin:
         if a.origin["system"] == b.origin["system"]:
             return None

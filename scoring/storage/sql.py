@@ -75,6 +75,7 @@ _SCORINGS = pa.schema(
         "official_split": pa.string(),
         "instructions": pa.int64(),
         "in_training_houses": pa.int64(),
+        "perturbation": pa.string(),
     }
 )
 
@@ -105,6 +106,7 @@ def _history(scorings: Sequence[Scoring], current: Sequence[Scoring]) -> pa.Tabl
             "partial": s.missing > 0,
             "metrics": [(name, value, s.counts[name]) for name, value in s.metrics.items()],
             "file": s.file.name,
+            "perturbation": s.perturbation,
             **_about(s.references),
         }
         for s in scorings

@@ -23,7 +23,7 @@ from wayword.features.support.versions import versions
 from wayword.scoring.metrics.interface import Kind, metric_registry
 from wayword.scoring.provenance import Provenance
 from wayword.scoring.result import Result, item_table
-from wayword.scoring.signatures import agree, merged, shared_part
+from wayword.scoring.signatures import agree, merged, perturbation_in, shared_part
 from wayword.scoring.storage.evaluation_protocol import languages_in, settings_in
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,8 @@ class Scoring:
     """The ``versions`` of the software that scored it. `wayword score` adds the predictions'
     ``file``. `wayword run` adds the run's ``folder``, ``snapshot`` and ``settings``, and its
     ``system``: a digest of all that made the run but its seed. ``fields`` and ``cleaned`` are the
-    result's. Older files have fewer."""
+    result's. A perturbed result has ``plain``, the digest of the same model's unperturbed
+    predictions. Older files have fewer."""
     references: Provenance | None = None
     """What it was scored against. Files from before version 0.3 do not say."""
 
@@ -77,6 +78,10 @@ class Scoring:
         return "routes" if self.signature.startswith("routes") else "instructions"
 
     @property
+    def perturbation(self) -> str | None:
+        return perturbation_in(self.signature)
+
+    @property
     def about_references(self) -> str:
         """What a reader of its scores must know of what they were measured on, in sentences."""
         notes = [self.references.note] if self.references else []
@@ -84,6 +89,8 @@ class Scoring:
             notes.append(f"The scores are of a subset: {max(self.counts.values()):,} items.")
         if self.missing:
             notes.append(f"The score is partial: {self.missing:,} have no prediction.")
+        if self.perturbation:
+            notes.append(f"The model's inputs were perturbed, by {self.perturbation}.")
         return " ".join(notes)
 
     @property

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from wayword.features.datasets.interface import DatasetLayout, Entry
     from wayword.features.episodes import Episode
     from wayword.features.navgraph import NavGraph
+    from wayword.features.perturbations.interface import GraphPerturbation, TextPerturbation, ViewPerturbation
     from wayword.features.simulator import use_simulator
     from wayword.pipelines.stages.interface import Stage
     from wayword.training.agent.chat import Chat, Chats
@@ -29,13 +30,14 @@ if TYPE_CHECKING:
     from wayword.training.speaker.routes import RouteBatch, RouteDataset, RouteItem, RouteItems
     from wayword.training.speaker.settings import KnowledgeSettings, SpeakerSettings, Tokenizer
     from wayword.training.speaker.texts import TextBatch
-    from wayword.workflows.api import FeatureStore, load, open_data, open_store
+    from wayword.workflows.api import FeatureStore, evaluate, load, open_data, open_store
     from wayword.workflows.figures.route_plot import plot_routes
 
 _HOMES = {
     "features.datasets.interface": ("DatasetLayout", "Entry"),
     "features.episodes": ("Episode",),
     "features.navgraph": ("NavGraph",),
+    "features.perturbations.interface": ("GraphPerturbation", "TextPerturbation", "ViewPerturbation"),
     "features.simulator": ("use_simulator",),
     "pipelines.stages.interface": ("Stage",),
     "training.agent.chat": ("Chat", "Chats"),
@@ -53,7 +55,7 @@ _HOMES = {
     "training.speaker.settings": ("KnowledgeSettings", "SpeakerSettings", "Tokenizer"),
     "training.speaker.texts": ("TextBatch",),
     "training.policy.split_environment": ("AgentObservation", "NavigationEnvironment"),
-    "workflows.api": ("FeatureStore", "load", "open_data", "open_store"),
+    "workflows.api": ("FeatureStore", "evaluate", "load", "open_data", "open_store"),
     "workflows.figures.route_plot": ("plot_routes",),
 }
 
@@ -71,6 +73,7 @@ __all__ = [
     "Episode",
     "FeatureStore",
     "Frozen",
+    "GraphPerturbation",
     "KnowledgeSettings",
     "Mean",
     "NavGraph",
@@ -88,8 +91,11 @@ __all__ = [
     "TextBatch",
     "TextEncoder",
     "TextEncoderSettings",
+    "TextPerturbation",
     "Tokenizer",
+    "ViewPerturbation",
     "WaywordError",
+    "evaluate",
     "load",
     "open_data",
     "open_store",

@@ -191,6 +191,7 @@ def test_an_agents_row_has_its_cost_and_the_share_that_gave_up(cli, scores, tmp_
 
     record("paid", (1.5, 2))
     record("unpriced", (1.5, None))
+    assert "Cost" in cli("table", "paid").out and "Cost" not in cli("table", "good").out
     command = "table", "paid", "unpriced", "good", "--metrics=sr,Cost", "--split=val_seen"
     rows = cli(*command, "--format=json").json[0]
     assert [(row["val_seen cost"], row["val_seen gave up"]) for row in rows] == [

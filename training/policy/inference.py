@@ -139,8 +139,9 @@ def _report_limits(settings: BasePolicySettings, episodes: Sequence[Episode]) ->
         limit = getattr(settings, key)
         if cut := [len(episode.path) for episode in episodes if len(episode.path) > limit]:
             log.warning(
-                "%s.%s is %d, and %d reference routes are longer. `wayword navigate` takes --set "
-                "%s.%s=%d.", settings.kind, key, limit, len(cut), settings.kind, key, max(cut),
+                "%s.%s is %d, and %d reference routes are longer. `wayword navigate` and "
+                "`evaluate` take --set %s.%s=%d.",
+                settings.kind, key, limit, len(cut), settings.kind, key, max(cut),
             )  # fmt: skip
 
 
@@ -169,9 +170,9 @@ class Navigator:
             )
         self._episodes, self.items = episodes, items_of(episodes, ids)
         for policy in policies:
-            if not snapshot.perturbation:  # which may spoil words on purpose
+            if not snapshot.perturbation:  # which may spoil words, or lengthen routes, on purpose
                 policy.check_language([text for e in episodes for text in e.instructions])
-            _report_limits(policy.settings, episodes)
+                _report_limits(policy.settings, episodes)
         objects = any(policy.settings.objects != "none" for policy in policies)
         self.environment = first.environment(snapshot, {e.scan for e in episodes}, objects)
         self._members = {p.card.kind: p.member(episodes, self.environment) for p in self.policies}

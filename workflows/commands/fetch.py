@@ -48,6 +48,7 @@ def fetch(
     from wayword.pipelines.sources import how_to_get, named_paths
     from wayword.workflows.fetch import catalogue, folder
     from wayword.workflows.recipe_files import load_recipe
+    from wayword.workflows.run.benchmarks import public_sources
 
     if "://" in data:
         raise WaywordError("fetch fills a local folder. Name one with --data, and copy it later.")
@@ -60,6 +61,8 @@ def fetch(
     if recipe:
         loaded = load_recipe(recipe, sets or ())
         judging = {f"evaluate.{key}": name for key, name in loaded.evaluate.files.items()}
+        further = public_sources(loaded.evaluate.on, loaded.evaluate.splits)
+        judging |= {f"evaluate.on.{number}": name for number, name in enumerate(further)}
         sources, scans = named_paths(loaded) | judging, loaded.graphs.scans
     others = {
         name: how_to_get(key, name)

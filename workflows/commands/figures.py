@@ -1,7 +1,9 @@
 """Commands that make a paper's tables and pictures."""
 
 import logging
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,7 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.workflows.commands.options import (
     SCORES,
     WORK,
+    Json,
     Location,
     Metrics,
     Replace,
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from wayword.scoring.storage.tables import Scoring
+    from wayword.workflows.figures.falls import Fall
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +57,9 @@ Renames = Annotated[
     list[str] | None, Option(metavar="OLD=NEW", help="Show a run under another name. Repeatable.")
 ]
 Picture = Annotated[Location, place_option(help="Ends in .pdf, .svg or .png.")]
+FallsPicture = Annotated[
+    Location | None, place_option(help="Also draw the falls, as .pdf, .svg or .png.")
+]
 
 
 def _active(scores: Path, splits: Sequence[str] | None) -> list["Scoring"]:
@@ -73,7 +80,7 @@ def _in_typed_order(metrics: str | None) -> list[str]:
     return [*dict.fromkeys(name for names in each for name in names)]
 
 
-def _check_picture(out: Path) -> None:
+def check_picture(out: Path) -> None:
     if out.suffix.lower() not in _PICTURES:
         raise WaywordError(f"{out} must end in one of {listing(_PICTURES)}.")
 
@@ -109,9 +116,14 @@ def _new_names(labels: Sequence[str], renames: Sequence[str] | None) -> dict[str
 
 def _left_out(scorings: Sequence["Scoring"], shown: Sequence["Scoring"]) -> str:
     files = {scoring.file for scoring in shown}
-    if not (labels := sorted({s.run for s in scorings if s.file not in files})):
-        return ""
-    return f"These earlier or partial results are left out unless named: {listing(labels)}."
+    hidden, notes = [s for s in scorings if s.file not in files], []
+    if labels := sorted({s.run for s in hidden if not s.perturbation}):
+        notes.append(
+            f"These earlier or partial results are left out unless named: {listing(labels)}."
+        )
+    if any(s.perturbation for s in hidden):
+        notes.append("Perturbed results are left out. `wayword falls` shows them.")
+    return " ".join(notes)
 
 
 def table(
@@ -130,7 +142,7 @@ def table(
     """Print a paper's table: a row for each system, with means over its seeds."""
     from wayword.scoring.storage.on_subsets import on_subset
     from wayword.workflows.figures.quoted import add_quoted
-    from wayword.workflows.figures.results_table import COST, arrange, chosen
+    from wayword.workflows.figures.results_table import COST, arrange, chosen, side_by_side
     from wayword.workflows.figures.table_formats import draw_table
 
     scorings = _active(scores, split)
@@ -146,7 +158,9 @@ def table(
     if quoted:
         add_quoted(tables, quoted, split or ())
     names = _in_typed_order(metrics)
-    drawn = [text for t in tables if (text := draw_table(t, names, style, spread.value))]
+    drawn = [
+        text for t in side_by_side(tables) if (text := draw_table(t, names, style, spread.value))
+    ]
     if COST in names and not any(name == COST for t in tables for _, name in t.columns(names)):
         log.warning("No run has a known cost. An LLM agent needs prompt_price and reply_price.")
     if not drawn:
@@ -161,6 +175,43 @@ def table(
         print(note)
     elif note:
         log.info("%s", note)
+
+
+def draw_falls(found: Sequence["Fall"], out: Path, replace: bool) -> None:
+    from wayword.workflows.figures.fall_plot import falls_figure
+
+    with redirect_stdout(sys.stderr):  # standard output has the table
+        _save(falls_figure(found), out, "falls", [], replace)
+
+
+def falls(
+    runs: Runs = None,
+    scores: Scores = SCORES,
+    split: Splits = None,
+    metrics: Metrics = None,
+    plot: FallsPicture = None,
+    style: TableFormat = Format.text,
+    as_json: Json = False,
+    replace: Replace = False,
+) -> None:
+    """Print how far each system falls under each perturbation, with paired 95% intervals."""
+    from wayword.scoring.storage.names import named
+    from wayword.workflows.figures.falls import falls_of, falls_table
+
+    if plot:
+        check_picture(plot)
+    scorings = _active(scores, None)
+    if runs:
+        names = {scoring.name for name in runs for scoring in named(name, scorings)}
+        scorings = [scoring for scoring in scorings if scoring.name in names]
+    if not (found := falls_of(scorings, _in_typed_order(metrics), split or ())):
+        raise WaywordError(
+            f"{scores} has no such perturbed result beside its plain one. Make both with `wayword "
+            "evaluate --perturb all`, or with evaluate.perturb in a recipe."
+        )
+    print(falls_table(found, Format.json if as_json else style))
+    if plot:
+        draw_falls(found, plot, replace)
 
 
 def plot(
@@ -185,7 +236,7 @@ def plot(
     """Draw an item's routes from above, floor by floor."""
     from wayword.workflows.figures.route_plot import plot_routes
 
-    _check_picture(out)
+    check_picture(out)
     beside = {
         "images": images or graphs.parent / "scans",
         "captions": captions or graphs.parent / "captions",
@@ -219,7 +270,7 @@ def plot_curves(
     """Draw training curves: a line for each system, in a band that spans its seeds."""
     from wayword.workflows.figures.curve_plot import curves_figure
 
-    _check_picture(out)
+    check_picture(out)
     names = [name.strip().lower() for name in (values or "").split(",") if name.strip()]
     _save(curves_figure(work, runs or (), names, log_scale), out, "plot-curves", [], replace)
 
@@ -239,7 +290,7 @@ def plot_sweep(
     from wayword.workflows.figures.results_table import arrange, chosen
     from wayword.workflows.figures.sweep_plot import sweep_figure
 
-    _check_picture(out)
+    check_picture(out)
     scorings = _active(scores, split)
     tables = arrange(chosen(scorings, runs or ()), scorings)
     renamed = partial(_new_names, renames=rename)

@@ -77,6 +77,9 @@ def _sides(
         sides = on_subset(sides, subset)
     first, second = (dict.fromkeys((s.dataset, s.split) for s in side) for side in sides)
     shared = [p for p in first if p in second and dataset in (None, p[0]) and split in (None, p[1])]
+    if split is None:  # a perturbed split is compared only when it is named
+        perturbed = {(s.dataset, s.split) for s in sides[0] if s.perturbation}
+        shared = [place for place in shared if place not in perturbed]
     if len(shared) != 1:
         where = [listing(map(" ".join, places)) for places in (first, second)]
         raise WaywordError(

@@ -117,10 +117,14 @@ def fit(
 def _print_outcome(
     outcome: "RecipeOutcome", journal: Journal, work: Path, note: str, as_json: bool
 ) -> None:
-    from wayword.workflows.run.means import means_tables, summary_notes
-    from wayword.workflows.summaries import results_tables
+    from wayword.workflows.run.means import (
+        means_tables,
+        scored_falls,
+        scored_summary,
+        summary_notes,
+    )
 
-    scored = outcome.scored
+    scored, folder = outcome.scored, work / "scores"
     if as_json:
         scores = [
             {"run": s.run, "checkpoint": s.checkpoint, "predictions": s.predictions}
@@ -140,12 +144,10 @@ def _print_outcome(
     for run, checkpoint in {s.run: s.checkpoint for s in scored}.items():
         print(f"{run}: {checkpoint}")
     if outcome.ablation:
-        tables = means_tables(outcome.ablation, "table", "preset")
+        tables = [means_tables(outcome.ablation, "table", "preset"), *summary_notes(scored, folder)]
     else:
-        tables = results_tables([(s.run, s.result) for s in scored])
-    print(f"\n{tables}")
-    for line in filter(None, [*summary_notes(scored, work), note]):
-        print(line)
+        tables = [scored_summary(scored, folder, scored_falls(scored, folder))]
+    print("", *filter(None, [*tables, note]), sep="\n")
 
 
 def run(

@@ -67,10 +67,10 @@ def sweep(
         for (loaded, journal), outcome in zip(begun, outcomes, strict=True):
             if dry_run:
                 plans.append((loaded, outcome.build.planned))
-            scored.update({(s.result.split, s.run): s for s in outcome.scored})
+            scored.update({(s.split, s.run): s for s in outcome.scored})
             steps.update({at: vars(step) for at, step in journal.steps.items() if not step.reused})
     estimates = estimate_costs(plans, data, work)
-    values = ((s.result.split, stem(s.run), s.result.metrics) for s in scored.values())
+    values = ((s.split, stem(s.run), s.result.metrics) for s in scored.values())
     means = seed_means(values, "split", "group")
     if as_json:
         scores = [

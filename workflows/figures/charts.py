@@ -19,14 +19,17 @@ _ACROSS = 3
 class Charts:
     """A panel for each title. A label has one colour and dash in all of them."""
 
-    def __init__(self, titles: Sequence[str], labels: Iterable[str], across: str) -> None:
+    def __init__(
+        self, titles: Sequence[str], labels: Iterable[str], across: str, tall: float = 2.4
+    ) -> None:
+        """``tall`` is a panel's height in inches."""
         self._labels = list(dict.fromkeys(labels))
         columns, rows = min(len(titles), _ACROSS), math.ceil(len(titles) / _ACROSS)
         # In inches. A legend's column holds about fourteen characters to the inch.
         longest = 0.7 + max(map(len, self._labels)) / 14
         width = max(3.2 * columns, longest)
         abreast = int(width // longest)
-        height = 2.4 * rows + 0.2 * math.ceil(len(self._labels) / abreast)
+        height = tall * rows + 0.2 * math.ceil(len(self._labels) / abreast)
         self.figure = Figure((width, height), layout="constrained")
         self.panels: list[Axes] = []
         for number, title in enumerate(titles, 1):

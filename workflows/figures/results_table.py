@@ -1,8 +1,9 @@
-"""A paper's table of results: systems as rows, and splits as groups of columns."""
+"""A paper's table of results: systems as rows, and benchmarks' splits as groups of columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product, starmap
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,7 @@ from wayword.scoring.scale import decimals, scale
 from wayword.scoring.signatures import shared_part
 from wayword.scoring.significance import mean_interval
 from wayword.scoring.storage.evaluation_protocol import protocol_of
-from wayword.scoring.storage.groups import as_seeds, comparable, systems
+from wayword.scoring.storage.groups import as_seeds, comparable, difference, systems
 from wayword.scoring.storage.names import called, is_list, named, stem
 from wayword.scoring.storage.tables import Scoring
 from wayword.scoring.storage.transcripts import usage
@@ -124,7 +125,7 @@ class Table:
         had |= dict.fromkeys(column for row in self.rows for column in row.quoted)
         splits = sorted({split for split, _ in had}, key=lambda s: ("test" in s, "unseen" in s, s))
         every = dict.fromkeys([*metric_registry(), *(name for _, name in had)])
-        names = metrics or [name for name in every if name not in SELDOM]
+        names = metrics or [name for name in every | {COST: None} if name not in SELDOM]
         if COST in names:
             priced = (s for s in splits for row in self.rows if row.cell(s, COST, "sd").mean)
             had |= dict.fromkeys((split, COST) for split in priced)
@@ -161,13 +162,19 @@ def _protocol(scoring: Scoring) -> tuple[str, str]:
     return scoring.dataset, shared_part(protocol_of(scoring.signature))
 
 
+def _plain(scorings: Sequence[Scoring]) -> list[Scoring]:
+    """Leave out perturbed results, unless there are no others, as when their split was named."""
+    return [scoring for scoring in scorings if not scoring.perturbation] or list(scorings)
+
+
 def chosen(scorings: Sequence[Scoring], names: Sequence[str]) -> dict[str, list[Scoring]]:
     """Return the scorings that each name stands for.
 
     With no names, that is each run's last result for each protocol and set of references.
     """
     if names:
-        return {name: named(name, scorings) for name in names}
+        return {name: _plain(named(name, scorings)) for name in names}
+    scorings = _plain(scorings)
     last = {(s.name, s.split, _protocol(s)): s for s in scorings}
     # A recipe's references change only when its data is corrected.
     by_hand = [s for s in scorings if s.references and "settings" not in s.origin]
@@ -198,3 +205,22 @@ def arrange(wanted: dict[str, list[Scoring]], every: Sequence[Scoring]) -> list[
             if row not in table.rows:
                 table.rows.append(row)
     return tables
+
+
+def _may_stand_beside(first: Table, second: Table) -> bool:
+    """Say whether two tables are of different benchmarks, and a label means one system in both."""
+    a, b = first.scorings[0], second.scorings[0]
+    namesakes = ((x, y) for x in first.rows for y in second.rows if x.label == y.label)
+    pairs = (pair for x, y in namesakes for pair in product(x.scorings, y.scorings))
+    return a.kind == b.kind and a.dataset != b.dataset and not any(starmap(difference, pairs))
+
+
+def side_by_side(tables: Sequence[Table]) -> list[list[Table]]:
+    """Group the tables that can share their rows. In a group, the first to be scored leads."""
+    groups: list[list[Table]] = []
+    for table in tables:
+        fitting = (g for g in groups if all(_may_stand_beside(other, table) for other in g))
+        if (group := next(fitting, None)) is None:
+            groups.append(group := [])
+        group.append(table)
+    return [sorted(group, key=lambda t: min(s.time for s in t.scorings)) for group in groups]

@@ -1,8 +1,8 @@
 """A table of results as text, Markdown, LaTeX, CSV or JSON, with its caption."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from wayword.features.support.errors import listing
 from wayword.scoring.scale import scale_note
@@ -22,8 +22,50 @@ _TITLES = {"cider": "CIDEr", "ndtw": "nDTW", "turn_accuracy": "Turns", "det_spl"
 _TITLES["cost"] = "Cost"
 _QUOTED = "†"
 
-Cells = Sequence[Sequence[Cell]]
-"""By row and column."""
+
+class _Part(NamedTuple):
+    """One benchmark's columns of a table."""
+
+    table: Table
+    columns: list[Column]
+    cells: list[tuple[Cell, ...]]
+    """By row and column."""
+    name: str
+    """The benchmark's, if the table has several."""
+
+    def title(self, split: str) -> str:
+        return f"{self.name} {split.replace('_', ' ')}" if self.name else split_title(split)
+
+
+class _SystemRow(NamedTuple):
+    """One system's row, across the benchmarks."""
+
+    label: str
+    quoted: bool
+    parts: list[tuple[TableRow, Sequence[Cell]]]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for _, cells in self.parts for cell in cells]
+
+
+def _lines(parts: Sequence[_Part]) -> list[_SystemRow]:
+    lines: dict[tuple[str, bool, int], _SystemRow] = {}
+    for place, part in enumerate(parts):
+        earlier: Counter[tuple[str, bool]] = Counter()  # two runs may have been given one label
+        for row, cells in zip(part.table.rows, part.cells, strict=True):
+            key = row.label, bool(row.quoted)
+            blank = _SystemRow(*key, [(TableRow(""), [Cell()] * len(p.columns)) for p in parts])
+            lines.setdefault((*key, earlier[key]), blank).parts[place] = row, cells
+            earlier[key] += 1
+    return sorted(lines.values(), key=lambda line: not line.quoted)
+
+
+def _heads(parts: Sequence[_Part]) -> list[tuple[str, str]]:
+    """Return the title of each column's group, and its own."""
+    return [
+        (part.title(split), metric_title(name)) for part in parts for split, name in part.columns
+    ]
 
 
 def metric_title(metric: str) -> str:
@@ -64,27 +106,28 @@ def _gave_up_note(rows: Sequence[TableRow], splits: Sequence[str]) -> str:
     return said if shares else ""
 
 
-def _caption(
-    table: Table, columns: Sequence[Column], cells: Cells, spread: Spread
-) -> Iterator[str | None]:
+def _caption(part: _Part, names: Collection[str], spread: Spread) -> Iterator[str | None]:
+    """Yield what must be said of a part. ``names`` are the whole table's metrics."""
+    table, columns, cells, _ = part
     first, splits = table.scorings[0], _splits(columns)
     yield ", ".join(filter(None, (first.dataset, protocol_in_words(first.signature)))) + "."
     for split in splits:
         # One that was scored by an older version may know less of its references.
         said = (s.about_references for row in table.rows for s in row.seeds(split))
         if about := max(said, key=len, default=""):
-            yield f"{split_title(split)}: {about}"
+            yield f"{part.title(split)}: {about}"
     if any(metric == "cider" for _, metric in columns):
         yield max(scoring.cider_note for scoring in table.scorings)
-    names = {metric for _, metric in columns}
     if metrics := [name for name in names if not is_cost(name)]:
         yield scale_note(metrics)
     if any(map(is_cost, names)):
         yield "Cost is of all of a run's replies, and is blank where it is not known."
-    yield _gave_up_note(table.rows, splits)
+    if gave_up := _gave_up_note(table.rows, splits):
+        yield f"{part.name}: {gave_up}" if part.name else gave_up
     if "faithfulness" in names:
         yield judge_note(table.scorings)
-    yield _seed_note(table, splits, spread)
+    if seeds := _seed_note(table, splits, spread):
+        yield f"{part.name}: {seeds}" if part.name else seeds
     if any(cell.items is not None for row in cells for cell in row):
         yield "n counts the items that have a value."
     if quoted := [row for row in table.rows if row.quoted]:
@@ -103,23 +146,23 @@ def _written(cell: Cell, best: str, plus_minus: str) -> str:
     return text
 
 
-def _latex(table: Table, columns: Sequence[Column], cells: Cells, note: str) -> str:
+def _latex(parts: Sequence[_Part], note: str) -> str:
     def shown(cell: Cell) -> str:
         return _written(cell, r"\textbf{%s}", r"$\pm$").replace("-", "$-$") or "--"
 
-    def label(row: TableRow) -> str:
+    def label(row: _SystemRow) -> str:
         # The braces keep a leading [ or * from being read as an argument of the line before.
         name = f"{{{latex_text(row.label)}}}"
         return name + r"$^\dagger$" if row.quoted else name
 
-    groups, rules, first = [], [], 2
-    for split, count in Counter(split for split, _ in columns).items():
-        groups.append(rf"\multicolumn{{{count}}}{{c}}{{{latex_text(split_title(split))}}}")
+    groups, rules, first, columns = [], [], 2, _heads(parts)
+    for title, count in Counter(title for title, _ in columns).items():
+        groups.append(rf"\multicolumn{{{count}}}{{c}}{{{latex_text(title)}}}")
         rules.append(rf"\cmidrule(lr){{{first}-{first + count - 1}}}")
         first += count
-    body = [[label(row), *map(shown, own)] for row, own in zip(table.rows, cells, strict=True)]
-    head = ["System", *(latex_text(metric_title(metric)) for _, metric in columns)]
-    lines = [" & ".join(parts) + r" \\" for parts in (["", *groups], head, *body)]
+    body = [[label(line), *map(shown, line.cells)] for line in _lines(parts)]
+    head = ["System", *(latex_text(title) for _, title in columns)]
+    lines = [" & ".join(cells) + r" \\" for cells in (["", *groups], head, *body)]
     return "\n".join(
         [
             caption(f"{note} It needs the package booktabs.", Format.latex),
@@ -132,7 +175,7 @@ def _latex(table: Table, columns: Sequence[Column], cells: Cells, note: str) -> 
 
 def _record(row: TableRow, columns: Sequence[Column], cells: Sequence[Cell]) -> dict[str, Any]:
     """Return a row's values, and then what a caption would say of it."""
-    record: dict[str, Any] = {"system": row.label}
+    record: dict[str, Any] = {}
     notes: dict[str, Any] = {}
     for (split, metric), cell in zip(columns, cells, strict=True):
         record[f"{split} {metric}"] = float(cell.mean) if cell.mean else None
@@ -155,40 +198,51 @@ def _record(row: TableRow, columns: Sequence[Column], cells: Sequence[Cell]) -> 
     return record | notes
 
 
-def _records(table: Table, columns: Sequence[Column], cells: Cells, style: Format) -> str:
-    records = [_record(row, columns, own) for row, own in zip(table.rows, cells, strict=True)]
+def _records(parts: Sequence[_Part], style: Format) -> str:
+    records = []
+    for line in _lines(parts):
+        records.append(record := {"system": line.label})
+        for part, (row, cells) in zip(parts, line.parts, strict=True):
+            own = _record(row, part.columns, cells)
+            record |= {f"{part.name} {key}".lstrip(): value for key, value in own.items()}
     names = list(dict.fromkeys(name for record in records for name in record))
     return render(names, [[record.get(name) for name in names] for record in records], style)
 
 
-def _plain(table: Table, columns: Sequence[Column], cells: Cells, style: Format) -> str:
+def _plain(parts: Sequence[_Part], style: Format) -> str:
     head, begun = ["System"], set()
-    for split, metric in columns:
+    for group, title in _heads(parts):
         # Only a group's first column names its split, which keeps the table narrow.
-        title = metric_title(metric)
-        head.append(title if split in begun else f"{split_title(split)}: {title}")
-        begun.add(split)
+        head.append(title if group in begun else f"{group}: {title}")
+        begun.add(group)
     best = "**%s**" if style is Format.markdown else "%s*"
     body = [
-        [f"{row.label} {_QUOTED}" if row.quoted else row.label]
-        + [Marked(_written(cell, best, "±")) for cell in own]
-        for row, own in zip(table.rows, cells, strict=True)
+        [f"{line.label} {_QUOTED}" if line.quoted else line.label]
+        + [Marked(_written(cell, best, "±")) for cell in line.cells]
+        for line in _lines(parts)
     ]
     return render(head, body, style)
 
 
 def draw_table(
-    table: Table, metrics: Sequence[str] | None, style: Format, spread: Spread
+    tables: Sequence[Table], metrics: Sequence[str] | None, style: Format, spread: Spread
 ) -> str | None:
-    """Return a table as text in some format, or None if it has none of the metrics."""
-    if not (columns := table.columns(metrics)):
+    """Return benchmarks' tables side by side, or None if they have none of the metrics."""
+    shown = [(table, columns) for table in tables if (columns := table.columns(metrics))]
+    parts = [
+        _Part(t, columns, t.cells(columns, spread), t.scorings[0].dataset if shown[1:] else "")
+        for t, columns in shown
+    ]
+    if not parts:
         return None
-    cells = table.cells(columns, spread)
     if style in (Format.csv, Format.json):
-        return _records(table, columns, cells, style)
-    note = " ".join(filter(None, _caption(table, columns, cells, spread)))
+        return _records(parts, style)
+    names = {metric for part in parts for _, metric in part.columns}
+    said = [sentence for part in parts for sentence in _caption(part, names, spread) if sentence]
+    # What holds of every benchmark is said once, after the last.
+    note = " ".join(reversed(dict.fromkeys(reversed(said))))
     if style is Format.latex:
-        return _latex(table, columns, cells, note)
-    if style is Format.text and any(cell.best for row in cells for cell in row):
+        return _latex(parts, note)
+    if style is Format.text and any(cell.best for line in _lines(parts) for cell in line.cells):
         note += " * marks the best."
-    return f"{_plain(table, columns, cells, style)}\n{caption(note, style)}"
+    return f"{_plain(parts, style)}\n{caption(note, style)}"

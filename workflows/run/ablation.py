@@ -46,7 +46,7 @@ def ablation_rows(
     speakers = (trial.recipe.speaker for trial in trials if trial.sets)
     presets = {speaker.name: str(speaker.preset) for speaker in speakers if speaker}
     runs = [run for run in scored if run.run in presets]
-    values: list[Values] = [(r.result.split, presets[r.run], r.result.metrics) for r in runs]
+    values: list[Values] = [(r.split, presets[r.run], r.result.metrics) for r in runs]
     if labels and runs:
         for name, run in {run.run: run for run in runs}.items():
             measured = _alignment(run, snapshot, labels, journal)

@@ -19,6 +19,9 @@ from wayword.training.agent.settings import OF_NO_EFFECT, AgentSettings
 from wayword.training.engine.keys import cache_key, digests
 from wayword.workflows.chats import ChatSource
 from wayword.workflows.recipe import Recipe
+from wayword.workflows.run.condition_job import ConditionJob
+from wayword.workflows.run.conditions import Conditions
+from wayword.workflows.run.evaluation import Evaluation
 from wayword.workflows.run.job import ModelType, Predicted, Predictor
 from wayword.workflows.run.predictions import why_stale
 
@@ -63,8 +66,18 @@ class LlmAgents(ModelType):
                 "Say whom the agent asks: --set agent.model=NAME --set agent.base_url=ADDRESS, or "
                 "--set agent.weights=FOLDER, or --set agent.function=module:function."
             )
-        gives: Kind = "routes" if settings.role == "follower" else "instructions"
-        yield Predictor(settings.name, "agent", gives, self._predict)
+        yield Predictor(settings.name, "agent", self._gives, self._predict)
+
+    @property
+    def _gives(self) -> Kind:
+        return "routes" if self.settings.role == "follower" else "instructions"
+
+    def _tests(self) -> Iterator[tuple["LlmAgents", str, str]]:
+        """Yield all that the recipe asks of the agent: its steps there, the split, and a label."""
+        home = self.job.home if isinstance(self.job, ConditionJob) else self.job
+        yield from ((LlmAgents(home), split, split) for split in home.recipe.evaluate.splits)
+        for evaluation, split, perturbation, job in Conditions(Evaluation(home)).of(self._gives):
+            yield LlmAgents(job), split, evaluation.label(split, perturbation)
 
     @cached_property
     def _system(self) -> str:
@@ -114,9 +127,9 @@ class LlmAgents(ModelType):
         lock = folder / f"{files.predictions.parents[2].name}.lock"
         with alone(lock, f"run of {self.settings.name}"):
             replies = Replies(self.settings, folder)
-            for other in self.recipe.evaluate.splits:
-                if other != split and self.settings.has_budget:
-                    self._episodes(other, replies).read_kept()
+            for there, other, _ in self._tests() if self.settings.has_budget else ():
+                if there._files(other) != files:
+                    there._episodes(other, replies).read_kept()
             predictions, transcript = self._episodes(split, replies).finish()
         with publishing(files.transcript) as temporary, temporary.open("w") as lines:
             lines.writelines(f"{json.dumps(row)}\n" for row in transcript)
@@ -135,21 +148,21 @@ class LlmAgents(ModelType):
 
     def estimate(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yield a sentence and its figures for each split whose replies are not all kept."""
-        for split in self.recipe.evaluate.splits if self.recipe.agent else ():
-            if why_stale(self._files(split)) is None:
+        for there, split, label in self._tests() if self.recipe.agent else ():
+            if why_stale(there._files(split)) is None:
                 continue
             settings = self.settings
-            episodes = self._episodes(split, Replies(settings, self.job.work / "replies"))
+            episodes = there._episodes(split, Replies(settings, self.job.work / "replies"))
             requests, prompt_tokens = episodes.estimate()
             each = min(_USUAL_REPLY, settings.limits[0] or _USUAL_REPLY)
             cost = settings.cost(prompt_tokens, reply_tokens := requests * each)
             sentence = (
-                f"{settings.name} on {split} has {len(episodes.items):,} episodes. It needs about "
+                f"{settings.name} on {label} has {len(episodes.items):,} episodes. It needs about "
                 f"{requests:,} new requests, with {prompt_tokens:,} tokens of prompts and "
                 f"{reply_tokens:,} of replies{'' if cost is None else f', which cost {cost:,.2f}'}."
                 f" That is for replies of {each} tokens, with no thinking, and routes as long as "
                 "the references."
             )
-            figures = {"run": settings.name, "split": split, "items": len(episodes.items)}
+            figures = {"run": settings.name, "split": label, "items": len(episodes.items)}
             figures |= {"requests": requests, "prompt_tokens": prompt_tokens}
             yield sentence, figures | {"reply_tokens": reply_tokens, "cost": cost}

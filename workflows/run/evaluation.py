@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wayword.features.navgraph import graph_files
+from wayword.features.perturbations.interface import BasePerturbation
 from wayword.features.support.errors import UnavailableError, WaywordError, listing
 from wayword.features.support.files import file_digest, fingerprint, publish_json, publish_json_list
 from wayword.features.support.locations import files_under, locate
@@ -15,6 +16,7 @@ from wayword.scoring.benchmarks.interface import benchmark_named
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.inputs.predictions import ReadOptions
 from wayword.scoring.metrics.interface import Kind, metric_names, metric_registry
+from wayword.scoring.signatures import perturbed_split
 from wayword.scoring.storage.cache_entries import CacheEntry
 from wayword.scoring.storage.traces import attach_traces
 from wayword.training.engine.keys import cache_key, digests
@@ -36,15 +38,20 @@ class Scored:
     predictions: Path
     result: Result
     split: str
+    """With any other benchmark before it and any perturbation after: ``CVDN val_seen+typos``."""
     breaches: tuple[str, ...] = ()
     """The ways in which it is worse than [guard] allows."""
 
 
 class Evaluation:
-    """The scorers of a job's splits. Only the last one that was used keeps its JVM."""
+    """The scorers of a job's splits. Only the last one that was used keeps its JVM.
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._recipe = job, job.recipe
+    ``benchmark`` names one that is not the recipe's own. ``scores`` replaces the work folder's.
+    """
+
+    def __init__(self, job: Job, benchmark: str = "", scores: Path | None = None) -> None:
+        self.job, self._recipe = job, job.recipe
+        self._benchmark, self.scores = benchmark, scores or job.work / "scores"
         self._data = data = job.data
         self._settings = settings = job.recipe.evaluate
         self._scorers: dict[tuple[str, Kind], Scorer] = {}
@@ -63,11 +70,11 @@ class Evaluation:
     def _references(self, split: str) -> Path:
         """Return a split's dataset file. UrbanWalk's routes are sampled, so it is written here."""
         if not self._recipe.urbanwalk:
-            return split_file(self._recipe, split, self._data, self._job.snapshot)
-        partition = self._job.snapshot.partition("episodes", split)
-        path = self._job.work / "references" / partition.digest[:12] / f"UrbanWalk_{split}.json"
+            return split_file(self._recipe, split, self._data, self.job.snapshot)
+        partition = self.job.snapshot.partition("episodes", split)
+        path = self.job.work / "references" / partition.digest[:12] / f"UrbanWalk_{split}.json"
         if not path.exists():
-            publish_json_list(path, steps.r2r_items(self._job.snapshot, [partition]))
+            publish_json_list(path, steps.r2r_items(self.job.snapshot, [partition]))
         return path
 
     def _metrics(self, gives: Kind) -> list[str] | None:
@@ -79,7 +86,7 @@ class Evaluation:
         """Return the recipe's checker, if such predictions are scored by it."""
         names = self._metrics(gives) or metric_registry(gives)
         if self._recipe.scored_by and "faithfulness" in names:
-            return RecipeChecker(self._job, self._recipe.checkers[self._recipe.scored_by])
+            return RecipeChecker(self.job, self._recipe.checkers[self._recipe.scored_by])
         return None
 
     def _graphs(self, gives: Kind) -> Path | None:
@@ -105,15 +112,15 @@ class Evaluation:
             checker=self._checker(gives),
             **self._files,
         )
-        if self._settings.sample:
-            file = self._job.work / "references" / fingerprint(paths)[:12] / f"{split}-sample.json"
+        if self._settings.sample and not self.job.journal.dry_run:
+            file = self.job.work / "references" / fingerprint(paths)[:12] / f"{split}-sample.json"
             publish_json(file, paths)
             log.info("The sample of %s is listed in %s.", split, file)
         elif self._subset and paths:
-            self._job.items(split)  # which refuses those of the subset that the store lacks
+            self.job.items(split)  # which refuses those of the subset that the store lacks
         return scorer
 
-    def _scorer(self, split: str, gives: Kind) -> Scorer:
+    def scorer(self, split: str, gives: Kind) -> Scorer:
         if (split, gives) not in self._scorers:
             self._scorers[split, gives] = self._new_scorer(split, gives)
         for key, scorer in self._scorers.items():
@@ -125,7 +132,7 @@ class Evaluation:
         """Refuse now what scoring such predictions would refuse."""
         for split in self._settings.splits:
             try:
-                self._scorer(split, gives).check(gives)
+                self.scorer(split, gives).check(gives)
             except UnavailableError as error:
                 raise UnavailableError(f"{split} could not be scored. {error} {_WAY_ON}") from None
 
@@ -133,7 +140,12 @@ class Evaluation:
         for scorer in self._scorers.values():
             scorer.close()
 
-    def _key(self, split: str, gives: Kind, predicted: Predicted) -> str:
+    def label(self, split: str, perturbation: BasePerturbation | None = None) -> str:
+        """See ``Scored.split``."""
+        name = perturbed_split(split, perturbation.kind if perturbation else None)
+        return f"{self._benchmark} {name}".lstrip()
+
+    def _key(self, split: str, gives: Kind, predicted: Predicted, **more: object) -> str:
         """Hash the predictions and all that scoring them reads."""
         settings, known, checker = self._settings, metric_registry(gives), self._checker(gives)
         names = self._metrics(gives) or known.keys() - (set() if checker else {"faithfulness"})
@@ -142,7 +154,7 @@ class Evaluation:
             checker=checker and checker.key(split),
             predictions=file_digest(predicted.file),
             traced=predicted.trace is not None,
-            reads=digests(self._job.snapshot.seen_by([split], ["graphs"])),
+            reads=digests(self.job.snapshot.seen_by([split], ["graphs"])),
             references=[self._recipe.episodes.get(split), file_digest(self._references(split))],
             part=file_digest(self._subset) if self._subset else self._paths(split),
             metrics={name: known[name].code_version() for name in names},
@@ -150,35 +162,57 @@ class Evaluation:
             rule=settings.rule if gives == "routes" else None,
             files=[sorted(files_under(file).items()) or file_digest(file) for file in files],
             benchmark=(name := settings.benchmark) and [name, benchmark_named(name).code_version()],
+            **more,
         )
 
-    def score(self, predictor: Predictor, split: str, predicted: Predicted) -> Scored:
-        """Score a split's predictions, unless that is up to date."""
-        folder = predicted.file.parents[2]
+    def score(
+        self,
+        predictor: Predictor,
+        split: str,
+        predicted: Predicted,
+        perturbation: BasePerturbation | None = None,
+        plain: Result | None = None,
+    ) -> Scored:
+        """Score a split's predictions, unless that is up to date.
+
+        If they were made under a perturbation, ``plain`` is the same model's result without it.
+        """
+        folder, label = predicted.file.parents[2], self.label(split, perturbation)
+        paired = {"plain": plain.predictions} if plain else {}
+        made = {"settings": predicted.settings, "system": predicted.system}
         cached = CacheEntry(
             predicted.file,
-            key=self._key(split, predictor.gives, predicted),
-            scores=self._job.work / "scores",
+            key=self._key(
+                split,
+                predictor.gives,
+                predicted,
+                perturbation=perturbation and perturbation.label,
+                **paired,
+            ),
+            scores=self.scores,
             run=predictor.name,
-            split=split,
+            split=perturbed_split(split, perturbation.kind if perturbation else None),
             origin={
                 "folder": f"{folder.parent.name}/{folder.name}",
                 "model": predicted.digest,
-                "settings": predicted.settings,
-                "snapshot": self._job.snapshot.id,
-                "system": predicted.system,
+                "snapshot": self.job.snapshot.id,
+                # Without a recipe, nothing says which other runs differ only in their seed.
+                **(made if predicted.settings else {}),
+                **paired,
                 # Until it has passed, no later result is held against this one.
                 **({"passed": False} if self._recipe.guard else {}),
             },
             traced=predicted.trace is not None,
         )
-        result = cached.look_up(self._job.journal.dry_run)
+        result = cached.look_up(self.job.journal.dry_run)
 
         def work() -> None:
             nonlocal result
             # A trained speaker writes no markup, and its <UNK> is a word like another.
             options = ReadOptions(verbatim=predicted.digest is not None)
-            result = self._scorer(split, predictor.gives)(predicted.file, options=options)
+            scorer = self.scorer(split, predictor.gives)
+            scorer = scorer.perturbed(perturbation) if perturbation else scorer
+            result = scorer(predicted.file, options=options)
             if predicted.trace:
                 result = attach_traces(result, predicted.trace)
             cached.publish(result)
@@ -188,6 +222,6 @@ class Evaluation:
                 )
 
         why = None if result else cached.why_stale
-        self._job.journal.do("score", f"{predictor.name} {split}", why, work)
+        self.job.journal.do("score", f"{predictor.name} {label}", why, work)
         assert result is not None
-        return Scored(predictor.name, predicted.model, predicted.file, result, split)
+        return Scored(predictor.name, predicted.model, predicted.file, result, label)

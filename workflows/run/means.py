@@ -11,9 +11,11 @@ from wayword.scoring.scale import scale, scale_note
 from wayword.scoring.significance import mean_interval
 from wayword.scoring.storage.names import stem
 from wayword.scoring.storage.tables import Scoring, results_of
-from wayword.workflows.figures.results_table import COST, SELDOM, arrange, judge_note
+from wayword.workflows.figures.falls import Fall, falls_of, falls_table
+from wayword.workflows.figures.results_table import SELDOM, arrange, judge_note, side_by_side
 from wayword.workflows.figures.table_formats import draw_table
 from wayword.workflows.run.evaluation import Scored
+from wayword.workflows.summaries import results_tables
 from wayword.workflows.tabular import Format, render
 
 Values = tuple[str, str, Mapping[str, float]]
@@ -53,32 +55,43 @@ def means_tables(means: Sequence[Mapping[str, Any]], table_key: str, row_key: st
     return "\n\n".join(shown) + f"\n{note}"
 
 
-def _recorded(scored: Iterable[Scored], work: Path) -> list[Scoring]:
+def _recorded(scored: Iterable[Scored], scores: Path) -> list[Scoring]:
     """Return the scoring that holds each of a command's results, under its run's plain name."""
     found = []
     for one in scored:
         result = one.result
-        own = results_of(work / "scores", (one.run, result.dataset, result.split))
+        own = results_of(scores, (one.run, result.dataset, result.split))
         same = [s for s in own if s.covers(result.predictions, result.signature, ())]
         found.append(replace(same[-1], run=one.run))
     return found
 
 
-def summary_notes(scored: Iterable[Scored], work: Path) -> list[str]:
+def summary_notes(scored: Iterable[Scored], scores: Path) -> list[str]:
     """Return what a reader of a run's scores must know: of each split, and of who judged them."""
-    scorings = _recorded(scored, work)
-    about = (f"{s.split}: {s.about_references}" for s in scorings if s.about_references)
+    plain = [one for one in scored if not one.result.perturbation]
+    scorings = _recorded(plain, scores)
+    noted = ((one.split, s.about_references) for one, s in zip(plain, scorings, strict=True))
+    about = (f"{split}: {note}" for split, note in noted if note)
     return list(filter(None, [*dict.fromkeys(about), judge_note(scorings)]))
 
 
 def sweep_tables(scored: Iterable[Scored], work: Path) -> str:
-    """Return a sweep's results as `wayword table` shows them, with any cost."""
-    scorings = _recorded(scored, work)
+    """Return a sweep's results as `wayword table` shows them, and any falls."""
+    scorings = _recorded(scored, work / "scores")
     groups: dict[str, list[Scoring]] = {}
-    for scoring in scorings:
+    for scoring in (scoring for scoring in scorings if not scoring.perturbation):
         groups.setdefault(stem(scoring.run), []).append(scoring)
-    drawn = []
-    for table in arrange(groups, scorings):
-        names = dict.fromkeys([*(name for _, name in table.columns(None)), COST])
-        drawn.append(draw_table(table, list(names), Format.text, "interval"))
-    return "\n\n".join(filter(None, drawn))
+    tables = side_by_side(arrange(groups, scorings))
+    drawn = [draw_table(table, None, Format.text, "interval") for table in tables]
+    return "\n\n".join(filter(None, [*drawn, falls_table(falls_of(scorings), Format.text)]))
+
+
+def scored_falls(scored: Iterable[Scored], scores: Path, metrics: Sequence[str] = ()) -> list[Fall]:
+    return falls_of(_recorded(scored, scores), metrics)
+
+
+def scored_summary(scored: Sequence[Scored], scores: Path, falls: Sequence[Fall]) -> str:
+    """Return a command's plain results, what qualifies them, and the falls of the perturbed."""
+    tables = results_tables([(s.run, s.result) for s in scored if not s.result.perturbation])
+    notes = "\n".join([tables, *summary_notes(scored, scores)])
+    return "\n\n".join(filter(None, [notes, falls_table(falls, Format.text)]))

@@ -1,6 +1,6 @@
 """The second half of ``wayword run``: fit each model, predict each split, and score it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from functools import cache, partial
 from itertools import product
@@ -10,19 +10,26 @@ from wayword.features.store.snapshots import Snapshot
 from wayword.training.engine.settings import ModelSettings
 from wayword.workflows.recipe import Recipe
 from wayword.workflows.run import steps
+from wayword.workflows.run.conditions import Conditions
 from wayword.workflows.run.evaluation import Evaluation, Scored
 from wayword.workflows.run.guard import check_guard, hold_to_guard
 from wayword.workflows.run.job import Job, Predictor, sections_of
 from wayword.workflows.run.journal import Journal, ReadyStep, Waiting
 
 
-def _foresee(job: Job, evaluation: Evaluation, predictors: Sequence[Predictor]) -> None:
+def _predictors(job: Job) -> list[Predictor]:
+    return [one for kind in job.model_types() for one in kind.predictors()]
+
+
+def _foresee(job: Job, evaluation: Evaluation, conditions: Conditions) -> None:
     """Refuse, before anything trains, whatever is known to fail afterwards."""
     steps.check_devices(job, job.recipe.models.values())
     for model_type in job.model_types():
         model_type.check_tools()
-    for gives in dict.fromkeys(predictor.gives for predictor in predictors):
+    kinds = dict.fromkeys(predictor.gives for predictor in _predictors(job))
+    for gives in kinds:
         evaluation.check(gives)
+    conditions.check(kinds)
 
 
 class RecipeModels:
@@ -30,7 +37,7 @@ class RecipeModels:
 
     def __init__(self, job: Job, sections: Collection[str] | None = None) -> None:
         self.job, self._evaluation = job, Evaluation(job)
-        self._predictors = [one for kind in job.model_types() for one in kind.predictors()]
+        self._predictors, self._conditions = _predictors(job), Conditions(self._evaluation)
         self._sections = [s for s in sections_of(job.recipe) if sections is None or s in sections]
         self._finished: dict[str, list[Scored]] = {}
 
@@ -38,9 +45,10 @@ class RecipeModels:
         """Refuse a job that must not run, and have the rest checked before anything trains."""
         job = self.job
         steps.refuse_leaks(job)
+        self._conditions.refuse({predictor.gives for predictor in self._predictors})
         if job.recipe.guard:
             check_guard(job.recipe.guard, self._predictors, job.recipe.evaluate.splits)
-        job.before_training = cache(partial(_foresee, job, self._evaluation, self._predictors))
+        job.before_training = cache(partial(_foresee, job, self._evaluation, self._conditions))
 
     @property
     def unfinished(self) -> list[str]:
@@ -69,6 +77,8 @@ class RecipeModels:
                 job.fit(model)
                 if whole:
                     job.publish(model, passed, **job.model_type_of(model).as_scored(model))
+        for predictor in own:
+            scored += self._conditions.score(predictor, _predictors, scored)
         return scored
 
     def ready_steps(self, section: str) -> dict[ReadyStep, str]:

@@ -26,6 +26,7 @@ from wayword.training.policy.fit import policy_run
 from wayword.training.policy.rules import BY_PATH_ALONE, Rules
 from wayword.training.policy.settings import BasePolicySettings, CombinedSettings
 from wayword.workflows.recipe import Recipe
+from wayword.workflows.run.condition_job import ConditionJob
 from wayword.workflows.run.job import ModelType, Predicted, Predictor
 from wayword.workflows.run.parts import split_file
 from wayword.workflows.run.predictions import trace_of
@@ -224,7 +225,9 @@ class Policies(ModelType):
         combined = self.recipe.combined if len(members) > 1 else None
         versions = [settings.navigation_version for settings in members]
         model = fitted[0].checkpoint
-        folder, beta = self._beta(combined, fitted, versions) if combined else (model.parent, 0.5)
+        # Beta is chosen once, on the recipe's own validation split as it is.
+        home = Policies(self.job.home) if isinstance(self.job, ConditionJob) else self
+        folder, beta = home._beta(combined, fitted, versions) if combined else (model.parent, 0.5)
         key = self.job.key_of(fitted, split, beta=beta, backtrack=backtrack, versions=versions)
         file = folder / "predictions" / key / f"{split}{'-backtracking' if backtrack else ''}.json"
         trace = trace_of(file) if self.recipe.evaluate.traces and not backtrack else None
