@@ -12,7 +12,10 @@ from wayword.features.support.settings import Settings
 
 ASIDE = "aside"
 """The split that ``holdout.aside`` makes."""
+UNSEEN = "unseen"
+"""Outdoors, the region that the benchmarks keep out of training."""
 
+Box = tuple[float, float, float, float]
 SplitScans = Mapping[str, Collection[str]]
 """The scans of each split."""
 
@@ -28,15 +31,16 @@ class HoldoutSettings(Settings):
     """Splits that are not held out whatever their scans are."""
     trained: tuple[str, ...] = ()
     """Splits that are meant to repeat training paths, such as the field's ``val_train_seen``."""
-    aside: NonNegativeInt = 0
-    """This many training scans leave every split, and their training paths become ``aside``."""
+    aside: NonNegativeInt | Box = 0
+    """This many training scans leave every split, and their training paths become ``aside``.
+    Outdoors it is a region: ``[south, west, north, east]``, as latitudes and longitudes."""
     seed: NonNegativeInt = 0
     """Seeds the choice of those scans."""
 
 
 def unseen_scans() -> frozenset[str]:
-    """Return the scans of Matterport3D that the field keeps for validation and testing."""
-    return official.scans_by_split()["val_unseen"] | official.scans_by_split()["test"]
+    """Return the scans that the field keeps for validation and testing."""
+    return official.scans_by_split()["val_unseen"] | official.scans_by_split()["test"] | {UNSEEN}
 
 
 def training_scans(split_scans: SplitScans, settings: HoldoutSettings) -> set[str]:
@@ -76,12 +80,15 @@ def keep_aside(
     split_scans = sorted(
         {e.scan for e in training}, key=lambda scan: fingerprint(settings.seed, scan)
     )
-    if settings.aside >= len(split_scans):
+    if not isinstance(settings.aside, int):
+        aside = {ASIDE}
+    elif settings.aside < len(split_scans):
+        aside = set(split_scans[: settings.aside])
+    else:
         raise WaywordError(
             f"holdout.aside is {settings.aside}, and {settings.train} has only {len(split_scans)} "
             "scans. Keep fewer aside."
         )
-    aside = set(split_scans[: settings.aside])
     kept = {split: [e for e in found if e.scan not in aside] for split, found in splits.items()}
     if emptied := [split for split, found in kept.items() if not found]:
         raise WaywordError(

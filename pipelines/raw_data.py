@@ -7,9 +7,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from wayword.features.language.captions import caption_file
-from wayword.features.navgraph import graph_files
+from wayword.features.navgraph import STREETS, graph_files
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.streets.files import street_files
 from wayword.features.support.errors import BuildError, WaywordError, listing
 from wayword.features.support.files import cache_folder
 from wayword.features.support.locations import locate
@@ -19,7 +20,7 @@ from wayword.pipelines.settings import StoreSettings
 Sections = dict[str, dict[str, Any]]
 
 _PATHS = {
-    "graphs": ("folder",),
+    "graphs": ("folder", "regions"),
     "building": ("table",),
     "images": ("folder",),
     "captions": ("folder", "model", "detector"),
@@ -64,6 +65,8 @@ def _places(sections: Sections, data: Path, scans: Collection[str] | None) -> Se
     folder = sections.get("graphs", {}).get("folder", "connectivity")
     building = {"table": "viewpoints.csv", "name": "building"} | sections.get("building", {})
     graphs, table = locate(folder, data), locate(building["table"], data)
+    if street_files(graphs):
+        return {"graphs": {"folder": folder, "scans": [STREETS]}}
     known = graph_files(graphs) if graphs.is_dir() else {}
     if table.is_file() and not known.keys() & set(scans or ()):
         if scans and len(scans) > 1:
@@ -99,9 +102,11 @@ def _captions(
 ) -> dict[str, Any]:
     """Read captions where there are files of them, unless a captioning model was chosen."""
     folder = asked.get("folder", "captions")
+    if asked.get("places"):
+        return {"places": True}
     if asked.get("also"):
         return {"folder": folder, "also": asked["also"]}
-    chosen = asked.get("images") or asked.keys() - {"folder", "images", "also"}
+    chosen = asked.get("images") or asked.keys() - {"folder", "images", "also", "places"}
     has_files = any(_has_captions(locate(folder, data), scan) for scan in scans)
     if has_images and (chosen or not has_files):
         return asked | {"images": True}

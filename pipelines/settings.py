@@ -21,6 +21,9 @@ from wayword.features.store.partitions import TABLE
 from wayword.features.support.files import fingerprint
 from wayword.features.support.settings import Settings, Was
 
+TEMPLATES = "templates"
+"""The split that [templates] makes."""
+
 
 def _refuse_keys(settings: Settings, keys: Collection[str], reason: str) -> None:
     if given := sorted(
@@ -31,7 +34,9 @@ def _refuse_keys(settings: Settings, keys: Collection[str], reason: str) -> None
 
 class GraphSettings(Settings):
     folder: str = "connectivity"
-    """The folder of ``<scan>_connectivity.json`` files."""
+    """The folder of ``<scan>_connectivity.json`` files, or outdoors of ``nodes.txt``."""
+    regions: str | None = None
+    """Outdoors, a file of nodes whose fifth column is ``seen`` or ``unseen``."""
     scans: tuple[str, ...] | None = None
     """The scans to build, to which every split is cut. By default, all of the folder's."""
 
@@ -50,6 +55,17 @@ class UrbanWalkSettings(Settings):
     """How splits that name the same file divide it. Equally by default."""
     seed: NonNegativeInt = 0
     """Seeds the sampling of routes along the streets."""
+
+
+class TemplateSettings(Settings):
+    """The split ``templates``: street routes in the seen region, with instructions by rule."""
+
+    count: int = Field(100_000, ge=1, le=2_000_000)
+    """How many different shortest routes are sampled."""
+    steps: tuple[PositiveInt, PositiveInt] = (35, 45)
+    """The fewest and the most viewpoints in a route."""
+    seed: NonNegativeInt = 0
+    """Seeds the routes and their wording."""
 
 
 class TextSettings(Settings):
@@ -77,6 +93,8 @@ class CaptionSettings(Settings):
     """The folder of ``<scan>.json`` files of captions and boxes."""
     also: tuple[str, ...] = ()
     """Further folders of captions, such as NavGPT's. A view's captions are joined."""
+    places: bool = False
+    """Outdoors, list the map's places in each view, in place of reading ``folder``."""
     images: bool = False
     """Caption the views of [images] with ``model``, in place of reading ``folder``."""
     model: str = "Salesforce/blip-image-captioning-base"
@@ -95,6 +113,8 @@ class CaptionSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.places and (self.images or self.also or self.folder != "captions"):
+            raise ValueError("folder, also and images cannot be used with places = true")
         if not self.images:
             keys = "model", "prompt", "beams", "min_tokens", "max_tokens", "detector"
             _refuse_keys(self, keys, "without images = true")
@@ -259,6 +279,7 @@ class StoreSettings(Settings):
     urbanwalk: UrbanWalkSettings | None = None
     episodes: dict[str, str] = Field(default_factory=dict)
     """An R2R file for each split."""
+    templates: TemplateSettings | None = None
     languages: tuple[str, ...] | None = Field(None, min_length=1)
     """Which of RxR's languages are kept, among ``en``, ``hi`` and ``te``. By default, English."""
     texts: dict[str, TextSettings] = Field(default_factory=dict)
@@ -288,6 +309,7 @@ class StoreSettings(Settings):
     def source_splits(self) -> list[str]:
         """The splits that are not derived from another."""
         named = list(self.urbanwalk.annotations if self.urbanwalk else self.episodes)
+        named += [TEMPLATES] if self.templates else []
         return [*named, ASIDE] if self.holdout.aside else named
 
     @property
@@ -317,6 +339,8 @@ class StoreSettings(Settings):
             raise ValueError(f"holdout.aside needs the split {self.holdout.train} in [episodes]")
         if self.holdout.aside and ASIDE in self.episodes:
             raise ValueError(f"holdout.aside makes the split {ASIDE}, so rename episodes.{ASIDE}")
+        if self.templates and TEMPLATES in self.episodes:
+            raise ValueError(f"[templates] makes that split, so rename episodes.{TEMPLATES}")
         return self
 
     @model_validator(mode="after")

@@ -17,6 +17,7 @@ _SETTLED_NS = 2_000_000_000
 _GLOVE = "It is at https://huggingface.co/stanfordnlp/glove/resolve/main/glove.840B.300d.zip"
 _HOW_TO_GET = {
     "graphs.folder": "It is the connectivity folder of peteanderson80/Matterport3DSimulator.",
+    "graphs.regions": "It is VELMA's nodes.txt, which marks each node as seen or unseen.",
     "episodes": "R2R's files are in source/R2R-original of YicongHong/Fine-Grained-R2R.",
     "views.file": "The ResNet-152 features are linked from the Matterport3DSimulator README.",
     "detections.file": (
@@ -55,6 +56,7 @@ _BY_NAME = {
         "The Speaker-Follower's augmentation is at "
         "https://drive.google.com/drive/folders/1yCzG3g9vPlatFWokJbxZp8nWuN-xCNLW"
     ),
+    "outdoor/": "`wayword fetch --only map2seq,touchdown` downloads the public files.",
     "urbanwalk": _HOW_TO_GET["urbanwalk"],
     "panoramas": "It holds your own equirectangular panoramas, one for each viewpoint.",
 }
@@ -75,7 +77,7 @@ def named_paths(settings: StoreSettings) -> dict[str, str]:
         del named["graphs.folder"]
     for number, folder in enumerate(settings.captions.also if settings.captions else ()):
         named[f"captions.also.{number}"] = folder
-    if settings.writes_captions:
+    if settings.captions and (settings.captions.images or settings.captions.places):
         del named["captions.folder"]
     return named
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from wayword.features.formats.number_types import true_type
 from wayword.features.geometry import VIEWS
+from wayword.features.navgraph import STREETS
 from wayword.features.store.partitions import Meta
 from wayword.features.store.views import Halves, to_half, write_views
 from wayword.features.support.errors import WaywordError
@@ -107,7 +108,10 @@ def _hdf5_panorama(file: Any, key: str, where: str) -> Panorama:
     chunks = np.prod(-(-np.array(shape) // entry.chunks)) if entry.chunks else 0
     if not entry.id.get_storage_size() or (chunks and entry.id.get_num_chunks() < chunks):
         raise WaywordError(f"{where} was created and not filled. Extract its features again.")
-    scan, _, viewpoint = key.rpartition("_")
+    # A street panorama's id may hold underscores, as a scan's name may.
+    scan, _, viewpoint = (
+        key.partition("_") if key.startswith(f"{STREETS}_") else key.rpartition("_")
+    )
     named = [entry.attrs.get(name) for name in ("scanId", "viewpointId")]
     if all(isinstance(name, str) for name in named) and "_".join(named) == key:
         scan, viewpoint = named

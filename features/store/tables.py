@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from sys import intern
 from typing import Any
@@ -15,6 +15,8 @@ from wayword.features.episodes import Episode
 from wayword.features.navgraph import NavGraph
 from wayword.features.store.partitions import HOW_TO_MEND, Meta
 from wayword.features.store.snapshots import Snapshot
+from wayword.features.streets.graph import StreetGraph
+from wayword.features.streets.places import Places
 from wayword.features.support.errors import DamageError
 from wayword.features.support.records import read_parquet
 
@@ -34,6 +36,7 @@ SCHEMAS = {
             "distance": pa.float64(),
         }
     ),
+    "places": pa.schema({"name": _TEXT, "kind": _TEXT, "points": pa.list_(pa.list_(pa.float64()))}),
     "episodes": pa.schema(
         {
             "path_id": _TEXT,
@@ -102,7 +105,7 @@ def write_table(folder: Path, name: str, table: pa.Table) -> None:
     write_parquet(folder, name, table.cast(SCHEMAS[name]))
 
 
-def write_columns(folder: Path, name: str, **columns: Any) -> None:
+def write_columns(folder: Path, name: str, /, **columns: Any) -> None:
     write_table(folder, name, pa.table(columns, SCHEMAS[name]))
 
 
@@ -133,16 +136,33 @@ def write_graph(folder: Path, graph: NavGraph) -> Meta:
         elevation=moves.elevation,
         distance=moves.distance,
     )
+    if isinstance(graph, StreetGraph):  # which this file, though it be empty, says that it is
+        places = graph.places or Places((), (), np.zeros((0, 2)), np.zeros(0, np.int64))
+        starts = np.searchsorted(places.owner, np.arange(len(places.names) + 1))
+        points = [places.points[first:end].tolist() for first, end in pairwise(starts)]
+        write_columns(folder, "places", name=places.names, kind=places.kinds, points=points)
     return {"viewpoints": len(graph.index), "moves": len(moves.source)}
 
 
+def _load_places(folder: Path) -> Places | None:
+    names, kinds, points = read_table(folder, "places").to_pydict().values()
+    owner = np.repeat(np.arange(len(points)), list(map(len, points)))
+    return Places(tuple(names), tuple(kinds), np.concatenate(points), owner) if names else None
+
+
 def load_graph(folder: Path, scan: str) -> NavGraph:
-    nodes = read_table(folder, "viewpoints").to_pydict()
-    moves = read_table(folder, "moves", ["viewpoint", "neighbour"]).to_pydict()
-    index = {name: i for i, name in enumerate(nodes["viewpoint"])}
+    nodes, moves = read_table(folder, "viewpoints"), read_table(folder, "moves")
+    index = {name: i for i, name in enumerate(nodes["viewpoint"].to_pylist())}
+    source, target = (
+        np.array([index[name] for name in moves[end].to_pylist()], np.int64)
+        for end in ("viewpoint", "neighbour")
+    )
+    poses = np.array(nodes["pose"].combine_chunks().values).reshape(-1, 4, 4)
+    if (folder / "places.parquet").exists():
+        links = source, target, moves["heading"].to_numpy()
+        return StreetGraph(scan, tuple(index), poses, links, _load_places(folder))
     adjacent = np.zeros((len(index), len(index)), dtype=bool)
-    adjacent[[index[v] for v in moves["viewpoint"]], [index[v] for v in moves["neighbour"]]] = True
-    poses = np.array(nodes["pose"]).reshape(-1, 4, 4)
+    adjacent[source, target] = True
     return NavGraph(scan, tuple(index), poses, np.array(nodes["included"]), adjacent)
 
 

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from wayword.features.geometry import Floats, Ints, snap
 from wayword.features.navgraph import Moves, NavGraph, all_distances
-from wayword.features.streets.places import FAR_METRES, Places
+from wayword.features.streets.places import FAR_METRES, LIGHT, Places
 from wayword.features.support.errors import WaywordError
 
 MAX_JUNCTIONS = 10_000
 """Manhattan has 1,585, among 29,641 nodes."""
+_IN_SIGHT, _SIGHT_METRES, _LIGHT_METRES = 12, 50, 18
 
 
 class PairTable:
@@ -91,6 +92,19 @@ def _junctions(count: int, source: Ints, target: Ints) -> Junctions:
     return Junctions(between, table[:, 0], table[:, 1:3], table[:, 3:].astype(np.float64))
 
 
+class Sight(NamedTuple):
+    """What is seen from each of V nodes: its K nearest places."""
+
+    place: Ints
+    """(V, K), padded with -1."""
+    offset: Floats
+    """(V, K, 2): metres east and north."""
+    landmark: NDArray[np.bool_]
+    """(V, K): whether there is a place, and it is no traffic light."""
+    light: NDArray[np.bool_]
+    """(V,): whether the node stands at a traffic light."""
+
+
 @dataclass(frozen=True, eq=False, init=False)
 class StreetGraph(NavGraph):
     """Panoramas along streets. As in the outdoor benchmarks, ``distances`` count links either way.
@@ -151,6 +165,30 @@ class StreetGraph(NavGraph):
     @cached_property
     def distances(self) -> Any:
         return PairTable(len(self.viewpoints), self.junctions.distance)
+
+    @cached_property
+    def junction_ahead(self) -> Ints:
+        """(moves, 2): the node of the next junction along each move, and the links to it."""
+        moves, (_, street, ends, away) = self.moves, self.junctions
+        nodes = np.flatnonzero(away[:, 0] == 0)
+        nodes = nodes[ends[nodes, 0].argsort()]
+        here, there = moves.source, moves.target
+        inside = street[here] == street[there]
+        onward = np.where(inside, away[there, 0] > away[here, 0], nodes[ends[there, 0]] == here)
+        end = onward.astype(np.int64)
+        return np.column_stack([nodes[ends[there, end]], 1 + away[there, end].astype(np.int64)])
+
+    @cached_property
+    def sight(self) -> Sight:
+        places = self.known_places("A model of streets")
+        node, place, offset = places.around(self.positions, _SIGHT_METRES)
+        slot = np.arange(len(node)) - np.searchsorted(node, node)
+        shape, kept = (len(self.viewpoints), _IN_SIGHT), slot < _IN_SIGHT
+        seen, offsets = np.full(shape, -1), np.zeros((*shape, 2))
+        seen[node[kept], slot[kept]], offsets[node[kept], slot[kept]] = place[kept], offset[kept]
+        is_light = np.array([*(kind == LIGHT for kind in places.kinds), False])[seen]
+        at_light = is_light & (np.linalg.norm(offsets, axis=2) <= _LIGHT_METRES)
+        return Sight(seen, offsets, (seen >= 0) & ~is_light, at_light.any(axis=1))
 
     def _toward(self, here: Ints, goal: Ints) -> Ints:
         """Only a link that runs one way can leave a node with no step nearer to its goal."""

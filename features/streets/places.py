@@ -53,7 +53,7 @@ class Places:
     points: Floats
     """(n, 2): metres east and north, as the graph's positions are."""
     owner: Ints
-    """(n,): the place of each point."""
+    """(n,): the place of each point, in order."""
 
     @cached_property
     def _from_south(self) -> tuple[Floats, Ints]:
@@ -63,11 +63,11 @@ class Places:
     def _within(self, positions: Floats, metres: float) -> tuple[Ints, Ints, Floats]:
         """Return every pair of a position and a point. The positions must lie close together."""
         (east, north), owner = self._from_south
-        low, high = positions.min(axis=0) - metres, positions.max(axis=0) + metres
+        low, high = positions.min(axis=0) - metres - 1, positions.max(axis=0) + metres + 1
         band = np.arange(*np.searchsorted(north, [low[1], high[1]]))
         band = band[(low[0] <= east[band]) & (east[band] <= high[0])]
         x, y = east[band] - positions[:, :1], north[band] - positions[:, 1:]
-        close = x * x + y * y <= metres**2
+        close = np.hypot(x, y) <= metres
         position, point = np.nonzero(close)
         return position, owner[band[point]], np.column_stack([x[close], y[close]])
 

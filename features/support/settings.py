@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, cast, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationInfo, field_validator
 from pydantic_core import to_jsonable_python
 
 
@@ -31,6 +31,8 @@ class Settings(BaseModel):
         """Where a list is wanted, take one value, or several joined by commas, as people type."""
         kind = cls.model_fields[str(info.field_name)].annotation
         if not any(get_origin(option) is tuple for option in (kind, *get_args(kind))):
+            return value
+        if NonNegativeInt in get_args(kind) and str(value).isdecimal():  # a count may stand instead
             return value
         if isinstance(value, str):
             return [part.strip() for part in value.strip("[]").split(",") if part.strip()]

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wayword.features.formats.detection_files import write_detections
 from wayword.features.geometry import VIEWS
@@ -46,7 +47,7 @@ class Captions(Stage):
 
     @classmethod
     def wanted(cls, settings: StoreSettings) -> bool:
-        return settings.captions is not None and not settings.writes_captions
+        return bool((asked := settings.captions) and not (asked.images or asked.places))
 
     def jobs(self, build: Context) -> Iterator[Job]:
         assert build.settings.captions is not None
@@ -205,7 +206,10 @@ def _boxes(view: Mapping[str, Any], scan: str) -> list[dict[str, Any]]:
 
 def _write_objects(kind: str, scan: str, captions: Path, folder: Path) -> Meta:
     rows = []
-    for view in tables.read_table(captions, "captions").to_pylist():
+    views = tables.read_table(captions, "captions")
+    if kind == "boxes":  # Along streets, most of a million views have none.
+        views = views.filter(pc.list_value_length(views["boxes"]).fill_null(1).cast(pa.bool_()))
+    for view in (row for batch in views.to_batches(16_384) for row in batch.to_pylist()):
         if kind != "nouns":
             rows += _boxes(view, scan)
         if kind != "boxes":

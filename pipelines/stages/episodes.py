@@ -1,7 +1,7 @@
 """The episodes table: each split's routes and their instructions."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,17 @@ from typing import Any
 from wayword.features.datasets.reading import by_path, episodes_of, joined
 from wayword.features.episodes import Episode
 from wayword.features.holdout import HoldoutSettings, keep_aside
+from wayword.features.navgraph import STREETS
+from wayword.features.sampling import sample_routes
 from wayword.features.store.partitions import Meta
 from wayword.features.store.tables import write_columns, write_episodes
+from wayword.features.streets import templates
+from wayword.features.streets.outline import outline
+from wayword.features.streets.regions import SEEN, StreetMap
 from wayword.features.support.errors import WaywordError, listing
 from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import Job
-from wayword.pipelines.settings import StoreSettings, TextSettings
+from wayword.pipelines.settings import TEMPLATES, StoreSettings, TemplateSettings, TextSettings
 from wayword.pipelines.stages.interface import Stage
 from wayword.scoring.inputs.predictions import ReadOptions
 from wayword.scoring.routed_texts import RoutedTexts
@@ -22,6 +27,19 @@ from wayword.scoring.routed_texts import RoutedTexts
 
 def _write_sampled(episodes: list[Episode], folder: Path) -> Meta:
     return write_episodes(folder, episodes)
+
+
+def _write_templates(streets: StreetMap, settings: TemplateSettings, folder: Path) -> Meta:
+    graph = streets.graph(SEEN if SEEN in streets.scans else STREETS)
+    places = graph.known_places("[templates]")
+
+    def described(route: Episode) -> Episode:
+        outlined = outline(graph, [graph.index[name] for name in route.path], route.heading)
+        text = templates.write_instruction(outlined, places, f"{settings.seed} {route.path_id}")
+        return replace(route, instructions=(text,))
+
+    routes = sample_routes([graph], settings.count, settings.steps, 0, settings.seed)
+    return write_episodes(folder, map(described, routes))
 
 
 def _in_languages(
@@ -51,6 +69,7 @@ def _write_split(
     scans: Collection[str] | None,
     holdout: HoldoutSettings,
     languages: Collection[str] | None,
+    streets: StreetMap | None,
     folder: Path,
 ) -> Meta:
     """Write a split's paths in ``scans``. With some aside, ``files`` has the training one too."""
@@ -69,7 +88,7 @@ def _write_split(
             episodes, ids[name] = _in_languages(texts[name], languages)
         else:
             episodes = episodes_of(texts[name].layout, texts[name], files[name])
-        for episode in episodes:
+        for episode in map(streets.placed, episodes) if streets else episodes:
             if scans is None or episode.scan in scans:
                 yield episode
             elif name == split:
@@ -108,8 +127,14 @@ class EpisodesStage(Stage):
             sampled = [episode for street in streets for episode in street.episodes()]
             routes = {"the sampled routes": [astuple(episode) for episode in sampled]}
             yield self.job(split, routes, partial(_write_sampled, sampled))
-        if not build.settings.urbanwalk:
-            yield from (self._split_job(build, split) for split in self.keys(build))
+        for split in () if build.settings.urbanwalk else self.keys(build):
+            if split == TEMPLATES and build.street_map and (rules := build.settings.templates):
+                origin, sources = build.map_origin()
+                origin["[templates]"] = rules.model_dump(), templates.VERSION
+                writer = partial(_write_templates, build.street_map, rules)
+                yield self.job(split, origin, writer, *sources)
+            else:
+                yield self._split_job(build, split)
 
     def _split_job(self, build: Context, split: str) -> Job:
         files, holdout = build.settings.episodes, build.settings.holdout
@@ -124,6 +149,8 @@ class EpisodesStage(Stage):
         origin["[texts]"] = {name: own.model_dump() for name, own in texts.items()}
         if languages := build.settings.languages:
             origin["languages"] = languages
+        regions, map_files = build.map_origin()
+        origin |= regions
         scans = None if build.settings.graphs.scans is None else frozenset(build.scans)
         if scans is not None:
             # Where the choice cuts nothing, the whole split serves.
@@ -131,5 +158,7 @@ class EpisodesStage(Stage):
             if holdout.aside or not (whole and scans.issuperset(whole.meta["scans"])):
                 origin["graphs.scans"] = sorted(scans)
         paths = {name: source.path for name, source in sources.items()}
-        writer = partial(_write_split, split, paths, texts, scans, holdout, languages)
-        return self.job(split, origin, writer, *sources.values())
+        writer = partial(
+            _write_split, split, paths, texts, scans, holdout, languages, build.street_map
+        )
+        return self.job(split, origin, writer, *sources.values(), *map_files)

@@ -7,6 +7,7 @@ from pathlib import Path
 from wayword.features.formats.detection_files import SpooledDetections, spool_detections
 from wayword.features.formats.view_files import SpooledViews, read_view_file, spool_views
 from wayword.features.store.tables import read_table
+from wayword.features.streets.regions import StreetMap
 from wayword.features.support.files import fingerprint
 from wayword.pipelines.context import Context
 from wayword.pipelines.jobs import ImportJob, Job
@@ -15,9 +16,18 @@ from wayword.pipelines.stages.interface import Stage
 
 
 def _spool_views(
-    source: Path, columns: tuple[int, int] | None, scratch: Path
+    source: Path, columns: tuple[int, int] | None, streets: StreetMap | None, scratch: Path
 ) -> dict[str, SpooledViews]:
-    return spool_views(read_view_file(source), columns, scratch)
+    panoramas = read_view_file(source)
+    if streets:  # whose files know nothing of regions
+        regions = {scan: streets.graph(scan).index for scan in streets.scans}
+        panoramas = (
+            row._replace(scan=scan)
+            for row in panoramas
+            for scan, nodes in regions.items()
+            if row.viewpoint in nodes
+        )
+    return spool_views(panoramas, columns, scratch)
 
 
 class ImportedViews(Stage):
@@ -33,10 +43,14 @@ class ImportedViews(Stage):
         settings = build.settings.views
         assert settings and settings.file
         source = build.sources.get(settings.file)
-        spool = partial(_spool_views, source.path, settings.columns)
+        spool = partial(_spool_views, source.path, settings.columns, build.street_map)
         origin = {"views.file": source.digest, "views.columns": settings.columns}
         shape = fingerprint(self.version, settings.columns)
-        yield ImportJob(self.table, shape, "", source, spool, tuple(build.scans), origin)
+        regions = build.map_origin()[0]
+        context = fingerprint(regions) if regions else ""
+        yield ImportJob(
+            self.table, shape, context, source, spool, tuple(build.scans), origin | regions
+        )
 
 
 def _spool_detections(

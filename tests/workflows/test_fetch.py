@@ -474,3 +474,21 @@ def test_a_source_that_the_user_has_is_not_asked_for(cli, site, line):
     options = "r2r", "--accept-terms", "--set", f"detections.file={line.views}"
     assert cli("fetch", *options).status == 0
     cli("fetch", *options[:2]).refused("cannot supply")
+
+
+def test_the_streets_need_no_terms_and_match_their_hashes(cli, server, data):
+    for path in (data / "outdoor").glob("*/*.gz"):
+        server.files[f"outdoor/{path.parent.name}/{path.stem}"] = gzip.decompress(path.read_bytes())
+    # Only part of the training split is at hand, and so stands for a file that has changed.
+    train = "outdoor/map2seq_unseen/train.json"
+    server.files[train] = server.files[train.replace("train", "train_part")]
+    cli("fetch", "map2seq").refused("wrong Git hash")
+    assert len(held()) == 6 and {"outdoor/osm/pois.txt", train.replace("train", "dev")} < held()
+
+
+def test_a_file_is_known_by_its_git_hash(cli, server, monkeypatch):
+    blob = "ce013625030ba8dba906f756967f9e9ca394464a"
+    file = catalogue.PublicFile("map2seq", "outdoor/train.json", "", 100, blob=blob)
+    monkeypatch.setattr(catalogue, "public_files", lambda: [file])
+    server.files[file.path] = b"hello\n"
+    assert cli("fetch", "--only", "map2seq").status == 0 and held() == {file.path}

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from wayword.features.datasets.commands.wordings import is_test_wording
 from wayword.features.episodes import Episode
-from wayword.features.holdout import ASIDE, HoldoutSettings, held_out_splits, unseen_scans
+from wayword.features.holdout import ASIDE, UNSEEN, HoldoutSettings, held_out_splits, unseen_scans
+from wayword.features.navgraph import STREETS
 from wayword.features.store.partitions import Store
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_split
@@ -128,6 +129,8 @@ class Leaks:
                 f"{listing(protected)}. Pack it again in its own work folder, which records them. "
                 f"If you know that it never saw those scans, set {model.name}.trust_init to true."
             )
+        if known and STREETS in known:  # the whole map, which holds every region
+            known = {*known, ASIDE, UNSEEN}
         for other in protected:
             if shared := self._scans[other].intersection(known or ()):
                 raise WaywordError(

@@ -1,7 +1,8 @@
 """The scans that a model sees: all their viewpoints as rows of a few arrays."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,6 +36,8 @@ class World:
     """(N, A)"""
     metres: Floats
     """(N, A)"""
+    shown: Callable[[str], Mapping[Any, Any]] | None = None
+    """The snapshot's, if its views are perturbed."""
 
     def path_rows(self, episode: Episode) -> list[int]:
         try:
@@ -61,7 +64,7 @@ def load_world(
     else:
         count = sum(len(graph.index) for graph in graphs.values())
     features = torch.empty((count, kind["views"], kind["width"]), dtype=dtype, device=device)
-    shape = count, max(1, *(int(graph.adjacent.sum(axis=1).max()) for graph in graphs.values()))
+    shape = count, max(np.bincount(g.moves.source).max(initial=1) for g in graphs.values())
     rows: dict[tuple[str, str], int] = {}
     neighbour, view = np.full(shape, -1), np.zeros(shape, np.int64)
     heading, elevation, metres = np.zeros((3, *shape))
@@ -81,4 +84,6 @@ def load_world(
         heading[at], elevation[at] = moves.heading[seen], moves.elevation[seen]
         steps = graph.positions[moves.target] - graph.positions[moves.source]
         metres[at] = np.linalg.norm(steps[seen], axis=1)
-    return World(graphs, rows, features, neighbour, view, heading, elevation, metres)
+    return World(
+        graphs, rows, features, neighbour, view, heading, elevation, metres, snapshot.shown
+    )

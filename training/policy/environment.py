@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -13,7 +13,14 @@ from torch import Tensor
 
 from wayword.features.episodes import BlockedEpisode, Episode
 from wayword.features.geometry import VIEWS, snap, view_angles
+from wayword.features.streets.graph import StreetGraph
 from wayword.features.support.errors import WaywordError, listing
+from wayword.training.data.streets import (
+    StreetDistances,
+    StreetSight,
+    street_distances,
+    street_sight,
+)
 from wayword.training.data.world import World
 
 STOP = 0
@@ -61,7 +68,7 @@ class Environment:
         self.world, self.device = world, world.features.device
         rows = np.arange(len(world.neighbour))
         places, starts = np.zeros_like(rows), np.zeros_like(rows)
-        positions, distances, start = np.zeros((len(rows), 3)), [], 0
+        positions, distances, start = np.zeros((len(rows), 3)), [np.zeros(0)], 0
         for scan, graph in world.graphs.items():
             if lost := [name for name in graph.index if (scan, name) not in world.rows]:
                 raise WaywordError(
@@ -72,8 +79,9 @@ class Environment:
             places[here] = list(graph.index.values())
             starts[here] = start + places[here] * len(graph.viewpoints)
             positions[here] = graph.positions[places[here]]
-            distances.append(graph.distances.ravel())
-            start += graph.distances.size
+            if not isinstance(graph, StreetGraph):
+                distances.append(graph.distances.ravel())
+                start += graph.distances.size
         self.scans, self.names = np.array(list(world.rows), dtype=object).T
         """Each row's scan and viewpoint, by id."""
 
@@ -96,9 +104,21 @@ class Environment:
             self.object_count = table(np.array([objects[at] for at in world.rows]), torch.long)
         self._distances = table(np.concatenate(distances), torch.float32)
         self._places, self._starts = table(places, torch.long), table(starts, torch.long)
+        self.outdoors = not start
+
+    @cached_property
+    def streets(self) -> StreetSight:
+        """The places and junctions that are in sight, outdoors."""
+        return street_sight(self.world)
+
+    @cached_property
+    def _junctions(self) -> StreetDistances:
+        return street_distances(self.world)
 
     def distance(self, a: Tensor, b: Tensor) -> Tensor:
-        """Return shortest-path metres between rows of one scan."""
+        """Return shortest-path metres between rows of one scan. On streets, they are links."""
+        if self.outdoors:
+            return self._junctions.distance(a, b)
         return self._distances.take(self._starts.take(a) + self._places.take(b))
 
     def toward(self, row: Tensor, goal: Tensor) -> Tensor:

@@ -27,7 +27,8 @@ def fetch(
         str | None,
         Option(
             help="Joined by commas: episodes, graphs, classes, fgr2r, captions, features, "
-            "conceptnet, glove, reverie, reverie-2022, cvdn, rxr, r2r-ce, hear."
+            "conceptnet, glove, reverie, reverie-2022, cvdn, rxr, r2r-ce, hear, streets, "
+            "map2seq, touchdown."
         ),
     ] = None,
     sets: Sets = None,

@@ -2,9 +2,10 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from wayword.features.support.errors import WaywordError, listing
 
@@ -13,7 +14,8 @@ The benchmarks, the graphs, the captions and the ResNet-152 features derive from
 are for non-commercial academic use, under the Matterport3D Terms of Use. Read those at
 https://niessner.github.io/Matterport/"""
 
-OTHER_BENCHMARKS = ("reverie", "reverie-2022", "cvdn", "rxr", "r2r-ce", "hear")
+_OUTDOORS = ("streets", "map2seq", "touchdown")
+OTHER_BENCHMARKS = ("reverie", "reverie-2022", "cvdn", "rxr", "r2r-ce", "hear", *_OUTDOORS)
 """These inputs are fetched only by name, or for a recipe."""
 
 WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|html|head|body)", re.IGNORECASE)
@@ -72,10 +74,12 @@ class PublicFile:
     unpack: bool = False
     objects: str | None = None
     """For an archive of REVERIE's objects, the SHA-256 of their files joined in order of name."""
+    blob: str | None = None
+    """Git's hash of it, where its SHA-256 is not known."""
 
     @property
     def under_terms(self) -> bool:
-        return self.input not in ("classes", "conceptnet", "glove")
+        return self.input not in ("classes", "conceptnet", "glove", *_OUTDOORS)
 
     @property
     def scan(self) -> str | None:
@@ -144,6 +148,15 @@ _UNPINNED = (
 )
 
 
+def _outdoor_files(listed: Mapping[str, Mapping[str, Any]]) -> Iterator[PublicFile]:
+    """These come from four repositories, and are laid out anew."""
+    for path, known in listed.items():
+        group = next((name for name in _OUTDOORS if path.startswith(name)), "streets")
+        address, limit = f"{_GITHUB}/{known['source']}", known.get("size", _GB // 10)
+        sha256, blob = known.get("sha256"), known.get("blob")
+        yield PublicFile(group, f"outdoor/{path}", address, limit, sha256, blob=blob)
+
+
 def _address(source: str, name: str) -> str:
     split = name.partition(".")[0].removesuffix("_gt")
     return f"{_GITHUB}/{source.format(split=split)}/{name}"
@@ -157,13 +170,15 @@ def public_files() -> list[PublicFile]:
         for group, (folder, source) in _PINNED.items()
         for name, (size, sha256) in hashes[group].items()
     )
-    return [*pinned, *_UNPINNED]
+    return [*pinned, *_outdoor_files(hashes["outdoor"]), *_UNPINNED]
 
 
 def of_inputs(files: Sequence[PublicFile], names: Sequence[str]) -> list[PublicFile]:
     known = dict.fromkeys(file.input for file in files)
     if unknown := [repr(name) for name in names if name not in known]:
         raise WaywordError(f"--only names {listing(unknown)}. Choose from {listing(known)}.")
+    if not set(names).isdisjoint(_OUTDOORS):
+        names = [*names, "streets"]
     return [file for file in files if file.input in names]
 
 
@@ -173,7 +188,9 @@ def supplying(files: Sequence[PublicFile], source: str) -> list[PublicFile]:
     return [
         file
         for file in files
-        if (path := PurePosixPath(file.path)) == wanted or (file.scan and path.parent == wanted)
+        if (path := PurePosixPath(file.path)) == wanted
+        or (file.scan and path.parent == wanted)
+        or (file.input == "streets" and wanted == PurePosixPath("outdoor/graph"))
     ]
 
 

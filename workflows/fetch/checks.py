@@ -77,6 +77,12 @@ def _check_knowledge(file: PublicFile, path: Path) -> None:
 
 
 def _check_content(file: PublicFile, path: Path, unpacked: Path | None = None) -> None:
+    if file.blob:
+        with open_source(path) as stream:
+            data = stream.read(file.limit)
+        if hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest() != file.blob:
+            raise WaywordError("it has the wrong Git hash")
+        return
     if file.objects:
         joined = b"".join(data for _, data in sorted(archived_files(path, lambda _: True)))
         if hashlib.sha256(joined).hexdigest() != file.objects:
