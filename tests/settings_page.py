@@ -21,6 +21,8 @@ from wayword.training.policy.settings import (
     PolicyRewardSettings,
     PolicySettings,
 )
+from wayword.training.policy.street.settings import StreetSettings
+from wayword.training.speaker.copying.settings import CopyingSettings
 from wayword.training.speaker.kefa.settings import KefaSettings
 from wayword.training.speaker.settings import (
     AlignedSettings,
@@ -49,6 +51,7 @@ SECTIONS = {
     "`[graphs]`": store.GraphSettings,
     "`[building]`": store.BuildingSettings,
     "`[urbanwalk]`": store.UrbanWalkSettings,
+    "`[templates]`": store.TemplateSettings,
     "`[texts.SPLIT]`": store.TextSettings,
     "`[derived.SPLIT]`": store.DerivedSettings,
     "`[holdout]`": HoldoutSettings,
@@ -67,6 +70,7 @@ SECTIONS = {
     "Alignment": AlignedSettings,
     "`[speaker]`": KefaSettings,
     "`[transformer]`": TransformerSettings,
+    "`[copying]`": CopyingSettings,
     "`[speaker.reward]`": RewardSettings,
     "`[decoding]`": DecodingSettings,
     "`weights`, of the reward and the decoding": MetricWeights,
@@ -77,6 +81,7 @@ SECTIONS = {
     "`[generative]`": GenerativeSettings,
     "`[map]`": MapSettings,
     "`[map.text_encoder]`": TextEncoderSettings,
+    "`[street]`": StreetSettings,
     "`[combined]`": CombinedSettings,
     "`[augmentation]`": AugmentationSettings,
     "`[checker]`": CheckerSettings,

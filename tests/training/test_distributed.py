@@ -22,7 +22,7 @@ def group(tmp_path, monkeypatch):
     distributed.destroy_process_group()
 
 
-@pytest.mark.parametrize("kind", MODELS.ours)
+@pytest.mark.parametrize("kind", [k for k in MODELS.ours if not MODELS.get(k).outdoors])
 def test_every_model_gives_the_same_gradients_when_wrapped(policy_build, group, kind):
     settings = MODELS.get(kind)(hidden_size=16, batch_size=4, device="cpu", precision="fp32")
     trainer = make_trainer(policy_build[3], settings)

@@ -59,7 +59,9 @@ def trainer_on_meta(snapshot, case):
 
 
 def test_every_built_in_model_is_checked():
-    assert {kind for kind, _ in CASES.values()} == set(MODELS.ours)
+    assert {kind for kind, _ in CASES.values()} == {
+        name for name in MODELS.ours if not MODELS.get(name).outdoors
+    }
 
 
 @pytest.mark.parametrize(

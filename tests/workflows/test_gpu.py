@@ -22,7 +22,7 @@ CASES = [pytest.param(check, "cpu") for check in checks.ON_ANY_DEVICE] + [
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS.ours)
+@pytest.mark.parametrize("name", [k for k in MODELS.ours if not MODELS.get(k).outdoors])
 @pytest.mark.parametrize(("check", "device"), CASES)
 def test_each_model_passes_each_check(generated, check, device, name):
     ((settings, _),) = packaged_models([name], device)

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from wayword.features.support.settings import Settings
 from wayword.training.engine.settings import RunName
 
-TEMPLATES = ("describe", "map", "objects", "short", "steps")
+TEMPLATES = ("describe", "map", "objects", "short", "steps", "streets")
 """The names of the packaged templates."""
 OF_NO_EFFECT = frozenset(
     (
@@ -32,8 +32,8 @@ class AgentSettings(Settings):
     role: Literal["follower", "speaker"] = "follower"
     """``follower`` walks by an instruction, and ``speaker`` writes the instruction for a route."""
     template: str | None = None
-    """``steps``, ``map``, ``short``, ``describe`` or a Jinja file. By default ``steps``, or
-    ``describe``, or with ``weights`` the one that those were tuned on."""
+    """``steps``, ``map``, ``short``, ``streets``, ``describe`` or a Jinja file. By default
+    ``steps``, or ``describe``, or with ``weights`` the one that those were tuned on."""
     max_steps: int = Field(default=15, ge=1, le=1000)
     """The most choices that a follower makes. With ``map``, one may walk several moves."""
     examples: int = Field(default=0, ge=0, le=100)

@@ -139,6 +139,8 @@ class ModelSettings(LoopSettings):
     """The settings that also act when a trained model predicts, which ``--set`` may then change."""
     rank: ClassVar[int] = 100
     """Models are listed from the lowest rank up."""
+    outdoors: ClassVar[bool] = False
+    """Whether it works on streets alone."""
 
     @model_validator(mode="after")
     def _check_reward(self, info: ValidationInfo) -> Self:

@@ -11,6 +11,7 @@ from torch import Tensor
 from wayword.features.episodes import Episode
 from wayword.features.geometry import Ints, snap
 from wayword.features.text import EOS, PAD, UNK, Vocabulary, tokenize
+from wayword.training.data.streets import spelling
 from wayword.training.data.texts import report_cut
 from wayword.training.engine.shapes import round_up
 from wayword.training.policy.environment import Environment, EnvState
@@ -41,6 +42,8 @@ class PolicyBatch:
     """In training, the teacher of this batch's split, if it is not the policy's own."""
     blocked: Tensor | None = None
     """(B, 2): the rows at the ends of each agent's blocked edge, or -1."""
+    spelling: Tensor | None = None
+    """(B, W + 1): on streets, each token's ``spelling``, by which any name can be matched."""
 
     def begin(self, actor: Any, steps: int) -> tuple[Any, Any]:
         """Have an actor read the instructions. Return what its ``begin`` does."""
@@ -80,6 +83,8 @@ class Examples:
     """By route, see ``PolicyBatch.blocked``."""
     texts: Sequence[str] = ()
     """Each instruction as written, for a policy that ``reads_text``."""
+    spelling: np.ndarray | None = None
+    """Of each of ``words``, on streets."""
 
     def __len__(self) -> int:
         return len(self.route)
@@ -111,7 +116,12 @@ class Examples:
         tokens = np.where(place < length, words, PAD)
         tokens[:, 0], tokens[place == length] = self.bos, EOS
         paths = self.paths[route] if width else self.paths[route, : self.steps[route].max()]
+        spelled = None
+        if self.spelling is not None:
+            found = self.spelling.take(self.first[chosen][:, None] + place, mode="clip")
+            spelled = torch.from_numpy(np.where((place >= 0) & (place < length), found, 0)).long()
         return PolicyBatch(
+            spelling=spelled,
             tokens=torch.from_numpy(tokens).long(),
             paths=torch.from_numpy(paths).long(),
             lengths=torch.from_numpy(self.steps[route]).long(),
@@ -127,12 +137,14 @@ def encode_examples(
     """Encode every instruction, in order. One past ``max_length`` tokens, with EOS, is cut."""
     # A speaker's instructions repeat a great deal.
     spans: dict[str, tuple[int, int]] = {}
-    words = [PAD]
+    words, spelled = [PAD], [0]
     for text in (text for episode in episodes for text in episode.instructions):
         if text not in spans:
             tokens = tokenize(text)
             spans[text] = len(words), len(tokens)
             words += vocabulary.encode(tokens[: max_length - 1])
+            if environment.outdoors:
+                spelled += map(spelling, tokens[: max_length - 1])
     first, length = np.array([spans[text] for e in episodes for text in e.instructions]).T
     report_cut("max_length", max_length, (length + 1).tolist())
     paths, steps = environment.references(episodes)
@@ -146,4 +158,5 @@ def encode_examples(
         views=snap(np.array([episode.heading for episode in episodes])),
         bos=vocabulary.bos,
         blocked=environment.blocked_edges(episodes),
+        spelling=np.array(spelled, np.int32) if environment.outdoors else None,
     )

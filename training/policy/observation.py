@@ -59,10 +59,13 @@ class Observation:
         step: int = 0,
         perturbation: Perturbation | None = None,
         blocked: Tensor | None = None,
+        spelling: Tensor | None = None,
     ) -> None:
         """``blocked`` (B, 2) has the rows at the ends of each agent's blocked edge, or -1."""
         self._environment, self._agents, self._blocked = environment, agents, blocked
         self.row, self.view, self.done = agents
+        self.spelling = spelling
+        """On streets, see ``PolicyBatch.spelling``."""
         self.step = step
         """How many actions have been taken."""
         self.perturbation = perturbation
@@ -72,6 +75,10 @@ class Observation:
     def features(self) -> Tensor:
         """(N, 36, D): the views of all viewpoints, by row. It is the environment's own."""
         return self._environment.world.features
+
+    @property
+    def environment(self) -> Environment:
+        return self._environment
 
     def _here(self, table: Tensor) -> Tensor:
         return table.index_select(0, self._agents.row)
@@ -236,12 +243,18 @@ class Observation:
         kept = EnvState(*(field[agents] for field in self._agents))
         perturbation = self.perturbation.of(agents) if self.perturbation else None
         blocked = None if self._blocked is None else self._blocked[agents]
-        return Observation(self._environment, kept, self.step, perturbation, blocked)
+        spelling = None if self.spelling is None else self.spelling[agents]
+        return Observation(self._environment, kept, self.step, perturbation, blocked, spelling)
 
     def only(self, action: Tensor) -> "Observation":
         """Return an observation whose candidates are one action (B,) of each agent."""
         seen = Observation(
-            self._environment, self._agents, self.step, self.perturbation, self._blocked
+            self._environment,
+            self._agents,
+            self.step,
+            self.perturbation,
+            self._blocked,
+            self.spelling,
         )
         seen.agent, seen.action = torch.arange(len(action), device=action.device), action
         return seen

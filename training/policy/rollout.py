@@ -144,7 +144,9 @@ def rollout(
     text, state = batch.begin(policy, steps)
     agents, walk = batch.agents, []
     for number in range(steps):
-        seen = Observation(environment, agents, number, batch.perturbation, batch.blocked)
+        seen = Observation(
+            environment, agents, number, batch.perturbation, batch.blocked, batch.spelling
+        )
         decision = policy.decide(text, state, seen)
         label = advise(agents) if advise else None
         action, origin, pending = choose(seen, decision, label)

@@ -53,7 +53,7 @@ class RouteBatch:
     slot: Tensor
     """(2, S): B x time + route, at which each step is read, forwards and backwards."""
     text: tuple[str, ...] = ()
-    """Each of the B routes in words, for a speaker that reads text."""
+    """Each of the B routes in words, for a speaker that reads text, or from its ``PlaceReader``."""
 
     def padded(self, values: Tensor) -> Tensor:
         """Arrange a value for each step (S, ...) as (B, T, ...). Padding has no meaning."""

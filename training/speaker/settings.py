@@ -220,6 +220,10 @@ class SpeakerSettings(ModelSettings):
             found += [table for table in ("captions", "detections") if table in stored][:1]
         return tuple(dict.fromkeys(found))
 
+    def place_reader(self, world: Any) -> Any:
+        """Return the ``PlaceReader`` of a speaker that copies names. Others have none."""
+        return None
+
     def tokenizer(self) -> Tokenizer | None:
         """Return the speaker's own tokeniser. By default it has none, and uses the vocabulary."""
         return None

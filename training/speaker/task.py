@@ -56,7 +56,11 @@ class SpeakerTask(Task):
             self.entities = load_entities(snapshot, self.world, settings, facts)
         self.facts = self.entities.facts if self.entities else None
         self._verbaliser = RouteVerbaliser(snapshot) if settings.reads_text else None
-        self.routes = walk_routes(self.world, self.training, self.entities, self._verbaliser)
+        if reader := settings.place_reader(self.world):
+            self.training, self.vocabulary = reader.training(self.training, settings)
+        self.routes = walk_routes(
+            self.world, self.training, self.entities, reader or self._verbaliser
+        )
         # So that a route that cannot be described is refused before any training.
         walk_routes(self.world, self.checking, self.entities, self._verbaliser)
 

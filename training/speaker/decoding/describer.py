@@ -91,7 +91,8 @@ class Describer:
         self.model, self.vocabulary, self.world, self.entities = model, vocabulary, world, entities
         self.settings = model.settings
         self.codec = Codec(vocabulary, model.tokenizer)
-        self._hardware, self._mbr, self._verbaliser = hardware, mbr, verbaliser
+        self._places = self.settings.place_reader(world)
+        self._hardware, self._mbr, self._verbaliser = hardware, mbr, self._places or verbaliser
         self._rows = model.texts_at_once or (_ROWS if hardware.device.type == "cpu" else _GPU_ROWS)
 
     def walk(self, episodes: Sequence[Episode]) -> Routes:
@@ -161,6 +162,10 @@ class Describer:
             references = self._sample(context, [seed + 1 for seed in seeds], decoding.references, 1)
         return [found + drawn for found, drawn in zip(beams, samples, strict=True)], references
 
+    def _said(self, episode: Episode, texts: Texts) -> list[str]:
+        said = list(map(self.codec.decode, texts))
+        return self._places.with_names(episode, said) if self._places else said
+
     def _shortlists(
         self,
         episodes: Sequence[Episode],
@@ -169,7 +174,7 @@ class Describer:
         decoding: DecodingSettings,
         rerankers: Rerankers,
     ) -> Iterator[_Shortlist]:
-        said = [[self.codec.decode(text) for text in own] for own in candidates]
+        said = list(map(self._said, episodes, candidates))
         values = np.zeros((len(episodes), len(candidates[0])))
         if decoding.references:
             compared = self.codec.as_words(candidates), self.codec.as_words(references)
@@ -186,7 +191,7 @@ class Describer:
             for i in (-value).argsort(kind="stable"):
                 if len(best) < size:
                     best.setdefault(texts[i], value[i])
-            samples = [self.codec.decode(text) for text in drawn[:SAMPLES]]
+            samples = self._said(episode, drawn[:SAMPLES])
             yield _Shortlist(list(best), np.array(list(best.values())), samples)
 
     def _choose(
@@ -218,7 +223,7 @@ class Describer:
         for chosen, context in self._contexts(episodes, max(1, self._rows // count), quiet=True):
             drawn = self._sample(context, [seeds[i] for i in chosen], count, temperature)
             said.update(zip(chosen.tolist(), drawn, strict=True))
-        return [list(map(self.codec.decode, said[i])) for i in range(len(episodes))]
+        return [self._said(episode, said[i]) for i, episode in enumerate(episodes)]
 
     def describe(
         self,

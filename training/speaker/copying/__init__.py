@@ -1,0 +1,1 @@
+"""The copying speaker, which names the places along a street route by pointing at them."""
