@@ -168,7 +168,7 @@ class StoreChecker:
         """Check each route's texts. A route is read once, and so is each different text.
 
         With ``rough``, it computes in the precision that it was trained in, which is enough to
-        choose among samples.
+        choose among samples. Without ``suggest``, a claim has no correction, steps or evidence.
         """
         if len(texts) != len(routes) or any(isinstance(group, str) for group in texts):
             raise WaywordError('Give a list of texts for each route, as in [["Turn left."]].')
@@ -185,6 +185,8 @@ class StoreChecker:
             tokens = [list(map(tokenize, own)) for own in distinct]
             with self._checker.hardware.autocast() if rough else nullcontext():
                 checked = self._detector(steps, tokens, suggest)
+            if suggest:
+                checked = list(map(self._evidence, (routes[i] for i in some), checked))
             for i, own, found in zip(some, distinct, checked, strict=True):
                 of_text = dict(zip(own, found, strict=True))
                 verdicts[i] = [of_text[text] for text in texts[i]]
