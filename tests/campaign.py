@@ -116,7 +116,8 @@ def _is_sealed(predictions):
 
 def finished_files(work):
     """What a second run has no cause to write again."""
-    done = (path.with_name("best.pt") for path in work.glob("runs/*/*/done.json"))
+    # Scoring adds to the record in best.pt, so the last checkpoint shows that none trained again.
+    done = (path.with_name("last.pt") for path in work.glob("runs/*/*/done.json"))
     predicted = filter(_is_sealed, work.glob("runs/**/predictions/*/*.json"))
     patterns = "store/*/*/commit.json", "scores/*.parquet"
     files = [*done, *predicted, *(path for pattern in patterns for path in work.glob(pattern))]
