@@ -54,11 +54,18 @@ def _shrinking():
     for section in (*recipe.models, "augmentation", "decoding"):
         yield from _shrunk_counts(recipe.section(section).model_dump(), recipe.key_of(section))
     yield "augmentation.min_faithfulness=1e-9"  # which an untrained speaker can reach
+    splits = {
+        split: json.loads((real_data() / file).read_text())
+        for split, file in recipe.episodes.items()
+    }
     scans = []
     for split in ("val_seen", "val_unseen", "test"):
-        items = json.loads((real_data() / f"r2r/R2R_{split}.json").read_text())
-        found = sorted({item["scan"] for item in items})
+        found = sorted({item["scan"] for item in splits[split]})
         scans += found[: math.ceil(len(found) * _scale())]
+    for split, items in splits.items():
+        part = Path(recipe.episodes[split].rpartition("/")[2]).absolute()
+        part.write_text(json.dumps([item for item in items if item["scan"] in scans]))
+        yield f"episodes.{split}={part}"
     yield f"graphs.scans={json.dumps(scans)}"
 
 
