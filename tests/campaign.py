@@ -3,6 +3,7 @@
 python tests/campaign.py --trials 50 kill
 python tests/campaign.py every-file
 python tests/campaign.py --trials 10 term interrupt overlap file-limit
+python tests/campaign.py --trials 10 --workers 2 kill term interrupt overlap
 python tests/campaign.py --trials 10 --small-disk /mnt/20MB full-disk
 """
 
@@ -125,8 +126,8 @@ def finished_files(work):
 
 
 class Campaign:
-    def __init__(self, folder, sets=(), small_disk=None):
-        self.folder, self.sets, self.small_disk = folder, sets, small_disk
+    def __init__(self, folder, sets=(), small_disk=None, workers=1):
+        self.folder, self.sets, self.small_disk, self.workers = folder, sets, small_disk, workers
         self.data = unpack(folder, "data/") / "data"
         running = Running(command("run", self.data, work := folder / "undisturbed", *sets))
         assert running.wait() == 0, running.log
@@ -169,7 +170,7 @@ class Campaign:
     def trial(self, kind, seed):
         """Return the stage that was disturbed. Raise if the next run's result is another."""
         work = (self.small_disk if kind == "full-disk" else self.folder) / f"{kind}-{seed}"
-        arguments = command("run", self.data, work, *self.sets)
+        arguments = [*command("run", self.data, work, *self.sets), f"--workers={self.workers}"]
         if kind == "every-file":
             code = Running(arguments, last_file=seed).wait()
         else:
@@ -206,11 +207,12 @@ if __name__ == "__main__":
     parser.add_argument("--trials", type=int, default=50)
     parser.add_argument("--small-disk", type=Path, help="a file system that may be filled")
     parser.add_argument("--set", action="append", default=[], help="a change to the recipe")
+    parser.add_argument("--workers", type=int, default=1, help="of all runs but the undisturbed")
     options = parser.parse_args()
     if "full-disk" in options.kinds and not options.small_disk:
         parser.error("full-disk needs --small-disk")
     with tempfile.TemporaryDirectory() as scratch:
-        campaign = Campaign(Path(scratch), options.set, options.small_disk)
+        campaign = Campaign(Path(scratch), options.set, options.small_disk, options.workers)
         for kind in options.kinds:
             trials = len(campaign.published) if kind == "every-file" else options.trials
             stages = Counter(campaign.trial(kind, seed) for seed in range(trials))
