@@ -46,7 +46,8 @@ class RecipeChecker:
         return TrainedChecker(checkpoint, self._settings.device).on(self._job.snapshot)
 
     def identity(self, scans: Collection[str]) -> str:
-        return self._loaded.identity(scans)
+        # A split's file may have scans that graphs.scans leaves out of the store and the scoring.
+        return self._loaded.identity(self._job.snapshot.table("graphs").keys() & set(scans))
 
     def __call__(
         self, routes: Sequence[Episode], texts: Sequence[Sequence[str]]
