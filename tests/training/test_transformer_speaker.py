@@ -36,7 +36,8 @@ def read(task, chosen):
 
 
 @pytest.mark.parametrize("grounding", [False, True])
-def test_cached_steps_equal_one_pass(make_task, grounding):
+def test_cached_steps_equal_one_pass(make_task, grounding, monkeypatch):
+    monkeypatch.setattr("wayword.training.layers.attention._ROOM", 3)
     task = make_task(grounding=grounding)
     context, texts = read(task, range(0, 40, 5))
     torch.testing.assert_close(

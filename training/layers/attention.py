@@ -13,6 +13,8 @@ from wayword.training.layers.basic import Dropout, Linear, without_autocast
 
 MASKED = -1e9
 """Added to a hidden key's score. It is finite, so that a padded query has a finite result."""
+_ROOM = 32
+"""A cache grows by so many positions. Room for the longest text would spread it over many pages."""
 
 
 class Attention(nn.Module):
@@ -60,16 +62,22 @@ def _short_attention(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor
 
 
 class KeyValueCache:
-    """The keys and values that one layer has read so far, for all its heads, allocated once.
+    """The keys and values that one layer has read so far, for all its heads.
 
     It holds float32, in which a CPU multiplies such small matrices fastest and without a copy.
     """
 
-    def __init__(self, first: Tensor, capacity: int) -> None:
-        """Begin with keys beside values (B, K, 2 x head size), and leave room for more."""
-        count, self.length, width = first.shape
-        self._buffer = first.new_empty((count, self.length + capacity, width), dtype=torch.float32)
-        self._buffer[:, : self.length] = first
+    def __init__(self, first: Tensor) -> None:
+        """Begin with keys beside values (B, K, 2 x head size)."""
+        self.length = first.shape[1]
+        self._buffer = self._with_room(first)
+
+    @staticmethod
+    def _with_room(filled: Tensor) -> Tensor:
+        count, length, width = filled.shape
+        buffer = filled.new_empty((count, length + _ROOM, width), dtype=torch.float32)
+        buffer[:, :length] = filled
+        return buffer
 
     def select(self, texts: Tensor) -> "KeyValueCache":
         """Keep the texts of these numbers, in place."""
@@ -86,6 +94,8 @@ class KeyValueCache:
 
         ``bias`` is (B, heads, K). A text's heads are the rows of one small product.
         """
+        if self.length == self._buffer.shape[1]:
+            self._buffer = self._with_room(self._buffer)
         self._buffer[:, self.length] = key_value
         self.length += 1
         keys, values = self._buffer[:, : self.length].chunk(2, dim=2)

@@ -28,6 +28,8 @@ from wayword.training.speaker.texts import Codec
 
 _ROWS = 512
 """Texts that are decoded together on a CPU, where more are no faster."""
+_SAMPLED_ROWS = 1536
+"""Samples share their routes' contexts, and the steps of the longest few are paid once a batch."""
 _GPU_ROWS = 4096
 _COMPARED = 8192
 """Texts, of several routes, that MBR decoding compares in one call."""
@@ -93,7 +95,9 @@ class Describer:
         self.codec = Codec(vocabulary, model.tokenizer)
         self._places = self.settings.place_reader(world)
         self._hardware, self._mbr, self._verbaliser = hardware, mbr, self._places or verbaliser
-        self._rows = model.texts_at_once or (_ROWS if hardware.device.type == "cpu" else _GPU_ROWS)
+        on_cpu = hardware.device.type == "cpu"
+        self._rows = model.texts_at_once or (_ROWS if on_cpu else _GPU_ROWS)
+        self._sampled_rows = model.texts_at_once or (_SAMPLED_ROWS if on_cpu else _GPU_ROWS)
 
     def walk(self, episodes: Sequence[Episode]) -> Routes:
         return walk_routes(self.world, episodes, self.entities, self._verbaliser)
@@ -123,7 +127,7 @@ class Describer:
         """Draw ``count`` texts for each route."""
         hardware, steps = self._hardware, self.settings.max_generated
         context = tuple(t.to(hardware.dtype) if t.is_floating_point() else t for t in context)
-        texts, size = [], max(1, self._rows // count)
+        texts, size = [], max(1, self._sampled_rows // count)
         for start in range(0, len(seeds), size):
             some = slice(start, start + size)
             random = map(np.random.default_rng, seeds[some])
@@ -219,8 +223,9 @@ class Describer:
         self, episodes: Sequence[Episode], count: int, temperature: float, seed: int
     ) -> list[list[str]]:
         """Return ``count`` sampled instructions for each route, which is encoded once for all."""
-        seeds, said = _seeds(episodes, seed), {}
-        for chosen, context in self._contexts(episodes, max(1, self._rows // count), quiet=True):
+        seeds, said = _seeds(episodes, seed), dict[int, Texts]()
+        size = max(1, min(self._rows, self._sampled_rows // count))
+        for chosen, context in self._contexts(episodes, size, quiet=True):
             drawn = self._sample(context, [seeds[i] for i in chosen], count, temperature)
             said.update(zip(chosen.tolist(), drawn, strict=True))
         return [self._said(episode, said[i]) for i, episode in enumerate(episodes)]

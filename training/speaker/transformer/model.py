@@ -128,10 +128,9 @@ class WordDecoder(nn.Module):
 
     def __init__(self, settings: TransformerSettings, words: int) -> None:
         super().__init__()
-        assert settings.max_length and settings.max_generated
+        assert settings.max_length
         self.size = size = settings.hidden_size
         self.word_dropout = settings.word_dropout
-        self._most_words = max(settings.max_length, settings.max_generated)
         grounded = settings.grounding_size if settings.grounding else 0
         self.embedding = nn.Embedding(words, size)
         self.places = nn.Embedding(settings.max_length, size)
@@ -172,7 +171,7 @@ class WordDecoder(nn.Module):
 
     def begin(self, memory: Tensor) -> tuple[KeyValueCache, ...]:
         """Return each layer's cache, which starts with the route's steps."""
-        return tuple(KeyValueCache(steps, self._most_words) for steps in self._steps(memory))
+        return tuple(map(KeyValueCache, self._steps(memory)))
 
     def step(self, word: Tensor, mask: Tensor, caches: Sequence[KeyValueCache]) -> Tensor:
         """Read the words (B,) that follow those in ``caches``, and return states (B, 1, size)."""
