@@ -95,7 +95,10 @@ class BackTranslation:
         drawn = sample_routes(
             graphs, settings.count + len(taken), steps, settings.min_metres, settings.seed, objects
         )
-        return [e for e in drawn if (e.scan, e.path[0], e.path[-1]) not in taken][: settings.count]
+        new = [e for e in drawn if (e.scan, e.path[0], e.path[-1]) not in taken][: settings.count]
+        # A shard of neighbouring routes has few viewpoints to read. But joining compares all of a
+        # shard's routes in a scan with each other.
+        return new if settings.joined else sorted(new, key=lambda e: (e.scan, e.path))
 
     def _shard(self, number: int) -> Partition | None:
         return self._snapshot.store.find("labelled", str(number), self._inputs)

@@ -26,10 +26,13 @@ from wayword.training.checker.model import Checker, Findings
 from wayword.training.checker.routes import RouteFeatures, Steps, route_batch
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.shapes import round_up
+from wayword.training.layers.basic import without_autocast
 from wayword.training.loaded import LoadedModel, given_episodes
 
-_SURVEYED = 256
-"""Routes that are surveyed together."""
+_SORTED = 256
+"""Routes whose texts are sorted into batches together."""
+_SURVEYED = 32
+"""Routes that are surveyed together. The tensors of more would not stay in a CPU's cache."""
 _BUDGET = 4096
 """The most that a batch's texts, times their width and their steps over 8, may come to."""
 _ROWS = 16
@@ -122,22 +125,31 @@ class SpanFlagger:
             unknown = UNK in encoded[row] and 2 * encoded[row].count(UNK) > sum(map(is_word, text))
             yield Verdict(text, spans, 1.0 if unknown or not spans else wrong[row][len(text)])
 
+    def _survey(self, routes: Sequence[Steps]) -> Scene:
+        device, steps = self._model.senses.device, max(len(route.sights) for route in routes)
+        size = _SURVEYED if device.type == "cpu" else len(routes)
+        batches = (
+            route_batch(routes[i : i + size], None, steps) for i in range(0, len(routes), size)
+        )
+        parts = [self._model.narrator.survey(to_device(batch, device)) for batch in batches]
+        with without_autocast(device):  # which refuses to join the views' float16
+            return Scene(*map(torch.cat, zip(*parts, strict=True)))
+
     @torch.no_grad()
     def __call__(
         self, routes: Sequence[Steps], texts: Sequence[Sequence[list[str]]], suggest: bool = True
     ) -> list[list[Verdict]]:
         """Check the tokenised texts of each route. A route is surveyed once for all of them."""
         device, verdicts = self._model.senses.device, {}
-        size = max(1, _SURVEYED * 8 // max([8, *(len(route.sights) for route in routes)]))
+        size = max(1, _SORTED * 8 // max([8, *(len(route.sights) for route in routes)]))
         order = sorted(range(len(routes)), key=lambda i: len(routes[i].sights))
         for first in range(0, len(routes), size):
             some = order[first : first + size]
-            batch, groups = route_batch([routes[i] for i in some]), [texts[i] for i in some]
-            scene = self._model.narrator.survey(to_device(batch, device))
+            scene, groups = self._survey([routes[i] for i in some]), [texts[i] for i in some]
             flat = [text for group in groups for text in group]
             owner = torch.tensor([i for i, group in enumerate(groups) for _ in group])
             found: dict[int, Verdict] = {}
-            for chosen in _batches([len(text) for text in flat], batch.mask.shape[1]):
+            for chosen in _batches([len(text) for text in flat], scene.sights.shape[1]):
                 own = scene.rows(owner[chosen].to(device))
                 checked = self._verdicts(own, [flat[i] for i in chosen], suggest)
                 found.update(zip(chosen, checked, strict=True))
