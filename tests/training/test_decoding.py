@@ -21,7 +21,7 @@ from wayword.features.text import EOS, Vocabulary, tokenize
 from wayword.scoring.ngrams import ngram_scores
 from wayword.scoring.significance import mean_interval
 from wayword.training.policy.inference import LoadedFollower
-from wayword.training.speaker.decoding import search
+from wayword.training.speaker.decoding import describer, search
 from wayword.training.speaker.decoding.describer import Rerankers
 from wayword.training.speaker.decoding.mbr import MbrScorer, expected_spice
 from wayword.training.speaker.decoding.search import beam_search, decode, until_eos
@@ -205,6 +205,24 @@ def test_the_follower_can_overrule_mbr(trained):
     )
     assert [group[0] for group in judge.texts] == agreed != chosen
     assert [len(text) for text in chosen] == [min(map(len, group)) for group in judge.texts]
+    narrow = decoding.model_copy(update={"follow": 100, "margin": 0})
+    assert speaker.describe(episodes, narrow, Rerankers(judge.log_probabilities)) == agreed
+
+
+@pytest.mark.parametrize(("size", "margin"), [(1, math.inf), (6, math.inf), (4, 0.3)])
+def test_checking_only_the_contenders_finds_the_leaders_of_checking_all(size, margin):
+    random, read = np.random.default_rng(0), []
+    values, wrong = random.normal(size=(50, 30)), random.exponential(size=(50, 30))
+
+    def errors(routes, texts):
+        read.extend(text for own in texts for text in own)
+        return [wrong[route, own] for route, own in zip(routes, texts, strict=True)]
+
+    scores = [dict(enumerate(own)) for own in values]
+    found = describer._checked_leaders(range(50), scores, errors, 0.6, size, margin)
+    for leaders, own in zip(found, values - 0.6 * wrong, strict=True):
+        assert list(leaders) == [i for i in (-own).argsort()[:size] if own[i] >= own.max() - margin]
+    assert len(read) < 0.7 * values.size
 
 
 def test_a_routes_samples_differ_and_are_those_of_the_route_alone(trained):

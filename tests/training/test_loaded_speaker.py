@@ -96,7 +96,7 @@ def test_a_pack_describes_routes_with_only_a_data_folder(cli, tmp_path):
 
 
 def test_a_checkers_doubts_choose_among_the_candidates(checkpoint):
-    def checker(episodes, texts, suggest):
+    def checker(episodes, texts, suggest, rough):
         """It doubts every word of a text, or with ``short`` any text by its brevity."""
 
         def verdict(words):
@@ -104,7 +104,8 @@ def test_a_checkers_doubts_choose_among_the_candidates(checkpoint):
                 return Verdict(words, [], 1 / (1 + len(words)))
             return Verdict(words, [Span(i, i + 1, w, 0.4, None) for i, w in enumerate(words)], 0)
 
-        offered.extend([len(text.split()) for text in group] for group in texts)
+        for route, group in zip(episodes, texts, strict=True):
+            offered[routes.index(route)] += [len(text.split()) for text in group]
         return [[verdict(text.split()) for text in group] for group in texts]
 
     store = wayword.open_store("work")
@@ -115,7 +116,7 @@ def test_a_checkers_doubts_choose_among_the_candidates(checkpoint):
     decoding = DecodingSettings(**CHOICE, check=1e4)
     rerankers = Rerankers(errors=partial(inference.expected_errors, checker))
     for short, best in ((False, min), (True, max)):  # noqa: B007
-        offered = []
+        offered = [[] for _ in routes]
         chosen = [len(text.split()) for text in speaker.describe(routes, decoding, rerankers)]
         assert chosen == list(map(best, offered)) and len(set(offered[0])) > 1
 

@@ -105,13 +105,17 @@ class DecodingSettings(Settings):
     checker: str = "checker"
     """The section of that checker."""
     spice: NonNegativeFloat = 0
-    """The reranking weight of SPICE against nine of those samples. It needs Java."""
+    """The reranking weight of SPICE against some of those samples. It needs Java."""
+    spice_references: PositiveInt = 9
+    """How many of them are parsed for that, at most. They count in groups of three."""
     follow: NonNegativeFloat = 0
     """The reranking weight of a policy's log-probability of the route, given the text."""
     follower: str = "discriminative"
     """The section of that policy."""
     shortlist: int = Field(default=16, ge=2, le=1024)
     """How many of the best candidates SPICE and the policy rerank."""
+    margin: NonNegativeFloat | None = None
+    """If set, only those whose score is this near to the best are reranked, which saves time."""
 
     @property
     def greedy(self) -> bool:
@@ -131,6 +135,8 @@ class DecodingSettings(Settings):
             raise ValueError("beams and samples cannot both be 0")
         if self.spice and not self.references:
             raise ValueError("spice compares candidates with samples: set references")
+        if self.margin is not None and not (self.spice or self.follow):
+            raise ValueError("margin limits what spice and follow rerank: set one of them")
         if count == 1 and chooses:
             raise ValueError("references, turns, check and follow choose: raise beams or samples")
         if self.samples and count > 1 and not chooses:
@@ -288,7 +294,7 @@ class AlignedSettings(KnowledgeSettings):
 class AugmentationSettings(Settings):
     """Back-translation (speaker augmentation). The defaults are those of Fried et al. (2018)."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     """Raised when the same settings would give other routes."""
 
     count: PositiveInt = 178_000

@@ -1,6 +1,7 @@
 """Instructions from a speaker's network: candidates for each route, and their reranking."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from wayword.features.support.progress import progress
 from wayword.features.text import Vocabulary
 from wayword.training.data.world import World
 from wayword.training.speaker.decoding.mbr import (
-    SAMPLES,
     MbrScorer,
     expected_spice,
     wrong_turns,
@@ -33,6 +33,8 @@ _SAMPLED_ROWS = 1536
 _GPU_ROWS = 4096
 _COMPARED = 8192
 """Texts, of several routes, that MBR decoding compares in one call."""
+_CHECKED_FIRST = 4
+"""A checker first reads so many of each route's best texts, or its whole shortlist."""
 _GREEDY = DecodingSettings()
 
 Texts = list[list[int]]
@@ -66,6 +68,43 @@ def _grouped(texts: Texts, size: int) -> list[Texts]:
 
 def _seeds(episodes: Sequence[Episode], seed: int) -> list[int]:
     return [int(fingerprint(seed, e.scan, e.path, e.heading), 16) for e in episodes]
+
+
+def _leaders(scores: Mapping[str, float], size: int, margin: float) -> dict[str, float]:
+    """Return the best ``size`` texts that are within ``margin`` of the best, in order."""
+    ranked = sorted(scores, key=scores.__getitem__, reverse=True)[:size]
+    return {text: scores[text] for text in ranked if scores[text] >= scores[ranked[0]] - margin}
+
+
+def _checked_leaders(
+    episodes: Sequence[Episode],
+    scores: Sequence[Mapping[str, float]],
+    errors: PerText,
+    weight: float,
+    size: int,
+    margin: float,
+) -> list[dict[str, float]]:
+    """Return each route's :func:`_leaders` once ``weight`` x errors are taken from the scores.
+
+    Errors only lower a score, so a text that trails the checked leaders need not be checked.
+    """
+    checked: list[dict[str, float]] = [{} for _ in episodes]
+
+    def check(texts: Sequence[list[str]]) -> None:
+        if asked := [i for i, own in enumerate(texts) if own]:
+            found = errors([episodes[i] for i in asked], [texts[i] for i in asked])
+            for i, counts in zip(asked, found, strict=True):
+                for text, count in zip(texts[i], counts, strict=True):
+                    checked[i][text] = scores[i][text] - weight * count
+
+    def contenders(own: Mapping[str, float], done: Mapping[str, float]) -> list[str]:
+        best = sorted(done.values(), reverse=True)[:size]
+        least = max(best[-1], best[0] - margin)
+        return [text for text in own if text not in done and own[text] >= least]
+
+    check([list(_leaders(own, max(size, _CHECKED_FIRST), math.inf)) for own in scores])
+    check(list(map(contenders, scores, checked)))
+    return [_leaders(own, size, margin) for own in checked]
 
 
 class Describer:
@@ -183,20 +222,24 @@ class Describer:
         if decoding.references:
             compared = self.codec.as_words(candidates), self.codec.as_words(references)
             values = self._mbr()(*compared).weighted(decoding.weights)
-        if decoding.check:
-            assert rerankers.errors is not None
-            values -= decoding.check * np.stack(rerankers.errors(episodes, said))
-        size = decoding.shortlist if decoding.follow or decoding.spice else 1
-        for episode, texts, drawn, value in zip(episodes, said, references, values, strict=True):
+        scores = []
+        for episode, texts, value in zip(episodes, said, values, strict=True):
             if decoding.turns:
                 tokenised, graph = map(self.codec.tokenised, texts), self.world.graphs[episode.scan]
                 value -= decoding.turns * wrong_turns(tokenised, episode, graph)
-            best: dict[str, float] = {}
-            for i in (-value).argsort(kind="stable"):
-                if len(best) < size:
-                    best.setdefault(texts[i], value[i])
-            samples = self._said(episode, drawn[:SAMPLES])
-            yield _Shortlist(list(best), np.array(list(best.values())), samples)
+            scores.append(dict(zip(texts, value.tolist(), strict=True)))
+        size = decoding.shortlist if decoding.follow or decoding.spice else 1
+        margin = math.inf if decoding.margin is None else decoding.margin
+        if decoding.check:
+            assert rerankers.errors is not None
+            best = _checked_leaders(
+                episodes, scores, rerankers.errors, decoding.check, size, margin
+            )
+        else:
+            best = [_leaders(own, size, margin) for own in scores]
+        for episode, own, drawn in zip(episodes, best, references, strict=True):
+            samples = self._said(episode, drawn[: decoding.spice_references])
+            yield _Shortlist(list(own), np.array(list(own.values())), samples)
 
     def _choose(
         self,
@@ -247,5 +290,11 @@ class Describer:
             candidates, references = self._propose(context, some, decoding)
             found = self._shortlists(some, candidates, references, decoding, rerankers)
             shortlists.update(zip(chosen.tolist(), found, strict=True))
-        in_order = [shortlists[i] for i in range(len(episodes))]
-        return self._choose(episodes, in_order, decoding, rerankers)
+        texts = [shortlists[i].texts[0] for i in range(len(episodes))]
+        if undecided := [i for i in range(len(episodes)) if len(shortlists[i].texts) > 1]:
+            some, listed = [episodes[i] for i in undecided], [shortlists[i] for i in undecided]
+            for i, text in zip(
+                undecided, self._choose(some, listed, decoding, rerankers), strict=True
+            ):
+                texts[i] = text
+        return texts

@@ -33,8 +33,6 @@ _DETERMINERS = ("the", "a", "an", "your")
 _LEAST_AFTER_DETERMINER = 0.2
 _GROUP = 3
 """SPICE merges a route's references, of which R2R has this many."""
-SAMPLES = 3 * _GROUP
-"""How many of a route's samples are parsed."""
 
 
 class Utilities(NamedTuple):
