@@ -181,6 +181,8 @@ def evaluate(
     sample: int | None = None,
     seed: int = 0,
     metrics: str | Sequence[str] | None = None,
+    rule: str | None = None,
+    benchmark: str | None = None,
     work: Place = "work",
     **options: Any,
 ) -> list["Result"]:
@@ -192,9 +194,8 @@ def evaluate(
     from wayword.workflows.run.given_model import evaluate_model
 
     settings = {"on": on, "splits": split, "perturb": perturb, "sample": sample, "seed": seed}
-    scored = evaluate_model(
-        model, settings | {"metrics": metrics}, reach(data), reach(work), **options
-    )
+    settings |= {"metrics": metrics, "rule": rule, "benchmark": benchmark}
+    scored = evaluate_model(model, settings, reach(data), reach(work), **options)
     return [one.result for one in scored]
 
 

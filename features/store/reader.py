@@ -7,7 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from wayword.features.episodes import Episode
+from wayword.features.geometry import VIEWS
 from wayword.features.navgraph import NavGraph
+from wayword.features.perturbations.interface import View
+from wayword.features.store.perturbed import shown_views
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph, load_split, read_table
 from wayword.features.support.errors import WaywordError
@@ -102,23 +105,33 @@ class StoreReader:
         file = {"graphs": "viewpoints", "words": "vectors"}.get(name, name)
         if name == "views":
             raise WaywordError("The views are arrays, and not a table. Use views().")
+        if self.snapshot.perturbation and name in ("episodes", "captions", "detections"):
+            raise WaywordError(f"A table is not perturbed. Use {name}().")
         return read_table(self.snapshot.open(name, key), file)
 
     def _grouped(self, table: str, key: str, by: str) -> dict[str, list[dict[str, Any]]]:
         if (table, key) not in self._rows:
             groups: dict[str, list[dict[str, Any]]] = {}
-            for row in self.table(table, key).to_pylist():
+            for row in read_table(self.snapshot.open(table, key), table).to_pylist():
                 groups.setdefault(row[by], []).append(row)
             self._rows[table, key] = groups
         return self._rows[table, key]
 
     def _at(self, table: str, scan: str, viewpoint: str) -> list[dict[str, Any]]:
         self.graph(scan).walk([viewpoint], f"The {table}")
+        if self.snapshot.shown:
+            shown, rows = shown_views(self.snapshot, scan), []
+            for view in range(VIEWS):
+                if source := shown.get(View(scan, viewpoint, view)):
+                    there = self._grouped(table, source.scan, "viewpoint").get(source.viewpoint, [])
+                    rows += [row | {"view": view} for row in there if row["view"] == source.number]
+            return rows
         return self._grouped(table, scan, "viewpoint").get(viewpoint, [])
 
     def captions(self, scan: str, viewpoint: str) -> list[str]:
         """Return the captions of a viewpoint's 36 views."""
-        return [row["caption"] for row in self._at("captions", scan, viewpoint)]
+        texts = {row["view"]: row["caption"] for row in self._at("captions", scan, viewpoint)}
+        return [texts.get(view, "") for view in (range(VIEWS) if self.snapshot.shown else texts)]
 
     def detections(self, scan: str, viewpoint: str, min_score: float = 0) -> list[Detection]:
         """Return the objects in a viewpoint's views that score at least ``min_score``."""

@@ -64,6 +64,8 @@ class Snapshot:
 
     def open(self, table: str, key: str) -> Path:
         """Return the folder of a partition."""
+        if table == "episodes" and key in self.held:
+            raise WaywordError(f"The split {key} is held in memory, and has no file in the store.")
         return self.store.open(self.partition(table, key))
 
     def feature_kind(self) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from wayword.features.perturbations.interface import (
 )
 from wayword.features.store.detections import labels_by_view
 from wayword.features.store.perturbed import perturbed
+from wayword.features.store.reader import StoreReader
 from wayword.features.store.scan_views import read_views
 from wayword.features.store.tables import load_split
 from wayword.training.data.verbaliser import view_texts
@@ -123,6 +124,14 @@ def test_features_captions_and_objects_show_the_same_views(snapshot, name):
     assert seen(other, scans[0]) == {
         view[1:]: plain[source.scan][source[1:]] if source else blank
         for view, source in sources.items()
+    }
+    store, (_, at, _) = StoreReader(other), next(iter(sources))
+    assert [text or "nothing" for text in store.captions(scans[0], at)] == view_texts(
+        other, scans[0]
+    )[at]
+    labels = labels_by_view(other, scans[0], 0.5)
+    assert {(d.view, d.label) for d in store.detections(scans[0], at)} == {
+        (view, label) for (name, view), own in labels.items() if name == at for label in own
     }
     donors = {"blank-views": None, "other-house": scans[1], "noisy-views": scans[0]}
     assert {source and source.scan for source in sources.values()} == {donors[name]}

@@ -42,6 +42,10 @@ def evaluate(
     sample: Annotated[int | None, Option(min=1, help="Only this many paths of each split.")] = None,
     seed: Annotated[int, Option(min=0, help="Seeds the sample and the perturbations.")] = 0,
     metrics: Metrics = None,
+    rule: Annotated[str | None, Option(help="Another evaluation protocol, such as duet.")] = None,
+    benchmark: Annotated[
+        str | None, Option(help="Whose rules judge a file that leaves a doubt.")
+    ] = None,
     name: Annotated[
         str | None, Option(help="The run's. By default the model's, or its pack's.")
     ] = None,
@@ -73,7 +77,8 @@ def evaluate(
     names, scores = metric_names(metrics) if metrics else None, scores or work / "scores"
     listed = {"on": on or ["r2r"], "splits": split or ["val_unseen"], "perturb": perturb or []}
     settings = {key: ",".join(given) for key, given in listed.items()}
-    chosen = {**settings, "sample": sample, "seed": seed, "metrics": names}
+    chosen: dict[str, object] = {**settings, "sample": sample, "seed": seed, "metrics": names}
+    chosen |= {"rule": rule, "benchmark": benchmark}
     scored = evaluate_model(
         model, chosen, data, work, scores, name, recipe, sets or (), device, trust
     )

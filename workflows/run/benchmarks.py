@@ -18,7 +18,7 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import cache_folder, file_digest, fingerprint, publish_json_list
 from wayword.features.support.locations import locate
 from wayword.features.support.versions import versions
-from wayword.scoring.benchmarks.interface import Benchmark
+from wayword.scoring.benchmarks.interface import Benchmark, benchmark_named
 from wayword.scoring.benchmarks.recognition import benchmark_of
 from wayword.scoring.inputs.predictions import ReadOptions
 from wayword.scoring.inputs.references import read_references
@@ -103,6 +103,8 @@ class BenchmarkSplit:
     split: str
     file: Path
     folders: Folders
+    benchmark: str | None = None
+    """Whose rules judge it, if the user said so."""
 
     @cached_property
     def _texts(self) -> RoutedTexts:
@@ -119,6 +121,8 @@ class BenchmarkSplit:
 
     @cached_property
     def rules(self) -> type[Benchmark]:
+        if self.benchmark:
+            return benchmark_named(self.benchmark)
         return benchmark_of(read_references(self.file))
 
     @property

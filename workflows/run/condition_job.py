@@ -24,8 +24,10 @@ class ConditionJob(Job):
 
     @classmethod
     def of(cls, job: Job, **changes: Any) -> "ConditionJob":
-        kept = {field.name: getattr(job, field.name) for field in fields(job)}
-        return cls(**{"home": job} | kept | changes)
+        kept: dict[str, Any] = {"home": job} | {f.name: getattr(job, f.name) for f in fields(job)}
+        # The job may be given its checks only later.
+        kept["before_training"] = lambda: job.before_training()
+        return cls(**kept | changes)
 
     def fit(self, settings: ModelSettings) -> Fitted:
         return self.home.fit(settings)

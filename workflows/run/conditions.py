@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
@@ -20,7 +21,6 @@ from wayword.features.store.perturbed import perturbed, with_split
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import file_digest
 from wayword.features.support.locations import locate
-from wayword.pipelines.settings import CaptionSettings
 from wayword.scoring.benchmarks.navigation import Navigation
 from wayword.scoring.metrics.interface import Kind, metric_names
 from wayword.workflows.recipe import Recipe
@@ -39,9 +39,11 @@ Predictors = Callable[[Job], Iterable[Predictor]]
 
 def named_splits(recipe: Recipe, data: Path) -> list[BenchmarkSplit]:
     """Find the splits of ``evaluate.on``, apart from any that the recipe scores as its own."""
-    captions = (recipe.captions or CaptionSettings()).folder
+    captions = recipe.captions.folder if recipe.captions else "captions"
     folders = Folders(data, locate(recipe.graphs.folder, data), locate(captions, data))
     found = benchmark_splits(recipe.evaluate.on, recipe.evaluate.splits, folders)
+    if not recipe.splits:  # Otherwise the benchmark and the rule are those of the recipe's own.
+        return [replace(other, benchmark=recipe.evaluate.benchmark) for other in found]
     files = recipe.episodes.items() if found else ()
     own = {(s, file_digest(locate(f, data))) for s, f in files if s in recipe.evaluate.splits}
     return [other for other in found if (other.split, file_digest(other.file)) not in own]
@@ -60,7 +62,10 @@ def _on_benchmark(job: Job, other: BenchmarkSplit) -> ConditionJob:
     meta = other.meta | {"left_out": len(other.episodes) - len(episodes)}
     named = metric_names(recipe.evaluate.metrics) if recipe.evaluate.metrics else ()
     offered = tuple(n for n in named if n in other.rules.names or n not in Navigation.names)
-    evaluate = dict.fromkeys(("benchmark", "rule", "object_positions")) | {
+    evaluate = {
+        "benchmark": other.benchmark,
+        "rule": None if recipe.splits else recipe.evaluate.rule,
+        "object_positions": None,
         "splits": (other.split,),
         "metrics": offered or None,
         "objects": objects and str(objects),
