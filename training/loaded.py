@@ -130,15 +130,18 @@ class LoadedModel(Generic[Settings]):
         unknown = [word for word, number in zip(words, ids, strict=True) if number == UNK]
         return 2 * sum(not (knows and knows(word)) for word in unknown) > len(words)
 
-    def check_language(self, texts: Sequence[str], each: bool = False) -> None:
-        """Refuse instructions if the model cannot read most of them, or with ``each``, any."""
+    def check_language(self, texts: Sequence[str], each: bool = False, refuse: bool = True) -> None:
+        """Refuse instructions if the model cannot read most of them, or with ``each``, any.
+
+        Without ``refuse``, or if they are few, they get only a warning.
+        """
         unreadable = {text for text in set(texts) if self._is_unreadable(text)}
         if not (found := [text for text in texts if text in unreadable]):
             return
         fault = f"{self.path} does not know most of the words of {excerpt(found[0])}"
         if len(texts) > 1:
             fault += f". That holds for {len(found):,} of {len(texts):,} instructions"
-        if each or 2 * len(found) > len(texts):
+        if refuse and (each or 2 * len(found) > len(texts)):
             raise WaywordError(
                 f"{fault}. Give instructions in the language that it was trained on."
             )

@@ -59,7 +59,7 @@ def _scorings(model: LoadedModel[Any], work: Path) -> list[Scoring]:
     digest, found = model_digest(model.path), []
     for scoring in active(list_scorings(work / "scores")):
         origin = scoring.origin
-        if scoring.perturbation or "settings" not in origin:
+        if scoring.perturbation or "folder" not in origin:
             continue
         if digest == (origin.get("model") or digest_in(origin["folder"])):
             found.append(scoring)

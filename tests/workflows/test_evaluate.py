@@ -65,7 +65,8 @@ def benchmarks(cli, five, monkeypatch):
     for n, item in enumerate(items):
         path, said = item["path"], [{"role": "oracle", "message": item["instructions"][0]}]
         targets.append(
-            item | {"id": f"{n}_{n}", "objId": n, "ix": n, "instructions": item["instructions"][:1]}
+            item
+            | {"id": f"{n}_{n}", "objId": n, "ix": n, "instructions": ["Dust every lampshade."]}
         )
         seen = {"name": "oven", "visible_pos": [1], "bbox2d": [[0, 0, 9, 9]]}
         boxes.setdefault(f"{item['scan']}_{path[-1]}", {})[n] = seen
@@ -96,6 +97,10 @@ def test_a_pack_is_scored_on_each_benchmark_by_its_own_rule(cli, five):
     assert "gp" in rows["CVDN", None]["metrics"] and "spl" in rows["REVERIE", None]["metrics"]
     assert files_under(Path("packed")) == before
     assert "Predicting" not in cli(*asked).err
+    curves = "sql", "SELECT DISTINCT run, folder FROM curves ORDER BY ALL", "--json"
+    linked = cli(*curves).json
+    cli("evaluate", MAP, "--on=Five_val_unseen.json")
+    assert cli(*curves).json == linked and "@" not in cli("table").out
 
     cli("evaluate", "work/runs/generative/newest.pt", "--on", "cvdn", "--work", "new")
     table = "table", "--scores", "new/scores", "--metrics", "gp,sr", "--format"
@@ -237,6 +242,9 @@ def test_leaks_and_wrong_names_are_refused(cli):
     fetch = "fetch", "r2r-quick", "--set=evaluate.on=cvdn,reverie,r4r", "--dry-run", "--json"
     missing = json.loads(cli(*fetch, "--data=empty").out)["missing"]
     assert {"cvdn/val_seen.json", "reverie/BBox.tar.gz"} < missing.keys()
+    cli("evaluate", MAP, "--metrics=sr,gp,cider").refused("no cider, gp")
+    cli("evaluate", MAP, "--on=Five_val_unseen.json", "--split=val_seen").refused("one split")
+    cli("evaluate", MAP, "--on=cvdn", "--rule=duet").refused("has no rule duet")
     cli("evaluate", MAP, "--perturb=shuffle").refused("shuffle-words")
     cli("evaluate", MAP, "--perturb=other-house").refused("two scans")
     shutil.copy("data/Five_train.json", "data/r2r/R2R_val_unseen.json")

@@ -17,6 +17,7 @@ from wayword.features.store.tables import count_objects
 from wayword.features.store.view_source import view_source
 from wayword.features.support.devices import to_device
 from wayword.features.support.errors import WaywordError
+from wayword.features.text import is_english
 from wayword.scoring import Result, Scorer
 from wayword.scoring.metrics.interface import metric_registry
 from wayword.training.data.verbaliser import view_texts
@@ -169,9 +170,12 @@ class Navigator:
                 "To be combined, they must be trained on one store."
             )
         self._episodes, self.items = episodes, items_of(episodes, ids)
+        texts = [item.text for item in self.items]
+        # How a model fares with another benchmark's words is what is being measured.
+        is_tried = bool(snapshot.held) and is_english(texts)
         for policy in policies:
             if not snapshot.perturbation:  # which may spoil words, or lengthen routes, on purpose
-                policy.check_language([text for e in episodes for text in e.instructions])
+                policy.check_language(texts, refuse=not is_tried)
                 _report_limits(policy.settings, episodes)
         objects = any(policy.settings.objects != "none" for policy in policies)
         self.environment = first.environment(snapshot, {e.scan for e in episodes}, objects)

@@ -67,6 +67,9 @@ def _falls(
         names := [name for name in metrics or _USUAL if name in had] or ([] if metrics else had)
     ):
         return
+    if first.paths < 2:
+        log.warning("A fall's interval needs two paths, and %s has one.", scorings[0].split)
+        return
     paired = [replace(result, signature=unperturbed(result.signature)) for result in results]
     place = system, first.dataset, first.split, str(scorings[0].perturbation)
     changed = _changed(first, results[0]) or None

@@ -179,7 +179,12 @@ class Evaluation:
         """
         folder, label = predicted.file.parents[2], self.label(split, perturbation)
         paired = {"plain": plain.predictions} if plain else {}
-        made = {"settings": predicted.settings, "system": predicted.system}
+        made = {
+            "folder": f"{folder.parent.name}/{folder.name}",
+            "settings": predicted.settings,
+            "snapshot": self.job.snapshot.id,
+            "system": predicted.system,
+        }
         cached = CacheEntry(
             predicted.file,
             key=self._key(
@@ -193,10 +198,8 @@ class Evaluation:
             run=predictor.name,
             split=perturbed_split(split, perturbation.kind if perturbation else None),
             origin={
-                "folder": f"{folder.parent.name}/{folder.name}",
                 "model": predicted.digest,
-                "snapshot": self.job.snapshot.id,
-                # Without a recipe, nothing says which other runs differ only in their seed.
+                # Without a recipe there is no run folder, and no telling which runs are seeds.
                 **(made if predicted.settings else {}),
                 **paired,
                 # Until it has passed, no later result is held against this one.

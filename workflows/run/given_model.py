@@ -13,7 +13,8 @@ from wayword.features.store.partitions import Store
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import Place
-from wayword.scoring.metrics.interface import Kind
+from wayword.scoring.benchmarks.navigation import Navigation
+from wayword.scoring.metrics.interface import Kind, metric_names, metric_registry
 from wayword.training.data.leaks import trained_scans
 from wayword.training.engine.keys import cache_key, digests, overrides
 from wayword.training.engine.packs import config_file, find_model, is_pack
@@ -102,7 +103,17 @@ def find_splits(
         raise WaywordError(f"It cannot be evaluated with {faults_of(error)}.") from None
     if not (splits := named_splits(asked, data)):
         raise WaywordError("Name a benchmark and a split, as in --on r2r --split val_unseen.")
+    if lost := set(asked.evaluate.splits) - {"val_unseen", *(found.split for found in splits)}:
+        raise WaywordError(f"A file is one split, whatever its name. Leave out {listing(lost)}.")
     return asked, splits
+
+
+def _refuse_unused(metrics: Sequence[str], gives: Kind, splits: Sequence[BenchmarkSplit]) -> None:
+    """Refuse a metric that none of the benchmarks has."""
+    offered = {name for split in splits for name in split.rules.names}
+    had = metric_registry(gives).keys() - (set(Navigation.names) - offered)
+    if lost := [name for name in metric_names(metrics) if name not in had]:
+        raise WaywordError(f"These {gives} would have no {listing(lost)}. Leave that out.")
 
 
 def evaluate_model(
@@ -123,6 +134,8 @@ def evaluate_model(
         raise WaywordError(f"{model} is neither a follower nor a speaker. Use `wayword check`.")
     asked, splits = find_splits(source, settings, data)
     _refuse_leaks(source, splits, trust)
+    if asked.evaluate.metrics:
+        _refuse_unused(asked.evaluate.metrics, gives, splits)
     snapshot = source.snapshot(lambda: {e.scan for split in splits for e in split.episodes})
     run = _own_name(model, source) if name is None else name
 
