@@ -72,7 +72,8 @@ class _Derived(Stage):
     def _write(self, own: DerivedSettings, folders: Folders, meta: Meta, folder: Path) -> Meta:
         graphs = {scan: load_graph(path, scan) for scan, path in folders["graphs"].items()}
         episodes = [e for e in load_episodes(folders["episodes"][own.of]) if e.scan in graphs]
-        if not (items := list(self.items(own, _Source(episodes, graphs, folders)))):
+        items = list(self.items(own, _Source(episodes, graphs, folders))) if episodes else []
+        if not items:
             raise WaywordError(
                 f"make = {own.make!r} finds no route in {own.of}. Name another split."
             )

@@ -21,7 +21,7 @@ _BLIND_MOVES = 6
 class SuccessRule(NamedTuple):
     goals: list[set[int]]
     avoid: set[int]
-    max_moves: int
+    max_moves: float
 
     def accepts(self, route: Sequence[int]) -> bool:
         """Say whether a route keeps its limits, and passes each goal later than the last."""
@@ -68,9 +68,9 @@ class CommandRules(Benchmark):
 
     def _rule(self, path: str, command: Any, goals: Any, avoid: Any, max_moves: Any) -> SuccessRule:
         whole = isinstance(goals, list) and isinstance(avoid, list) and goals and all(goals)
-        lists = [*goals, *avoid] if whole else [None]
+        lists: list[Any] = [*goals, *avoid] if whole else [None]
         named = all(isinstance(v, list) and all(isinstance(n, str) for n in v) for v in lists)
-        if not (named and command in _KINDS and isinstance(max_moves, int)):
+        if not (named and command in _KINDS and isinstance(max_moves, int | float)):
             raise WaywordError(
                 f"{self.file}, path {path} needs a known command, lists of places as goals and "
                 "avoid, and max_moves. Make the file again with `wayword commands`."

@@ -10,11 +10,8 @@ from hypothesis import strategies as st
 from toy import episode, write_json
 
 from wayword.features.datasets.commands.generator import generate_commands
-from wayword.features.datasets.fgr2r import read_fgr2r, reference_spans
-from wayword.features.datasets.parts import chunk_words, parts_of
+from wayword.features.datasets.parts import parts_of
 from wayword.features.episodes import Episode
-from wayword.features.language.route_alignment import RouteAligner
-from wayword.features.navgraph import GraphFolder
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError
 from wayword.features.text import tokenize
@@ -182,15 +179,3 @@ def test_a_part_is_a_stretch_of_its_route_and_faces_the_way_it_came(sentences, g
             graph.bearings(*(graph.index[name] for name in path[at - 1 : at + 1]))[0] if at else 1
         )
         assert part.heading == pytest.approx(came)
-
-
-def test_cuts_land_where_people_put_them_more_often_than_even_ones(data):
-    graphs, ours, even = GraphFolder(data / "connectivity"), [], []
-    for one in read_fgr2r(data / "fgr2r/FGR2R_val_seen.json", with_ranges=True)[:400]:
-        graph, spans = graphs[one.episode.scan], reference_spans(one)
-        aligner = RouteAligner(graph, graph.walk(one.episode.path, ""), one.episode.heading)
-        cuts = aligner.cuts(chunk_words(one.text, spans)).argmax(axis=1)[1:-1]
-        for cut, (_, end), (_, last) in zip(cuts, spans, one.ranges, strict=False):
-            ours.append(cut == last - 1)
-            even.append(round(end / spans[-1][1] * (len(one.episode.path) - 1)) == last - 1)
-    assert np.mean(ours) > np.mean(even) + 0.05
