@@ -7,7 +7,7 @@ comes to. A worker goes the same way as a dry run, and takes the one step that i
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import partial
+from functools import lru_cache, partial
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
@@ -51,23 +51,28 @@ class _Taken(BaseException):
 
 
 class _OneStep(Journal):
-    def __init__(self, step: ReadyStep) -> None:
-        super().__init__(dry_run=True)
-        self._step = step
+    step: ReadyStep
 
     def do(
         self, stage: str, name: str, why: str | None, work: Callable[[], object], makes: str = ""
     ) -> None:
-        if why and ReadyStep(stage, name, makes) == self._step:
+        if why and ReadyStep(stage, name, makes) == self.step:
             work()
             raise _Taken
         super().do(stage, name, why, work)
 
 
-def _take(given: bytes, section: str, step: ReadyStep) -> None:
-    recipe, snapshot, work, data = unpickled(given)
-    job = Job(recipe, snapshot, work, _OneStep(step), data)
-    with closing(RecipeModels(job)) as models, suppress(_Taken):
+@lru_cache(maxsize=1)  # so that a trial's references and perturbed splits are made once
+def _opened(trial: bytes) -> tuple[RecipeModels, _OneStep]:
+    recipe, snapshot, work, data = unpickled(trial)
+    journal = _OneStep(dry_run=True)
+    return RecipeModels(Job(recipe, snapshot, work, journal, data)), journal
+
+
+def _take(trial: bytes, section: str, step: ReadyStep) -> None:
+    models, journal = _opened(trial)
+    journal.step = step
+    with closing(models), suppress(_Taken):
         models.run_section(section)
 
 
@@ -99,8 +104,8 @@ class _Crew:
             worker, job = next(w for w in self.workers if w not in self.busy), models.job
             self._given.add((models, step))
             self.busy[worker] = step, job.journal.begin(step.stage, step.name, why)
-            given = pickled((job.recipe, job.snapshot, job.work, job.data))
-            take = partial(_take, given, section, step)
+            trial = pickled((job.recipe, job.snapshot, job.work, job.data))
+            take = partial(_take, trial, section, step)
             starts.append(partial(worker.start, f"{step.stage} {step.name}", take))
         for place, worker in enumerate(self.busy):
             worker.set_threads(max(1, len(range(place, _cores(), len(self.busy)))))
