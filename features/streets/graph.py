@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from wayword.features.geometry import Floats, Ints, snap
 from wayword.features.navgraph import Moves, NavGraph, all_distances
-from wayword.features.streets.places import FAR_METRES, LIGHT, Places
+from wayword.features.streets.places import FAR_METRES, Places
+from wayword.features.streets.sight import Sight, nearest_places
 from wayword.features.support.errors import WaywordError
 
 MAX_JUNCTIONS = 10_000
 """Manhattan has 1,585, among 29,641 nodes."""
-_IN_SIGHT, _SIGHT_METRES, _LIGHT_METRES = 12, 50, 18
 
 
 class PairTable:
@@ -90,19 +90,6 @@ def _junctions(count: int, source: Ints, target: Ints) -> Junctions:
     table = np.array([rows[node] for node in range(count)])
     between = all_distances(len(number), a, b, lengths.astype(np.float32))
     return Junctions(between, table[:, 0], table[:, 1:3], table[:, 3:].astype(np.float64))
-
-
-class Sight(NamedTuple):
-    """What is seen from each of V nodes: its K nearest places."""
-
-    place: Ints
-    """(V, K), padded with -1."""
-    offset: Floats
-    """(V, K, 2): metres east and north."""
-    landmark: NDArray[np.bool_]
-    """(V, K): whether there is a place, and it is no traffic light."""
-    light: NDArray[np.bool_]
-    """(V,): whether the node stands at a traffic light."""
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -180,15 +167,7 @@ class StreetGraph(NavGraph):
 
     @cached_property
     def sight(self) -> Sight:
-        places = self.known_places("A model of streets")
-        node, place, offset = places.around(self.positions, _SIGHT_METRES)
-        slot = np.arange(len(node)) - np.searchsorted(node, node)
-        shape, kept = (len(self.viewpoints), _IN_SIGHT), slot < _IN_SIGHT
-        seen, offsets = np.full(shape, -1), np.zeros((*shape, 2))
-        seen[node[kept], slot[kept]], offsets[node[kept], slot[kept]] = place[kept], offset[kept]
-        is_light = np.array([*(kind == LIGHT for kind in places.kinds), False])[seen]
-        at_light = is_light & (np.linalg.norm(offsets, axis=2) <= _LIGHT_METRES)
-        return Sight(seen, offsets, (seen >= 0) & ~is_light, at_light.any(axis=1))
+        return nearest_places(self.known_places("A model of streets"), self.positions)
 
     def _toward(self, here: Ints, goal: Ints) -> Ints:
         """Only a link that runs one way can leave a node with no step nearer to its goal."""
@@ -207,17 +186,6 @@ class StreetGraph(NavGraph):
         heading, elevation = super().bearings(source, target)
         link = self.link(source, target)
         return np.where(link >= 0, self.moves.heading[link], heading), elevation
-
-    def without(self, a: str, b: str) -> "StreetGraph":
-        """Refuse routes that take a blocked link. Distances stay those of the open streets."""
-        ends, blocked = [self.index[a], self.index[b]], object.__new__(StreetGraph)
-
-        def is_open(here: Ints, there: Ints) -> Any:
-            return self.adjacent[here, there] & ~(np.isin(here, ends) & np.isin(there, ends))
-
-        shared = {"distances": self.distances, "adjacent": PairTable(len(self.index), is_open)}
-        vars(blocked).update(vars(self) | shared)
-        return blocked
 
     def only(self, scan: str, kept: NDArray[np.bool_]) -> "StreetGraph":
         """Return some nodes as a scan of their own, with the places that can be seen from them."""

@@ -9,6 +9,7 @@ import numpy as np
 from wayword.features.geometry import Floats, Ints, wrap
 from wayword.features.streets.graph import StreetGraph
 from wayword.features.streets.places import NEAR_METRES
+from wayword.features.streets.sight import Sight, in_frame
 
 TURN = math.radians(45)
 CORNER_METRES = 35
@@ -46,14 +47,11 @@ class Outline(NamedTuple):
     """(intersections + 1, P, 2): from each intersection and from the stop. NaN if not near."""
 
 
-def in_frame(offset: Floats, heading: Floats) -> Floats:
-    """Turn metres east and north (..., 2) into metres to the right and ahead."""
-    turned = (offset[..., 0] + 1j * offset[..., 1]) * np.exp(1j * heading)
-    return np.stack([turned.real, turned.imag], axis=-1)
-
-
-def outline(graph: StreetGraph, route: Sequence[int], heading: float) -> Outline:
-    nodes, moves, sight = np.array(route), graph.moves, graph.sight
+def outline(
+    graph: StreetGraph, route: Sequence[int], heading: float, sight: Sight | None = None
+) -> Outline:
+    """Outline a route of nodes. ``sight`` stands in for the graph's own."""
+    nodes, moves, sight = np.array(route), graph.moves, sight or graph.sight
     links = moves.heading[graph.link(nodes[:-1], nodes[1:])]
     arriving = np.append(links[:1] if len(links) else heading, links)
     # A single link within an intersection may point anywhere, so two are averaged.

@@ -43,6 +43,7 @@ class TouchdownRules(Benchmark):
     metres = lower_is_better = ("spd",)
     main_metrics = ("tc",)
     outdoors = True
+    detours = False
 
     def judge(self, batch: Batch, number: int) -> Mapping[str, Any]:
         path, route = batch.paths[number], batch.routes[number]

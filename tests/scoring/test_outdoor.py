@@ -10,6 +10,7 @@ from town import node, write, write_town
 
 from wayword.features.navgraph import GraphFolder, level_pose
 from wayword.features.streets.graph import StreetGraph
+from wayword.features.streets.sight import rearranged
 from wayword.features.support.errors import WaywordError
 from wayword.scoring import Scorer
 from wayword.scoring.benchmarks.outdoor import edit_distance
@@ -171,3 +172,15 @@ def test_name_accuracy_counts_the_names_that_lie_on_the_route(town):
     texts = ["pass zeds cafe", "Pass Zed 's Café and Far and Away.", "stop at the bakery"]
     found = scorer.rewards(["7"] * 3, texts)["name_accuracy"]
     np.testing.assert_array_equal(found, [1, 0.5, np.nan])
+
+
+def test_perturbed_directions_show_their_sources_places(town):
+    graph = GraphFolder(town / "graph")["streets"]
+    sight, own = graph.sight, np.arange(12 * len(graph.viewpoints)).reshape(-1, 12)
+    same, blank = (rearranged(sight, graph.places, source) for source in (own, own * 0 - 1))
+    np.testing.assert_array_equal(np.sort(same.place), np.sort(sight.place))
+    assert (blank.place < 0).all() and sight.light.any() and not blank.light.any()
+    # Each direction shows what lies a quarter turn to its left, so east comes to lie south.
+    turned, here = rearranged(sight, graph.places, np.roll(own, 3, axis=1)), graph.index[node(4, 5)]
+    light = sight.place[here, ~sight.landmark[here]][0]
+    assert turned.offset[here, turned.place[here] == light][0] == pytest.approx([0, -10], abs=0.1)

@@ -186,6 +186,14 @@ def test_the_recipe_trains_a_speaker_that_labels_routes_for_a_follower(cli, root
     assert cli("generate", speaker, "--routes", dev, *data, "--out", "said.json").status == 0
     against = "--dataset", dev, "--graphs", root / "data/outdoor/graph", "--follower", follower
     assert "tc" in cli("score", "said.json", *against, *data, "--json").json["metrics"]
+    tried = "--on", "map2seq", "--perturb", "swap-sides,blank-views,noisy-views", "--sample", "4"
+    rows = cli("evaluate", follower, *data, *tried, "--json").json
+    assert len(rows) == 4 and all("tc" in row["metrics"] for row in rows)
+    assert (
+        cli("evaluate", speaker, *data, *tried[:3], "blank-views", "--metrics", "bleu_4").status
+        == 0
+    )
+    cli("evaluate", follower, *data, *tried[:3], "block-edges").refused("go round")
 
 
 def test_the_papers_policies_walk_the_streets(cli, root):

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wayword.features.geometry import Ints, bearing
+from wayword.features.geometry import COLUMNS, Ints, bearing
 from wayword.features.streets.graph import StreetGraph
 from wayword.features.streets.names import ORDINARY, letters, telling_words
+from wayword.features.streets.places import Places
+from wayword.features.streets.sight import Sight, rearranged
 from wayword.features.support.errors import WaywordError
 from wayword.training.data.world import World
 
@@ -34,14 +36,24 @@ def kind_number(kind: str) -> int:
     return zlib.crc32(kind.encode()) % KINDS
 
 
-def street_graphs(world: World, reader: object) -> dict[str, StreetGraph]:
-    """Return a world's graphs, for a model that reads their places."""
-    graphs = {scan: g for scan, g in world.graphs.items() if isinstance(g, StreetGraph)}
-    if not graphs:
-        raise WaywordError(f"{reader} works outdoors only, and this store has no streets.")
-    if world.shown and any(any(world.shown(scan).values()) for scan in graphs):
-        raise WaywordError(f"{reader} reads places and no views, so only blank-views can apply.")
-    return graphs
+def street_scenes(world: World, reader: str) -> dict[str, tuple[StreetGraph, Places, Sight]]:
+    """Return each scan's graph and places, and what is seen of them under any perturbation."""
+    found = {}
+    for scan, graph in world.graphs.items():
+        if not isinstance(graph, StreetGraph):
+            raise WaywordError(f"{reader} works outdoors only, and this store has no streets.")
+        places, sight = graph.known_places(reader), graph.sight
+        if world.shown:
+            shown, level = world.shown(scan), range(COLUMNS, 2 * COLUMNS)
+            views = [shown[scan, name, view] for name in graph.viewpoints for view in level]
+            if any(view and view.scan != scan for view in views):
+                raise WaywordError(f"{reader} cannot be shown another scan's places.")
+            source = [
+                COLUMNS * graph.index[v.viewpoint] + v.number % COLUMNS if v else -1 for v in views
+            ]
+            sight = rearranged(sight, places, np.reshape(source, (-1, COLUMNS)))
+        found[scan] = graph, places, sight
+    return found
 
 
 def _nodes(world: World) -> Iterator[tuple[StreetGraph, Ints]]:
@@ -116,12 +128,10 @@ def _along_streets(graph: StreetGraph, lights: np.ndarray) -> np.ndarray:
 
 
 def street_sight(world: World) -> StreetSight:
-    street_graphs(world, "This policy")
+    scenes = street_scenes(world, "This policy")
     parts, count, actions = [], 0, world.neighbour.shape[1]
     for graph, nodes in _nodes(world):
-        places, (place, offset, _, light) = graph.known_places("This policy"), graph.sight
-        if world.shown:  # every view is blank
-            place, light = np.full_like(place, -1), np.zeros_like(light)
+        _, places, (place, offset, _, light) = scenes[graph.scan]
         exits = np.pad(graph.exits, ((0, 0), (1, actions - graph.exits.shape[1])))[nodes]
         words = np.full((len(places.names), _PLACE_WORDS), -1)
         for own, name, kind in zip(words, places.names, places.kinds, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from wayword.features.episodes import Episode
 from wayword.features.geometry import VIEWS, Floats, Ints
 from wayword.features.navgraph import NavGraph
+from wayword.features.store.perturbed import shown_views
 from wayword.features.store.scan_views import read_views, viewpoints_with_views
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
@@ -37,7 +39,7 @@ class World:
     metres: Floats
     """(N, A)"""
     shown: Callable[[str], Mapping[Any, Any]] | None = None
-    """The snapshot's, if its views are perturbed."""
+    """Gives what stands for each of a scan's views, if they are perturbed."""
 
     def path_rows(self, episode: Episode) -> list[int]:
         try:
@@ -84,6 +86,5 @@ def load_world(
         heading[at], elevation[at] = moves.heading[seen], moves.elevation[seen]
         steps = graph.positions[moves.target] - graph.positions[moves.source]
         metres[at] = np.linalg.norm(steps[seen], axis=1)
-    return World(
-        graphs, rows, features, neighbour, view, heading, elevation, metres, snapshot.shown
-    )
+    shown = partial(shown_views, snapshot) if snapshot.shown else None
+    return World(graphs, rows, features, neighbour, view, heading, elevation, metres, shown)

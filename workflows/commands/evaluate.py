@@ -30,7 +30,10 @@ def evaluate(
     data: Data = DATA,
     on: Annotated[
         list[str] | None,
-        Option(help="Among r2r (the default), r4r, reverie, cvdn, rxr and commands, or a file."),
+        Option(
+            help="Among r2r (the default), r4r, reverie, cvdn, rxr, commands, map2seq and "
+            "touchdown, or a file."
+        ),
     ] = None,
     split: Annotated[
         list[str] | None, Option(help="Splits, joined by commas. By default, val_unseen.")

@@ -30,12 +30,15 @@ _PUBLIC = {
     "reverie": ("reverie", "reverie/REVERIE_{}.json"),
     "cvdn": ("cvdn", "cvdn/{}.json"),
     "rxr": ("rxr", "rxr/rxr_{}_guide.jsonl.gz"),
+    "map2seq": ("map2seq", "outdoor/map2seq_unseen/{}.json"),
+    "touchdown": ("touchdown", "outdoor/touchdown_unseen/{}.json"),
 }
 """What `wayword fetch --only` calls each, and where it puts a split."""
 
 
 def _public_name(benchmark: str, split: str) -> str:
-    return _PUBLIC[benchmark][1].format(split).replace("cvdn/test.", "cvdn/test_cleaned.")
+    name = _PUBLIC[benchmark][1].format(split).replace("_unseen/val_unseen.", "_unseen/dev.")
+    return name.replace("cvdn/test.", "cvdn/test_cleaned.")
 
 
 @dataclass(frozen=True)

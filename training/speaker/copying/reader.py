@@ -15,7 +15,7 @@ from wayword.features.streets.names import find_names, letters, proper_names, te
 from wayword.features.streets.outline import CORNER_METRES, TURN, Intersection, Outline, outline
 from wayword.features.streets.templates import write_instruction
 from wayword.features.text import Vocabulary, tokenize
-from wayword.training.data.streets import kind_number, street_graphs
+from wayword.training.data.streets import kind_number, street_scenes
 from wayword.training.data.world import World
 from wayword.training.speaker.copying.settings import CopyingSettings
 
@@ -85,8 +85,8 @@ class PlaceReader:
     """Slot n of a text stands for the name of its route's n-th place."""
 
     def __init__(self, world: World) -> None:
-        self._graphs, self._blank = street_graphs(world, "The copying speaker"), bool(world.shown)
-        self._places = {s: g.known_places("The copying speaker") for s, g in self._graphs.items()}
+        self._scenes = street_scenes(world, "The copying speaker")
+        self._places = {scan: places for scan, (_, places, _) in self._scenes.items()}
         self._names = {scan: proper_names(places) for scan, places in self._places.items()}
         self._outlines = lru_cache(_KEPT_ROUTES)(self._new_outline)
 
@@ -94,14 +94,9 @@ class PlaceReader:
         return self._outlines(episode.scan, episode.path, episode.heading)
 
     def _new_outline(self, scan: str, path: Sequence[str], heading: float) -> Outline:
-        graph = self._graphs[scan]
-        route = outline(graph, [graph.index[name] for name in path], heading)
-        if self._blank:
-            unlit = [each._replace(light=False) for each in route.intersections]
-            route = route._replace(intersections=unlit, light_ahead=False)
-        kept = np.sort(
-            np.argsort(np.hypot(*route.beside.T), kind="stable")[: 0 if self._blank else SLOTS]
-        )
+        graph, _, sight = self._scenes[scan]
+        route = outline(graph, [graph.index[name] for name in path], heading, sight)
+        kept = np.sort(np.argsort(np.hypot(*route.beside.T), kind="stable")[:SLOTS])
         own = {name: getattr(route, name)[kept] for name in ("place", "step", "beside")}
         return route._replace(**own, corner=route.corner[:, kept])
 
@@ -154,7 +149,7 @@ class PlaceReader:
         scan, lengths = training[0].scan, [len(episode.path) for episode in training]
         steps = min(lengths), max(lengths)
         for drawn in sample_routes(
-            [self._graphs[scan]], settings.rule_routes, steps, 0, settings.seed
+            [self._scenes[scan][0]], settings.rule_routes, steps, 0, settings.seed
         ):
             route = self._outline(drawn)
             text = write_instruction(route, self._places[scan], f"speaker {drawn.path_id}")
