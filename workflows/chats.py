@@ -1,5 +1,6 @@
 """Opening a split's chats: for a run, for `wayword export-chats`, and from Python."""
 
+import logging
 import pickle
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -28,6 +29,8 @@ from wayword.workflows.run.parts import split_file
 
 if TYPE_CHECKING:
     from wayword.scoring import Scorer
+
+log = logging.getLogger(__name__)
 
 _QUICK_TEXT_METRICS = "bleu_4", "cider", "rouge_l"
 """Those that need no Java."""
@@ -107,6 +110,8 @@ class ChatSource:
                 f"{benchmark}'s metrics need the file of {split}, which has moved or changed since "
                 "the store was built. Run `wayword build` again."
             )
+        elif isinstance(references, list):
+            log.warning("The file of %s is not at hand, so it is judged by R2R's rules.", split)
         graphs = {s: load_graph(plain.open("graphs", s), s) for s in plain.scans_of(split)}
         scorer = Scorer(references, graphs=graphs, **scoring)
         return scorer.perturbed(change) if (change := self.snapshot.perturbation) else scorer

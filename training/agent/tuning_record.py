@@ -24,6 +24,8 @@ class TuningRecord(BaseModel):
     role: Literal["follower", "speaker"]
     template: str
     """Its whole text, so that a later release's wording cannot take its place."""
+    scans: list[str]
+    """Those that the chats lie in."""
     sources: dict[str, Any]
     """The sections of a recipe that put the views into words."""
 
@@ -39,15 +41,21 @@ def tuning_record(folder: Path) -> TuningRecord | None:
     return record
 
 
+def _model_files(folder: Path) -> list[Path]:
+    if not (folder / "tokenizer_config.json").is_file():
+        raise FileNotFoundError(f"{folder} lacks tokenizer_config.json.")
+    return [file for file in captioner_files(folder) if file.name != RECORD]
+
+
 def weights_folder(name: str) -> Path:
     """Return a language model's own folder, or download the hub's of that name."""
     try:
         if (folder := Path(name).expanduser()).is_dir():
-            captioner_files(folder)
+            _model_files(folder)
             return folder
-        found = hub_model(name.removeprefix("hf://"), True, captioner_files, TEXT_FILES)
+        found = hub_model(name.removeprefix("hf://"), True, _model_files, TEXT_FILES)
     except FileNotFoundError as error:
-        raise WaywordError(f"{error} Name a folder that `save_pretrained` wrote.") from None
+        raise WaywordError(f"{error} Save the model with its tokeniser.") from None
     assert found is not None
     return found
 
@@ -59,5 +67,5 @@ def _digest(file: Path, *stamp: int) -> str:
 
 def weights_digest(name: str) -> str:
     """Hash all that a language model's replies depend on, wherever its folder lies."""
-    files = (file for file in captioner_files(weights_folder(name)) if file.name != RECORD)
+    files = _model_files(weights_folder(name))
     return fingerprint([_digest(f, f.stat().st_size, f.stat().st_ctime_ns) for f in files])

@@ -84,7 +84,7 @@ def export_chats(
     Leaks(snapshot, loaded.holdout, loaded.evaluate.splits, ()).refuse_training(split)
     sources = portable(loaded.model_dump(mode="json", exclude_unset=True))
     text = template_text(template_name(settings))
-    record = TuningRecord(role=settings.role, template=text, sources=sources)
+    scans = set[str]()
     read, beside = (
         [recipe_file(recipe), *sources_of(work / "store")],
         out.with_suffix(".agent.json"),
@@ -101,9 +101,13 @@ def export_chats(
         with publishing(out) as temporary, temporary.open("w") as lines:
             for episodes in parts:
                 chats = ChatSource(snapshot, split, settings, episodes=episodes).open()
+                scans.update(route.scan for route in chats.items.values())
                 for messages in teacher_chats(chats, astray, seed):
                     lines.write(json.dumps({"messages": messages}) + "\n")
                     count += 1
+        record = TuningRecord(
+            role=settings.role, template=text, scans=sorted(scans), sources=sources
+        )
         publish_json(beside, record.model_dump())
     done = {"out": out, "record": beside, "chats": count}
     print(to_json(done) if as_json else f"{out}: {count:,} chats. {beside} records their prompt.")
