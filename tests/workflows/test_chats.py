@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,7 @@ To the left: a kitchen with the view 12
 
 Actions:
 0. Stop here.
-1. Turn left 180 degrees and walk 2.0 m, towards: a kitchen with the view 21 (already visited)
+1. Turn right 180 degrees and walk 2.0 m, towards: a kitchen with the view 21 (already visited)
 2. Walk ahead 2.0 m, towards: a kitchen with the view 15
 3. Turn left 63 degrees and walk 2.2 m, towards: a kitchen with the view 13
 
@@ -155,7 +156,7 @@ def test_the_short_chat_only_grows(store):
     chat = store.chats("train", "short").episode("1_0")
     assert chat.step("Go east, I think.") is None and "right" in chat.prompt
     steps = taught(chat)
-    assert all(later[: len(step)] == step for step, later in zip(steps, steps[1:], strict=False))
+    assert all(later[: len(step)] == step for step, later in pairwise(steps))
     assert [message["content"] for message in chat.messages[4:7]] == [
         "right",
         "ahead: kitchen 2m\nleft: kitchen 2m\nSeen: back. Step 2",
@@ -184,7 +185,8 @@ def test_episodes_are_copied_pickled_and_stepped_side_by_side(store):
     chat = chats.episode("1_0")
     chat.step("right")
     assert taught(copy.deepcopy(chat)) and walked(chat) == "AB"
-    assert len(pickled := pickle.dumps(chat)) < 2000
+    pickled = pickle.dumps(chat)
+    assert len(pickled) < 2000
     code = "import pickle, sys; c = pickle.load(sys.stdin.buffer); c.step('stop')\n"
     code += "print(c.metrics['pl'], 'torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], input=pickled, capture_output=True)
@@ -235,8 +237,8 @@ def test_on_reverie_the_last_question_is_the_object(cli, house):
         for name, view in (("5", 15), ("7", 12))
     }
     write_json(house.folder / "BBoxes.json", {"s_C": objects, "t_C": objects})
-    box = {"scan": "t", "viewpoint": "C", "view": 12, "label": "piano", "score": 0.9}
-    write_lines(house.folder / "found.jsonl", [json.dumps(box | {"box": [0, 0, 90, 90]})])
+    box = {"viewpoint": "C", "view": 12, "label": "piano", "score": 0.9, "box": [0, 0, 90, 90]}
+    write_lines(house.folder / "found.jsonl", (json.dumps(box | {"scan": s}) for s in "st"))
     Path("finder.py").write_text("def reply(episode):\n    return episode.teacher")
     sets = "objects.file=BBoxes.json", "evaluate.objects=BBoxes.json", "detections.file=found.jsonl"
     (score,) = cli(*house.command("run", *sets, "agent.function=finder:reply")).json["scores"]
@@ -268,7 +270,8 @@ def test_no_wrong_move_is_exported_as_a_reply_to_learn(cli, house, store):
     assert plain == [taught(chats.episode(item))[-1] for item in chats.ids]
     rows = exported(cli, house, "--astray=1", sets=["agent.template=short"])
     assert rows == exported(cli, house, "--astray=1", sets=["agent.template=short"])
-    assert len(astray := [row for row in rows if row not in plain]) >= 2
+    astray = [row for row in rows if row not in plain]
+    assert len(astray) >= 2
     for row in astray:
         (chat,) = (c for c in map(chats.episode, chats.ids) if c.messages == row[:2])
         for message in row[2::2]:

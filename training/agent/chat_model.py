@@ -101,7 +101,7 @@ class ChatModel:
         output = self._model.generate(
             input_ids=given.masked_fill(given < 0, self._ends[0]),
             attention_mask=(given >= 0).long(),
-            past_key_values=cache,
+            cache=cache,
             use_cache=True,
             max_new_tokens=min(self._max_tokens or room, room),
             logits_processor=[partial(_only_options, options, rows.shape[1])],
@@ -110,7 +110,7 @@ class ChatModel:
             return_dict_in_generate=True,
             **self._sampling,
         )
-        cache = output.get("past_key_values")
+        cache = output.cache
         # A sliding window, or a recurrent state, would count the padding between two turns.
         if {type(layer) for layer in getattr(cache, "layers", ())} == {DynamicLayer}:
             self._read = prompts, rows, cache
