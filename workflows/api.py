@@ -163,7 +163,7 @@ def open_data(
     )
     if on is None:
         return FeatureStore(source.snapshot(lambda: [scans] if isinstance(scans, str) else scans))
-    _, splits = find_splits(source, {"on": [on], "splits": split}, reach(data))
+    _, splits = find_splits(source.sections(), {"on": [on], "splits": split}, reach(data))
     snapshot = source.snapshot(lambda: {e.scan for found in splits for e in found.episodes})
     for found in splits:
         files = {"dataset": str(found.file), "objects": found.objects and str(found.objects)}

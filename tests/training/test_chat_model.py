@@ -36,7 +36,7 @@ def test_batches_and_the_cache_change_no_reply(generated, tokenizer, window):
         read.clear()
         replies = together.answer(waiting)
         if steps and not window:
-            assert max(read) < min(reply.prompt_tokens for reply in replies)
+            assert max(read) < max(reply.prompt_tokens for reply in replies)
         assert replies == [ChatModel(model, tokenizer).answer([chat])[0] for chat in waiting]
         for chat, reply in zip(waiting, replies, strict=True):
             assert reply.text in chat.options

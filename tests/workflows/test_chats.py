@@ -15,8 +15,6 @@ from toy import episode, write_json, write_lines
 
 import wayword
 from wayword import FeatureStore, WaywordError
-from wayword.features.perturbations.interface import perturbation_named
-from wayword.features.store.perturbed import perturbed
 from wayword.training.agent.follower import chosen_action
 from wayword.training.data.verbaliser import move_text
 
@@ -213,7 +211,7 @@ def test_bad_input_is_named(store):
 
 def test_perturbations_reach_the_chats(store):
     def under(name):
-        return FeatureStore(perturbed(store.snapshot, "val_unseen", perturbation_named(name)))
+        return store.perturbed("val_unseen", name)
 
     blank = under("blank-views").chats("val_unseen").episode("1_0")
     assert "hall" not in blank.prompt and pickle.loads(pickle.dumps(blank)).prompt == blank.prompt

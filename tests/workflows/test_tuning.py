@@ -61,5 +61,9 @@ def test_a_language_model_is_tuned_rewarded_and_scored(cli, demo_build):
     rows = cli("sql", "SELECT prompt, readable FROM transcripts", "--json").json
     assert all(row["readable"] and "Step " in row["prompt"] for row in rows) and len(rows) >= 3
 
-    Path("rewarded/wayword_agent.json").unlink()
-    cli("evaluate", "rewarded", *on, "--set=detections.file=detections.jsonl").refused("template")
+    held_out = "--data", data, "--on", data / "Demo_val_unseen.json", "--sample=2"
+    record = json.loads((file := Path("rewarded/wayword_agent.json")).read_text())
+    file.write_text(json.dumps(record | {"scans": ["house4"]}))
+    cli("evaluate", "rewarded", *held_out).refused("tuned in its scans house4")
+    file.unlink()
+    cli("evaluate", "rewarded", *held_out).refused("agent.template")

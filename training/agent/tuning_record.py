@@ -1,6 +1,7 @@
 """A language model's folder, and the record in it of the prompts that it was tuned on."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -8,9 +9,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from wayword.features.support.errors import WaywordError
-from wayword.features.support.files import check_format, file_digest, fingerprint
+from wayword.features.support.files import check_format, file_digest, fingerprint, read_record
+from wayword.features.support.locations import Place
 from wayword.features.support.records import read_json
-from wayword.features.support.weights import TEXT_FILES, captioner_files, hub_model
+from wayword.features.support.weights import TEXT_FILES, captioner_files, hub_file, hub_model
+from wayword.training.engine.packs import CONFIG, find_model
 
 RECORD = "wayword_agent.json"
 """Its name in a model's folder."""
@@ -39,6 +42,17 @@ def tuning_record(folder: Path) -> TuningRecord | None:
         raise WaywordError(f"{file} is not as `wayword export-chats` wrote it.") from None
     check_format(record.format, _FORMAT, file)
     return record
+
+
+def is_language_model(place: Place) -> bool:
+    """Say whether a folder, or a name on the hub, holds a model of transformers, and no pack."""
+    name = str(place)
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).parent.exists():
+        folder = hub_file(name, CONFIG).parent
+    else:
+        folder = find_model(place)
+    config = read_record(folder / CONFIG) if folder.is_dir() else None
+    return isinstance(config, dict) and "model_type" in config
 
 
 def _model_files(folder: Path) -> list[Path]:

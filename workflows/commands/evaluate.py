@@ -25,7 +25,7 @@ from wayword.workflows.tabular import to_json
 
 def evaluate(
     model: Annotated[
-        str, Argument(help="A checkpoint, a packed model's folder, or hf://owner/name.")
+        str, Argument(help="A checkpoint, a pack's or language model's folder, or hf://owner/name.")
     ],
     data: Data = DATA,
     on: Annotated[

@@ -6,8 +6,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wayword.features.holdout import held_out_splits
 from wayword.features.store.leases import alone
-from wayword.features.support.errors import WaywordError
+from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import publish_json, publishing
 from wayword.features.support.locations import files_under, locate
 from wayword.scoring.metrics.interface import Kind
@@ -16,6 +17,8 @@ from wayword.training.agent.follower import FollowerChats, names_objects
 from wayword.training.agent.prompts import template_name, template_text
 from wayword.training.agent.replies import Replies, recipients
 from wayword.training.agent.settings import OF_NO_EFFECT, AgentSettings
+from wayword.training.agent.tuning_record import tuning_record, weights_folder
+from wayword.training.data.leaks import scans_by_split
 from wayword.training.engine.keys import cache_key, digests
 from wayword.workflows.chats import ChatSource
 from wayword.workflows.recipe import Recipe
@@ -121,7 +124,19 @@ class LlmAgents(ModelType):
         items = [i for i, route in chats.items.items() if chats.places[i] in scored[route.path_id]]
         return EpisodeRunner(settings, chats, items, replies)
 
+    def _refuse_leak(self, split: str) -> None:
+        """Refuse weights whose record says that they were tuned in a held-out split's scans."""
+        weights, scans = self.settings.weights, scans_by_split(self.snapshot)
+        record = tuning_record(weights_folder(weights)) if weights else None
+        shared = scans[split].intersection(record.scans if record else ())
+        if shared and split in held_out_splits(scans, self.recipe.holdout):
+            raise WaywordError(
+                f"{split} is held out, and {weights} was tuned in its scans "
+                f"{listing(sorted(shared))}. That would inflate the scores. Tune it without them."
+            )
+
     def _write(self, split: str, files: _Files) -> None:
+        self._refuse_leak(split)
         self.job.before_training()  # nothing is paid for that could not be scored
         folder = self.job.work / "replies"
         lock = folder / f"{files.predictions.parents[2].name}.lock"

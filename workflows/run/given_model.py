@@ -1,5 +1,6 @@
-"""Evaluating a model that no recipe trains: a checkpoint, a pack, or one from the hub."""
+"""Evaluating a model that no recipe trains: a checkpoint, a pack, or a language model."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -13,6 +14,11 @@ from wayword.features.store.partitions import Store
 from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import Place
+from wayword.pipelines.raw_data import build_scans, portable
+from wayword.training.agent.prompts import template_name
+from wayword.training.agent.settings import AgentSettings
+from wayword.training.agent.tuning_record import is_language_model, tuning_record, weights_folder
+
 from wayword.scoring.benchmarks.navigation import Navigation
 from wayword.scoring.metrics.interface import Kind, metric_names, metric_registry
 from wayword.training.data.leaks import trained_scans
@@ -20,10 +26,13 @@ from wayword.training.engine.keys import cache_key, digests, overrides
 from wayword.training.engine.packs import config_file, find_model, is_pack
 from wayword.training.engine.record import model_digest
 from wayword.training.engine.settings import ModelSettings
+from wayword.workflows.extras import require
 from wayword.workflows.model_source import ModelSource
 from wayword.workflows.recipe import Recipe
+from wayword.workflows.recipe_files import assign
+from wayword.workflows.run.agents import LlmAgents
 from wayword.workflows.run.benchmarks import BenchmarkSplit
-from wayword.workflows.run.conditions import Conditions, named_splits
+from wayword.workflows.run.conditions import Conditions, Predictors, named_splits
 from wayword.workflows.run.evaluation import Evaluation, Scored
 from wayword.workflows.run.job import Job, Predicted, Predictor
 from wayword.workflows.run.journal import Journal
@@ -89,12 +98,11 @@ def _predict(source: ModelSource, name: str, job: Job, split: str) -> Predicted:
 
 
 def find_splits(
-    source: ModelSource, settings: dict[str, Any], data: Path
+    sections: dict[str, Any], settings: dict[str, Any], data: Path
 ) -> tuple[Recipe, list[BenchmarkSplit]]:
     """Return a recipe that only evaluates a model, and the splits that it names."""
     from wayword.training.loaded import faults_of
 
-    sections = source.sections()
     folders = {key: sections.get(key, {}).get("folder") for key in ("graphs", "captions")}
     try:
         given = {key: {"folder": folder} for key, folder in folders.items() if folder}
@@ -106,6 +114,46 @@ def find_splits(
     if lost := set(asked.evaluate.splits) - {"val_unseen", *(found.split for found in splits)}:
         raise WaywordError(f"A file is one split, whatever its name. Leave out {listing(lost)}.")
     return asked, splits
+
+
+def _score(
+    job: Job, splits: Sequence[BenchmarkSplit], runs: Predictors, scores: Path | None
+) -> list[Scored]:
+    (predictor,) = runs(job)
+    with closing(Evaluation(job, scores=scores)) as evaluation:
+        conditions = Conditions(evaluation, splits)
+        conditions.refuse([predictor.gives])
+        conditions.check([predictor.gives])
+        return conditions.score(predictor, runs)
+
+
+def _as_agent(
+    agent: dict[str, Any], settings: dict[str, Any], data: Path, work: Path, sets: Sequence[str]
+) -> tuple[Job, list[BenchmarkSplit]]:
+    """Return the job of a language model, on the sources and in the role that it records."""
+    from wayword.training.loaded import faults_of
+
+    require("tuning")
+    record = tuning_record(weights_folder(agent["weights"]))
+    sections: dict[str, Any] = portable(record.sources) if record else {}
+    sections["agent"] = agent | ({"role": record.role} if record else {})
+    for assignment in sets:
+        assign(sections, assignment)
+    try:
+        chosen = AgentSettings.model_validate(sections.pop("agent"))
+    except ValidationError as error:
+        raise WaywordError(f"It cannot be evaluated with {faults_of(error)}.") from None
+    template_name(chosen)  # which refuses, before anything is built, weights that record none
+    tables = sections.keys() & {"captions", "detections", "objects"}
+    if "detections" not in tables:
+        tables.add("captions")
+    elif tables == {"captions", "detections"}:
+        tables = {"captions"}  # beside captions, detections only tell of objects
+    asked, splits = find_splits(sections, settings, data)
+    changed = {re.split("[.=]", assignment)[0].strip() for assignment in sets} - {"agent"}
+    scans = {episode.scan for split in splits for episode in split.episodes}
+    snapshot = build_scans(sections, data, scans, tables, changed)
+    return Job(asked.model_copy(update={"agent": chosen}), snapshot, work, Journal(), data), splits
 
 
 def _refuse_unused(metrics: Sequence[str], gives: Kind, splits: Sequence[BenchmarkSplit]) -> None:
@@ -129,10 +177,17 @@ def evaluate_model(
     trust: bool = False,
 ) -> list[Scored]:
     """Predict and score a model as a recipe's [evaluate] with these ``settings`` would."""
+    if is_language_model(model):
+        if recipe:
+            raise WaywordError("A language model needs no --recipe. Leave it out.")
+        own = re.sub(r"[^\w.+-]", "-", Path(model).absolute().name).lstrip(".+-")
+        agent = {"weights": str(model), "name": own if name is None else name, "device": device}
+        job, splits = _as_agent(agent, settings, data, work, sets)
+        return _score(job, splits, lambda there: LlmAgents(there).predictors(), scores)
     source = ModelSource([find_model(model)], ModelSettings, data, None, recipe, sets, device)
     if (gives := _GIVES.get(source.model.settings.role)) is None:
         raise WaywordError(f"{model} is neither a follower nor a speaker. Use `wayword check`.")
-    asked, splits = find_splits(source, settings, data)
+    asked, splits = find_splits(source.sections(), settings, data)
     _refuse_leaks(source, splits, trust)
     if asked.evaluate.metrics:
         _refuse_unused(asked.evaluate.metrics, gives, splits)
@@ -142,9 +197,4 @@ def evaluate_model(
     def runs(job: Job) -> Iterator[Predictor]:
         yield Predictor(run, "", gives, partial(_predict, source, run, job))
 
-    job = Job(asked, snapshot, work, Journal(), data)
-    with closing(Evaluation(job, scores=scores)) as evaluation:
-        conditions = Conditions(evaluation, splits)
-        conditions.refuse([gives])
-        conditions.check([gives])
-        return conditions.score(next(runs(job)), runs)
+    return _score(Job(asked, snapshot, work, Journal(), data), splits, runs, scores)
