@@ -47,7 +47,7 @@ def tuning_record(folder: Path) -> TuningRecord | None:
 def is_language_model(place: Place) -> bool:
     """Say whether a folder, or a name on the hub, holds a model of transformers, and no pack."""
     name = str(place)
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).parent.exists():
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+(?<!\.pt)", name) and not Path(name).parent.exists():
         folder = hub_file(name, CONFIG).parent
     else:
         folder = find_model(place)
