@@ -24,6 +24,7 @@ DEFAULTS = {
     "per_device_train_batch_size": 8 if ON_GPU else 2,
     "gradient_accumulation_steps": 1 if ON_GPU else 4,
     "train_sampling_strategy": "group_by_length",
+    "pad_to_multiple_of": 16,  # so that there are few shapes to prepare kernels for
     "learning_rate": 3e-4,
     "warmup_steps": 0.03,
     "activation_checkpointing": False,
