@@ -1,6 +1,5 @@
-"""`wayword correlate`: files of ratings, the blind sheet, and the statistics."""
+"""`wayword correlate`: files of ratings, and the statistics."""
 
-import csv
 import json
 from collections import Counter
 from functools import partial
@@ -14,6 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from toy import episode, write_json
 
+from wayword.features.support.files import fingerprint
 from wayword.scoring import Scorer, publish
 from wayword.scoring.ratings.correlation import COEFFICIENTS, correlate, kendall
 from wayword.scoring.ratings.study import krippendorff_alpha, system_means
@@ -267,37 +267,14 @@ def test_ids_alone_do_not_say_which_of_a_names_results_was_rated(cli, scored):
     assert cli("correlate", f"mine@{first.tag}", "r.csv", "--json").json == before
 
 
-def test_a_carriage_return_stays_inside_its_cell(cli, scored):
-    scorer = Scorer("Toy_val_seen.json", metrics="bleu_1")
-    publish(scorer(dict.fromkeys(PATHS, "go\r=wait")), "odd", "work/scores")
-    cli("correlate", "odd", "--sheet=sheet.csv", "--count=5")
-    with Path("sheet.csv").open(newline="", encoding="utf-8-sig") as file:
-        assert [row["instruction"] for row in csv.DictReader(file)] == ["go\r=wait"] * 5
-
-
-def test_a_blind_sheet_is_filled_in_and_read_back(cli, scored):
-    write = "correlate", "mine,other", "--sheet=sheet.csv", "--count=10", "--key=key.csv"
-    assert cli(*write, "--json").json["items"] == 20
-    text = Path("sheet.csv").read_text(encoding="utf-8-sig")
-    assert "mine" not in text and "other" not in text and ",=wait" not in text
-    sheet = list(csv.DictReader(text.splitlines()))
-    ours = [row["instruction"] in scored["text"].to_pylist() for row in sheet]
-    assert sum(ours) == 10 and ours[::2] != [True] * 10 and ours[:10] != [True] * 10
-    key = {row[0]: row[1] for row in csv.reader(Path("key.csv").read_text().splitlines()[1:])}
-    assert key == {
-        row["code"]: "mine" if o else "other" for row, o in zip(sheet, ours, strict=True)
-    }
-    with Path("sheet.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, sheet[0], delimiter=";")
-        writer.writeheader()
-        for row, is_ours in zip(sheet[:-1], ours, strict=False):
-            writer.writerow(row | {"rating": len(row["instruction"].split()) * (1 + 2 * is_ours)})
-        writer.writerow(sheet[-1])
-
+def test_a_blind_sheet_of_version_0_3_is_read_back(cli, scored):
+    lines = ["code;rating;instruction"]
+    for n, text in zip(PATHS, scored["text"].to_pylist(), strict=True):
+        for said, worth in (text, 3), (" ".join(text.split()[::-1]), 1):
+            lines.append(f"w{fingerprint('s', str(n), said)[:12]};{worth * (n - 98)};{said}")
+    Path("sheet.csv").write_text("\n".join([*lines, lines[-1].replace(";14;", ";;")]))
     outcome = cli("correlate", "mine,other", "sheet.csv", "--json")
-    assert outcome.json["rouge_l"]["items"] == 19 and outcome.json["rouge_l"]["pearson"] > 0.9
-    assert outcome.json["bleu_1"]["pearson"] < 0.2 and "1 rows have no" in outcome.err
+    assert outcome.json["rouge_l"]["items"] == 24 and outcome.json["rouge_l"]["pearson"] > 0.9
+    assert "1 rows have no" in outcome.err
     assert "rouge_l" in cli("correlate", "mine,other", "sheet.csv", "--format=csv").out
     cli("correlate", "mine", "sheet.csv").refused("Name every run")
-    cli(*write).refused("--replace")
-    cli(*write[:2], "--sheet=more.csv").refused("Only 12 paths")

@@ -1,9 +1,8 @@
-"""The command that gives a human evaluation's results, and writes the sheet for its raters."""
+"""The command that gives a human evaluation's results from a file of ratings."""
 
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,13 +14,10 @@ from wayword.workflows.commands.options import (
     Json,
     Location,
     Metrics,
-    Replace,
     Scores,
     TableFormat,
     place_argument,
-    place_option,
 )
-from wayword.workflows.outputs import writing
 from wayword.workflows.tabular import Format, caption, render, to_json
 
 if TYPE_CHECKING:
@@ -36,7 +32,7 @@ log = logging.getLogger(__name__)
 Runs = Mapping[str, Sequence["Item"]]
 
 
-def _scorings(
+def scorings_of_one_split(
     every: Sequence["Scoring"], run: str, split: str | None, dataset: str | None
 ) -> list["Scoring"]:
     """Return the scoring of each run that a name stands for, all of one split and signature."""
@@ -63,16 +59,6 @@ def _replaced(scoring: "Scoring", every: Sequence["Scoring"], typed: str) -> lis
         return []
     namesakes = (s for s in every if (s.name, s.dataset, s.split) == scoring.slot)
     return [s for s in namesakes if s.predictions != scoring.predictions]
-
-
-def _write_csv(
-    file: Path, columns: Sequence[str], rows: Sequence[Sequence[str]], replace: bool
-) -> None:
-    from wayword.features.support.files import publishing
-
-    with writing(file, "correlate", [], replace), publishing(file) as temporary:
-        # The mark tells a spreadsheet that this is UTF-8.
-        temporary.write_bytes((render(columns, rows, Format.csv) + "\n").encode("utf-8-sig"))
 
 
 def _correlations(runs: Runs, rated: "Rated", names: Sequence[str]) -> dict[str, "Correlation"]:
@@ -170,9 +156,7 @@ def _ratings_note(rated: "Rated", alpha: float) -> str:
 
 def correlate(
     run: Annotated[str, Argument(help="A scored run, or several joined by commas.")],
-    ratings: Annotated[
-        Location | None, place_argument(help="A table or JSON of ids and ratings.")
-    ] = None,
+    ratings: Annotated[Location, place_argument(help="A table or JSON of ids and ratings.")],
     scores: Scores = SCORES,
     split: Annotated[str | None, Option(help="Needed if the runs have several.")] = None,
     dataset: Annotated[str | None, Option(help="Its name, such as R2R; likewise.")] = None,
@@ -191,48 +175,19 @@ def correlate(
     systems: Annotated[
         bool, Option("--systems", help="Give only the runs' mean ratings and their differences.")
     ] = False,
-    sheet: Annotated[
-        Location | None, place_option(help="Write this blind CSV for people to fill in.")
-    ] = None,
-    key: Annotated[
-        Location | None, place_option(help="Write this CSV of each code's run and item.")
-    ] = None,
-    count: Annotated[int, Option(min=1, help="The paths on the sheet.")] = 150,
-    min_directions: Annotated[
-        int, Option(min=0, help="The fewest direction phrases of an instruction on the sheet.")
-    ] = 0,
-    seed: Annotated[int, Option(min=0, help="Draws the sheet.")] = 0,
     style: TableFormat = Format.text,
-    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
-    """Set runs and metrics against human ratings, or write a sheet for raters."""
+    """Set runs and metrics against human ratings."""
     from wayword.scoring.metrics.interface import metric_names
     from wayword.scoring.ratings.reading import read_ratings
-    from wayword.scoring.ratings.sheet import CODE, blind_sheet, rateable_items
+    from wayword.scoring.ratings.sheet import rateable_items
     from wayword.scoring.ratings.study import krippendorff_alpha
     from wayword.scoring.storage.cache_entries import read_active
 
-    if (ratings is None) == (sheet is None and key is None):
-        raise WaywordError("Give either a file of ratings, or --sheet to write one to fill in.")
     style, every = Format.json if as_json else style, read_active(scores)
-    scorings = _scorings(every, run, split, dataset)
+    scorings = scorings_of_one_split(every, run, split, dataset)
     runs = {s.run: rateable_items(s, _replaced(s, every, run)) for s in scorings}
-    if ratings is None:
-        if sheet == key:
-            raise WaywordError("Give --sheet and --key different files.")
-        keyed = [[i[CODE], label, i["item"]] for label, items in runs.items() for i in items]
-        if sheet:
-            columns, rows = blind_sheet(runs, count, min_directions, seed)
-            _write_csv(sheet, columns, rows, replace)
-            codes = {row[0] for row in rows}
-            keyed = [row for row in keyed if row[0] in codes]
-        if key:
-            _write_csv(key, [CODE, "run", "item"], keyed, replace)
-        written = {"sheet": sheet, "key": key, "items": len({row[0] for row in keyed})}
-        print(to_json(written) if as_json else "\n".join(str(f) for f in (sheet, key) if f))
-        return
-
     shared = [name for name in scorings[0].counts if all(name in s.counts for s in scorings)]
     names = metric_names(metrics) if metrics else shared
     if lacking := [name for name in names if name not in shared]:
