@@ -25,7 +25,7 @@ from wayword.scoring.significance import intervals, resample
 from wayword.scoring.storage.tables import list_scorings
 from wayword.scoring.storage.traces import attach_traces
 from wayword.workflows.report.contents import write_report
-from wayword.workflows.report.marks import pieces, reference_pieces
+from wayword.workflows.report.marks import checked_text, pieces, reference_pieces
 from wayword.workflows.run.journal import RecipeStep
 
 HOSTILE = '</script><img src=x onerror="alert(1)"><!-- {{ 7*7 }} & \u2028 é'
@@ -64,7 +64,8 @@ def house(tmp_path_factory):
     tuples = {"candidate_tuples": [[sofa, door]] * 4, "reference_tuples": [[sofa, piano]] * 4}
     claims = [
         {"start": 0, "end": 2, "text": "walk on", "wrong": 0.1},
-        {"start": 8, "end": 9, "text": "sofa", "wrong": 0.9, "suggestion": "<b>bed"},
+        {"start": 8, "end": 9, "text": "sofa", "wrong": 0.9, "suggestion": "<b>bed"}
+        | {"steps": [1], "evidence": "Step 1: a <i>bed."},
     ]
     checked = {"spans": [claims, [], [], []], "stops_short": [0.7, 0, 0, 0]}
     publish(with_columns(scorer(TEXTS), **tuples, **checked), HOSTILE, scores)
@@ -112,6 +113,17 @@ def test_past_the_limit_earlier_runs_keep_their_scores(browser, house, tmp_path,
     with opened(browser, written.report) as page:
         page.get_by_role("link", name="people").click()
         expect(page.locator("main")).to_contain_text("Choose it with --run")
+
+
+def test_a_perturbed_result_stands_apart_and_says_so(browser, house, tmp_path):
+    scorer = Scorer(house / "Toy_val_unseen.json", graphs=house / "graphs", metrics="sr")
+    for own, route in (scorer.perturbed("swap-sides"), "A"), (scorer, "ABC"):
+        publish(own({f"{k}_0": list(route) for k in TEXTS}), "map", tmp_path)
+    with opened(browser, write_report(None, scores=tmp_path).report) as page:
+        assert page.locator(".board [data-metric=sr] span").all_text_contents() == ["50.0", "0.0"]
+        expect(page.locator(".board").last).to_contain_text("perturbed, by swap-sides")
+        page.get_by_role("link", name="map").last.click()
+        expect(page.locator(".detail")).to_contain_text("perturbed, by swap-sides")
 
 
 def open_run(page, name):
@@ -198,8 +210,14 @@ def test_turns_and_tuples_are_marked_and_text_stays_text(page):
     assert page.locator(".said mark.right").all_text_contents() == ["Turn Right"]
     assert page.locator(".map .label.right").all_text_contents() == ["right 90°"]
     expect(page.locator(".checked mark")).to_have_text(["sofa"])
-    for words in ("chance of 90%; try “<b>bed”", "1 of 2 claims", "a chance of 70%"):
+    for words in ("chance of 90%. Try “<b>bed”.Step 1: a <i>bed", "1 of 2", "a chance of 70%"):
         expect(page.locator(".checked")).to_contain_text(words)
+    signs = "marks => marks.map(mark => getComputedStyle(mark, '::before').content[1])"
+    assert page.locator(".detail mark").evaluate_all(signs) == ["✓", "?", "="]
+    for pointed in (".checked mark", ".said mark"):
+        page.locator("h1").hover()
+        page.locator(pointed).hover()
+        expect(page.locator(".step.lit text")).to_have_text("1")
     assert page.locator(".banner").text_content() == HOSTILE
     assert page.locator("img").count() == 0
 
@@ -212,9 +230,51 @@ def test_turns_and_tuples_are_marked_and_text_stays_text(page):
 
 
 def test_a_checkers_claims_are_a_view(house):
-    query = """SELECT item, "end", text, doubtful FROM spans ORDER BY start"""
+    query = """SELECT item, "end", text, doubtful, steps FROM spans ORDER BY start"""
     found = open_scores(house / "scores").sql(query).fetchall()
-    assert found == [("1", 2, "walk on", False), ("1", 9, "sofa", True)]
+    assert found == [("1", 2, "walk on", False, None), ("1", 9, "sofa", True, [1])]
+
+
+def test_doubts_can_be_followed_together():
+    text = "Pass the bed. Pass the bed. Pass the bed. Turn left and stop at the sofa."
+    wrong = {4: "", 6: "", 8: "", 10: "", 15: "", 18: "piano"}
+    claims = [
+        {"start": start, "end": start + 1 + (start in (12, 15)), "wrong": 0.9 * (start in wrong)}
+        | {"suggestion": wrong.get(start), "steps": [start // 8], "evidence": None}
+        for start in (0, 2, 4, 6, 8, 10, 12, 15, 18)
+    ]
+    checked = checked_text(text, claims, 0)
+    doubted = [piece for piece, number in checked["pieces"] if number is not None]
+    assert doubted == ["Pass the bed. Pass the bed", "stop at", "sofa"]
+    advice = [(doubt["suggestion"], doubt["steps"]) for doubt in checked["doubts"]]
+    assert advice == [("", [0, 1]), (None, [1]), ("piano", [2])]
+
+
+CONTRASTS = """elements => {
+    const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+    const luminance = (colours) => {
+        for (const colour of colours) (pen.fillStyle = colour), pen.fillRect(0, 0, 1, 1);
+        const linear = (c) => (c < 11 ? c / 3294.6 : ((c / 255 + 0.055) / 1.055) ** 2.4);
+        const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map(linear);
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    const behind = (e) => e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : [];
+    return elements.map((e) => {
+        const ratio = luminance(behind(e)) / luminance([getComputedStyle(e).color]);
+        return Math.max(ratio, 1 / ratio);
+    });
+}"""
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_text_stands_out_from_its_ground(browser, house, scheme):
+    with opened(browser, house / "scores/report.html", color_scheme=scheme) as page:
+        texts = page.locator("main :is(.chip, mark, small, .hint, a, h3)")
+        assert min(texts.evaluate_all(CONTRASTS)) >= 4.5
+        open_run(page, "onerror")
+        for row in page.locator(".rows tbody tr").all():
+            row.click()
+            assert min(texts.evaluate_all(CONTRASTS)) >= 4.5
 
 
 def test_map_and_tent_plot(page):
@@ -264,9 +324,64 @@ def test_an_agents_replies_stand_beside_the_map_as_text(browser, house, tmp_path
         assert page.locator(".prompt").all_text_contents() == [HOSTILE] * 3
         assert page.locator(".reply").all_text_contents() == ["<b>"] * 3
         last = page.locator(".exchange").last
-        expect(last).to_contain_text("at 3 on the mapunreadable, which ended the episode")
+        expect(last).to_contain_text("at 1+ on the mapunreadable, which ended the episode")
         last.click()
         expect(page.locator(".step.lit text")).to_have_text("1+")
+
+
+def test_an_agents_endings_wrong_steps_and_costs_can_be_found(browser, house, tmp_path):
+    scorer = Scorer(house / "Toy_val_unseen.json", graphs=house / "graphs")
+    routes = {"1_0": "ABC", "2_0": "ABC", "3_0": "AB", "4_0": "AB"}
+    prompt = "Ahead: [image]\n" + "a wall\n" * 40
+    replies = [
+        {"item": item, "step": step, "viewpoint": at, "prompt": prompt, "reply": "Go.", "action": 1}
+        | {"cost": 0.25}
+        for item, route in routes.items()
+        for step, at in enumerate(route[: 1 if item == "4_0" else None])
+    ]
+    replies[-2] |= {"reply": "I wonder whether", "action": None, "cut": True}
+    result = scorer({item: list(route) for item, route in routes.items()})
+    for name, own in ("priced", replies), ("unpriced", [r | {"cost": None} for r in replies]):
+        publish(attach_traces(result, write_json(tmp_path / "t.json", own)), name, tmp_path)
+    said = [
+        {"item": k, "step": 0, "prompt": "Describe.", "reply": text} for k, text in TEXTS.items()
+    ]
+    texts = Scorer(house / "Toy_val_unseen.json", metrics="bleu_1")(TEXTS)
+    publish(attach_traces(texts, write_json(tmp_path / "t.json", said)), "writer", tmp_path)
+    report = write_report(None, scores=tmp_path, graphs=house / "graphs").report
+    with opened(browser, report, viewport={"width": 1200, "height": 600}) as page:
+        costs = ["unknown0 gave up", "2.251 gave up", "unknown1 gave up"]
+        expect(page.locator("td.cost")).to_have_text(costs)
+        page.get_by_role("link", name="priced", exact=True).click()
+        for ending, item in ("limit", "4_0"), ("unreadable", "3_0"):
+            page.get_by_label("Ending").select_option(ending)
+            assert listed(page) == [item] and ending in page.locator(".ending").inner_text()
+        expect(page.locator(".transcript")).to_contain_text("cut off at the token limit")
+        page.get_by_label("Ending").select_option("")
+        page.get_by_role("searchbox").fill("wonder")
+        assert listed(page) == ["3_0"]
+        page.get_by_role("searchbox").fill("2_0")
+        expect(page.locator(".values")).to_contain_text("cost0.7500")
+        wrong = page.locator(".exchange:has(.departure)")
+        expect(wrong).to_contain_text("The reference: turn left 90 degrees and walk 4.0 m")
+        expect(wrong.locator("b")).to_have_text("Step 1")
+
+        for summary in page.locator("summary").all():
+            summary.press("Enter")
+        page.locator(".step").first.click()
+        expect(page.locator(".exchange b").first).to_be_in_viewport()
+        page.locator(".step").last.click()
+        expect(page.locator(".exchange b").last).to_be_in_viewport()
+        (first := page.locator("summary").first).press("Enter")
+        expect(page.locator("details[open]")).to_have_count(2)
+        place = page.locator(".place").bounding_box()
+        assert first.bounding_box()["y"] >= place["y"] + place["height"]
+        page.get_by_role("searchbox").fill("")
+        page.locator(".step").last.click()
+        page.locator(".rows").press("ArrowDown")
+        expect(page.locator(".detail h2")).to_be_in_viewport()
+        choose_run(page, "writer · val_unseen")
+        expect(page.locator(".prompt")).to_have_text("Describe.")
 
 
 def test_long_list_is_drawn_a_page_at_a_time(browser, tmp_path):

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ RUNS = {
 }
 WALKER = "items?run=walker&item="
 STAIRS = "932_2"
+CROWDED = "items?run=sf2&item=3571_2", WALKER + "2787_0", WALKER + STAIRS
 PHONE = {"width": 390, "height": 800}
 
 
@@ -56,7 +58,9 @@ def scored(data, tmp_path_factory):
         if not metrics:
             publish(replace(results[name], split="val_seen"), name, scores)
     publish(replace(results["walker"], split="val_seen"), "another", scores)
-    return write_report(None, scores=scores, graphs=data / "connectivity").report, results
+    return write_report(
+        None, scores=scores, graphs=data / "connectivity", captions=data / "captions"
+    ).report, results
 
 
 @pytest.fixture(scope="module")
@@ -91,13 +95,17 @@ def test_the_map_tells_floors_direction_and_heading(browser, scored):
             if r["item"] == "6620_1"
         )
         assert page.locator(".reference-arrow").count() >= steps
-        for view in ("items?run=sf&item=774_2", WALKER + "1998_2", WALKER + "542_2"):
+        for view in ("items?run=sf&item=774_2", WALKER + "1998_2", WALKER + "542_2", *CROWDED):
             go(page, view)
             expect(page.locator(".facing")).to_have_count(1)
             labels, dots = (
                 [e.bounding_box() for e in page.locator(s).all()] for s in (".label", ".step text")
             )
             assert labels and not any(overlap(a, b) for a in labels for b in dots)
+            for panel in page.locator(".detail .map").all():
+                boxes = [dot.bounding_box() for dot in panel.locator(".step > :first-child").all()]
+                middles = [(b["x"] + b["width"] / 2, b["y"] + b["height"] / 2) for b in boxes]
+                assert all(math.dist(a, b) > 17 for a, b in combinations(middles, 2))
 
 
 def test_the_map_stays_in_view_and_lights_both_ways(browser, scored):
@@ -108,6 +116,33 @@ def test_the_map_stays_in_view_and_lights_both_ways(browser, scored):
         expect(page.locator(".step.lit")).to_be_in_viewport()
         page.locator(".step").first.hover()
         expect(page.locator(".turns .lit")).to_have_count(1)
+
+
+def test_on_a_phone_the_lit_steps_floor_stays_in_view(browser, scored):
+    with opened(browser, scored[0], WALKER + STAIRS, viewport=PHONE) as page:
+        expect(page.locator(".detail h2")).to_be_in_viewport()
+        assert page.locator(".detail .map").count() == 3
+        for step in page.locator(".steps li").all():
+            step.click()
+            assert len(step.locator("small").inner_text().split()) > 1
+            expect(page.locator(".step.lit")).to_be_in_viewport(ratio=0.9)
+
+
+def test_the_item_that_was_shown_stays_and_is_counted_only_if_it_matches(browser, scored):
+    with opened(browser, scored[0], "items?run=walker") as page:
+        heading = page.locator(".detail h2").first
+        item = heading.text_content()
+        visit(page, "Compare")
+        expect(heading).to_contain_text(item)
+        go(page, WALKER + "374_1")
+        for run, item in ("sf", "374_2"), ("walker", "374_1"):
+            choose_run(page, f"{run} · val_unseen")
+            expect(heading).to_contain_text(item)
+        go(page, WALKER + '374_1&q="pool table"')
+        texts = scored[1]["walker"].items["instruction"].to_pylist()
+        count = sum("pool table" in text.lower() for text in texts)
+        expect(page.locator(".pager span")).to_contain_text(f"1\u2013{count} of {count} found")
+        expect(page.locator('[aria-selected="true"]')).to_contain_text("no match")
 
 
 def test_links_hold_names_and_choices_are_kept(browser, scored):

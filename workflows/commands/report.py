@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
+from wayword.features.support.errors import WaywordError
 from wayword.workflows.commands.options import (
     SCORES,
     WORK,
@@ -29,6 +30,10 @@ def report(
     graphs: Annotated[
         Location | None, place_option(help="Connectivity files, for maps. By default, the store's.")
     ] = None,
+    captions: Annotated[
+        Location | None,
+        place_option(help="By default, the store's, or any in captions beside the graphs."),
+    ] = None,
     out: Annotated[
         Location | None, place_option(help="By default, report.html in the folder.")
     ] = None,
@@ -42,12 +47,15 @@ def report(
     """Write one HTML page of a work folder, or with --scores alone of scored files."""
     from wayword.workflows.report.contents import write_report
 
+    if captions and not captions.is_dir():
+        raise WaywordError(f"{captions} is no folder. Name the folder of captions.")
     own_scores = scores if _given(context, "scores") else None
     alone = own_scores is not None and not _given(context, "work")
     written = write_report(
         None if alone else work,
         scores=own_scores,
         graphs=graphs,
+        captions=captions or (graphs and graphs.parent / "captions"),
         out=out,
         runs=runs or (),
         replace=replace,

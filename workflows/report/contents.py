@@ -58,8 +58,11 @@ def _scorings(work: Path | None, scores: Path | None) -> list[Scoring]:
     else:
         # A model that is still training has curves, and no scores yet.
         found = list_scorings(work / "scores") if work else []
-    # Unseen scans lead, since papers are judged by them.
-    return sorted(active(found), key=lambda s: ("unseen" not in s.split, s.dataset, s.split, s.run))
+    # Unseen scans lead, since papers are judged by them. Perturbed results come last.
+    return sorted(
+        active(found),
+        key=lambda s: (bool(s.perturbation), "unseen" not in s.split, s.dataset, s.split, s.run),
+    )
 
 
 def _notes(scores: Path) -> dict[tuple[str, str], str]:
@@ -92,14 +95,15 @@ def write_report(
     *,
     scores: Path | None = None,
     graphs: Path | None = None,
+    captions: Path | None = None,
     out: Path | None = None,
     runs: Sequence[str] = (),
     replace: bool = False,
 ) -> Written:
     """Write the report of a work folder, or of ``scores`` alone if ``work`` is None.
 
-    ``graphs`` is a folder of connectivity files. ``runs`` are names, or patterns with ``*``, and by
-    default every run is shown. Each has its recipe's note.
+    ``graphs`` and ``captions`` are folders of connectivity files and of captions. ``runs`` are
+    names, or patterns with ``*``, and by default every run is shown. Each has its recipe's note.
     """
     folder = work or scores
     if folder is None:
@@ -117,11 +121,12 @@ def write_report(
             "first. A work folder is named with --work, and a folder of scores with --scores."
         )
 
-    detailed = {s.file for s in sorted(scorings, key=lambda s: s.time)[-MAX_DETAILED:]}
+    by_claim = sorted(scorings, key=lambda s: (not s.perturbation, s.time))
+    detailed = {s.file for s in by_claim[-MAX_DETAILED:]}
     blocks: dict[str, str] = {}
     entries: list[dict[str, Any]] = []
     with held_snapshots(work) as snapshots, closing(Chunker()) as chunker:
-        maps, origins = Maps(graphs, snapshots), RunFolders(work, snapshots)
+        maps, origins = Maps(graphs, captions, snapshots), RunFolders(work, snapshots)
         for number, scoring in enumerate(progress("report", unit="run", iterable=scorings)):
             if scoring.file in detailed:
                 entry, items = _describe(scoring, work, origins, maps, chunker)
@@ -134,8 +139,8 @@ def write_report(
         for s, entry in zip(scorings, entries, strict=True)
         for part, reason in entry["gaps"].items()
     ]
-    if gaps:
-        log.info("Some parts cannot be shown. The page says why, and so does --json.")
+    if parts := sorted({gap["part"] for gap in gaps}):
+        log.info("Some runs have no %s to show. The page says why.", " or ".join(parts))
 
     notes = _notes(scores or folder / "scores")
     for scoring, entry in zip(scorings, entries, strict=True):

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from wayword.features.episodes import Episode
+from wayword.features.store.snapshots import Snapshot
 from wayword.features.support.errors import listing
-from wayword.features.text import tokenize
 from wayword.scoring.directions import in_order
 from wayword.scoring.result import Result
-from wayword.scoring.verdicts import FLAG_THRESHOLD
 from wayword.workflows.report.maps import Maps
-from wayword.workflows.report.marks import pieces, pieces_at, reference_pieces
+from wayword.workflows.report.marks import checked_text, pieces, reference_pieces
 from wayword.workflows.report.origins import Origin, stored_episodes
 
 Row = Mapping[str, Any]
@@ -29,7 +29,6 @@ class Gap(StrEnum):
     turns = "turns"
     speaker = "speaker"
     decisions = "decisions"
-    tent = "tent"
 
 
 def _tuples(row: Row) -> dict[str, list[str]] | None:
@@ -48,33 +47,31 @@ def _tuples(row: Row) -> dict[str, list[str]] | None:
     }
 
 
-def _turns(row: Row) -> list[dict[str, Any]] | None:
-    if row["turns"] is None:
-        return None
-    said = [phrase["direction"] for phrase in row["candidate_phrases"]]
-    slots = in_order(said, [turn["directions"] for turn in row["turns"]])
-    return [
-        turn | {"degrees": round(turn["degrees"]), "said": number in slots}
-        for number, turn in enumerate(row["turns"])
-    ]
+def _turns(row: Row) -> tuple[list[dict[str, Any]] | None, list[dict[str, Any]]]:
+    """Return the route's turns, and the text's phrases with the steps that each is about.
 
+    A phrase that matches no turn is about all the steps between its neighbours' turns.
+    """
+    phrases, turns = row["candidate_phrases"] or [], row["turns"]
+    if turns is None:
+        return None, phrases
+    slots = in_order([p["direction"] for p in phrases], [turn["directions"] for turn in turns])
+    at = [None if slot is None else turns[slot]["step"] for slot in slots]
 
-def _checked(row: Row) -> dict[str, Any] | None:
-    """Return a checker's flagged spans, with the text cut at them."""
-    if row["spans"] is None:
-        return None
-    flagged = [span for span in row["spans"] if span["wrong"] > FLAG_THRESHOLD]
-    spans = [(span["start"], span["end"]) for span in flagged]
-    return {
-        "pieces": pieces_at(row["text"], tokenize(row["text"]), spans),
-        "doubts": flagged,
-        "claims": len(row["spans"]),
-        "short": row["stops_short"] if (row["stops_short"] or 0) > FLAG_THRESHOLD else None,
-    }
+    def steps(n: int) -> list[int]:
+        first = max((step + 1 for step in at[:n] if step is not None), default=0)
+        end = min((step for step in at[n:] if step is not None), default=len(row["path"]))
+        return list(range(first, end)) if at[n] is None else [at[n]]
+
+    return (
+        [t | {"degrees": round(t["degrees"]), "said": n in slots} for n, t in enumerate(turns)],
+        [phrase | {"steps": steps(n)} for n, phrase in enumerate(phrases)],
+    )
 
 
 def _instruction(row: Row) -> dict[str, Any]:
-    ours, theirs = row["candidate_phrases"] or [], row["reference_phrases"] or []
+    (turns, ours), theirs = _turns(row), row["reference_phrases"] or []
+    judged = row["spans"]
     return {
         "text": row["text"],
         "pieces": pieces(row["text"], row["tokens"].split(), ours),
@@ -82,8 +79,10 @@ def _instruction(row: Row) -> dict[str, Any]:
         "phrases": ours,
         "reference_phrases": theirs,
         "tuples": _tuples(row),
-        "turns": _turns(row),
-        "checked": _checked(row),
+        "turns": turns,
+        "checked": None
+        if judged is None
+        else checked_text(row["text"], judged, row["stops_short"]),
     }
 
 
@@ -123,6 +122,35 @@ def _transcript(row: Row) -> list[dict[str, Any]]:
     return replies
 
 
+def _ending(row: Row) -> str | None:
+    """Say what ended an episode, unless the follower chose to stop."""
+    if row["transcript"]:
+        last = row["transcript"][-1]
+        if last["readable"] is False:
+            return "unreadable"
+        walked_on = row["route"] and last["viewpoint"] not in (None, row["route"][-1])
+        return "limit" if walked_on else None
+    own = [made["chosen"] for made in row["decisions"] or () if made["followed"] == "own"]
+    return "limit" if own and own[-1] != "STOP" else None
+
+
+def _walk(
+    place: Mapping[str, Any], heading: float, maps: Maps, snapshot: Snapshot | None
+) -> dict[str, Any]:
+    """Word a route's steps, and the reference's at the first that departs from it."""
+    route, path = place["route"], [node for node, _ in groupby(place["path"])]
+    departure = None
+    # A split whose paths are only their starts hides its references.
+    if route != path and len(path) > 1:
+        step = next(n for n in range(len(route)) if route[n + 1 : n + 2] != path[n + 1 : n + 2])
+        departure = {
+            "step": step,
+            "node": path[step + 1] if step + 1 < len(path) else None,
+            "instead": maps.steps(place["plan"], path[: step + 2], heading, snapshot)[step],
+        }
+    return {"steps": maps.steps(place["plan"], route, heading, snapshot), "departure": departure}
+
+
 def _gaps(result: Result, items: list[dict[str, Any]]) -> dict[Gap, str]:
     gaps = {}
     if unmapped := {item["scan"] for item in items if item["map"] is None}:
@@ -143,10 +171,6 @@ def _gaps(result: Result, items: list[dict[str, Any]]) -> dict[Gap, str]:
                 "These routes were scored without a trace, so there are no decisions and no TENT "
                 "plot. Give the same --trace FILE to `wayword navigate` and `wayword score`."
             )
-        elif any(item["decisions"] for item in items) and not any(
-            item["influence"] for item in items
-        ):
-            gaps[Gap.tent] = "Only a generative policy has a TENT plot, and this run used none."
         return gaps
     if any(item["tuples"] is None for item in items):
         gaps[Gap.tuples] = "SPICE was not computed, so there are no tuples. Score the run with it."
@@ -162,13 +186,16 @@ def describe_items(
     result: Result, maps: Maps, origin: Origin | None
 ) -> tuple[list[dict[str, Any]], dict[Gap, str]]:
     """Return every item, in the result's order, and the reason for each part that some lack."""
-    episodes = stored_episodes(origin.snapshot, result) if origin and origin.snapshot else None
+    snapshot = origin.snapshot if origin else None
+    episodes = stored_episodes(snapshot, result) if snapshot else None
     items = []
     for number, row in enumerate(result.items.to_pylist()):
         episode = episodes[number] if episodes else None
         place = None
         if row["path"]:
             place = maps.place(row["scan"], row["path"], row["route"] or (), row["path_length"])
+        heading = episode.heading if episode else row["heading"]
+        walked = place and place["route"] and heading is not None
         items.append(
             {
                 "id": row["item"],
@@ -178,7 +205,9 @@ def describe_items(
                 "map": place,
                 "metres": row["path_length"],
                 "transcript": _transcript(row),
-                "heading": episode.heading if episode else row["heading"],
+                "ending": _ending(row),
+                "heading": heading,
+                **(_walk(place, heading, maps, snapshot) if place and walked else {}),
                 **(_route(row, episode) if row["text"] is None else _instruction(row)),
             }
         )

@@ -18,11 +18,12 @@ from wayword.scoring.significance import (
 )
 from wayword.scoring.storage.groups import systems
 from wayword.scoring.storage.tables import Scoring
+from wayword.scoring.storage.transcripts import usage
 
 # What papers report comes first, since a narrow window cannot show every column.
 _HEADLINE = ("spice", "spice_d", "bleu_4", "cider", "meteor", "rouge_l", "turn_accuracy")
 # The first of these that a run has orders its items, and ranks its table.
-_RANKING = ("spice_d", "spice", "cider", "bleu_4", "rgspl", "gp", "sr", "ndtw")
+_RANKING = ("spice_d", "spice", "cider", "bleu_4", "rgspl", "gp", "sr", "tc", "ndtw")
 _ORDERING = ("spice_d", "spice", "cider", "bleu_4", "ndtw", "gp", "spl")
 
 
@@ -38,12 +39,15 @@ def _in_order(names: Collection[str]) -> list[str]:
 
 def leaderboard_row(scoring: Scoring, result: Result) -> dict[str, Any]:
     """Return a run's row of the leaderboard, with unscaled values."""
+    used = usage(result.items)
     return {
         "run": scoring.run,
+        "agent": used and used._asdict(),
         "references": scoring.about_references,
         "sparse": [name for name in result.metrics if scoring.is_sparse(name)],
         "dataset": result.dataset,
         "split": result.split,
+        "perturbation": scoring.perturbation,
         "signature": result.signature,
         "kind": scoring.kind,
         "items": len(result.items),
@@ -107,7 +111,8 @@ def boards(
         key = row["dataset"], row["split"], row["kind"], row["signature"]
         groups.setdefault(key, []).append(number)
     tables, places = [], Counter(key[:3] for key in groups)
-    for key in sorted(groups, key=lambda key: ("unseen" not in key[1], key)):
+    perturbed = {key: bool(scorings[rows[0]].perturbation) for key, rows in groups.items()}
+    for key in sorted(groups, key=lambda key: (perturbed[key], "unseen" not in key[1], key)):
         rows = groups[key]
         names = _in_order({name: 0 for row in rows for name in entries[row]["values"]})
         tables.append(

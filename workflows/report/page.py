@@ -3,7 +3,7 @@
 import base64
 import gzip
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,8 @@ from jinja2 import Environment, StrictUndefined
 
 from wayword.workflows.tabular import to_json
 
-_ASSETS = Path(__file__).parent / "assets"
+ASSETS = Path(__file__).parent / "assets"
 # The charts are our own SVG: with keyboard, touch and bands, a plotting library needs as much code.
-# They run as one script, so each may use those before it.
 _SCRIPTS = (
     *("common", "address", "paired", "leaderboard", "chart", "curves"),
     *("map", "texts", "speaker", "policy", "agent", "items", "main"),
@@ -30,26 +29,36 @@ def pack(value: Any) -> str:
     return base64.b64encode(gzip.compress(to_json(value).encode(), 6, mtime=0)).decode()
 
 
-def _asset(name: str) -> str:
-    return (_ASSETS / name).read_text(encoding="utf-8")
-
-
 def _digest(source: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-def render_page(title: str, note: str, blocks: Mapping[str, str]) -> bytes:
-    """Return the page, whose policy lets the browser fetch nothing and run only our script."""
-    style, script = _asset("style.css"), "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    template = Environment(autoescape=True, undefined=StrictUndefined).from_string(
-        _asset("page.html")
+def fill_page(styles: Sequence[Path], scripts: Sequence[Path], **values: Any) -> tuple[bytes, str]:
+    """Return the template with its styles and scripts inside, and a policy that allows only them.
+
+    The scripts run as one, so each may use those before it.
+    """
+    style, script, template = (
+        "\n".join(file.read_text(encoding="utf-8") for file in files)
+        for files in (styles, scripts, [ASSETS / "page.html"])
     )
-    return template.render(
+    policy = f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'"
+    policy += "; connect-src 'self'; img-src 'self' data:" if values["served"] else ""
+    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
+    filled = page.render(style=style, script=script, policy=policy, **values)
+    return filled.encode(errors="replace"), policy
+
+
+def render_page(title: str, note: str, blocks: Mapping[str, str]) -> bytes:
+    """Return the report, whose policy lets the browser fetch nothing."""
+    page, _ = fill_page(
+        [ASSETS / "style.css"],
+        [ASSETS / f"{name}.js" for name in _SCRIPTS],
+        served=False,
         title=title,
+        views=("leaderboard", "items", "compare", "training"),
         note=note,
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         blocks=blocks,
-        style=style,
-        script=script,
-        policy=f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'",
-    ).encode(errors="replace")
+    )
+    return page

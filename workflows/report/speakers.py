@@ -105,6 +105,8 @@ def explain_items(
 ) -> Explained | str:
     """Return what the speaker behind a scoring read and aligned, or why that cannot be shown."""
     lead = "Objects, facts and alignment cannot be shown."
+    if result.perturbation:
+        return f"{lead} The speaker's inputs were perturbed, and the store holds the plain ones."
     if work is None:
         return f"{lead} They need the speaker's checkpoint: report its work folder with --work."
     if origin is None:

@@ -4,7 +4,7 @@ const valuesIn = (hash) => Object.fromEntries(new URLSearchParams(hash.split("?"
 
 const address = {
   get view() {
-    return location.hash.slice(1).split("?")[0] || "leaderboard";
+    return location.hash.slice(1).split("?")[0] || (document.querySelector("nav a")?.dataset.view ?? "");
   },
   get values() {
     return valuesIn(location.hash);
@@ -25,9 +25,9 @@ const address = {
     if (linkTo(view)) linkTo(view).hash = location.hash;
     const twin = { items: "compare", compare: "items" }[view];
     if (!twin || values.run == null) return;
-    const { run, dataset, split, item, first, metric, q } = values;
+    const { run, dataset, split, item, metric, q } = values;
     const { other } = valuesIn(linkTo(twin).hash);
-    linkTo(twin).hash = this.link(twin, { run, dataset, split, other, item: first ? null : item, metric, q, carried: 1 });
+    linkTo(twin).hash = this.link(twin, { run, dataset, split, other, item, metric, q, carried: 1 });
   },
 };
 

@@ -56,6 +56,7 @@ function shown(style, value) {
   return Number(text) === 0 ? text.replace("-", "") : text;
 }
 
+const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
 const count = (number) => number.toLocaleString("en");
 
 // Orders by a key, upwards (1) or downwards (-1). What has no value comes last either way.
@@ -85,10 +86,10 @@ function ticks(low, high, wanted) {
 }
 
 // The least and the greatest value, kept apart so that a scale can be drawn between them.
-function extent(values, margin = 0) {
+function extent(values, margin = 0, apart = 1) {
   const low = values.reduce((a, b) => Math.min(a, b));
   const high = values.reduce((a, b) => Math.max(a, b));
-  const room = (high - low) * margin || (high > low ? 0 : Math.abs(low) * 0.05 || 1);
+  const room = (high - low) * margin || (high > low ? 0 : apart * (Math.abs(low) * 0.05 || 1));
   return [low - room, high + room];
 }
 

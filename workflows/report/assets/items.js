@@ -2,21 +2,27 @@
 
 const PAGE_ROWS = 50;
 
+// By kind of run. A path has several routes, so a speaker's item does not say which to go back to.
+const lastShown = {};
+
 // `pair` is this item and the other run's, if the two stand side by side.
 function itemDetail(index, scoring, plans, item, pair) {
   const values = Object.keys(scoring.values).map((name) =>
     html("span", {}, html("small", {}, name), shown(index.metrics[name], item.values[name])),
   );
+  if (scoring.agent) values.push(html("span", {}, html("small", {}, "cost"), money(total(item.transcript.map(({ cost }) => cost)))));
   const where = [item.scan, item.metres != null && `${item.metres.toFixed(1)} m`].filter(Boolean);
   const routes = scoring.kind === "routes";
   const said = routes ? followedSection(scoring, item) : [instructionSection(item), turnsSection(scoring, item), tuplesSection(scoring, item)];
-  const inside = () => (routes ? [decisionsSection(scoring, item, plans), tentSection(scoring, item, pair ?? [item])] : speakerSections(scoring, item));
+  const inside = () => (routes ? [stepsSection(item), decisionsSection(scoring, item, plans), tentSection(item, pair ?? [item])] : speakerSections(scoring, item));
   const parts = [said, scoring.replies ? transcriptSection(scoring, item) : inside()];
   return html(
     "article",
     { class: "card detail" },
     html("h2", {}, pair && `${scoring.run}: `, item.id, " ", html("span", {}, where.join(" · "))),
     html("div", { class: "values" }, values),
+    scoring.perturbation && hint(`Its inputs were perturbed, by ${scoring.perturbation}. The map and any captions are the plain ones.`),
+    item.ending && html("p", {}, chip("wrong ending", ENDINGS[item.ending])),
     item.map ? mapFigure(plans, item, pair ?? [item]) : html("div", { class: "place" }, gap(scoring.gaps.map)),
     parts,
   );
@@ -24,7 +30,8 @@ function itemDetail(index, scoring, plans, item, pair) {
 
 function searchable(item) {
   const references = (item.references ?? []).map((pieces) => pieces.map(([text]) => text).join(""));
-  return plainQuotes([item.id, item.scan, item.text, item.other?.text, ...references].join("\n")).replace(/ +/g, " ");
+  const replies = item.transcript.map(({ reply }) => reply);
+  return plainQuotes([item.id, item.scan, item.text, item.other?.text, ...references, ...replies].join("\n")).replace(/ +/g, " ");
 }
 
 const plainQuotes = (text) => text.toLowerCase().replace(/[“”„«»]/g, '"').replace(/[‘’]/g, "'");
@@ -38,7 +45,7 @@ function highlight(root, terms) {
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   while (terms.length && walker.nextNode()) {
     const [node, text] = [walker.currentNode, plainQuotes(walker.currentNode.data)];
-    if (text.length !== node.length || !node.parentElement.closest(".summary, .said, .references, h2")) continue;
+    if (text.length !== node.length || !node.parentElement.closest(".summary, .said, .references, .reply, h2")) continue;
     for (const term of terms) {
       for (let at = text.indexOf(term); at >= 0; at = text.indexOf(term, at + term.length)) {
         ranges.push(new StaticRange({ startContainer: node, startOffset: at, endContainer: node, endOffset: at + term.length }));
@@ -79,9 +86,10 @@ class ItemBrowser {
     Object.assign(this, { index, number, items, plans, rival, scoring: index.scorings[number] });
     const others = index.scorings[rival]?.values ?? this.scoring.values;
     this.metrics = Object.keys(this.scoring.values).filter((name) => name in others);
-    const { metric, sort = "metric", order, q = "" } = address.values;
+    const { metric, sort = "metric", order, q = "", ending } = address.values;
     this.metric = [metric, this.scoring.order, this.metrics[0]].find((name) => this.metrics.includes(name));
-    Object.assign(this, { sort, reversed: order === "reversed", query: q });
+    this.endings = Object.keys(ENDINGS).filter((name) => items.some((item) => item.ending === name));
+    Object.assign(this, { sort, reversed: order === "reversed", query: q, ending: this.endings.find((name) => name === ending) });
     this.list = html("div", { class: "rows", tabindex: 0, "data-key": "rows", onkeydown: (event) => this.onKey(event) });
     this.pager = html("div", { class: "pager", tabindex: -1 });
     this.detail = html("div", { class: rival == null ? "one" : "two" });
@@ -106,10 +114,13 @@ class ItemBrowser {
     const phrase = terms.join(" ");
     const key = this.sort === "metric" ? (item) => this.value(item) : (item) => item[this.sort];
     const looseness = (item) => (item.id.toLowerCase() === phrase ? 0 : !phrase || item.searched.includes(phrase) ? 1 : 2);
+    const matches = (item) =>
+      terms.every((term) => (item.searched ??= searchable(item)).includes(term)) && (!this.ending || item.ending === this.ending);
+    this.stray = kept && !matches(kept) ? kept : null;
     this.found = this.items
-      .filter((item) => terms.every((term) => (item.searched ??= searchable(item)).includes(term)) || item === kept)
+      .filter((item) => matches(item) || item === kept)
       .sort(by(key, this.direction))
-      .sort(by(looseness, 1));
+      .sort(by((item) => (item === this.stray ? 3 : looseness(item)), 1));
     this.show(kept ?? this.found[0]);
     this.turnTo(0);
   }
@@ -129,10 +140,12 @@ class ItemBrowser {
     this.picked = true;
     this.show(this.found[position]);
     this.turnTo(position);
+    if (this.detail.getBoundingClientRect().top < 0) this.detail.scrollIntoView();
   }
 
   show(item) {
     this.item = item;
+    if (item) lastShown[this.scoring.kind] = item;
     const { index, plans, scoring, rival } = this;
     address.note({
       ...placeOf(scoring),
@@ -143,6 +156,7 @@ class ItemBrowser {
       sort: this.sort === "metric" ? null : this.sort,
       order: this.reversed ? "reversed" : null,
       q: this.query,
+      ending: this.ending,
       carried: null,
     });
     const pair = item?.other && [item, item.other];
@@ -174,11 +188,12 @@ class ItemBrowser {
 
   row(item, position) {
     const [style, value] = [this.index.metrics[this.metric], this.value(item)];
+    const notes = [item === this.stray && "kept, though no match", ENDINGS[item.ending]].filter(Boolean);
     return html(
       "tr",
       { "aria-selected": String(item === this.item), onclick: () => this.choose(position) },
       html("td", {}, thumbnail(this.plans, item)),
-      html("td", { class: "summary" }, html("b", {}, item.id), html("small", {}, item.text)),
+      html("td", { class: "summary" }, html("b", {}, item.id), notes.map((note) => chip("wrong", note)), html("small", {}, item.text)),
       html("td", { class: "scan" }, item.scan),
       html("td", { class: "number" }, (this.rival == null ? shown : signed)(style, value)),
     );
@@ -200,12 +215,13 @@ class ItemBrowser {
     replace(this.list, html("table", {}, html("thead", {}, head), html("tbody", {}, rows)));
     const turn = (name, to) =>
       html("button", { disabled: !this.found[to], "data-key": name, onclick: () => this.turnTo(to) }, name);
-    const range = page.length ? `${count(start + 1)}–${count(start + page.length)}` : "0";
-    const all = this.found.length < this.items.length ? ` found among ${count(this.items.length)}` : "";
+    const [listed, matched] = [page, this.found].map((items) => items.filter((item) => item !== this.stray).length);
+    const range = listed ? `${count(start + 1)}–${count(start + listed)}` : "0";
+    const all = matched < this.items.length ? ` found among ${count(this.items.length)}` : "";
     replace(
       this.pager,
       turn("Previous", start - PAGE_ROWS),
-      html("span", {}, `${range} of ${count(this.found.length)}${all}`),
+      html("span", {}, `${range} of ${count(matched)}${all}`),
       turn("Next", start + PAGE_ROWS),
     );
     this.reveal();
@@ -231,6 +247,11 @@ class ItemBrowser {
       if (this.query.trim()) this.arrange();
       else this.open(before);
     };
+    const filter = (event) => {
+      this.ending = event.target.value;
+      this.arrange();
+    };
+    const endings = this.endings.map((name) => html("option", { value: name, selected: name === this.ending }, `Only those ${ENDINGS[name]}`));
     const options = this.metrics.map((name) => html("option", { selected: name === this.metric }, name));
     const controls = html(
       "div",
@@ -238,7 +259,8 @@ class ItemBrowser {
       runChoice(this.index, this.number),
       html("select", { "aria-label": "Metric", onchange }, options),
       this.rival != null && rivalChoice(this.index, this.number, this.rival),
-      html("input", { type: "search", placeholder: "Search ids, scans and texts", value: this.query, oninput }),
+      endings.length > 0 && html("select", { "aria-label": "Ending", class: "whole", onchange: filter }, html("option", { value: "" }, "However they ended"), endings),
+      html("input", { type: "search", placeholder: `Search ids, scans and ${this.scoring.agent ? "replies" : "texts"}`, value: this.query, oninput }),
     );
     requestAnimationFrame(() => this.reveal());
     this.root = html("div", { class: "browser" }, html("aside", { class: "card" }, controls, this.list, this.pager), this.detail);
@@ -277,11 +299,14 @@ async function itemsView(index, comparing) {
   const items = comparing ? paired(own, others, scoring.kind) : own;
   return () => {
     const browser = new ItemBrowser(index, number, items, plans, rival);
-    const carried = wanted.carried && !wanted.first && onSamePath(items, wanted.item);
-    const linked = items.find((item) => item.id === wanted.item) ?? (carried || null);
+    const [carried, before] = [wanted.carried && onSamePath(items, wanted.item), lastShown[scoring.kind]];
+    const ids = [carried && before?.path_id === carried.path_id && before.id, wanted.item];
+    const linked = ids.map((id) => items.find((item) => item.id === id)).find(Boolean) ?? (carried || null);
     browser.picked = Boolean(linked) && !wanted.first;
     // A comparison begins with its greatest loss, unless the reader asked for an item.
     browser.open(comparing && wanted.first && wanted.carried ? null : linked);
+    // In a narrow window the item lies below the table and the list.
+    if (linked && !wanted.first && !wanted.carried && innerWidth <= 980) requestAnimationFrame(() => browser.detail.scrollIntoView());
     return [
       wanted.item != null && !linked && !wanted.carried && gap(`${scoring.run} has no item ${wanted.item}. Here is its first.`),
       rows.map((row) => index.scorings[row]).map(({ run, note }) => note && hint(`${run}: ${note}`)),

@@ -58,6 +58,12 @@ function boardTable(index, board, tests, rank, rankBy) {
       : [wrappable(run), html("small", {}, `mean of ${rows.length} seeds: `, rows.map((row) => [itemsLink(row, seedOf(index.scorings[row].run)), " "]))];
   const columns = [rank, ...board.metrics.filter((name) => name !== rank)];
   const withBar = ([ranking, ...others], bar, verdict) => [ranking, bar, systems.length > 1 && verdict, others];
+  const hasAgents = systems.some(({ agent }) => agent);
+  const costCell = ({ agent, rows }) => {
+    const [cost, gaveUp] = ["cost", "gave_up"].map((key) => total(rows.map((row) => index.scorings[row].agent?.[key] ?? null)));
+    const parts = agent ? [money(cost && cost / rows.length), html("small", {}, `${count(gaveUp / rows.length)} gave up`)] : "–";
+    return html("td", { class: "number cost" }, parts);
+  };
   const rows = ranked(rank).map((system) => {
     const partial = system.missing > 0 && chip("wrong", `partial: ${count(system.missing)} missing`);
     return html(
@@ -69,10 +75,11 @@ function boardTable(index, board, tests, rank, rankBy) {
         html("td", { class: "bar" }, intervalBar(system, rank, range)),
         html("td", { class: "against" }, system !== first && against(system)),
       ),
+      hasAgents && costCell(system),
     );
   });
   const headings = columns.map((name) => sortHeading(name, name === rank && -styles[name].better, () => rankBy(name)));
-  const head = html("tr", {}, html("th", {}, "run"), withBar(headings, html("th", { class: "bar" }), html("th", {}, "against the first")));
+  const head = html("tr", {}, html("th", {}, "run"), withBar(headings, html("th", { class: "bar" }), html("th", {}, "against the first")), hasAgents && html("th", { class: "number" }, "cost"));
   return html("table", {}, html("thead", {}, head), html("tbody", {}, rows));
 }
 

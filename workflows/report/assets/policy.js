@@ -11,6 +11,12 @@ function teacherWanted({ teacher }, item, plans) {
   return `the teacher would go to ${place}`;
 }
 
+const departureChip = ({ instead: [move, sight] }) =>
+  chip("wrong departure", `First wrong step. The reference: ${move.toLowerCase()}${sight && move !== "Stop" ? `, towards ${sight}` : ""}`);
+
+const stepsSection = ({ steps, departure }) =>
+  steps && section("walk", "Steps, and what lay ahead", stepList(steps, (step) => step === departure?.step && departureChip(departure)));
+
 function decisionsSection(scoring, item, plans) {
   if (scoring.gaps.decisions) return section("decisions", "Decisions", gap(scoring.gaps.decisions));
   const made = item.decisions.map((decision, step) => {
@@ -23,7 +29,6 @@ function decisionsSection(scoring, item, plans) {
     "decisions",
     "Decisions",
     html("p", {}, made),
-    item.decisions.at(-1)?.stop === false && gap(`It never chose to stop: the limit of ${made.length} steps ended the route.`),
     hint(judged ? "✓ the teacher would have done the same there. ✗ it would not." : "This split has no teacher."),
   );
 }
@@ -74,10 +79,9 @@ function tentPlot(item, delta, width) {
 }
 
 // `framed` are the items that stand side by side, whose plots have one Δ.
-function tentSection(scoring, item, framed) {
+function tentSection(item, framed) {
   const title = "Token-wise prediction entropy (TENT)";
-  if (scoring.gaps.decisions) return null;
-  if (!item.influence.length) return section("tent", title, gap(scoring.gaps.tent ?? "This route has no TENT."));
+  if (!item.influence.length) return null;
   const peak = Math.max(...framed.flatMap(({ influence }) => influence.map((row) => Math.max(...row))));
   // At the paper's 0.05, a sure policy's peaks would cross every other step's line.
   const fitting = chosenDelta ?? DELTAS.find((delta) => peak / delta <= 3);

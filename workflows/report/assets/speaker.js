@@ -6,7 +6,7 @@ function alignmentSection(speaker, item) {
       "td",
       {
         class: aligned ? "aligned" : null,
-        style: { background: `color-mix(in srgb, var(--accent) ${Math.round(weight * 70)}%, transparent)` },
+        style: { background: `color-mix(in srgb, var(--accent) ${Math.round(weight * 40)}%, transparent)` },
       },
       Math.round(weight * 100),
     );

@@ -1,36 +1,47 @@
 // A generated instruction beside its references, with its turns and SPICE's tuples.
 
-// A class and an explanation for one of the instruction's direction phrases.
-function verdict(item, phrase) {
-  const inReference = phrase.matched ? "The closest reference has it." : "The closest reference lacks it.";
-  if (!item.turns) return [phrase.matched ? "right" : "wrong", inReference];
-  if (phrase.on_route == null) return ["unjudged", `Not checked against the route. ${inReference}`];
-  return phrase.on_route
-    ? ["right", `The route has this turn. ${inReference}`]
-    : ["wrong", `The route has no such turn here. ${inReference}`];
+const CHECKER_RECORD = "PENDING";
+
+// A class and an explanation for one of the instruction's direction phrases, and its steps.
+function verdict(item, { matched, on_route, steps }) {
+  const inReference = matched ? "The closest reference has it." : "The closest reference lacks it.";
+  if (!item.turns) return [matched ? "shared" : "unshared", inReference];
+  if (on_route == null) return ["unjudged", `Not checked against the route. ${inReference}`];
+  return on_route
+    ? ["right", `The route has this turn. ${inReference}`, steps]
+    : ["wrong", `The route has no such turn here. ${inReference}`, steps];
 }
 
 const referenceVerdict = (phrase) =>
-  phrase.matched ? ["right", "The instruction has it."] : ["missed", "The instruction lacks it."];
+  phrase.matched ? ["shared", "The instruction has it."] : ["missed", "The instruction lacks it."];
 
 const marked = (pieces, verdicts) =>
-  pieces.map(([text, phrase]) =>
-    phrase == null ? text : html("mark", { class: verdicts[phrase][0], title: verdicts[phrase][1] }, text),
-  );
+  pieces.map(([text, phrase]) => {
+    const [kind, title, steps] = verdicts[phrase] ?? [];
+    return phrase == null ? text : html("mark", { class: kind, title, ...lighting(steps) }, text);
+  });
 
-const percent = (chance) => `${Math.round(100 * chance)}%`;
+// No model's chances can be trusted at the ends.
+const percent = (chance) => (chance > 0.95 ? "over 95%" : `${Math.round(100 * chance)}%`);
 
-// The flagged spans are listed too, since a touch screen shows no tooltip.
-function checkerSection({ pieces, doubts, claims, short }) {
-  const advice = ({ suggestion }) => (suggestion == null ? "" : suggestion ? `; try “${suggestion}”` : "; leave it out");
-  const said = doubts.map((doubt) => `wrong with a chance of ${percent(doubt.wrong)}${advice(doubt)}`);
+// The doubts are listed too, since a touch screen shows no tooltip.
+function checkerSection({ pieces, doubts, flagged, claims, short }) {
+  const advice = ({ suggestion }) => (suggestion == null ? "" : suggestion ? ` Try “${suggestion}”.` : " Leave it out.");
+  const row = (doubt, number) =>
+    html(
+      "li",
+      lighting(doubt.steps),
+      `“${pieces.find(([, own]) => own === number)?.[0] ?? ""}” is wrong with a chance of ${percent(doubt.wrong)}.`,
+      html("b", {}, advice(doubt)),
+      html("small", {}, doubt.evidence.join(" ")),
+    );
   return section(
     "checked",
-    "Checker",
-    doubts.length > 0 && html("p", {}, marked(pieces, said.map((title) => ["wrong", title]))),
-    doubts.map((doubt, i) => hint(`“${doubt.text}” is ${said[i]}.`)),
-    hint(`It flags ${doubts.length} of ${claims} claims.`),
+    "The checker's doubts (?)",
+    doubts.length > 0 && html("p", {}, marked(pieces, doubts.map(({ steps }) => ["doubt", null, steps]))),
+    html("ul", { class: "doubts" }, doubts.map(row)),
     short != null && gap(`The instruction leaves out much of the route, with a chance of ${percent(short)}.`),
+    hint(`This trained model flags ${flagged} of ${claims} claims. `, CHECKER_RECORD),
   );
 }
 
@@ -40,7 +51,7 @@ function instructionSection(item) {
   return [
     section(
       "generated",
-      "Generated",
+      item.turns ? "Generated, with the turn rule's marks (✓ ✗)" : "Generated",
       item.text.trim() ? html("p", { class: "said" }, marked(item.pieces, ours)) : gap("The text is empty."),
     ),
     item.checked && checkerSection(item.checked),
@@ -61,7 +72,7 @@ function chipRows(rows) {
 }
 
 function turnsSection(scoring, item) {
-  const phraseChip = (phrase, [kind, title]) => chip(kind, phrase.phrase, title);
+  const phraseChip = (phrase, [kind, title, steps]) => fill(chip(kind, phrase.phrase, title), lighting(steps), []);
   const alsoAround = ({ degrees, directions }) =>
     directions.includes("around") && Math.abs(degrees) < 120 ? ", which ends a turn around" : "";
   const turnChip = (turn) =>
@@ -83,7 +94,10 @@ function turnsSection(scoring, item) {
         item.reference_phrases.map((p) => phraseChip(p, referenceVerdict(p))),
       ],
     ]),
-    hint("✓ matches the route. ✗ said, and does not match. ○ not said."),
+    hint(
+      item.turns ? "By the turn rule, which reads only the route's angles: ✓ matches the route, and ✗ does not. " : "≠ is not in the reference. ",
+      "○ is not said. = is in both texts. References are not checked against the route.",
+    ),
   );
 }
 
