@@ -113,6 +113,21 @@ def test_a_plot_has_a_panel_for_each_floor(scores, line):
     assert len(arrows) == 4 and all((arrow >= 0).all() for arrow in arrows)
 
 
+def test_a_route_that_was_never_scored_is_drawn(cli, scores, line):
+    dataset = "--dataset", scores.references.file
+    write_json(Path("mine.json"), {"2_0": ["A", "B"]})
+    plot = "plot", "--graphs", line.graphs, "--out=r.svg"
+    for given, words in (
+        (("mine.json", "2_0", *dataset), b"mine.json"),
+        (("1", *dataset), b"for $5 or $6"),
+        (("--scan=s", "--path=B,C,D", "--heading=1"), b"Floor 2 of 2"),
+    ):
+        assert cli(*plot, *given).status == 0 and words in Path("r.svg").read_bytes()
+    cli(*plot, "mine.json", "1_0", *dataset).refused("no item 1_0")
+    cli(*plot, "--scan=s", "--path=A,C").refused("no edge from A to C")
+    cli(*plot, "good-seed0", "1_0", "--scan=s").refused("Give RUN ITEM")
+
+
 @pytest.mark.parametrize(
     ("name", "start"), [("a.pdf", b"%PDF"), ("a.PNG", b"\x89PNG"), ("a.svg", b"<?xml")]
 )

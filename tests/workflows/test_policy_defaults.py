@@ -128,7 +128,8 @@ def test_one_instruction_is_followed_as_a_split_is(fit, line, cli, kind):
     assert follower.follow_many(store, [("t", "B", 0, "turn"), *items])[1:] == routes
     assert [follower.follow(store, *item) for item in items] == routes
     typed = "navigate", checkpoint, "--instruction", "walk on", "--scan", "s"
-    assert cli(*typed, "--start", "A").out.split() == routes[0]
+    printed = cli(*typed, "--start", "A").out.splitlines()
+    assert [line.partition("\t")[0] for line in printed] == routes[0]
     cli(*typed, "--start", "Q").refused("Q")
     cli(*typed).refused("--start")
     with pytest.raises(WaywordError, match="empty"):

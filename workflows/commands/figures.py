@@ -1,9 +1,7 @@
 """Commands that make a paper's tables and pictures."""
 
 import logging
-import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -85,7 +83,9 @@ def check_picture(out: Path) -> None:
         raise WaywordError(f"{out} must end in one of {listing(_PICTURES)}.")
 
 
-def _save(figure: "Figure", out: Path, command: str, inputs: Sequence[Path], replace: bool) -> None:
+def save_picture(
+    figure: "Figure", out: Path, command: str, inputs: Sequence[Path], replace: bool
+) -> None:
     from matplotlib import rc_context
 
     from wayword.features.support.files import publishing
@@ -97,7 +97,6 @@ def _save(figure: "Figure", out: Path, command: str, inputs: Sequence[Path], rep
         rc_context({"pdf.fonttype": 42}),
     ):
         figure.savefig(temporary, format=out.suffix[1:].lower(), dpi=150)
-    print(out)
 
 
 def _new_names(labels: Sequence[str], renames: Sequence[str] | None) -> dict[str, str]:
@@ -180,8 +179,7 @@ def table(
 def draw_falls(found: Sequence["Fall"], out: Path, replace: bool) -> None:
     from wayword.workflows.figures.fall_plot import falls_figure
 
-    with redirect_stdout(sys.stderr):  # standard output has the table
-        _save(falls_figure(found), out, "falls", [], replace)
+    save_picture(falls_figure(found), out, "falls", [], replace)
 
 
 def falls(
@@ -215,9 +213,17 @@ def falls(
 
 
 def plot(
-    run: Annotated[str, Argument(help="A scored run, or several joined by commas.")],
-    item: Annotated[str, Argument(help="The item's id, such as 4332_0.")],
     out: Picture,
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[RUN] ITEM", help="Scored runs joined by commas, and an id like 4332_0."),
+    ] = None,
+    dataset: Annotated[
+        Location | None, place_option(help="A split's file. Any RUN is then a file of routes.")
+    ] = None,
+    scan: Annotated[str | None, Option(help="The scan of --path.")] = None,
+    path: Annotated[str | None, Option(help="Draw these viewpoints, joined by commas.")] = None,
+    heading: Annotated[float | None, Option(help="The first one of --path, in radians.")] = None,
     scores: Scores = SCORES,
     graphs: Annotated[Location, place_option(help="The folder of connectivity files.")] = Path(
         "data/connectivity"
@@ -233,28 +239,38 @@ def plot(
     rename: Renames = None,
     replace: Replace = False,
 ) -> None:
-    """Draw an item's routes from above, floor by floor."""
-    from wayword.workflows.figures.route_plot import plot_routes
+    """Draw an item's routes from above, floor by floor, or any path of viewpoints."""
+    from wayword.workflows.figures.route_plot import plot_path, plot_routes
 
     check_picture(out)
+    draw: Callable[..., Figure]
+    if names and len(names) in (2, 1 if dataset else 2) and (scan, path, heading) == (None,) * 3:
+        runs = [name.strip() for joined in names[:-1] for name in joined.split(",")]
+        labels = _new_names(runs, rename)
+        draw = partial(
+            plot_routes, runs, names[-1], scores=scores, split=split, labels=labels, dataset=dataset
+        )
+    elif scan and path and not (names or dataset or split or rename):
+        draw = partial(plot_path, scan, path.replace(",", " ").split(), heading)
+    else:
+        raise WaywordError(
+            "Give RUN ITEM, or [FILE] ITEM with --dataset, or only --scan and --path."
+        )
     beside = {
         "images": images or graphs.parent / "scans",
         "captions": captions or graphs.parent / "captions",
     }
     named = {"images": images, "captions": captions}
     shown: dict[str, Any] = {k: f for k, f in beside.items() if steps and (named[k] or f.is_dir())}
-    runs = [name.strip() for name in run.split(",")]
-    labels = _new_names(runs, rename)
-    draw = partial(
-        plot_routes, runs, item, scores=scores, graphs=graphs, split=split, labels=labels
-    )
+    draw = partial(draw, graphs=graphs)
     try:
         figure = draw(**shown)
     except WaywordError as error:
         # A folder that was only found beside the graphs may lack this scan.
         figure = draw(**{key: folder for key, folder in shown.items() if named[key]})
         log.warning("The steps are left out. %s", error)
-    _save(figure, out, "plot", [graphs], replace)
+    save_picture(figure, out, "plot", [graphs, dataset] if dataset else [graphs], replace)
+    print(out)
 
 
 def plot_curves(
@@ -272,7 +288,8 @@ def plot_curves(
 
     check_picture(out)
     names = [name.strip().lower() for name in (values or "").split(",") if name.strip()]
-    _save(curves_figure(work, runs or (), names, log_scale), out, "plot-curves", [], replace)
+    save_picture(curves_figure(work, runs or (), names, log_scale), out, "plot-curves", [], replace)
+    print(out)
 
 
 def plot_sweep(
@@ -295,4 +312,5 @@ def plot_sweep(
     tables = arrange(chosen(scorings, runs or ()), scorings)
     renamed = partial(_new_names, renames=rename)
     figure = sweep_figure(tables, key, _in_typed_order(metrics), spread.value, renamed)
-    _save(figure, out, "plot-sweep", [], replace)
+    save_picture(figure, out, "plot-sweep", [], replace)
+    print(out)

@@ -2,12 +2,13 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from wayword.features.support.errors import WaywordError
 from wayword.training.engine.packs import is_pack
+from wayword.workflows.commands.figures import check_picture, save_picture
 from wayword.workflows.commands.options import (
     WORK,
     CheckpointWork,
@@ -27,6 +28,24 @@ from wayword.workflows.extras import require
 from wayword.workflows.outputs import sources_of, writing
 from wayword.workflows.run.journal import Journal
 from wayword.workflows.tabular import to_json
+
+if TYPE_CHECKING:
+    from wayword.features.episodes import Episode
+    from wayword.features.store.reader import StoreReader
+
+
+def _print_route(store: "StoreReader", asked: "Episode", route: list[str], as_json: bool) -> None:
+    from wayword.training.data.verbaliser import any_view_texts, worded_steps
+
+    graph, texts = store.graph(asked.scan), any_view_texts(store.snapshot, asked.scan)
+    steps = worded_steps(graph, graph.walk(route, "The route"), asked.heading, texts)
+    if as_json:
+        worded = [{"move": step.move, "sight": step.sight} for step in steps]
+        print(to_json({"route": route, "steps": worded}))
+    else:
+        for name, step in zip(route, steps, strict=True):
+            # A terminal would obey the control characters of a caption.
+            print(name, step.move, "".join(filter(str.isprintable, step.sight or "")), sep="\t")
 
 
 def navigate(
@@ -49,8 +68,13 @@ def navigate(
         str | None, Option(help="Follow this one instruction, and print the route.")
     ] = None,
     scan: Annotated[str | None, Option(help="The instruction's scan.")] = None,
-    start: Annotated[str | None, Option(help="The viewpoint that it starts at.")] = None,
+    start: Annotated[
+        str | None, Option(help="Its first viewpoint's id, or how that begins.")
+    ] = None,
     heading: Annotated[float, Option(help="The way that it starts out facing, in radians.")] = 0,
+    plot: Annotated[
+        Location | None, place_option(help="Also draw its route, as .pdf, .svg or .png.")
+    ] = None,
     data: Annotated[
         Location | None, place_option(help="Build that scan from these sources, with no store.")
     ] = None,
@@ -63,7 +87,7 @@ def navigate(
 ) -> None:
     """Follow each instruction of a split, write a leaderboard file, and print its path.
 
-    With --instruction, --scan and --start, print one route in place of that.
+    With --instruction, --scan and --start, print one route's steps in place of that.
     """
     require("training")
     from wayword.features.store.reader import StoreReader
@@ -73,11 +97,14 @@ def navigate(
     from wayword.training.policy.settings import BasePolicySettings
     from wayword.workflows.model_source import ModelSource
     from wayword.workflows.run.policies import write_walks
+    from wayword.workflows.sights import whole_id
 
     if beta is not None and len(checkpoints) < 2:
         raise WaywordError("--beta weighs two policies. Name a second one, or leave it out.")
-    if instruction is None and (scan or start or heading or data):
-        raise WaywordError("--scan, --start, --heading and --data go with --instruction.")
+    if instruction is None and (scan or start or heading or data or plot):
+        raise WaywordError("--scan, --start, --heading, --plot and --data go with --instruction.")
+    if plot:
+        check_picture(plot)
     if instruction is not None and (scan is None or start is None):
         raise WaywordError("Say where the instruction begins, with --scan and --start.")
     if instruction is not None and (out or trace or split):
@@ -88,13 +115,18 @@ def navigate(
     snapshot, beta = source.snapshot(lambda: [str(scan)]), 0.5 if beta is None else beta
     second = 1 - beta if source.model.card.kind == "generative" else beta
     if instruction is not None:
-        episodes = given_episodes(
-            StoreReader(snapshot), [(scan, start, heading, instruction)], ITEM
-        )
+        store = StoreReader(snapshot)
+        start = whole_id(store.graph(str(scan)), str(start))
+        episodes = given_episodes(store, [(scan, start, heading, instruction)], ITEM)
         navigator = Navigator(source.models, snapshot, episodes)
         (entry,) = navigator.submission(navigator.walk(second, backtrack))
         route = [viewpoint for viewpoint, _, _ in entry["trajectory"]]
-        print(to_json({"route": route}) if as_json else "\n".join(route))
+        _print_route(store, episodes[0], route, as_json)
+        if plot:
+            from wayword.workflows.figures.described_routes import stored_route_figure
+
+            figure = stored_route_figure(snapshot, episodes[0], {"walked": route})
+            save_picture(figure, plot, "navigate --plot", source.inputs(), replace)
         return
     first, split = checkpoints[0], split or "val_unseen"
     name = f"{split}-beta{beta:g}" if len(checkpoints) > 1 else split

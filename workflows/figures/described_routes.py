@@ -1,15 +1,35 @@
-"""A picture of each route that a speaker described: its map, its instruction and its views."""
+"""Pictures of routes in a store, which need not have been scored."""
 
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from matplotlib.figure import Figure
+
 from wayword.features.episodes import Episode
 from wayword.features.store.snapshots import Snapshot
-from wayword.features.store.tables import load_graph, read_table
+from wayword.features.store.tables import load_graph
 from wayword.features.support.files import publishing
+from wayword.training.data.verbaliser import any_view_texts
 from wayword.workflows.figures.route_plot import route_figure
+
+
+def stored_route_figure(
+    snapshot: Snapshot,
+    route: Episode,
+    walked: Mapping[str, Sequence[str]],
+    images: Path | None = None,
+    title: str = "A route",
+) -> Figure:
+    """Draw a route under its ``instructions``, with any others by name.
+
+    Each step shows its view, from the panoramas in ``images``, and the store's words for it.
+    """
+    graph = load_graph(snapshot.open("graphs", route.scan), route.scan)
+    texts = any_view_texts(snapshot, route.scan)
+    return route_figure(
+        graph, title, route.path, route.heading, route.instructions, walked, images, texts
+    )
 
 
 def picture_file(folder: Path, route: Episode) -> Path:
@@ -20,29 +40,8 @@ def picture_file(folder: Path, route: Episode) -> Path:
 def draw_described_routes(
     snapshot: Snapshot, routes: Iterable[Episode], folder: Path, images: Path | None
 ) -> None:
-    """Write each route's :func:`picture_file`, with its ``instructions`` as the title.
-
-    Each step shows its view, from the panoramas in ``images``, and the store's caption of it.
-    """
-
-    @cache
-    def captions(scan: str) -> dict[tuple[str, int], str]:
-        if "captions" not in snapshot.tables:
-            return {}
-        columns = ["viewpoint", "view", "caption"]
-        rows = read_table(snapshot.open("captions", scan), "captions", columns).to_pylist()
-        return {(row["viewpoint"], row["view"]): row["caption"] for row in rows}
-
+    """Write each route's :func:`picture_file`."""
     for route in routes:
-        figure = route_figure(
-            load_graph(snapshot.open("graphs", route.scan), route.scan),
-            route.path_id,
-            route.path,
-            route.heading,
-            route.instructions,
-            walked={},
-            images=images,
-            captions=captions(route.scan),
-        )
+        figure = stored_route_figure(snapshot, route, {}, images, route.path_id)
         with publishing(picture_file(folder, route)) as temporary:
             figure.savefig(temporary, format="png", dpi=120)

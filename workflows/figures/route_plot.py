@@ -1,5 +1,6 @@
-"""One item's routes from above, with a panel for each floor that they reach."""
+"""Routes from above, with a panel for each floor that they reach."""
 
+import io
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,21 +17,42 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Wedge
 
 from wayword.features.floors import Floors, find_floors
-from wayword.features.geometry import Floats, snap
-from wayword.features.language.captions import caption_file, read_captions
+from wayword.features.geometry import Floats
 from wayword.features.navgraph import GraphFolder, NavGraph
+from wayword.features.streets.places import NEAR_METRES
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import Place, locate
 from wayword.features.vision.images import Camera, find_pictures
+from wayword.scoring import Scorer
+from wayword.scoring.inputs.references import read_references
 from wayword.scoring.storage.names import called
 from wayword.scoring.storage.tables import active, read_folder
+from wayword.training.data.verbaliser import WordedStep, worded_steps
 from wayword.workflows.extras import require
 from wayword.workflows.figures.charts import COLOURS
+from wayword.workflows.sights import (
+    PlaceMark,
+    ViewTexts,
+    captions_in,
+    drawn_edges,
+    place_marks,
+    whole_id,
+)
 
 _REFERENCE, _GOAL = "#b5c9e8", "#2b5797"
 MAX_PICTURES = 24
 _ACROSS = 4
 """Pictures in a row."""
+_MOST_NUMBERS = 16
+"""Of a longer route, only some steps are numbered."""
+
+
+class RouteFigure(Figure):
+    """A figure that a notebook shows, whether or not pyplot has been imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(png := io.BytesIO(), format="png")
+        return png.getvalue()
 
 
 def _rows(
@@ -65,6 +87,25 @@ def _rows(
             f"These runs' items named {item} are on different paths. Plot them apart."
         )
     return found
+
+
+def _unscored_rows(
+    dataset: Path, graphs: Path, files: Sequence[str], item: str
+) -> dict[str, dict[str, Any]]:
+    """Return what :func:`_rows` would of files of routes, or with none the dataset's own item."""
+    found = {}
+    for file in files:
+        rows = Scorer(dataset, graphs=graphs)(file, partial=True).items.to_pylist()
+        if (row := next((row for row in rows if row["item"] == item), None)) is None:
+            raise WaywordError(f"{file} has no item {item}. It has ids such as {rows[0]['item']}.")
+        found[file] = row
+    if files:
+        return found
+    references = read_references(dataset)
+    if (route := references.episodes.get(references.instruction_paths.get(item, item))) is None:
+        raise WaywordError(f"{dataset} has no route {item}. It has {listing(references.episodes)}.")
+    text = references.instruction_texts.get(item, "\n".join(route.instructions[:1]))
+    return {"": vars(route) | {"instruction": text, "text": None, "route": None}}
 
 
 def _arrow(axes: Any, a: Floats, b: Floats, colour: str, stairs: bool, width: float) -> None:
@@ -110,6 +151,26 @@ def _draw_route(
         )
 
 
+def _draw_places(
+    axes: Axes, marks: Sequence[PlaceMark], route: Floats, middle: Floats, half: float
+) -> None:
+    """Mark the places in view. Those nearest to the route are named, while there is room."""
+    shown = (mark for mark in marks if max(abs(mark.x - middle[0]), abs(mark.y - middle[1])) < half)
+    away = {mark: float(np.linalg.norm(route - mark[:2], axis=1).min()) for mark in shown}
+    for lights, colour in ((True, "#c5302a"), (False, "#0b7285")):
+        if points := [mark[:2] for mark in away if lights != bool(mark.label)]:
+            axes.scatter(*np.transpose(points), s=6, color=colour, zorder=4)
+    named: list[PlaceMark] = []
+    letter, line = half / 38, half / 17  # in metres, at the size of these labels
+    for mark in sorted(
+        (m for m in away if m.label and away[m] < NEAR_METRES), key=away.__getitem__
+    ):
+        ends = (sorted((mark, other)) for other in named if abs(other.y - mark.y) < line)
+        if all(left.x + letter * (len(left.label) + 2) < right.x for left, right in ends):
+            named.append(mark)
+            axes.text(mark.x + letter, mark.y, mark.label, size=6, va="center", color="#0b7285")
+
+
 def _draw_map(
     figure: Any, graph: NavGraph, routes: Sequence[Sequence[int]], heading: float | None
 ) -> dict[int, Axes]:
@@ -119,7 +180,10 @@ def _draw_map(
     panels = dict(zip(levels, figure.subplots(1, len(levels), squeeze=False)[0], strict=True))
     low, high = places[visited].min(axis=0), places[visited].max(axis=0)
     middle, half = (low + high) / 2, max((high - low).max() / 2 + 1.5, 3)
-    edges = np.argwhere(np.triu(graph.adjacent | graph.adjacent.T))
+    if (marks := place_marks(graph)) is not None:
+        half += NEAR_METRES
+    edges = drawn_edges(graph)
+    edges = edges[(abs(places[edges] - middle).max(axis=2) < 2 * half).any(axis=1)]
     for level, axes in panels.items():
         here = edges[(floors.nearest[edges] == level).all(axis=1)]
         axes.add_collection(LineCollection(list(places[here]), colors="#d9d9d9", lw=0.7, zorder=0))
@@ -130,6 +194,7 @@ def _draw_map(
         axes.tick_params(labelsize=8)
         if len(floors.heights) > 1:
             axes.set_title(f"Floor {level + 1} of {len(floors.heights)}", size=10)
+        _draw_places(axes, marks or [], places[visited], middle, half)
     for number, route in enumerate(routes, -1):
         _draw_route(panels, graph, floors, route, number)
     start = panels[floors.nearest[routes[0][0]]]
@@ -142,12 +207,6 @@ def _draw_map(
         )
         start.add_patch(wedge)
     return panels
-
-
-def _facing(graph: NavGraph, nodes: Sequence[int], heading: float | None) -> list[int]:
-    """Return the view that each step leaves through. The last is the one that it arrived facing."""
-    views = snap(*graph.bearings(np.array(nodes[:-1], int), np.array(nodes[1:], int))).tolist()
-    return [*views, views[-1] if views else int(snap(heading or 0))]
 
 
 def _pictures(
@@ -172,29 +231,28 @@ def _draw_steps(
     figure: Any,
     graph: NavGraph,
     nodes: Sequence[int],
-    views: Sequence[int],
+    steps: Sequence[WordedStep],
     images: Path | None,
-    said: Mapping[tuple[str, int], str],
 ) -> None:
-    pictures = _pictures(images, graph, nodes, views) if images else []
+    pictures = _pictures(images, graph, nodes, [step.view for step in steps]) if images else []
     grid = figure.subplots(math.ceil(len(nodes) / _ACROSS), _ACROSS, squeeze=False).ravel()
     for axes in grid:
         axes.set_axis_off()
-    for step, (axes, node, view) in enumerate(zip(grid, nodes, views, strict=False)):
-        words = textwrap.fill(
-            f"{step}. {said.get((graph.viewpoints[node], view), '')}", 34, max_lines=3
-        )
+    for number, (axes, step) in enumerate(zip(grid, steps, strict=False)):
+        words = textwrap.fill(f"{number}. {step.sight or ''}", 34, max_lines=3)
         if pictures:
-            axes.imshow(pictures[step])
+            axes.imshow(pictures[number])
             axes.set_title(words, size=8, loc="left")
         else:
             axes.text(0, 1, words, size=8, va="top")
 
 
-def _legend(figure: Any, runs: Iterable[str], facing: bool) -> None:
+def _legend(figure: Any, runs: Iterable[str], facing: bool, has_goal: bool) -> None:
     keys = [Line2D([], [], color=_REFERENCE, lw=6), Line2D([], [], color="k", marker="o", ls="")]
     keys.append(Line2D([], [], color=_GOAL, marker="o", ms=11, mfc="none", mew=2, ls=""))
     names = ["reference", "start, facing the wedge" if facing else "start", "goal"]
+    if not has_goal:
+        keys, names = keys[1:2], names[1:2]
     for number, run in enumerate(runs):
         keys.append(Line2D([], [], color=COLOURS[number % len(COLOURS)], marker="X"))
         names.append(run)
@@ -210,26 +268,27 @@ def route_figure(
     texts: Sequence[str],
     walked: Mapping[str, Sequence[str]],
     images: Path | None,
-    captions: Mapping[tuple[str, int], str],
+    captions: ViewTexts,
 ) -> Figure:
-    """Draw a path under its texts, with any routes by run, and captions by viewpoint and view."""
+    """Draw a path under its texts, with any routes by run."""
     routes = [[graph.walk([name], item)[0] for name in r] for r in (path, *walked.values())]
     title = "\n".join(textwrap.fill(" ".join(text.split()), 100, max_lines=6) for text in texts)
 
     nodes = routes[min(1, len(routes) - 1)]
-    views = _facing(graph, nodes, heading)[:MAX_PICTURES]
-    lines = math.ceil(len(views) / _ACROSS) if images or captions else 0
+    steps = worded_steps(graph, nodes, heading or 0, captions)[:MAX_PICTURES]
+    lines = math.ceil(len(steps) / _ACROSS) if images or captions else 0
     # In inches: the title, the map, the legend and the steps.
     heights = [0.5 + 0.18 * title.count("\n"), 4.7, 0.25 * (2 + len(walked) // 3)]
     if lines:
         heights.append(lines * (2.1 if images else 0.45))
-    figure = Figure((8.5, sum(heights)), layout="constrained")
+    figure = RouteFigure((8.5, sum(heights)), layout="constrained")
     above, middle, key, *below = cast(Any, figure.subfigures(len(heights), height_ratios=heights))
     panels = _draw_map(middle, graph, routes, heading)
     floor = find_floors(graph).nearest
-    for node in dict.fromkeys(nodes):
-        steps = ",".join(str(step) for step, there in enumerate(nodes) if there == node)
-        label = steps if len(steps) < 9 else f"{steps.partition(',')[0]}+"
+    different = list(dict.fromkeys(nodes))
+    for node in different[:: math.ceil(len(different) / _MOST_NUMBERS)]:
+        visits = ",".join(str(step) for step, there in enumerate(nodes) if there == node)
+        label = visits if len(visits) < 9 else f"{visits.partition(',')[0]}+"
         panels[floor[node]].annotate(
             label,
             tuple(graph.positions[node, :2]),
@@ -238,13 +297,13 @@ def route_figure(
             size=8,
             ha="right",
         )
-    _legend(key, walked, heading is not None)
+    _legend(key, walked, heading is not None, len(path) > 1)
     cut = ""
     if lines and len(nodes) > MAX_PICTURES:
-        cut = f" The first {MAX_PICTURES} steps have pictures."
+        cut = f" The first {MAX_PICTURES} steps are shown below."
     above.text(0.5, 0.5, f"{item} in {graph.scan}.{cut}\n{title}".strip(), ha="center", va="center")
     if lines:
-        _draw_steps(below[0], graph, nodes[:MAX_PICTURES], views, images, captions)
+        _draw_steps(below[0], graph, nodes[:MAX_PICTURES], steps, images)
     return figure
 
 
@@ -258,6 +317,7 @@ def plot_routes(
     images: Place | None = None,
     captions: Place | None = None,
     labels: Mapping[str, str] | None = None,
+    dataset: Place | None = None,
 ) -> Figure:
     """Draw an item's reference path and each run's route, and return the matplotlib figure.
 
@@ -267,8 +327,14 @@ def plot_routes(
         images: A folder of skyboxes, to add the view at each step of the first run's route.
         captions: A folder of captions, to add what each of those views shows.
         labels: The names to show, by run.
+        dataset: A split's file. ``runs`` are then files of routes, which need not have been
+            scored. With none, the reference alone is drawn.
     """
-    found = _rows(locate(scores), [runs] if isinstance(runs, str) else runs, str(item), split)
+    runs, item = [runs] if isinstance(runs, str) else runs, str(item)
+    if dataset:
+        found = _unscored_rows(locate(dataset), locate(graphs), runs, item)
+    else:
+        found = _rows(locate(scores), runs, item, split)
     rows = {(labels or {}).get(run, run): row for run, row in found.items()}
     if len(rows) < len(found):
         raise WaywordError("Two runs would be shown under one name. Give each its own.")
@@ -283,9 +349,21 @@ def plot_routes(
         *dict.fromkeys(row["instruction"] for row in rows.values() if row["instruction"]),
         *texts,
     ]
-    said = {}
-    if captions:
-        stored = read_captions(caption_file(locate(captions), graph.scan), graph.scan, graph.index)
-        said = {(row["viewpoint"], row["view"]): row["caption"] for row in stored}
+    said = captions_in(locate(captions), graph) if captions else {}
     pictures = locate(images) if images else None
-    return route_figure(graph, str(item), first["path"], heading, texts, walked, pictures, said)
+    return route_figure(graph, item, first["path"], heading, texts, walked, pictures, said)
+
+
+def plot_path(
+    scan: str,
+    path: Sequence[str],
+    heading: float | None,
+    graphs: Path,
+    images: Path | None = None,
+    captions: Path | None = None,
+) -> Figure:
+    """Draw viewpoints that are each named by an id, or by its beginning."""
+    graph = GraphFolder(graphs)[scan]
+    graph.walk(path := [whole_id(graph, name) for name in path], "--path")
+    said = captions_in(captions, graph) if captions else {}
+    return route_figure(graph, "A route", path, heading, [], {}, images, said)
