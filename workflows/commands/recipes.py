@@ -1,5 +1,6 @@
 """Commands that follow a recipe."""
 
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -177,6 +178,16 @@ def run(
         raise_breaches(outcome.scored)
 
 
+_SMALL = "hidden_size=32", "batch_size=24", "optimizer=muon", "schedule=cosine", "warmup=10"
+_DEMO_MODELS = [
+    *(f"{model}.{key}" for model in ("map", "checker") for key in _SMALL),
+    *("map.iterations=300", "map.learning_rate=0.01", "map.heads=2", "map.embedding_size=32"),
+    *("map.dropout=0", "map.feature_dropout=0", "map.projection_size=16", "map.max_visits=6"),
+    *("checker.iterations=200", "checker.learning_rate=0.02", "checker.feature_dropout=0"),
+]
+"""A follower and a checker, so that `wayword serve` has one of each kind."""
+
+
 def demo(
     work: Annotated[Path, Option(help="Holds the generated data too.")] = WORK / "demo",
     sets: Sets = None,
@@ -195,20 +206,24 @@ def demo(
     blank = load_recipe(
         "demo", [*(sets or ()), "speaker.name=blank-views", "speaker.feature_scale=0"]
     )
+    to_try = load_recipe("demo", [*_DEMO_MODELS, *(sets or ()), "speaker=null"])
     write_sources(data := work / "demo-data")
     with recording("demo", "demo", sets or (), data, work, recipe.note) as journal:
         outcome = run_recipe(recipe, data, work, journal)
         raise_failures(outcome.build)
         assert outcome.build.snapshot is not None
         own = outcome.scored[-1:]
-        outcome.scored += run_models(blank, outcome.build.snapshot, data, work, journal)
+        for more in (blank, to_try):
+            outcome.scored += run_models(more, outcome.build.snapshot, data, work, journal)
     page = write_report(work, replace=replace).report
     _print_outcome(outcome, journal, work, recipe.note, as_json)
     for scored in [] if as_json else own:
         print(f"\nSample instructions for {scored.result.split}:")
         for item in scored.result.items.slice(0, 3).to_pylist():
             print(f"  speaker:   {item['text']}\n  reference: {item['reference_texts'][0]}\n")
-    print(f"Open the report: {page}", file=sys.stderr if as_json else sys.stdout)
+    command = shlex.join([sys.argv[0] if sys.argv[0].endswith("wayword") else "wayword", "serve"])
+    ending = f"Open the report: {page}\nTry the models: {command} --work {shlex.quote(str(work))}"
+    print(ending, file=sys.stderr if as_json else sys.stdout)
 
 
 def show_recipe(
