@@ -9,6 +9,7 @@ _MODULES = {
     "vision": ("PIL", "timm", "torch", "transformers"),
     "agents": ("openai",),
     "tuning": ("transformers",),
+    "serve": ("fastapi", "uvicorn"),
     "training": ("torch", "tensorboardX", "zarr"),
 }
 

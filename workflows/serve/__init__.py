@@ -1,0 +1,1 @@
+"""The page on which people type, click and walk."""
