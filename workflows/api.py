@@ -22,6 +22,7 @@ from wayword.workflows.recipe_files import load_recipe
 
 if TYPE_CHECKING:
     import torch
+    from matplotlib.figure import Figure
 
     from wayword.scoring import Result
     from wayword.training.agent.chat import Chats
@@ -44,6 +45,18 @@ class FeatureStore(StoreReader):
         if self.snapshot.perturbation:
             raise WaywordError(f"This store is already under {self.snapshot.perturbation.kind}.")
         return FeatureStore(perturbed(self.snapshot, split, perturbation_named(perturbation, seed)))
+
+    def plot(
+        self, scan: str, path: Sequence[str], heading: float = 0.0, instruction: str = ""
+    ) -> "Figure":
+        """Draw a path of viewpoint ids from above, with each step's caption, as for a notebook."""
+        from wayword.features.episodes import parse_episode
+        from wayword.workflows.figures.described_routes import stored_route_figure
+
+        given = {"scan": scan, "path": list(path), "heading": heading, "instructions": instruction}
+        route = parse_episode({"path_id": "given"} | given, "The route")
+        self.graph(route.scan).walk(route.path, "The route")
+        return stored_route_figure(self.snapshot, route, {})
 
     def dataset(self, split: str) -> "RouteDataset":
         """Return a torch ``Dataset`` of a split's routes with their features."""

@@ -258,7 +258,8 @@ CONTRASTS = """elements => {
         const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map(linear);
         return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
     };
-    const behind = (e) => e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : [];
+    const ground = (e) => getComputedStyle(e).backgroundColor;
+    const behind = (e) => (e ? [...behind(e.parentElement), ground(e)] : []);
     return elements.map((e) => {
         const ratio = luminance(behind(e)) / luminance([getComputedStyle(e).color]);
         return Math.max(ratio, 1 / ratio);

@@ -23,11 +23,10 @@ from serving import Client, serving, three_models
 import wayword
 from wayword.features.text import tokenize, wording
 from wayword.scoring import Scorer
-from wayword.workflows.serve import guard
+from wayword.workflows.serve import dealer, guard
 from wayword.workflows.serve.dealer import blinded, deal
 from wayword.workflows.serve.guard import Site
 from wayword.workflows.serve.study import (
-    DealtWalk,
     Participant,
     StudyPlan,
     read_participants,
@@ -118,9 +117,9 @@ def test_it_answers_only_its_own_name_and_its_own_page(page):
     for origin in ("http://elsewhere.example", "null", "http://127.0.0.1:1"):
         assert page.post("index", {"Origin": origin}).status_code == 403
     linked = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}
-    assert (shown := page.get(**linked)).ok
+    assert page.get(**linked).ok
     assert page.get("api/panorama?scan=house2&node=0", **linked).status_code == 403
-    policy = shown.headers["content-security-policy"]
+    policy = page.get().headers["content-security-policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
     for path in ("docs", "openapi.json", "work/store/store.json", "%2e%2e/data/three.toml"):
         assert page.get(path).status_code == 404
@@ -196,22 +195,18 @@ def test_options_that_would_do_nothing_are_refused(cli, three):
     cli("study", "s").refused("holds no study")
 
 
-@given(st.integers(1, 4), st.integers(1, 3), st.integers(1, 3), st.integers(0, 9))
-def test_dealing_is_balanced_and_nobody_has_a_route_twice(systems, rounds, blocks, seed):
-    each = systems * rounds
-    names = dict.fromkeys("abcd"[:systems])
-    plan = StudyPlan.model_construct(routes=[None] * each * blocks, systems=names, seed=seed)
-    people = [Participant(number=n, token="") for n in range(2 * systems * blocks)]
-    dealt = []
-    for own in people * each:
-        route, system = deal(plan, own, dealt)
-        own.walks.append(walk := DealtWalk(route=route, system=system, trail=[], at=0))
-        dealt.append(walk)
-    for own in people:
-        assert len({walk.route for walk in own.walks}) == each
-        assert Counter(walk.system for walk in own.walks) == dict.fromkeys(names, rounds)
-    cells = Counter((walk.route, walk.system) for walk in dealt)
-    assert len(cells) == len(plan.routes) * systems and max(cells.values()) <= 3
+@given(st.integers(1, 4), st.integers(1, 9), st.integers(0, 9))
+def test_dealing_is_balanced_and_nobody_has_a_route_twice(systems, each, more):
+    names, routes = "abcd"[:systems], range(each + more)
+    plan = StudyPlan.model_construct(routes=routes, systems=names, each=each, seed=0)
+    cells = Counter()
+    for seat in range(systems * len(routes)):
+        cells.update(hand := deal(plan, Participant(number=seat, seat=seat, token="")))
+        assert len({route for route, _ in hand}) == each
+        assert np.ptp([sum(system == name for _, system in hand) for name in names]) <= 1
+        if (seat + 1) % systems == 0:
+            counts = np.array([[cells[route, name] for name in names] for route in routes])
+            assert np.ptp(counts) <= 1 and not np.ptp(counts, axis=1).any()
 
 
 @pytest.mark.parametrize(
@@ -231,7 +226,7 @@ def study_options(three, folder):
     return "--work", three / "work", "--study", folder, "--runs=transformer,people", "--each=4"
 
 
-def test_a_participant_learns_nothing_but_what_an_agent_does(cli, three, tmp_path):
+def test_a_participant_learns_nothing_but_what_an_agent_does(cli, three, tmp_path, monkeypatch):
     with serving(*study_options(three, "pilot")) as page:
         you, other = page("join"), page("join")
         shown = [page.get().text, json.dumps(page("about"))]
@@ -256,6 +251,9 @@ def test_a_participant_learns_nothing_but_what_an_agent_does(cli, three, tmp_pat
             assert not page.post(f"act?you={you}", turn=state["turn"], **bad).ok
         assert page(f"state?you={you}") == state
         cli("serve", "--port=0", *study_options(three, "pilot")).refused("Another server")
+        monkeypatch.setattr(dealer, "ABANDONED", 0)
+        page("join")
+    assert [own.seat for own in read_participants(Path("pilot"))] == [0, 1, 0]
     cli("serve", "--port=0", *study_options(three, "pilot"), "--each=3").refused("--each cannot")
     assert [len(walk.trail) for walk in read_participants(Path("pilot"))[0].walks] == [2, 1]
 

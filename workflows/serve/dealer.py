@@ -5,10 +5,9 @@ import random
 import re
 import secrets
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import product
+from itertools import count
 from pathlib import Path
 from threading import Lock
 from typing import Any, Literal
@@ -18,6 +17,7 @@ from pydantic import BaseModel, Field
 
 from wayword.features.support.errors import WaywordError
 from wayword.features.support.files import fingerprint
+from wayword.features.text import tokenize
 from wayword.workflows.serve.scenery import Scenery
 from wayword.workflows.serve.study import (
     DealtWalk,
@@ -36,8 +36,10 @@ MAX_MOVES = 500
 """After this many, a walk is stopped where it stands."""
 LONGEST_PAUSE = 120
 """Seconds. More than this between two actions is a break, and counts as this much."""
-_ABANDONED = 900
-"""Seconds without an action, after which a walk's instruction is dealt to another."""
+ABANDONED = 900
+"""Seconds without an action, after which an unfinished participant's seat is given again."""
+_JOINING = re.compile(r" ['\u2019/-] |(?<=\d) \. (?=\d)| [.,;:!?)]|\( ")
+"""Punctuation, with the spaces that a tokeniser put around it."""
 
 
 class Action(BaseModel):
@@ -50,26 +52,22 @@ class Action(BaseModel):
 
 def blinded(text: str) -> str:
     """Space and capitalise all instructions alike, since a speaker's are known by their looks."""
-    text = re.sub(r" ?(['\u2019/-]) ?", r"\1", " ".join(text.lower().split()))
-    text = re.sub(r" ?([.,;:!?]+)(?!\d) ?", r"\1 ", text).rstrip(". ")
+    text = _JOINING.sub(lambda found: found[0].strip(), " ".join(tokenize(text))).rstrip(". ")
     text += "" if text.endswith(("!", "?")) else "."
     return re.sub(r"(^|[.!?] )(\w)", lambda found: found[0].upper(), text)
 
 
-def deal(plan: StudyPlan, to: Participant, dealt: Iterable[DealtWalk]) -> tuple[int, str]:
-    """Choose a route that is new to a participant, and a system that they have had least.
+def deal(plan: StudyPlan, to: Participant) -> list[tuple[int, str]]:
+    """Return a participant's routes, each with a system, in an order of their own.
 
-    Of those, the instruction that is least among ``dealt`` comes first, and then the route that
-    is most, so that a study which ends early still has its systems on the same routes.
+    With S systems, each S seats share some routes and make a Latin square of them. So even a study
+    that ends early has its systems on the same routes.
     """
-    cells = Counter((walk.route, walk.system) for walk in dealt)
-    routes, own = Counter(r for r, _ in cells.elements()), Counter(w.system for w in to.walks)
-    draws = random.Random(f"{plan.seed} {to.number} {len(to.walks)}")
-    new = sorted(set(range(len(plan.routes))) - {walk.route for walk in to.walks})
-    return min(
-        product(new, plan.systems),
-        key=lambda cell: (own[cell[1]], cells[cell], -routes[cell[0]], draws.random()),
-    )
+    systems = list(plan.systems)
+    block, shift = divmod(to.seat, len(systems))
+    places = range(block * plan.each, (block + 1) * plan.each)
+    hand = [(n % len(plan.routes), systems[(n + shift) % len(systems)]) for n in places]
+    return random.Random(f"{plan.seed} {to.number}").sample(hand, len(hand))
 
 
 class Dealer:
@@ -110,14 +108,15 @@ class Dealer:
     def _save(self, own: Participant) -> None:
         """Save a changed copy of a participant, with their next walk if one is due."""
         if len(own.walks) < self.plan.each and all(walk.stage == "done" for walk in own.walks):
-            every = (self._participants | {own.token: own}).values()
-            walks, now = (walk for each in every for walk in each.walks), time.time()
-            alive = (w for w in walks if w.stage != "walk" or now - w.at < _ABANDONED)
-            route, system = deal(self.plan, own, alive)
+            route, system = deal(self.plan, own)[len(own.walks)]
             trail = [self.plan.routes[route].path[0]]
-            own.walks.append(DealtWalk(route=route, system=system, trail=trail, at=now))
+            own.walks.append(DealtWalk(route=route, system=system, trail=trail, at=time.time()))
         save_participant(self._folder, own)
         self._participants[own.token] = own
+
+    def _has_left(self, own: Participant) -> bool:
+        finished = sum(walk.stage != "walk" for walk in own.walks) == self.plan.each
+        return not finished and time.time() - own.walks[-1].at > ABANDONED
 
     def about(self) -> dict[str, Any]:
         """Name the study, so that a browser keeps each one's participant apart."""
@@ -127,8 +126,14 @@ class Dealer:
         with self._lock:
             if len(self._participants) >= MAX_PARTICIPANTS:
                 raise WaywordError("This study is full.")
-            last = max((own.number for own in self._participants.values()), default=0)
-            self._save(own := Participant(number=last + 1, token=secrets.token_urlsafe(16)))
+            others = self._participants.values()
+            taken = {own.seat for own in others if not self._has_left(own)}
+            own = Participant(
+                number=1 + max((own.number for own in others), default=0),
+                seat=next(seat for seat in count() if seat not in taken),
+                token=secrets.token_urlsafe(16),
+            )
+            self._save(own)
         return own.token
 
     def state(self, you: str) -> dict[str, Any]:

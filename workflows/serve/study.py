@@ -66,6 +66,8 @@ class DealtWalk(BaseModel):
 
 class Participant(BaseModel):
     number: int
+    seat: int
+    """Decides their routes and systems. It is from 0."""
     token: str
     turn: int = 0
     """How many of their actions have been saved."""
