@@ -15,12 +15,11 @@ from wayword.features.store.tables import load_split
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.locations import Place
 from wayword.pipelines.raw_data import build_scans, portable
+from wayword.scoring.benchmarks.navigation import Navigation
+from wayword.scoring.metrics.interface import Kind, metric_names, metric_registry
 from wayword.training.agent.prompts import template_name
 from wayword.training.agent.settings import AgentSettings
 from wayword.training.agent.tuning_record import is_language_model, tuning_record, weights_folder
-
-from wayword.scoring.benchmarks.navigation import Navigation
-from wayword.scoring.metrics.interface import Kind, metric_names, metric_registry
 from wayword.training.data.leaks import trained_scans
 from wayword.training.engine.keys import cache_key, digests, overrides
 from wayword.training.engine.packs import config_file, find_model, is_pack
