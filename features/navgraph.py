@@ -54,7 +54,7 @@ def all_distances(count: int, source: Ints, target: Ints, lengths: Floats) -> Fl
     np.fill_diagonal(found, 0)
     entered = np.zeros((count, count), bool)
     entered[target, source] = True
-    stale, exits = entered.any(axis=0), _exits(source, target, lengths)
+    stale, exits = np.asarray(entered.any(axis=0)), _exits(source, target, lengths)
     while stale.any():
         for node, neighbours, edges in exits:
             if stale[node]:

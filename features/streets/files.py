@@ -46,7 +46,8 @@ _POI_LINK: Columns = {"node": str, "heading": str, **_POSITION, "place": str}
 
 def read_columns(path: Path, columns: Columns) -> list[Sequence[Any]]:
     """Return the first columns of a table. Lines with no number above its rows are passed over."""
-    rows, separator, last = [], "", len(columns) - 1
+    rows: list[list[Any]] = []
+    separator, last = "", len(columns) - 1
     splits = last if "tags" in columns else last + 1
     for number, line in enumerate(re.split("\r\n?|\n", read_text(path)), 1):
         if not line.strip(",;\t| ") or not (rows or _DECIMAL.search(line)):
@@ -97,9 +98,9 @@ def _read_places(files: Mapping[str, Path], project: Callable[..., Floats]) -> P
         *_, latitudes, longitudes, linked = read_columns(files["poi_links"], _POI_LINK)
         points = zip(linked, latitudes, longitudes, strict=True)
         rows |= {(number[name], *point) for name, *point in points if name in number}
-    owner, *position = zip(*sorted(rows), strict=True)
+    owner, north, east = zip(*sorted(rows), strict=True)
     names = tuple(" ".join(str(own.get("name") or "").split()) for own in tags)
-    return Places(names, tuple(map(kind_of, tags)), project(*position), np.array(owner))
+    return Places(names, tuple(map(kind_of, tags)), project(north, east), np.array(owner))
 
 
 def read_streets(files: Mapping[str, Path]) -> StreetGraph:

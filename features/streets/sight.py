@@ -55,6 +55,6 @@ def rearranged(sight: Sight, places: Places, source: Ints) -> Sight:
     shown = (lies[there] == column[..., None]) & (sight.place[there] >= 0)
     node, own, slot = np.nonzero(shown & (source >= 0)[..., None])
     at = there[node, own], slot
-    offset = in_frame(sight.offset[at], STEP * (column[node, own] - own))
+    offset = in_frame(sight.offset[at], STEP * (column[node, own] - own).astype(np.float64))
     order = np.lexsort((np.hypot(*offset.T), node))
     return _sight(places, len(source), node[order], sight.place[at][order], offset[order])

@@ -111,4 +111,5 @@ class Design:
         z = self._jackknife(_fisher_z, np.ones(len(x)), x, y, x * x, y * y, x * y)
         error = float(np.maximum(z.error, max(z.walks - 3, 1) ** -0.5))
         found = z._replace(error=error).finding(tested=True)
-        return Finding(z.walks, *np.tanh(found[1:4]).tolist(), p=found.p)
+        value, low, high = np.tanh(found[1:4]).tolist()
+        return Finding(z.walks, value, low, high, found.p)

@@ -145,7 +145,7 @@ class HmmAligner(nn.Module):
         with without_autocast(sights.device):
             named = sights.flatten(0, 2).index_select(1, self.channels.clamp(min=0))
             weights = self.sector_weights.expand(*sights.shape[:2], -1, -1)
-            mixed = weights @ named.unflatten(0, sights.shape[:3])
+            mixed: Tensor = weights @ named.unflatten(0, sights.shape[:3])
         return mixed * self.word_gains.masked_fill(self.channels < 0, 0)
 
     def survey(self, routes: StepBatch) -> Scene:

@@ -140,7 +140,8 @@ class SpanFlagger:
         self, routes: Sequence[Steps], texts: Sequence[Sequence[list[str]]], suggest: bool = True
     ) -> list[list[Verdict]]:
         """Check the tokenised texts of each route. A route is surveyed once for all of them."""
-        device, verdicts = self._model.senses.device, {}
+        device = self._model.senses.device
+        verdicts: dict[int, list[Verdict]] = {}
         size = max(1, _SORTED * 8 // max([8, *(len(route.sights) for route in routes)]))
         order = sorted(range(len(routes)), key=lambda i: len(routes[i].sights))
         for first in range(0, len(routes), size):

@@ -20,7 +20,7 @@ def weights_digest(weights: Mapping[str, Tensor]) -> bytes:
     """Hash the values of a ``state_dict``."""
     digest = hashlib.sha256()
     for _, tensor in sorted(weights.items()):
-        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
     return digest.digest()
 
 
@@ -37,8 +37,8 @@ class Frozen(nn.Module):
         self.module = module.requires_grad_(False).eval()
         digest = list(weights_digest(module.state_dict()))
         self.register_buffer("digest", torch.tensor(digest, dtype=torch.uint8))
-        self.register_state_dict_post_hook(_drop_frozen)
-        self.register_load_state_dict_pre_hook(_restore_frozen)
+        self.register_state_dict_post_hook(_drop_frozen)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_restore_frozen)  # type: ignore[no-untyped-call]
 
     def train(self, mode: bool = True) -> Self:
         return self
@@ -111,9 +111,9 @@ class TextEncoder(nn.Module):
         device = self.project.weight.device
         ids, mask, slots = (upload(x, device) for x in (pieces["input_ids"], real, places[real]))
         found = self.encoder(ids, attention_mask=mask).last_hidden_state[mask].float()
-        means = found.new_zeros((len(texts) * width, found.shape[1])).index_add(0, slots, found)
-        counts = slots.bincount(minlength=len(means)).clamp(min=1)
-        return (means / counts[:, None]).view(len(texts), width, -1)
+        sums: Tensor = found.new_zeros((len(texts) * width, found.shape[1]))
+        counts = slots.bincount(minlength=len(sums)).clamp(min=1)
+        return (sums.index_add(0, slots, found) / counts[:, None]).view(len(texts), width, -1)
 
     def forward(self, texts: Sequence[Sequence[str]], width: int) -> Tensor:
         """Return (B, width, size) for B lists of words, each two or more short of ``width``."""

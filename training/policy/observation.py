@@ -99,10 +99,9 @@ class Observation:
         return names
 
     @cached_property
-    def scan(self) -> NDArray[np.object_]:
-        """(B,): the id of the scan that each is in."""
-        scans: NDArray[np.object_] = self._environment.scans[self._agents.row.cpu().numpy()]
-        return scans
+    def scan(self) -> list[str]:
+        """The id of the scan that each agent is in."""
+        return list(self._environment.scans[self._agents.row.cpu().numpy()])
 
     @cached_property
     def captions(self) -> list[Sequence[str]]:

@@ -67,10 +67,6 @@ class AgentObservation(Observation):
         return [item.text for item in self._items]
 
     @cached_property
-    def scan(self) -> list[str]:
-        return [item.episode.scan for item in self._items]
-
-    @cached_property
     def goal_distance(self) -> Tensor:
         """(B,): the shortest path's length to the goal. NaN with no goal, or a blocked edge."""
         row, aimless = self._agents.row, self._goal < 0

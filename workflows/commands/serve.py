@@ -137,8 +137,12 @@ def serve(
             from wayword.workflows.builds import chosen_build
             from wayword.workflows.serve.scenery import Scenery
 
-            of_models = {"MODEL": models or None, "--data": data, "--scan": scan or None}
-            of_models["--device"] = None if device == "auto" else device
+            of_models = {
+                "MODEL": models or None,
+                "--data": data,
+                "--scan": scan or None,
+                "--device": None if device == "auto" else device,
+            }
             _refuse(of_models, "has no use in a study, which reads --work and scored runs")
             scenery = Scenery(StoreReader(chosen_build(work := work or WORK, recipe, sets or ())))
             dealer = held.enter_context(_dealer(study, scenery, scores or work / "scores", asked))
@@ -207,7 +211,7 @@ def study(
         columns = [name for name in rows[0] if name != "metrics"]
         print(render(columns, [[row[name] for name in columns] for row in rows], style))
         return
-    found = analyse(rows) | {"unfinished": unfinished}
+    found: dict[str, Any] = analyse(rows) | {"unfinished": unfinished}
     if as_json or style is Format.json:
         print(to_json(found))
         return

@@ -159,7 +159,8 @@ def _draw_places(
     away = {mark: float(np.linalg.norm(route - mark[:2], axis=1).min()) for mark in shown}
     for lights, colour in ((True, "#c5302a"), (False, "#0b7285")):
         if points := [mark[:2] for mark in away if lights != bool(mark.label)]:
-            axes.scatter(*np.transpose(points), s=6, color=colour, zorder=4)
+            x, y = np.transpose(points)
+            axes.scatter(x, y, s=6, color=colour, zorder=4)
     named: list[PlaceMark] = []
     letter, line = half / 38, half / 17  # in metres, at the size of these labels
     for mark in sorted(

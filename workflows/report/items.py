@@ -61,7 +61,8 @@ def _turns(row: Row) -> tuple[list[dict[str, Any]] | None, list[dict[str, Any]]]
     def steps(n: int) -> list[int]:
         first = max((step + 1 for step in at[:n] if step is not None), default=0)
         end = min((step for step in at[n:] if step is not None), default=len(row["path"]))
-        return list(range(first, end)) if at[n] is None else [at[n]]
+        own = at[n]
+        return list(range(first, end)) if own is None else [own]
 
     return (
         [t | {"degrees": round(t["degrees"]), "said": n in slots} for n, t in enumerate(turns)],

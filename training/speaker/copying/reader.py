@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -115,7 +115,7 @@ class PlaceReader:
         corner = np.nan_to_num(route.corner[anchor, slots]) * at_corner[:, None]
         stop = np.nan_to_num(route.corner[-1])
         names = [bool(self._names[episode.scan][place]) for place in route.place]
-        place_even = [
+        place_even: list[Any] = [
             *(np.ones(len(slots)), names, at_corner, at_stop, np.tanh(corner[:, 1] / 10)),
             *(np.tanh(stop[:, 1] / 8), stop[:, 1] / 25, np.exp(-((stop[:, 1] / 8) ** 2)) * at_stop),
             *(np.hypot(*route.beside.T) / 20, np.hypot(*corner.T) / 20, route.step / 20 - 1),
@@ -153,9 +153,8 @@ class PlaceReader:
         ):
             route = self._outline(drawn)
             text = write_instruction(route, self._places[scan], f"speaker {drawn.path_id}")
-            yield _RuleEpisode(
-                **vars(drawn) | {"instructions": (self._with_slots(drawn, route, text),)}
-            )
+            written = replace(drawn, instructions=(self._with_slots(drawn, route, text),))
+            yield _RuleEpisode(**vars(written))
 
     def training(
         self, episodes: Sequence[Episode], settings: CopyingSettings
