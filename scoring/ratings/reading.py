@@ -13,7 +13,7 @@ from wayword.features.support.errors import WaywordError, excerpt, listing
 from wayword.features.support.item_files import read_items
 from wayword.features.support.records import as_id, field_name, fields, is_null
 from wayword.features.text import wording
-from wayword.scoring.ratings.sheet import CODE, INSTRUCTION, RATING, Item
+from wayword.scoring.ratings.items import CODE, INSTRUCTION, RATING, Item
 
 _KEYS = "the keys"
 _OWN_IDS = (CODE, "item", "instr_id", "instruction_id")

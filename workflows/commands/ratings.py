@@ -22,8 +22,8 @@ from wayword.workflows.tabular import Format, caption, render, to_json
 
 if TYPE_CHECKING:
     from wayword.scoring.ratings.correlation import Correlation
+    from wayword.scoring.ratings.items import Item
     from wayword.scoring.ratings.reading import Rated
-    from wayword.scoring.ratings.sheet import Item
     from wayword.scoring.ratings.study import MeanRating
     from wayword.scoring.storage.tables import Scoring
 
@@ -180,8 +180,8 @@ def correlate(
 ) -> None:
     """Set runs and metrics against human ratings."""
     from wayword.scoring.metrics.interface import metric_names
+    from wayword.scoring.ratings.items import rateable_items
     from wayword.scoring.ratings.reading import read_ratings
-    from wayword.scoring.ratings.sheet import rateable_items
     from wayword.scoring.ratings.study import krippendorff_alpha
     from wayword.scoring.storage.cache_entries import read_active
 
