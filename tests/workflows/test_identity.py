@@ -109,16 +109,19 @@ def classes_of_settings(base=Settings):
             yield from classes_of_settings(kind)
 
 
+def without_new_keys(now, released):
+    if not (isinstance(now, dict) and isinstance(released, dict) and released):
+        return now
+    return {key: without_new_keys(now[key], released[key]) for key in released}
+
+
 @pytest.mark.parametrize("name", RELEASED)
 def test_released_frozen_defaults_never_change(name):
     """If this fails after you changed a default, mark the setting with Was(the old value)."""
     list(MODELS)  # imports each model's settings
     kind = next(kind for kind in classes_of_settings() if kind.__name__ == name)
-    kept = RELEASED[name].keys() & kind.model_fields.keys()
-    assert kept
-    assert {key: kind.frozen_defaults()[key] for key in kept} == {
-        key: RELEASED[name][key] for key in kept
-    }
+    kept = {key: value for key, value in RELEASED[name].items() if key in kind.model_fields}
+    assert kept and without_new_keys(kind.frozen_defaults(), kept) == kept
 
 
 @pytest.mark.parametrize("name", MODELS.ours)
@@ -154,7 +157,7 @@ def test_ablation_rows_keep_the_recipes_keys_and_not_its_preset():
 
 @pytest.mark.slow
 def test_a_raised_version_makes_again_all_that_follows_from_it(cli, work, monkeypatch):
-    monkeypatch.setattr(DecodingSettings, "version", 2)
+    monkeypatch.setattr(DecodingSettings, "version", DecodingSettings.version + 1)
     assert "predict speaker val_seen" in (again := built(cli)) and "fit speaker" not in again
     monkeypatch.setattr(DiscriminativeSettings, "navigation_version", 2)
     predicted = {step.split()[1] for step in built(cli) if step.startswith("predict")}

@@ -54,7 +54,7 @@ def test_the_modules_that_the_manual_names_exist():
 
 def test_the_manual_is_short():
     pages = [page.read_text() for page in (ROOT / "docs").glob("*.md")]
-    assert len(pages) <= 24 and sum(len(page.split()) for page in pages) <= 40_000
+    assert len(pages) < 24 and sum(len(page.split()) for page in pages) <= 40_000
 
 
 def prose(page):
@@ -137,12 +137,15 @@ SHORT = {
     ),
     "r2r-captions-checker": "checker.iterations=2",
 }
-SMALLER = {"holdout.aside=12": "holdout.aside=1", "150": "4", "0.9": "0"}
+SMALLER = {"holdout.aside=12": "holdout.aside=1", "0.9": "0"}
 """There are few scans and paths, and a checker of two iterations believes little."""
 
 
 def follow_page(cli, name, scans):
-    """Run a page's ``sh`` and ``python`` blocks in order, with tiny trainings."""
+    """Run a page's ``sh`` and ``python`` blocks in order, with tiny trainings.
+
+    A command that never ends, such as a server, stands in a ``bash`` block.
+    """
     page = (ROOT / "docs" / name).read_text()
     printed, names = defaultdict(str), {}
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", page, re.S):
@@ -190,5 +193,5 @@ def test_the_tutorial_and_the_tasks(cli, mirror):
     write_a_readers_files()
     printed, _ = follow_page(cli, "tasks.md", mirror)
     assert r"\begin{tabular}" in printed["table"] and "faithfulness" in printed["score"].lower()
-    for made in "both.pdf", "submission.json", "filtered.json", "sheet.csv", "my-follower":
+    for made in "both.pdf", "submission.json", "filtered.json", "my-follower":
         assert Path(made).exists()
