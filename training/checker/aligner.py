@@ -192,7 +192,7 @@ class HmmAligner(nn.Module):
         lengths = (order % self.phases)[:, None] * (_JUMPS + 1) + ahead.clamp(0, _JUMPS)
         odds = jumps.flatten(2).permute(1, 2, 0).contiguous().index_select(1, lengths.flatten())
         odds = odds.unflatten(1, ahead.shape) * landing
-        chances: Tensor = odds * (odds.sum(dim=2, keepdim=True) + 1e-20).reciprocal()
+        chances: Tensor = odds / (odds.sum(dim=2, keepdim=True) + 1e-20)
         return chances
 
     def fits(self, scene: Scene, reading: Reading, tokens: Tensor) -> Tensor:
