@@ -85,7 +85,7 @@ def test_clip_keeps_its_projection_at_any_size(tmp_path, name, width):
 
 
 def test_a_model_of_one_size_is_not_blamed_on_its_file(tmp_path):
-    name = "levit_128s.fb_dist_in1k"
+    name = "nest_tiny_jx.goog_in1k"
     with pytest.raises(WaywordError, match=r"Set images\.width = 224"):
         backbone.load_timm(name, random_weights(name, tmp_path / "w.pth"), Camera(96, 64))
 

@@ -76,9 +76,9 @@ def test_the_map_follows_a_speakers_instructions(cli, trained, policy_build):
 
 def test_the_report_and_an_ablation(cli, policy_build, work):
     gaps = cli("report", "--work", work, "--json").json["gaps"]
-    # The run has no SPICE or turns, and only a generative policy has TENT. All else is shown.
+    # The run has no SPICE or turns. All else is shown.
     lacking = {gap["part"] for gap in gaps if gap["run"] in ("transformer", "map")}
-    assert lacking == {"tuples", "turns", "tent"}
+    assert lacking == {"tuples", "turns"}
     cli("run", "demo", *options(work, policy_build[1], "ablation.seeds=0")).refused("has none")
 
 

@@ -25,6 +25,7 @@ RUNS = {
 WALKER = "items?run=walker&item="
 STAIRS = "932_2"
 CROWDED = "items?run=sf2&item=3571_2", WALKER + "2787_0", WALKER + STAIRS
+ROUTE_TURNS = '.turns dt:text-is("Route") + dd [data-steps]'
 PHONE = {"width": 390, "height": 800}
 
 
@@ -112,14 +113,14 @@ def test_the_map_stays_in_view_and_lights_both_ways(browser, scored):
     with opened(
         browser, scored[0], "items?run=sf&item=774_2", viewport={"width": 800, "height": 500}
     ) as page:
-        page.locator(".turns [data-steps]").first.hover()
+        page.locator(ROUTE_TURNS).first.hover()
         expect(page.locator(".step.lit")).to_be_in_viewport()
         page.locator(".step").first.hover()
-        expect(page.locator(".turns .lit")).to_have_count(1)
+        expect(page.locator(f"{ROUTE_TURNS}.lit")).to_have_count(1)
 
 
 def test_on_a_phone_the_lit_steps_floor_stays_in_view(browser, scored):
-    with opened(browser, scored[0], WALKER + STAIRS, viewport=PHONE) as page:
+    with opened(browser, scored[0], WALKER + "7306_0", viewport=PHONE) as page:
         expect(page.locator(".detail h2")).to_be_in_viewport()
         assert page.locator(".detail .map").count() == 3
         for step in page.locator(".steps li").all():
@@ -138,7 +139,7 @@ def test_the_item_that_was_shown_stays_and_is_counted_only_if_it_matches(browser
         for run, item in ("sf", "374_2"), ("walker", "374_1"):
             choose_run(page, f"{run} · val_unseen")
             expect(heading).to_contain_text(item)
-        go(page, WALKER + '374_1&q="pool table"')
+        go(page, WALKER + '2559_2&q="pool table"')
         texts = scored[1]["walker"].items["instruction"].to_pylist()
         count = sum("pool table" in text.lower() for text in texts)
         expect(page.locator(".pager span")).to_contain_text(f"1\u2013{count} of {count} found")
@@ -280,7 +281,7 @@ def test_a_search_puts_the_phrase_first_and_nothing_is_dropped(browser, scored):
 
 def test_turns_are_named_by_their_own_angles(browser, scored):
     with opened(browser, scored[0], "items?run=sf&item=2658_2") as page:
-        expect(page.locator(".turns [data-steps]")).to_have_text(
+        expect(page.locator(ROUTE_TURNS)).to_have_text(
             [
                 *("around 175° at 0", "right 39° at 2", "right 51° at 3"),
                 "right 35° at 4, which ends a turn around",

@@ -74,6 +74,8 @@ metrics = ["own_parts:Brevity"]
 def started(folder, *arguments, cores=1):
     """Start a command that believes in so many cores, whatever this machine has."""
     program = (
+        # A shell's background jobs inherit an ignored SIGINT.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
         "from wayword.workflows import cli; from wayword.workflows.run import side_by_side;"
         f"side_by_side._cores = lambda: {cores}; cli.main()"
     )

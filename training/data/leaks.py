@@ -64,7 +64,7 @@ class Leaks:
 
     def _source(self, split: str) -> str:
         """Return the split that a derived one was made of, whose standing it has."""
-        return str(self._records[split].get("of", split))
+        return str(self._records.get(split, {}).get("of", split))
 
     def _test_commands(self, split: str) -> list[str]:
         """Return a split's texts in the commands' test wordings, unless chance explains them."""

@@ -108,7 +108,8 @@ class Observation:
         """For each agent, the captions of its 36 views."""
         if (of_scan := self._environment.captions) is None:
             raise WaywordError("To read captions, a policy's Settings need reads_text = True.")
-        return [of_scan(scan)[name] for scan, name in zip(self.scan, self.viewpoint, strict=True)]
+        scans, rows = self._environment.scans, self._agents.row.tolist()
+        return [tuple(of_scan(scans[row])[self._environment.names[row]]) for row in rows]
 
     @cached_property
     def position(self) -> Tensor:

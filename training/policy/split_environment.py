@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, get_args
 
@@ -19,6 +19,7 @@ from wayword.features.support.errors import WaywordError, listing
 from wayword.training.agent.chat import Chat
 from wayword.training.agent.follower import FollowerChats
 from wayword.training.agent.prompts import Template
+from wayword.training.data.verbaliser import view_texts
 from wayword.training.data.world import load_world
 from wayword.training.policy.environment import (
     STOP,
@@ -98,7 +99,7 @@ class NavigationEnvironment(Environment):
         self._items = {item.id: item for item in items_of(episodes, own_ids(snapshot, split))}
         scans, place = (episode.scan for episode in episodes), choose_hardware(device).device
         world = load_world(snapshot, scans, place, torch.float16, features)
-        super().__init__(world, count_objects(snapshot))
+        super().__init__(world, count_objects(snapshot), partial(view_texts, snapshot))
         self._paths, self._lengths = self.references(episodes)
         self._routes = {episode.path_id: number for number, episode in enumerate(episodes)}
         if max_steps is None:
