@@ -32,7 +32,8 @@ class Settings(BaseModel):
         kind = cls.model_fields[str(info.field_name)].annotation
         if not any(get_origin(option) is tuple for option in (kind, *get_args(kind))):
             return value
-        if NonNegativeInt in get_args(kind) and str(value).isdecimal():  # a count may stand instead
+        takes_a_count = get_origin(kind) is not tuple and NonNegativeInt in get_args(kind)
+        if takes_a_count and str(value).isdecimal():
             return value
         if isinstance(value, str):
             return [part.strip() for part in value.strip("[]").split(",") if part.strip()]
