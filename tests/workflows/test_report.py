@@ -212,6 +212,7 @@ def test_turns_and_tuples_are_marked_and_text_stays_text(page):
     expect(page.locator(".checked mark")).to_have_text(["sofa"])
     for words in ("chance of 90%. Try “<b>bed”.Step 1: a <i>bed", "1 of 2", "a chance of 70%"):
         expect(page.locator(".checked")).to_contain_text(words)
+    expect(page.locator(".checked")).to_contain_text("claims. It can miss wrong words and doubt")
     signs = "marks => marks.map(mark => getComputedStyle(mark, '::before').content[1])"
     assert page.locator(".detail mark").evaluate_all(signs) == ["✓", "?", "="]
     for pointed in (".checked mark", ".said mark"):

@@ -1,7 +1,5 @@
 // A generated instruction beside its references, with its turns and SPICE's tuples.
 
-const CHECKER_RECORD = "PENDING";
-
 // A class and an explanation for one of the instruction's direction phrases, and its steps.
 function verdict(item, { matched, on_route, steps }) {
   const inReference = matched ? "The closest reference has it." : "The closest reference lacks it.";
@@ -41,7 +39,7 @@ function checkerSection({ pieces, doubts, flagged, claims, short }) {
     doubts.length > 0 && html("p", {}, marked(pieces, doubts.map(({ steps }) => ["doubt", null, steps]))),
     html("ul", { class: "doubts" }, doubts.map(row)),
     short != null && gap(`The instruction leaves out much of the route, with a chance of ${percent(short)}.`),
-    hint(`This trained model flags ${flagged} of ${claims} claims. `, CHECKER_RECORD),
+    hint(`This trained model flags ${flagged} of ${claims} claims. It can miss wrong words and doubt right ones.`),
   );
 }
 
