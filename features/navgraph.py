@@ -1,6 +1,6 @@
 """Navigation graphs and their candidate moves, from Matterport3D connectivity files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import heappop, heappush
@@ -67,6 +67,25 @@ def all_distances(count: int, source: Ints, target: Ints, lengths: Floats) -> Fl
     return found
 
 
+def way_to_nearest(
+    start: int, goals: Container[int], edges: Callable[[int], Iterable[tuple[int, float]]]
+) -> list[int]:
+    """Return the shortest path to the nearest goal, both ends included, or else [].
+
+    Dijkstra's search. ``edges`` gives each node that may follow a node, with the metres to it.
+    """
+    waiting, done = [(0.0, [start])], set()
+    while waiting:
+        metres, way = heappop(waiting)
+        if (here := way[-1]) in goals:
+            return way
+        if here not in done:
+            done.add(here)
+            for there, length in edges(here):
+                heappush(waiting, (metres + length, [*way, there]))
+    return []
+
+
 @dataclass(frozen=True, eq=False)
 class NavGraph:
     """One scan. Viewpoints that are not included keep their place, and have no edges."""
@@ -100,6 +119,10 @@ class NavGraph:
         heading, elevation = self.bearings(source, target)
         distance = np.linalg.norm(self.positions[target] - self.positions[source], axis=1)
         return Moves(source, target, snap(heading, elevation), heading, elevation, distance)
+
+    def moves_from(self, node: int) -> slice:
+        """Return where the moves that leave a viewpoint stand in ``moves``."""
+        return slice(*np.searchsorted(self.moves.source, [node, node + 1]))
 
     @property
     def edge_numbers(self) -> list[int]:
@@ -137,18 +160,13 @@ class NavGraph:
 
     def way_round(self, start: int, goal: int) -> list[int]:
         """Return the shortest path that does not take the edge between its ends, or else []."""
-        moves, waiting, reached = self.moves, [(0.0, [start])], set()
-        while waiting:
-            metres, path = heappop(waiting)
-            if (here := path[-1]) == goal:
-                return path
-            if here not in reached:
-                reached.add(here)
-                exits = slice(*np.searchsorted(moves.source, [here, here + 1]))
-                for there, step in zip(moves.target[exits], moves.distance[exits], strict=True):
-                    if (here, there) != (start, goal):
-                        heappush(waiting, (metres + step, [*path, int(there)]))
-        return []
+
+        def other_edges(here: int) -> list[tuple[int, float]]:
+            moves, own = self.moves, self.moves_from(here)
+            edges = zip(moves.target[own].tolist(), moves.distance[own], strict=True)
+            return [(there, metres) for there, metres in edges if (here, there) != (start, goal)]
+
+        return way_to_nearest(start, [goal], other_edges)
 
     def length(self, nodes: Sequence[int]) -> float:
         """Return the metres along a path of viewpoint positions."""

@@ -4,13 +4,13 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wayword.features.episodes import BlockedEpisode, Episode
 from wayword.features.geometry import COLUMNS, STEP, VIEWS, snap, view_angles
+from wayword.features.navgraph import way_to_nearest
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
 from wayword.features.support.errors import WaywordError
@@ -159,17 +159,13 @@ class Walk:
         ahead = self._reference[self._reached :]
         if not self._since:
             return ahead[1:]
-        wanted, waiting, done = ahead[: self._since + 2], [(0.0, self.nodes[-1:])], set()
-        while waiting:
-            metres, way = heappop(waiting)
-            if (node := way[-1]) in wanted:
-                return way[1:] + ahead[wanted.index(node) + 1 :]
-            if node not in done:
-                done.add(node)
-                for target, more in self._scan.edges(node):
-                    if target != self._blocked.get(node):
-                        heappush(waiting, (metres + more, [*way, target]))
-        return []
+        wanted = ahead[: self._since + 2]
+        way = way_to_nearest(self.nodes[-1], wanted, self._open_edges)
+        return way[1:] + ahead[wanted.index(way[-1]) + 1 :] if way else []
+
+    def _open_edges(self, node: int) -> list[tuple[int, float]]:
+        blocked = self._blocked.get(node)
+        return [(target, metres) for target, metres in self._scan.edges(node) if target != blocked]
 
     def named_moves(self) -> dict[str, Neighbour]:
         """Name each move by its direction, new places first. A second "left" is "left 2"."""

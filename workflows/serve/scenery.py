@@ -55,12 +55,10 @@ class Scenery:
             )
         return "captions"
 
-    def _exits(self, scan: str, node: int) -> slice:
-        return slice(*np.searchsorted(self.store.graph(scan).moves.source, [node, node + 1]))
-
     def neighbours(self, scan: str, node: int) -> list[int]:
         """Return where each exit of :meth:`sight` leads."""
-        return list(self.store.graph(scan).moves.target[self._exits(scan, node)].tolist())
+        graph = self.store.graph(scan)
+        return list(graph.moves.target[graph.moves_from(node)].tolist())
 
     def sight(self, scan: str, trail: Sequence[int], heading: float) -> dict[str, Any]:
         """Return all that an agent is given at the end of a trail, which began with a heading.
@@ -71,7 +69,7 @@ class Scenery:
         if len(trail) > 1:
             heading = float(graph.bearings(np.array(trail[-2:-1]), np.array([node]))[0][0])
         names = "heading", "elevation", "distance", "view"
-        columns = (getattr(graph.moves, name)[self._exits(scan, node)].tolist() for name in names)
+        columns = (getattr(graph.moves, name)[graph.moves_from(node)].tolist() for name in names)
         worded = self.shows(scan) == "captions"
         return {
             "heading": heading,

@@ -3,15 +3,16 @@
 Its teachers say which viewpoint on an agent's map it should choose, wherever it has got to.
 """
 
-import heapq
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wayword.features.navgraph import way_to_nearest
 from wayword.training.layers.attention import MASKED
 from wayword.training.policy.environment import Environment, EnvState
 from wayword.training.policy.examples import PolicyBatch
@@ -145,19 +146,19 @@ def walk(
 def routes_walked(environment: Environment, walks: Walks) -> list[list[int]]:
     """Return the rows along each walk, which takes the shortest known way to each choice."""
     world, routes = environment.world, []
+
+    def known_edges(visited: set[int], here: int) -> list[tuple[int, float]]:
+        if here not in visited:
+            return []
+        edges = zip(world.neighbour[here].tolist(), world.metres[here], strict=True)
+        return [(there, metres) for there, metres in edges if there >= 0]
+
     tables = walks.map.rows[:, 0], walks.chosen, walks.decided.sum(dim=1)
     for start, chosen, count in zip(*(table.tolist() for table in tables), strict=True):
         route = [start]
         for goal in chosen[:count]:
-            visited, ways, done = set(route), [(0.0, [route[-1]])], set()
-            while (way := heapq.heappop(ways))[1][-1] != goal:
-                metres, rows = way
-                if (here := rows[-1]) in visited and here not in done:
-                    done.add(here)
-                    edges = zip(world.neighbour[here].tolist(), world.metres[here], strict=True)
-                    for there, length in edges:
-                        if there >= 0:
-                            heapq.heappush(ways, (metres + length, [*rows, there]))
-            route += way[1][1:]
+            way = way_to_nearest(route[-1], [goal], partial(known_edges, set(route)))
+            assert way, "An agent chooses only what it has seen."
+            route += way[1:]
         routes.append(route)
     return routes
