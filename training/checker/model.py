@@ -19,7 +19,7 @@ from wayword.training.checker.aligner import Alignment, HmmAligner, Scene, at_wo
 from wayword.training.checker.routes import GEOMETRY, SECTORS, StepBatch, places_of_senses
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.losses import Losses, Mean
-from wayword.training.layers.basic import Dropout, Lstm
+from wayword.training.layers.basic import Dropout, Lstm, read_backwards
 
 _SURPRISE_WEIGHT = 1.5
 """At 1 the loss would be the likelihood. The rest keeps fluency a language model by itself."""
@@ -62,19 +62,12 @@ class Critic(nn.Module):
         self.drop = Dropout(settings.dropout)
 
     def forward(self, tokens: Tensor, evidence: Tensor) -> Tensor:
-        place = torch.arange(tokens.shape[1], device=tokens.device)
-        length = (tokens != PAD).sum(dim=1, keepdim=True)
+        mask = tokens != PAD
         if self.training and self.word_dropout:
             lost = torch.rand(tokens.shape, device=tokens.device) < self.word_dropout
             tokens = tokens.masked_fill(lost & (tokens != EOS), UNK)
         states = F.glu(self.widen(torch.cat([self.embedding(tokens), evidence], dim=2)))
-        first = len(place) * torch.arange(len(tokens), device=tokens.device)[:, None]
-        rows = (first + torch.where(place < length, length - 1 - place, place)).flatten()
-
-        def reverse(values: Tensor) -> Tensor:
-            return values.flatten(0, 1).index_select(0, rows).view(values.shape)
-
-        onwards, back = self.lstms[0](states)[0], reverse(self.lstms[1](reverse(states))[0])
+        onwards, back = self.lstms[0](states)[0], read_backwards(self.lstms[1], states, mask)
         states = torch.cat([states, onwards, back], dim=2)
         logits: Tensor = self.output(F.silu(self.mix(self.drop(states))))
         return logits.float()

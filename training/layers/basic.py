@@ -81,6 +81,21 @@ class Lstm(nn.LSTM):
         return outputs.to(torch.get_autocast_dtype(input.device.type)), last
 
 
+def read_backwards(lstm: nn.Module, inputs: Tensor, mask: Tensor) -> Tensor:
+    """Return a batch-first LSTM's outputs (B, W, H) at each word, read from the last real one.
+
+    ``inputs`` are (B, W, width), and ``mask`` (B, W) is true at real words. Padding is read last.
+    """
+    place = torch.arange(mask.shape[1], device=mask.device)
+    first = len(place) * torch.arange(len(mask), device=mask.device)[:, None]
+    rows = (first + torch.where(mask, mask.sum(dim=1, keepdim=True) - 1 - place, place)).flatten()
+
+    def reverse(values: Tensor) -> Tensor:
+        return values.flatten(0, 1).index_select(0, rows).view(values.shape)
+
+    return reverse(lstm(reverse(inputs))[0])
+
+
 def lstm_cell(gates: Tensor, cell: Tensor | None) -> tuple[Tensor, Tensor]:
     """Return hidden and cell state from gates (..., 4H) in torch's order. No cell means zeros."""
     enter, forget, value, leave = gates.float().chunk(4, dim=-1)

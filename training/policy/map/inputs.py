@@ -8,7 +8,7 @@ from wayword.features.support.errors import WaywordError
 from wayword.features.text import PAD
 from wayword.training.engine.shapes import Packing
 from wayword.training.layers.attention import sinusoids
-from wayword.training.layers.basic import Lstm
+from wayword.training.layers.basic import Lstm, read_backwards
 from wayword.training.layers.panorama import EgoViewEncoder, normalised
 from wayword.training.layers.settings import TextEncoderSettings
 from wayword.training.policy.map.settings import MapSettings
@@ -32,9 +32,8 @@ class Reader(nn.Module):
     def forward(self, words: Tensor, mask: Tensor) -> Tensor:
         """Map (B, W, width) to (B, W, size). ``mask`` (B, W) is true at real words."""
         place, count = torch.arange(mask.shape[1], device=mask.device), mask.sum(1, keepdim=True)
-        reverse = torch.where(mask, count - 1 - place, place)[..., None]
-        back, _ = self.back(words.gather(1, reverse.expand_as(words)))
-        read = torch.cat([self.onward(words)[0], back.gather(1, reverse.expand_as(back))], dim=2)
+        back = read_backwards(self.back, words, mask)
+        read = torch.cat([self.onward(words)[0], back], dim=2)
         length = (count / 30).log().expand_as(mask)[..., None]
         alone = self.word(torch.cat([words, sinusoids(place / count, _FREQUENCIES), length], dim=2))
         states: Tensor = self.norm(2 * read + alone)

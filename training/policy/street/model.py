@@ -12,7 +12,7 @@ from wayword.features.text import PAD
 from wayword.training.data.streets import KINDS
 from wayword.training.engine.losses import Losses
 from wayword.training.layers.attention import sinusoids
-from wayword.training.layers.basic import Dropout, Lstm
+from wayword.training.layers.basic import Dropout, Lstm, read_backwards
 from wayword.training.layers.recurrent import AttendingLstms
 from wayword.training.policy.environment import Environment
 from wayword.training.policy.examples import PolicyBatch
@@ -67,9 +67,8 @@ class StreetPolicy(BasePolicy[State, State]):
     def begin(self, tokens: Tensor, steps: int) -> tuple[State, State]:
         mask, words = tokens != PAD, self.words(tokens).float()
         length, at = mask.sum(dim=1, keepdim=True), torch.arange(mask.shape[1], device=mask.device)
-        order = torch.where(mask, length - 1 - at, at)[..., None]
         forwards = self.readers[0](words)[0]
-        backwards = self.readers[1](words.take_along_dim(order, 1))[0].take_along_dim(order, 1)
+        backwards = read_backwards(self.readers[1], words, mask)
         parts = [forwards, backwards, words, sinusoids(at / length, _FREQUENCIES)]
         memory = self.drop(self.text_norm(self.text(torch.cat(parts, dim=2))))
         nothing = torch.zeros(len(tokens), device=tokens.device)
