@@ -58,6 +58,7 @@ class Leaks:
         self._store, self._holdout, self._scored = snapshot.store, holdout, scored
         self._scans = scans_by_split(snapshot)
         self._episodes = cache(partial(load_split, snapshot))
+        self._test_commands = cache(self._find_test_commands)
         self._records = {split: p.meta for split, p in snapshot.table("episodes").items()}
         # A split of new scans that serves only for training or validation is not held out.
         self._exempt = {*map(self._source, used)} - {*map(self._source, scored), *holdout.splits}
@@ -66,7 +67,7 @@ class Leaks:
         """Return the split that a derived one was made of, whose standing it has."""
         return str(self._records.get(split, {}).get("of", split))
 
-    def _test_commands(self, split: str) -> list[str]:
+    def _find_test_commands(self, split: str) -> list[str]:
         """Return a split's texts in the commands' test wordings, unless chance explains them."""
         texts = {text for episode in self._episodes(split) for text in episode.instructions}
         found = sorted(t for t in texts if len(t) <= _LONGEST_COMMAND and is_test_wording(t))
@@ -75,14 +76,15 @@ class Leaks:
 
     def refuse(self, model: LoopSettings, extra: Sequence[str]) -> None:
         """Refuse a model that would see evaluation data. It also trains on the splits ``extra``."""
-        for split in (model.train_split, model.select_split, *extra, *self._scored):
+        for split in (model.train_split, *model.select_splits, *extra, *self._scored):
             if not self._scans[split]:
                 raise WaywordError(f"No path of {split} is in graphs.scans. Add one of its scans.")
         protected = self._protected(model.train_split)
         self.refuse_training(model.train_split, extra)
         if model.init:
             self._refuse_start(model, locate(model.init), protected)
-        self._refuse_choice(model, protected)
+        for split in model.select_splits:
+            self._refuse_choice(model, self._source(split), protected)
 
     def _protected(self, train_split: str) -> list[str]:
         holdout = self._holdout
@@ -93,8 +95,9 @@ class Leaks:
 
     def refuse_training(self, train_split: str, extra: Sequence[str] = ()) -> None:
         """Refuse splits to train on that hold any of what a model is judged by."""
+        protected = self._protected(train_split)
         for split in (train_split, *extra):
-            self._refuse_scans(f"Training on {split}", split, self._protected(train_split))
+            self._refuse_scans(f"Training on {split}", split, protected)
             if texts := self._test_commands(split):
                 raise WaywordError(
                     f"Training on {split} would leak the benchmark commands: {len(texts):,} of its "
@@ -138,9 +141,9 @@ class Leaks:
                     f"trained in the scans {listing(sorted(shared))}. Train it without them."
                 )
 
-    def _refuse_choice(self, model: LoopSettings, protected: Sequence[str]) -> None:
+    def _refuse_choice(self, model: LoopSettings, split: str, protected: Sequence[str]) -> None:
         """Allow model selection on new scans only if the model is evaluated on others."""
-        split, holdout = self._source(model.select_split), self._holdout
+        holdout = self._holdout
         others = [other for other in protected if other != split]
         self._refuse_scans(f"Model selection on {split}", split, others)
         if split == ASIDE and holdout.aside:

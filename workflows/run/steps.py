@@ -63,8 +63,7 @@ def refuse_leaks(job: Job) -> None:
     used = {split for m, extra in models for split in (m.train_split, *m.select_splits, *extra)}
     leaks = Leaks(job.snapshot, recipe.holdout, recipe.evaluate.splits, used)
     for model, extra in models:
-        for split in model.select_splits:
-            leaks.refuse(model.model_copy(update={"select_split": split}), extra)
+        leaks.refuse(model, extra)
 
 
 def trained(job: Job, settings: ModelSettings) -> Path | None:
