@@ -86,13 +86,6 @@ class Places:
         kept = order[np.sort(first)]
         return Sightings(position[kept], place[kept], offset[kept])
 
-    def passed(self, positions: Floats) -> Sightings:
-        """Return each place that a route passes, in order, from the node that is nearest to it."""
-        seen = self.around(positions)
-        order = np.argsort(np.hypot(*seen.offset.T), kind="stable")
-        kept = np.sort(order[np.unique(seen.place[order], return_index=True)[1]])
-        return Sightings(*(column[kept] for column in seen))  # type: ignore[arg-type]
-
     def only(self, places: Ints) -> "Places":
         """Keep some places, whose numbers are given in order and once each."""
         kept = np.isin(self.owner, places)

@@ -169,7 +169,7 @@ def test_the_recipe_trains_a_speaker_that_labels_routes_for_a_follower(cli, root
     places, named = own.graph("seen").places, 0
     for row in labelled:
         at = own.graph("seen").positions[own.graph("seen").walk(row["path"], "")]
-        passed = {proper_names(places)[place] for place in places.passed(at).place}
+        passed = {proper_names(places)[place] for place in places.around(at).place}
         said = {
             name
             for _, name in find_names(tokenize(row["instructions"][0]), {*proper_names(places)})
