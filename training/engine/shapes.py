@@ -53,9 +53,10 @@ class Packing:
         if self._fixed:
             self.index = torch.arange(mask.numel(), device=mask.device)
             return
-        self.index = self._real = mask.flatten().nonzero()[:, 0]
-        if extra := round_up(len(self._real), multiple) - len(self._real):
-            self.index = torch.cat([self._real, self._real[:1].expand(extra)])
+        flat = mask.flatten()
+        self.index, self._places = flat.nonzero()[:, 0], flat.cumsum(dim=0) * flat
+        if extra := round_up(len(self.index), multiple) - len(self.index):
+            self.index = torch.cat([self.index, self.index[:1].expand(extra)])
 
     def take(self, table: Tensor) -> Tensor:
         """Map a table (*mask.shape, ...) to rows (C, ...)."""
@@ -66,8 +67,9 @@ class Packing:
         if self._fixed:
             table = rows.masked_fill(~self.mask.reshape(-1, *[1] * (rows.ndim - 1)), fill)
         else:
-            table = rows.new_full((self.mask.numel(), *rows.shape[1:]), fill)
-            table.index_copy_(0, self._real, rows[: len(self._real)])
+            # A CPU gathers whole rows several times faster than it scatters them.
+            filled = torch.cat([rows.new_full((1, *rows.shape[1:]), fill), rows])
+            table = filled.index_select(0, self._places)
         return table.reshape(*self.mask.shape, *rows.shape[1:])
 
 
