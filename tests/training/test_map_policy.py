@@ -27,6 +27,7 @@ from wayword.training.policy.task import PolicyTask
 
 SMALL = {"hidden_size": 16, "projection_size": 3, "angle_size": 8, "batch_size": 6, "layers": 2}
 TOLERANT = {"teacher": "shortest", "tolerance": 0.5}
+FAST = {"multi_query": True, "spare_visits": 1}
 
 
 @pytest.fixture
@@ -147,12 +148,26 @@ def test_a_tolerance_is_refused_for_the_teacher_that_follows_the_reference():
         MapSettings(tolerance=0.5)
 
 
-@pytest.mark.parametrize("counting", [False, True])
+def test_spare_visits_shorten_the_walks_of_imitation_and_not_those_of_rewards(make_task):
+    task = make_task(restless=True, own_walks=1, spare_visits=1, max_visits=15, batch_size=24)
+    policy, (batch,) = task.model, task.batch(0)
+    beyond, walk = [], policy.walks
+
+    def measured(*given):
+        walks = walk(*given)
+        beyond.append((walks.decided.sum(dim=1) - batch.lengths).max())
+        return walks
+
+    policy.walks = measured
+    policy.losses(task.environment, batch)
+    policy.sample(task.environment, batch)
+    assert beyond[0] == 1 < beyond[1]
+
+
+@pytest.mark.parametrize("variant", [{}, {"counting": True}, {"multi_query": True}])
 @torch.no_grad()
-def test_one_pass_gives_the_scores_of_the_cached_steps(make_task, counting):
-    task = make_task(
-        counting=counting, mirror=True, feature_dropout=0.3, batch_size=24, own_walks=1
-    )
+def test_one_pass_gives_the_scores_of_the_cached_steps(make_task, variant):
+    task = make_task(mirror=True, feature_dropout=0.3, batch_size=24, own_walks=1, **variant)
     policy, (batch,) = task.model, task.batch(0)
     steps, current = [], policy.current_scores
     policy.current_scores = lambda *given: steps.append(current(*given)) or steps[-1]
@@ -168,7 +183,7 @@ def test_one_pass_gives_the_scores_of_the_cached_steps(make_task, counting):
         )
 
 
-@pytest.mark.parametrize("teaching", [{}, TOLERANT | {"counting": True}])
+@pytest.mark.parametrize("teaching", [{}, TOLERANT | FAST | {"counting": True}])
 @pytest.mark.parametrize("own_walks", [0, 1])
 def test_groups_of_walks_equal_one_batch_of_fixed_shapes(
     make_task, monkeypatch, own_walks, teaching

@@ -47,7 +47,7 @@ class Text(NamedTuple):
     mask: Tensor
     """(B, W): a term for attention's scores that hides the padding."""
     keys_values: Sequence[Tensor]
-    """For each layer, (B, W, 2 size)."""
+    """For each layer, keys beside values (B, W, ...)."""
 
 
 class Memory(NamedTuple):
@@ -56,7 +56,7 @@ class Memory(NamedTuple):
     mask: Tensor
     """(B, W): the words' attention mask."""
     cache: Tensor
-    """(layers, B, W + slots, 2 size): the key-value cache. Slots that are not filled hold junk."""
+    """(layers, B, W + slots, ...): the key-value cache. Slots that are not filled hold junk."""
     outputs: Tensor
     """(B, slots, ...): the last layer's."""
     agents: Tensor
@@ -81,8 +81,10 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
         self.reader = Reader(self.words.size, size)
         self.options = CandidateVectors(settings, width)
         self.object_count = None if settings.objects == "none" else ObjectCount(size)
-        self.blocks = nn.ModuleList(Block(size, settings.heads, settings.dropout) for _ in layers)
-        self.text_pairs = nn.Linear(size, 2 * size * settings.layers, bias=False)
+        heads, shared = settings.heads, settings.multi_query
+        blocks = [Block(size, heads, settings.dropout, shared) for _ in layers]
+        self.blocks = nn.ModuleList(blocks)
+        self.text_pairs = nn.Linear(size, blocks[0].key_value_size * settings.layers, bias=False)
         self.norm = nn.LayerNorm(size)
         self.head = nn.Linear(size, 2 * _POINTER + _CUES + 1)
         # What a metre back, and a metre off the way from the start, cost each head's scores.
@@ -127,7 +129,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
     ) -> Tensor:
         """Map packed candidates (C, size) to outputs (N, Q, ...). Only attention pads them.
 
-        ``readable`` is given a layer's number and the candidates' keys and values (N, Q, 2 size),
+        ``readable`` is given a layer's number and the candidates' keys and values (N, Q, ...),
         and returns all that they attend to.
         """
         for number, block in enumerate(cast(Sequence[Block], self.blocks)):
@@ -136,7 +138,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
                 queries, own = queries.float(), own.float()
             with without_autocast(states.device):
                 keys_values = readable(number, packing.spread(own))
-                found = _attend(packing.spread(queries), keys_values, bias)
+                found = block.attend(packing.spread(queries), keys_values, bias.transpose(1, 2))
             states = block.finish(states, packing.take(found))
         return packing.spread(self.head(self.norm(states)).float())
 
@@ -263,19 +265,23 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
     def draw_eta(self) -> float:
         return super().draw_eta() if torch.rand(()) < self.settings.own_walks else 0
 
-    def walks(self, text: Text, environment: Environment, batch: PolicyBatch) -> Walks:
-        """Walk a training batch, without gradients."""
+    def walks(
+        self, text: Text, environment: Environment, batch: PolicyBatch, spare: int | None = None
+    ) -> Walks:
+        """Walk a training batch, without gradients. ``spare`` is as ``spare_visits``."""
         if not batch.eta:
             return walk(environment, batch, self.settings, None)
         with torch.no_grad(), uncached_autocast(environment.device):
             slots = self.settings.max_visits * environment.valid.shape[1] + 1
             score = partial(self.current_scores, self._new_memory(text, slots))
-            return walk(environment, batch, self.settings, score)
+            return walk(environment, batch, self.settings, score, spare)
 
-    def _scored_walks(self, environment: Environment, batch: PolicyBatch) -> tuple[Walks, Tensor]:
+    def _scored_walks(
+        self, environment: Environment, batch: PolicyBatch, spare: int | None = None
+    ) -> tuple[Walks, Tensor]:
         """Walk a batch, and then score every visit's candidates (B, T, L) with gradients."""
         text, _ = batch.begin(self, 0)
-        walks = self.walks(text, environment, batch)
+        walks = self.walks(text, environment, batch, spare)
         order = walks.map.size.argsort(stable=True)
         visits = torch.arange(walks.reach.shape[1], device=order.device)[None]
         groups = 1 if fixed_shapes(order.device) else math.ceil(len(order) / _GROUP)
@@ -304,7 +310,7 @@ class MapPolicy(BasePolicy[Text, tuple[TopologicalMap, Memory] | None]):
 
     def losses(self, environment: Environment, batch: PolicyBatch) -> Losses:
         """Return the cross-entropy of the teacher's viewpoints, summed along each walk."""
-        walks, scores = self._scored_walks(environment, batch)
+        walks, scores = self._scored_walks(environment, batch, self.settings.spare_visits)
         logs, decided = self._taught(environment, batch, walks, scores)
         return summed_losses(-logs.sum(), decided)
 
@@ -336,14 +342,6 @@ def _log_probabilities(walks: Walks, scores: Tensor, rows: Tensor) -> tuple[Tens
     right, decided = _on_offer(walks, rows)
     logs = scores.masked_fill(~right, MASKED).logsumexp(dim=2) - scores.logsumexp(dim=2)
     return logs.masked_fill(~decided, 0), decided
-
-
-def _attend(queries: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
-    """Return (N, Q, size), given keys beside values (N, K, 2 size) and a bias (N, Q, heads, K)."""
-    parts = queries, *keys_values.chunk(2, dim=2)
-    query, key, value = (part.unflatten(2, (bias.shape[2], -1)).transpose(1, 2) for part in parts)
-    found = F.scaled_dot_product_attention(query, key, value, bias.transpose(1, 2).to(query))
-    return found.transpose(1, 2).flatten(2)
 
 
 def _pooled(scores: Tensor, group: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from wayword.features.support.settings import Was
 from wayword.training.engine.settings import Rate, RunName
@@ -31,6 +31,8 @@ class MapSettings(BasePolicySettings):
     """The transformer's layers."""
     heads: PositiveInt = 4
     """The attention heads. Each looks less far back than the last."""
+    multi_query: bool = False
+    """Multi-query attention: the heads share their keys and values, which is faster on a CPU."""
     projection_size: Annotated[PositiveInt, Was(256)] = 24
     """The width to which each of a panorama's 12 directions is reduced."""
     angle_size: Annotated[int, Was(128)] = Field(64, gt=0, multiple_of=4)
@@ -49,6 +51,8 @@ class MapSettings(BasePolicySettings):
     """In those batches, the chance that an action is the student's sample."""
     max_visits: int = Field(15, ge=2, le=100)
     """The most viewpoints visited before it goes to the best. By default, it fits the data."""
+    spare_visits: NonNegativeInt | None = None
+    """Saves time: a student's walk in imitation ends at this many visits beyond its reference's."""
     max_steps: Annotated[int, Was(20)] = Field(80, ge=1, le=1000)
     """The most moves in an episode, counting those through viewpoints that it knows."""
     travel_cost: NonNegativeFloat = 0

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from wayword.features.navgraph import way_to_nearest
 from wayword.training.layers.attention import MASKED
-from wayword.training.policy.environment import Environment, EnvState
+from wayword.training.policy.environment import STOP, Environment, EnvState
 from wayword.training.policy.examples import PolicyBatch
 from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.map.topological_map import Candidates, TopologicalMap, own
@@ -98,9 +98,11 @@ class _Explorer(NoOpActor):
         batch: PolicyBatch,
         settings: MapSettings,
         score: Scorer | None,
+        spare: int | None,
     ) -> None:
         self._environment, self._batch, self._score = environment, batch, score
         self._teacher, self._last = batch.teacher or settings.teacher, settings.max_visits - 1
+        self._allowed = None if spare is None else batch.lengths + spare
         self.map = TopologicalMap(Observation(environment, batch.agents), settings.max_visits)
         self.reach: list[Tensor] = []
         self.labels: list[Tensor] = []
@@ -126,15 +128,25 @@ class _Explorer(NoOpActor):
             slot = student_or_teacher(scores, slot, self._batch.eta)
         self.chosen.append(own(candidates.target, slot))
         row = torch.where(seen.done, seen.row, own(self.map.rows, own(candidates.visit, slot)))
-        return Choice(own(candidates.action, slot), EnvState(row, seen.view, seen.done))
+        action = own(candidates.action, slot)
+        if self._allowed is not None:
+            action = action.masked_fill(self._allowed <= seen.step + 1, STOP)
+        return Choice(action, EnvState(row, seen.view, seen.done))
 
 
 @torch.no_grad()
 def walk(
-    environment: Environment, batch: PolicyBatch, settings: MapSettings, score: Scorer | None
+    environment: Environment,
+    batch: PolicyBatch,
+    settings: MapSettings,
+    score: Scorer | None,
+    spare: int | None = None,
 ) -> Walks:
-    """Walk a batch as the teacher does, or given ``score`` with the batch's share of samples."""
-    explorer = _Explorer(environment, batch, settings, score)
+    """Walk a batch as the teacher does, or given ``score`` with the batch's share of samples.
+
+    A walk is broken off once it has made ``spare`` more visits than its reference has viewpoints.
+    """
+    explorer = _Explorer(environment, batch, settings, score, spare)
     steps = rollout(explorer, environment, batch, explorer.choose, settings.max_visits)
     width = explorer.map.width
     reach = [F.pad(each, (0, width - each.shape[1]), value=math.inf) for each in explorer.reach]
