@@ -29,6 +29,7 @@ _PATHS = {
     "objects": ("file",),
 }
 """The sections that define a model's inputs, with their keys that may name a file."""
+_OF_BAGS = {"captions", "words", "images"}
 _IMAGE_FOLDERS = ("panoramas", "v1/scans")
 
 
@@ -131,7 +132,10 @@ def scan_settings(
         chosen["captions"] = _captions(asked.get("captions", {}), data, names, bool(found))
     # A bag of words is made from the captions as it is read, under the model's own words.
     if (views := chosen.get("views", {})).get("captions") and not views.get("encoder"):
-        del chosen["views"]
+        if views.get("file") or views.get("images"):
+            chosen["views"] = {key: views[key] for key in views.keys() - _OF_BAGS}
+        else:
+            del chosen["views"]
     try:
         settings = StoreSettings.model_validate(chosen)
     except ValidationError as error:

@@ -140,7 +140,9 @@ class ViewSettings(Settings):
     columns: tuple[NonNegativeInt, NonNegativeInt] | None = None
     """The first column to keep and one past the last. All of them by default."""
     captions: bool = False
-    """Make the features from each view's caption."""
+    """Make features from each view's caption. With ``file`` or ``images``, the two are joined."""
+    images: bool = False
+    """Beside the captions, encode the images with ``backbone``."""
     words: int = Field(320, ge=1, le=65_536)
     """The bag of words' vocabulary size: the captions' commonest content words."""
     encoder: str | None = None
@@ -154,15 +156,30 @@ class ViewSettings(Settings):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """The backbone's arithmetic: ``bf16``, ``fp32``, or ``auto`` for bf16 where it is native."""
 
+    @property
+    def from_images(self) -> bool:
+        return self.images or not (self.file or self.captions)
+
+    @property
+    def has_bag(self) -> bool:
+        return self.captions and not self.encoder
+
+    @property
+    def joined(self) -> bool:
+        """Whether each view's bag of words follows the features of its image."""
+        return self.captions and bool(self.file or self.images)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.file and self.captions:
-            raise ValueError("give file or captions, not both")
-        if self.file or self.captions:
+        if self.file and self.images:
+            raise ValueError("give file or images, not both")
+        if not self.from_images:
             keys = "backbone", "weights", "projection", "precision"
             _refuse_keys(self, keys, "with file or captions")
         if not self.captions:
-            _refuse_keys(self, ("words", "encoder"), "without captions")
+            _refuse_keys(self, ("words", "encoder", "images"), "without captions")
+        if self.joined:
+            _refuse_keys(self, ("encoder",), "with file or images")
         if self.encoder:
             _refuse_keys(self, ("words",), "with encoder")
         if not self.file:
@@ -314,8 +331,8 @@ class StoreSettings(Settings):
 
     @property
     def reads_images(self) -> bool:
-        stages = self.views, self.detections
-        return self.writes_captions or any(s and not (s.file or s.captions) for s in stages)
+        detects = self.detections and not (self.detections.file or self.detections.captions)
+        return bool(self.writes_captions or detects or (self.views and self.views.from_images))
 
     @property
     def writes_captions(self) -> bool:

@@ -1,5 +1,6 @@
 """A scan's view features as a model reads them, however the store keeps them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -16,11 +17,22 @@ from wayword.features.store.views import Halves, load_views, to_half, view_ids
 from wayword.features.support.errors import WaywordError, listing
 
 
+def _terms(snapshot: Snapshot) -> tuple[str, ...]:
+    return tuple(read_table(snapshot.open("terms", "all"), "terms")["word"].to_pylist())
+
+
 def caption_words(snapshot: Snapshot) -> tuple[str, ...] | None:
     """Return the word that each channel stands for, or None if views are no bag of words."""
     if snapshot.caption_words is not None or snapshot.feature_kind().get("captions") != BAG:
         return snapshot.caption_words
-    return tuple(read_table(snapshot.open("terms", "all"), "terms")["word"].to_pylist())
+    return _terms(snapshot)
+
+
+def joined_words(snapshot: Snapshot) -> tuple[str, ...]:
+    """Return the words that the last channels stand for, after those of an image's features."""
+    if "joined" not in snapshot.feature_kind():
+        return ()
+    return snapshot.joined_words or _terms(snapshot)
 
 
 def _view_words(snapshot: Snapshot, scan: str) -> pa.Table:
@@ -39,7 +51,11 @@ def viewpoints_with_views(snapshot: Snapshot, scan: str) -> list[str]:
     """Return the ids that :func:`read_views` gives, without reading features."""
     if snapshot.feature_kind().get("captions") == BAG:
         return _viewpoints(read_table(snapshot.open("captions", scan), "captions", ["viewpoint"]))
-    return view_ids(snapshot.open("views", scan))
+    names = view_ids(snapshot.open("views", scan))
+    if words := joined_words(snapshot):
+        captioned = set(viewpoints_with_views(snapshot.under_words(words), scan))
+        return [name for name in names if name in captioned]
+    return names
 
 
 def _perturbed_views(snapshot: Snapshot, scan: str) -> tuple[list[str], Halves]:
@@ -64,10 +80,22 @@ def _perturbed_views(snapshot: Snapshot, scan: str) -> tuple[list[str], Halves]:
     return names, values
 
 
+def _joined_views(snapshot: Snapshot, scan: str, words: Sequence[str]) -> tuple[list[str], Halves]:
+    images, bags = (
+        dict(zip(*read_views(source, scan), strict=True))
+        for source in (snapshot.joined_with(()), snapshot.under_words(words))
+    )
+    if not (names := viewpoints_with_views(snapshot, scan)):
+        raise WaywordError(f"No viewpoint of scan {scan} has both features and captions.")
+    return names, np.stack([np.hstack([images[name], bags[name]]) for name in names])
+
+
 def read_views(snapshot: Snapshot, scan: str) -> tuple[list[str], Halves]:
     """Return a scan's viewpoint ids, and their features (viewpoints, views, width)."""
     if snapshot.shown:
         return _perturbed_views(snapshot, scan)
+    if joined := joined_words(snapshot):
+        return _joined_views(snapshot, scan, joined)
     if (words := caption_words(snapshot)) is None:
         return load_views(snapshot.open("views", scan))
     views = _view_words(snapshot, scan)

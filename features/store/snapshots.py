@@ -29,6 +29,8 @@ class Snapshot:
     tables: Tables
     caption_words: tuple[str, ...] | None = None
     """A model's own words. Views are then bags of these, whatever the store was built with."""
+    joined_words: tuple[str, ...] | None = None
+    """A model's own words, whose bag follows the stored features. Otherwise, any of the store's."""
     pinned_by: "Snapshot | None" = None
     """The snapshot that this was derived from, which holds the lease."""
     held: Mapping[str, Sequence[Episode]] = field(default_factory=dict, repr=False)
@@ -40,6 +42,10 @@ class Snapshot:
     def under_words(self, words: Iterable[str]) -> "Snapshot":
         """Return the same snapshot, with views that say which of these words each caption has."""
         return replace(self, caption_words=tuple(words), pinned_by=self)
+
+    def joined_with(self, words: Iterable[str]) -> "Snapshot":
+        """Return the same snapshot, with a bag of these words after each view's stored features."""
+        return replace(self, joined_words=tuple(words), pinned_by=self)
 
     @property
     def partitions(self) -> list[Partition]:
@@ -77,7 +83,14 @@ class Snapshot:
         if kind.get("captions") == BAG:
             terms = self.partition("terms", "all")
             kind |= {"width": terms.meta["words"], "terms": terms.digest}
+        elif joined := self._joined_width():
+            kind |= {"width": kind["width"] + joined, "joined": joined}
         return kind
+
+    def _joined_width(self) -> int:
+        if self.joined_words is not None:
+            return len(self.joined_words)
+        return self.partition("terms", "all").meta["words"] if "terms" in self.tables else 0
 
     @property
     def views_from_captions(self) -> bool:
@@ -91,6 +104,8 @@ class Snapshot:
             # A bag is made from the captions, by way of their words where those are stored.
             tables |= {"captions"} if self.caption_words is not None else {"captions", "terms"}
             tables -= {"views"} - self.tables.keys()
+        elif "views" in tables and "joined" in self.feature_kind():
+            tables |= {"captions"} if self.joined_words else {"captions", "terms"}
         return [
             self.partition(table, key)
             for table in sorted(tables)

@@ -5,12 +5,13 @@
 | A bag of words | Its words. Any store with captions can give it. |
 | A backbone's or a sentence encoder's | The digest of the weights, and the camera. |
 | Imported from a file | Their content, since a file does not say which model wrote it. |
+| Features joined with a bag | Both of those. |
 """
 
 from collections.abc import Mapping
 from typing import Any
 
-from wayword.features.store.scan_views import caption_words
+from wayword.features.store.scan_views import caption_words, joined_words
 from wayword.features.store.snapshots import BAG, Snapshot
 from wayword.features.support.errors import WaywordError, listing
 from wayword.features.support.files import fingerprint
@@ -44,6 +45,8 @@ def view_source(snapshot: Snapshot) -> ViewSource:
         source["words"] = list(words)
     elif "columns" in source:
         source["scans"] = _content_digests(snapshot)
+    if joined := joined_words(snapshot):
+        source["words"] = list(joined)
     return source
 
 
@@ -83,13 +86,15 @@ def as_trained(snapshot: Snapshot, source: Mapping[str, Any], model: object) -> 
     ``model`` names the model in messages. A source without ``words`` or ``scans``, as the first
     checkpoints recorded it, is compared by what it has.
     """
+    if "words" in source and "captions" not in snapshot.tables:
+        raise WaywordError(
+            f"{model} reads the words of captions, and the store {snapshot.store.root} has no "
+            "captions. Add [captions] to the recipe, and run `wayword build`."
+        )
     if source.get("captions") == BAG and "words" in source:
-        if "captions" not in snapshot.tables:
-            raise WaywordError(
-                f"{model} reads the words of captions, and the store {snapshot.store.root} has no "
-                "captions. Add [captions] to the recipe, and run `wayword build`."
-            )
         return snapshot.under_words(source["words"])
+    if "joined" in source or "joined" in snapshot.feature_kind():
+        snapshot = snapshot.joined_with(source.get("words", ()))
     _check_kind(model, source, snapshot.feature_kind())
     if "scans" in source:
         _check_content(model, source["scans"], _content_digests(snapshot))

@@ -87,7 +87,7 @@ class Terms(Stage):
 
     @classmethod
     def wanted(cls, settings: StoreSettings) -> bool:
-        return BagViews.wanted(settings)
+        return bool(settings.views and settings.views.has_bag)
 
     def keys(self, build: Context) -> list[str]:
         return ["all"]
@@ -158,7 +158,7 @@ class BagViews(Stage):
 
     @classmethod
     def wanted(cls, settings: StoreSettings) -> bool:
-        return bool(settings.views and settings.views.captions and not settings.views.encoder)
+        return bool(settings.views and settings.views.has_bag and not settings.views.joined)
 
     def jobs(self, build: Context) -> Iterator[Job]:
         for scan, captions in build.tables["captions"].items():

@@ -108,7 +108,7 @@ class BackboneViews(Stage):
 
     @classmethod
     def wanted(cls, settings: StoreSettings) -> bool:
-        return bool((views := settings.views) and not (views.file or views.captions))
+        return bool(settings.views and settings.views.from_images)
 
     def jobs(self, build: Context) -> Iterator[Job]:
         settings = build.settings.views

@@ -4,8 +4,14 @@ import json
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 from toy import episode, numbered_views, write_json, write_lines
+
+import wayword
+from wayword.features.store.scan_views import read_views
+from wayword.features.store.view_source import as_trained, view_source
+from wayword.pipelines.raw_data import build_scans, portable_sections
 
 RECIPE = """
 episodes.train = "Toy_train.json"
@@ -23,6 +29,7 @@ VIEWS = {
     "bag": "views.captions = true\ncaptions = {}",
     "sentences": 'views = {captions = true, encoder = "sentence-transformers/all-MiniLM-L6-v2"}\n'
     "captions = {}",
+    "joined": 'views = {file = "views.h5", captions = true}\ncaptions = {}',
     "backbone": 'views.backbone = "resnet18.a1_in1k"\n'
     'images = {folder = "scans", width = 32, height = 24}',
 }
@@ -78,3 +85,39 @@ def test_every_command_works(cli, sources, kind):
         run("build", "again.toml", *data)
     run("gc", "--delete")
     assert json.loads(run("verify", "--json"))["faults"] == []
+
+
+def built(cli, sources, name, views):
+    Path(f"{name}.toml").write_text(RECIPE + views)
+    outcome = cli("build", f"{name}.toml", "--data", sources.folder, "--work", name)
+    assert outcome.status == 0, outcome.err
+    return wayword.open_store(name).snapshot
+
+
+def test_joined_views_are_the_features_and_then_the_bag(cli, sources):
+    joined, images, bag = (
+        built(cli, sources, kind, VIEWS[kind]) for kind in ("joined", "hdf5", "bag")
+    )
+    both = np.dstack([read_views(snapshot, "t")[1] for snapshot in (images, bag)])
+    np.testing.assert_array_equal(read_views(joined, "t")[1], both)
+    assert joined.feature_kind()["width"] == both.shape[2]
+    assert {part.table for part in joined.of_scans("t", ["views"])} >= {"views", "captions"}
+
+    raw = build_scans(portable_sections(joined), sources.folder, ["t"], ["views"])
+    for trained_on, store in ((joined, raw), (images, joined), (bag, joined)):
+        read = as_trained(store, view_source(trained_on), "model")
+        np.testing.assert_array_equal(read_views(read, "t")[1], read_views(trained_on, "t")[1])
+    for store, fault in ((images, "has no captions"), (bag, "was trained on features")):
+        with pytest.raises(wayword.WaywordError, match=fault):
+            as_trained(store, view_source(joined), "model")
+
+
+@pytest.mark.slow
+def test_a_backbone_is_joined_with_captions(cli, sources):
+    alone = built(cli, sources, "work", VIEWS["backbone"])
+    more = "\nviews.images = true\nviews.captions = true\ncaptions = {}"
+    features, joined = (
+        read_views(alone, "s")[1],
+        built(cli, sources, "both", VIEWS["backbone"] + more),
+    )
+    np.testing.assert_array_equal(read_views(joined, "s")[1][..., :-2], features)
