@@ -22,7 +22,7 @@ from wayword.features.support.records import read_json
 from wayword.features.text import tokenize
 from wayword.scoring.directions import load_lexicon
 from wayword.scoring.verdicts import FLAG_THRESHOLD
-from wayword.training.checker.claims import SIDES, sense
+from wayword.training.checker.claims import SIDES, VERBS, kind_of, sense
 from wayword.training.checker.inference import StoreChecker, TrainedChecker
 from wayword.training.checker.task import macro_f1
 from wayword.workflows.recipe_files import load_recipe
@@ -33,6 +33,10 @@ from wayword.workflows.run.journal import Journal
 OBJECTS = (
     *("bed", "couch", "table", "chair", "sink", "fireplace", "pool", "desk", "mirror", "piano"),
     *("refrigerator", "toilet", "bathtub", "statue", "television", "bench", "plant", "painting"),
+)
+RARE = (
+    *("elephant", "canoe", "motorcycle", "harp", "telescope", "tractor", "giraffe", "trampoline"),
+    *("jukebox", "totem", "surfboard", "anvil", "cactus", "saddle", "kiosk", "windmill"),
 )
 LEXICON = load_lexicon("r2r", "r2r")
 
@@ -72,6 +76,21 @@ def replaced_landmark(tokens, absent, random):
     return [*tokens[:place], random.choice(absent), *tokens[place + 1 :]]
 
 
+def added_rare_noun(tokens, absent, random):
+    return added_landmark(tokens, RARE, random)
+
+
+def replaced_by_rare_noun(tokens, absent, random):
+    return replaced_landmark(tokens, RARE, random)
+
+
+def negated_sentence(tokens, absent, random):
+    if not (starts := [i for i in _sentence_starts(tokens) if tokens[i] in VERBS]):
+        return None
+    place = random.choice(starts)
+    return [*tokens[:place], "do", "not", *tokens[place:]]
+
+
 def first_sentence(tokens, absent, random):
     starts = _sentence_starts(tokens)
     return [*tokens[: starts[1]], "stop", "."] if len(starts) >= 3 else None
@@ -107,6 +126,7 @@ def _by_rule(checker: StoreChecker, episodes: list[Episode]):
         swapped_side: "",
         added_landmark: ">= 0.5",
         replaced_landmark: ">= 0.5",
+        negated_sentence: "",
     }
     for change, target in targets.items():
         texts = _changed(episodes, change)
@@ -126,6 +146,35 @@ def _by_rule(checker: StoreChecker, episodes: list[Episode]):
         yield Figure(
             f"faithfulness_{name}", np.mean([v.faithfulness for v in verdicts]), "", detail
         )
+
+
+def _rare_nouns(checker: StoreChecker, episodes: list[Episode], known: set[str]):
+    """Count the words themselves as flagged, at the default threshold."""
+
+    def flagged(texts, wanted):
+        return [
+            wrong > FLAG_THRESHOLD
+            for verdict in _verdicts(checker, episodes, texts)
+            for word, wrong in zip(verdict.tokens, verdict.wrong, strict=True)
+            if wanted(word)
+        ]
+
+    for change in (added_rare_noun, replaced_by_rare_noun):
+        found = flagged(_changed(episodes, change), RARE.__contains__)
+        yield Figure(f"flagged_{change.__name__}", np.mean(found), ">= 0.8", f"of {len(found):,}")
+    clean = [episode.instructions for episode in episodes]
+    found = flagged(clean, lambda word: word not in known and kind_of(word) == "landmark")
+    yield Figure("flagged_unknown_words_of_people", np.mean(found), "", f"of {len(found):,}")
+
+
+def _one_of_five(checker: StoreChecker, episodes: list[Episode]) -> Figure:
+    """The four wrong instructions are of other routes in the same scan."""
+    random, choices = Random(0), []
+    for episode in episodes:
+        others = [e for e in episodes if e.scan == episode.scan and e is not episode]
+        choices.append([e.instructions[0] for e in (*random.sample(others, 4), episode)])
+    found = [np.argmax([v.faithfulness for v in own]) == 4 for own in checker(episodes, choices)]
+    return Figure("right_one_of_five", np.mean(found), "", f"of {len(found):,}")
 
 
 def _by_people(checker: StoreChecker, file: Path):
@@ -149,6 +198,10 @@ def _by_people(checker: StoreChecker, file: Path):
         f"{len(wrong)} spans, flagged above {FLAG_THRESHOLD}",
     )
     yield Figure("hear_dev_macro_f1_tuned", f1[best], "> 0.634", f"flagged above {best}")
+    of_wrong, of_right = (np.array(chances)[np.array(wrong) == kind] for kind in (True, False))
+    yield Figure("hear_dev_auc", np.mean(np.sign(of_wrong[:, None] - of_right) + 1) / 2, "")
+    detail = f"{np.mean(wrong):.3f} of the spans are wrong"
+    yield Figure("hear_dev_mean_chance", np.mean(chances), "", detail)
     pearson = np.corrcoef(shares, [verdict.faithfulness for verdict in verdicts])[0, 1]
     yield Figure("hear_dev_pearson", pearson, ">= 0.45", f"{len(shares)} instructions")
 
@@ -167,10 +220,10 @@ def figures(scratch: Path):
     snapshot = steps.build(recipe, data, work).snapshot
     checkpoint = steps.fit(Job(recipe, snapshot, work, Journal()), recipe.models["checker"])
     torch.set_num_threads(1)
-    checker, episodes = (
-        TrainedChecker(checkpoint, "cpu").on(snapshot),
-        load_split(snapshot, "val_unseen"),
-    )
+    trained, episodes = TrainedChecker(checkpoint, "cpu"), load_split(snapshot, "val_unseen")
+    checker = trained.on(snapshot)
     yield from _by_people(checker, data / "hear/t5_dev40_gold_highlights_corrected.json")
     yield from _by_rule(checker, episodes)
+    yield from _rare_nouns(checker, episodes, set(trained.vocabulary.words))
+    yield _one_of_five(checker, episodes)
     yield _speed(checker, episodes)

@@ -12,7 +12,7 @@ from wayword.pipelines import settings as store
 from wayword.training.agent.settings import AgentSettings
 from wayword.training.checker.settings import CheckerSettings, CorruptionSettings
 from wayword.training.engine.settings import LoopSettings
-from wayword.training.layers.settings import TextEncoderSettings
+from wayword.training.layers.settings import TextEncoderSettings, WithTextEncoder
 from wayword.training.policy.generative.settings import GenerativeSettings
 from wayword.training.policy.map.settings import MapSettings
 from wayword.training.policy.settings import (
@@ -80,6 +80,7 @@ SECTIONS = {
     "A policy's `reward`": PolicyRewardSettings,
     "`[generative]`": GenerativeSettings,
     "`[map]`": MapSettings,
+    "The map and the checker": WithTextEncoder,
     "`[map.text_encoder]`": TextEncoderSettings,
     "`[street]`": StreetSettings,
     "`[combined]`": CombinedSettings,

@@ -20,8 +20,9 @@ from wayword.features.text import tokenize
 from wayword.scoring.verdicts import Span, Verdict
 from wayword.training.checker import aligner, claims
 from wayword.training.checker.corruptions import INVENTED, REPLACED, RIGHT, UNKNOWN, Corrupter
+from wayword.training.checker.cues import WordCues
 from wayword.training.checker.inference import SpanFlagger
-from wayword.training.checker.routes import MAX_VIEWPOINTS, RouteFeatures, route_batch
+from wayword.training.checker.routes import MAX_VIEWPOINTS, RouteFeatures, Steps, route_batch
 from wayword.training.checker.settings import CheckerSettings, CorruptionSettings
 from wayword.training.checker.task import CheckerTask, macro_f1
 from wayword.training.engine.shapes import forcing_fixed_shapes
@@ -110,6 +111,51 @@ def test_no_synonym_and_no_word_of_another_reference_becomes_an_error():
     assert {"statue", "kitchen", "turn right"} <= invented
     assert not invented & {"sofa", "piano", "stairs"}
     assert {"sofa", "piano", "stairs"} & labelled("mismatch", UNKNOWN) == {"sofa", "stairs"}
+
+
+def test_a_rare_noun_replaces_a_landmark_and_is_none_that_the_route_has():
+    assert labelled("rare_noun", REPLACED) >= {"statue", "sink"}
+    assert not labelled("rare_noun", REPLACED) & {"sofa", "piano", "stairs"}
+
+
+def test_forbidding_is_an_error_only_of_what_the_route_does():
+    errors = set()
+    for text, draft in errors_of("negation").items():
+        forbidden = " ".join(draft.tokens()[i] for i in claims.negated(draft.tokens()))
+        is_error = any(label.wrong for _, label in draft.marked())
+        own = "past the couch", "turn left", "up the stairs", "by the bed"
+        assert forbidden and is_error == forbidden.endswith(own), text
+        errors.add(is_error)
+    assert errors == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Don't enter the den, but pass it.", "t enter the den"),
+        ("Never turn left and stop", "never turn left"),
+        ("Do not go up but down", "not go up"),
+        ("Turn left.", ""),
+    ],
+)
+def test_a_negation_lasts_to_the_end_of_its_clause(text, expected):
+    tokens = tokenize(text)
+    assert [tokens[i] for i in claims.negated(tokens)] == expected.split()
+
+
+def test_cues_find_any_word_in_the_captions_by_its_sense_or_its_meaning():
+    routes = [Steps(None, None, [claims.mentioned("two violins"), claims.mentioned("a sofa")])]
+    text = ["never", "pass", "violin", "couch", "fiddle", "tractor"]
+    plain = WordCues(CheckerSettings())(routes, [text], 8)[0]
+    assert plain.T.tolist() == [
+        [1, 1, 1, 1, 1, 1, 0, 0],
+        [0, 0, 1, 1, 1, 1, 0, 0],
+        [0, 0, 1, 1, 0, 0, 0, 0],
+    ]
+    cues = WordCues(CheckerSettings(text_encoder={"layers": 6}))(routes, [text], 8)[0]
+    assert cues[:, :3].equal(plain)
+    violin, _, fiddle, tractor = cues[2:6, 3].tolist()
+    assert pytest.approx(1, abs=1e-4) == violin > fiddle > tractor + 0.1
 
 
 def test_of_a_repeated_clause_the_second_is_invented():

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from wayword.features.text import is_word
+from wayword.features.text import is_word, tokenize
 
 Kind = Literal["motion", "landmark", "filler"]
 
@@ -47,10 +47,12 @@ _MOTION = (
 )
 _ARTICLES = _words("the a an your another")
 _FILLER = _ARTICLES | _words(
-    "and then of you with there here that it is are be will ll re s ve t once until till when "
+    "and then of you with there here that it is are be will ll re s ve once until till when "
     "where which as so but or this these those them they all again now should can see have has "
-    "for while not do very way its leading leads"
+    "for while do don very way its leading leads"
 )
+_NEGATORS = _words("not t dont never")
+"""The tokens of "don't" end in "t"."""
 _BREAKS = _words(". , ; ! and then")
 _SYNONYMS = _first_of_group(
     "stair staircase stairway stairwell step, hallway hall corridor passageway, "
@@ -81,7 +83,7 @@ def sense(word: str) -> str:
 def kind_of(word: str) -> Kind:
     if word in _MOTION:
         return "motion"
-    return "filler" if word in _FILLER or not is_word(word) else "landmark"
+    return "filler" if word in _FILLER or word in _NEGATORS or not is_word(word) else "landmark"
 
 
 def _kinds(tokens: Sequence[str]) -> list[Kind]:
@@ -123,6 +125,22 @@ def clauses(parts: Sequence[Piece]) -> list[tuple[Piece, ...]]:
             found.append(())
         found[-1] += (piece,)
     return found
+
+
+def negated(tokens: Sequence[str]) -> list[int]:
+    """Return the places of the tokens from a word such as "not" to the end of its clause."""
+    places, inside = [], False
+    for place, word in enumerate(tokens):
+        inside = word in _NEGATORS or (inside and word not in _BREAKS and word != "but")
+        if inside:
+            places.append(place)
+    return places
+
+
+@lru_cache(maxsize=1 << 16)
+def mentioned(caption: str) -> frozenset[str]:
+    """Return the senses of a caption's words."""
+    return frozenset(map(sense, tokenize(caption)))
 
 
 def senses(parts: Iterable[Piece]) -> set[str]:

@@ -21,6 +21,9 @@ _ERRORS, _ERROR_ODDS = (0, 1, 2, 3), (2, 3, 3, 2)
 _TRIES = 8
 _LONGEST_CLAUSE = 12
 """Tokens. Longer ones are not copied, since they are likely to be true in part."""
+_RARE = 20
+"""A noun is rare if it names a landmark at most so many times."""
+_NEGATIONS = ("do not", "do not", "don ' t", "never")
 _BARE_ENDINGS = ("stop .", "wait .", "stop there .", "wait there .", "stop")
 _LEVEL = {"up": "through", "down": "through", "straight": "through"}
 """Away from stairs, "down the hall" and "through the hall" are the same."""
@@ -99,6 +102,9 @@ class Corrupter:
         for route, episode in enumerate(episodes):
             for text in episode.instructions:
                 self._add(route, claims.pieces(tokenize(text)))
+        pools = (pool for (scan, _), pool in self._landmarks.items() if scan is None)
+        nouns = Counter(piece.words[claims.noun(piece)] for pool in pools for piece in pool)
+        self._rare = [noun for noun, count in nouns.items() if count <= _RARE]
 
     def _add(self, route: int, parts: list[Piece]) -> None:
         text = claims.clauses(parts)
@@ -208,6 +214,38 @@ class Corrupter:
         if not pool or not self._is_false(new := random.choice(pool), draft):
             return False
         clause[j] = new, REPLACED
+        return True
+
+    def _rare_noun(self, draft: Draft, random: Random) -> bool:
+        """Name a rare thing. People name few, so a checker would otherwise trust them all."""
+        if (pair := self._true_pair(draft, random)) is None or not self._rare:
+            return False
+        clause, _, j = pair
+        described = clause[j][0].words[:-1] if random.random() < 0.3 else ()
+        new = Piece("landmark", (*described, random.choice(self._rare)))
+        if not self._is_false(new, draft):
+            return False
+        clause[j] = new, REPLACED
+        return True
+
+    def _negation(self, draft: Draft, random: Random) -> bool:
+        """Forbid what the route does, which is an error, or what it does not, which is none."""
+        place = random.randrange(len(draft.clauses))
+        own, is_error = draft.clauses[place], random.random() < 0.5
+        clause = own if is_error else self._foreign(draft, random, False, INVENTED)
+        if not clause or clause[0][0].words[0] not in claims.VERBS:
+            return False
+        if is_error:
+            doubtful = any(label != RIGHT for _, label in own)
+        else:  # a second left turn is false to ask for, but not true to forbid
+            turns = _motions(_plain(clause)).keys() & SIDES
+            doubtful = any(self._moved[draft.route][side] for side in turns)
+        if doubtful or claims.negated([word for piece, _ in clause for word in piece.words]):
+            return False
+        marked = _marked(claims.pieces(random.choice(_NEGATIONS).split()), RIGHT)
+        marked += [(clause[0][0], INVENTED if is_error else RIGHT)]
+        marked += _marked(_plain(clause[1:]), RIGHT)
+        draft.clauses[place : place + is_error] = [marked]
         return True
 
     def _foreign(self, draft: Draft, random: Random, last: bool, label: Label) -> Marked | None:

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from wayword.features.episodes import Episode
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
-from wayword.features.text import tokenize
 from wayword.scoring.verdicts import Span, Verdict
 from wayword.training.checker import claims
 from wayword.training.data.verbaliser import WordedStep, any_view_texts, worded_steps
@@ -22,11 +21,6 @@ def likely_steps(chances: Sequence[float]) -> tuple[int, ...]:
     return tuple(step for step in near if 2 * chances[step] >= chances[best])
 
 
-@lru_cache(maxsize=1 << 16)
-def _senses(caption: str) -> frozenset[str]:
-    return frozenset(map(claims.sense, tokenize(caption)))
-
-
 def _evidence(
     span: Span, piece: claims.Piece, steps: Sequence[WordedStep], views: Sequence[Sequence[str]]
 ) -> str | None:
@@ -37,7 +31,7 @@ def _evidence(
     wanted = claims.meaning(piece)
     for n in span.steps:
         for caption in (views[n][steps[n].view], *views[n]):
-            if wanted in _senses(caption):
+            if wanted in claims.mentioned(caption):
                 return f'Step {n}: a view shows "{caption.rstrip(" .")}".'
     first, noun = span.steps[0], piece.words[claims.noun(piece)]
     return f'Step {first}: no view mentions "{noun}". Ahead is "{steps[first].sight}".'

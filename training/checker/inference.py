@@ -100,10 +100,13 @@ class SpanFlagger:
         weights = apart[row, start:end, :, None] * reading.weights[row, start:end]
         return reading.fluency[row, start:end] * (weights.flatten(1) @ scene.support[row])
 
-    def _verdicts(self, scene: Scene, texts: list[list[str]], suggest: bool) -> Iterator[Verdict]:
+    def _verdicts(
+        self, scene: Scene, routes: Sequence[Steps], texts: list[list[str]], suggest: bool
+    ) -> Iterator[Verdict]:
         encoded = [self._vocabulary.encode(text) for text in texts]
         tokens = torch.from_numpy(padded_tokens(encoded, round_up(max(map(len, texts)) + 1, 4)))
-        found = self._model.find(scene, tokens.to(scene.entry.device))
+        cues = self._model.cues(routes, texts, tokens.shape[1])
+        found = self._model.find(scene, *to_device((tokens, cues), scene.entry.device))
         wrong, invented = found.logits.sigmoid().permute(2, 0, 1).tolist()
         # A token is placed by all the others, since a wrong one would go wherever it is true.
         by_step = found.aligned.apart.unflatten(2, (scene.sights.shape[1], -1)).sum(dim=3)
@@ -152,7 +155,8 @@ class SpanFlagger:
             found: dict[int, Verdict] = {}
             for chosen in _batches([len(text) for text in flat], scene.sights.shape[1]):
                 own = scene.rows(owner[chosen].to(device))
-                checked = self._verdicts(own, [flat[i] for i in chosen], suggest)
+                walked = [routes[some[i]] for i in owner[chosen].tolist()]
+                checked = self._verdicts(own, walked, [flat[i] for i in chosen], suggest)
                 found.update(zip(chosen, checked, strict=True))
             in_order = (found[i] for i in range(len(flat)))
             verdicts |= {i: [next(in_order) for _ in texts[i]] for i in some}
@@ -164,7 +168,7 @@ class StoreChecker:
 
     def __init__(self, checker: "TrainedChecker", snapshot: Snapshot) -> None:
         self._checker, self._snapshot = checker, checker.reads(snapshot)
-        self._features = RouteFeatures(self._snapshot)
+        self._features = RouteFeatures(self._snapshot, checker.settings.open_vocabulary)
         self._evidence = Evidence(self._snapshot)
         self._detector = SpanFlagger(checker.model, checker.vocabulary)
 

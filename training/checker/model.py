@@ -16,6 +16,7 @@ from wayword.features.support.devices import uncached_autocast
 from wayword.features.text import EOS, PAD, UNK, Vocabulary
 from wayword.training.checker import claims
 from wayword.training.checker.aligner import Alignment, HmmAligner, Scene, at_words
+from wayword.training.checker.cues import WordCues
 from wayword.training.checker.routes import GEOMETRY, SECTORS, StepBatch, places_of_senses
 from wayword.training.checker.settings import CheckerSettings
 from wayword.training.engine.losses import Losses, Mean
@@ -35,6 +36,8 @@ class Drafts:
     """Corrupted instructions. All are (B, W). At EOS, being wrong is stopping short."""
 
     tokens: Tensor
+    cues: Tensor
+    """(B, W, C): see :class:`WordCues`."""
     known: Tensor
     """1 at claims and at EOS."""
     wrong: Tensor
@@ -50,12 +53,12 @@ class Findings(NamedTuple):
 class Critic(nn.Module):
     """A bidirectional LSTM whose results do not depend on how far a text is padded."""
 
-    def __init__(self, settings: CheckerSettings, words: int) -> None:
+    def __init__(self, settings: CheckerSettings, words: int, cues: int) -> None:
         super().__init__()
         size, self.word_dropout = settings.hidden_size, settings.word_dropout
         self.embedding = nn.Embedding(words, _WORD_SIZE)
         nn.init.normal_(self.embedding.weight, std=0.3)
-        self.widen = nn.Linear(_WORD_SIZE + _EVIDENCE, 2 * size)
+        self.widen = nn.Linear(_WORD_SIZE + _EVIDENCE + cues, 2 * size)
         self.lstms = nn.ModuleList(Lstm(size, size // 2, batch_first=True) for _ in range(2))
         self.mix = nn.Linear(2 * size, size)
         self.output = nn.Linear(size, 2)
@@ -85,7 +88,8 @@ class Checker(nn.Module):
         super().__init__()
         self._weighted_words = settings.caption_words
         self.narrator = HmmAligner(settings, words, width)  # its name in checkpoints
-        self.critic = Critic(settings, words)
+        self.cues = WordCues(settings)
+        self.critic = Critic(settings, words, self.cues.size)
         self.register_buffer("senses", torch.arange(words))
         self.register_buffer("opposites", torch.arange(words))
         self.register_buffer("nouns", torch.zeros(words, dtype=torch.bool))
@@ -142,11 +146,11 @@ class Checker(nn.Module):
         parts = torch.stack(values, dim=2), here, named.amax(dim=2), states @ scene.geometry
         return torch.cat(parts, dim=2)
 
-    def find(self, scene: Scene, tokens: Tensor) -> Findings:
+    def find(self, scene: Scene, tokens: Tensor, cues: Tensor) -> Findings:
         with torch.no_grad(), uncached_autocast(tokens.device):
             aligned = self.narrator(scene, tokens)
             evidence = self._evidence(scene, tokens, aligned)
-        return Findings(self.critic(tokens, evidence), aligned)
+        return Findings(self.critic(tokens, torch.cat([evidence, cues], dim=2)), aligned)
 
     def _aligner_losses(self, scene: Scene, tokens: Tensor) -> dict[str, Mean]:
         reading, fits, before, apart = self.narrator(scene, tokens)
@@ -164,7 +168,7 @@ class Checker(nn.Module):
         """Learn from true instructions (B, W), and from corrupted ones for the same routes."""
         scene = self.narrator.survey(routes)
         told = self._aligner_losses(scene, tokens)
-        logits = self.find(scene, drafts.tokens).logits
+        logits = self.find(scene, drafts.tokens, drafts.cues).logits
         targets = torch.stack([drafts.wrong, drafts.invented], dim=2)
         weights = torch.stack([drafts.known, drafts.known * drafts.wrong], dim=2)
         errors = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none")

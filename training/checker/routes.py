@@ -19,7 +19,8 @@ from wayword.features.store.scan_views import caption_words, read_views
 from wayword.features.store.snapshots import Snapshot
 from wayword.features.store.tables import load_graph
 from wayword.features.support.errors import WaywordError
-from wayword.training.checker.claims import sense
+from wayword.training.checker.claims import mentioned, sense
+from wayword.training.data.verbaliser import view_texts
 
 MAX_VIEWPOINTS = 100
 """The longest route that is checked. R4R's longest has 17 viewpoints."""
@@ -37,6 +38,8 @@ class Steps(NamedTuple):
     """(2, T, GEOMETRY): as it is, and in a mirror."""
     sights: NDArray[np.float16]
     """(T, SECTORS, D)"""
+    mentioned: Sequence[frozenset[str]] = ()
+    """At each viewpoint, the senses of all the words of its captions."""
 
 
 @dataclass(frozen=True)
@@ -129,12 +132,23 @@ def _read_scan(
     return graph, {name: row for row, name in enumerate(names)}, columns.half().numpy()
 
 
-class RouteFeatures:
-    """Reads each scan of a snapshot when a route first visits it."""
+def _read_mentions(snapshot: Snapshot, scan: str) -> dict[str, frozenset[str]]:
+    texts = view_texts(snapshot, scan)
+    return {name: frozenset[str]().union(*map(mentioned, own)) for name, own in texts.items()}
 
-    def __init__(self, snapshot: Snapshot) -> None:
+
+class RouteFeatures:
+    """Reads each scan of a snapshot when a route first visits it.
+
+    With ``mentions``, it also reads the captions' text, if the views are made of their words.
+    """
+
+    def __init__(self, snapshot: Snapshot, mentions: bool = False) -> None:
         self._scan = lru_cache(_KEPT_SCANS)(partial(_read_scan, snapshot))
         self._has_words = caption_words(snapshot) is not None
+        self._mentions = None
+        if mentions and self._has_words:
+            self._mentions = lru_cache(_KEPT_SCANS)(partial(_read_mentions, snapshot))
 
     def _nodes(self, episode: Episode) -> list[int]:
         """Return a route's places in its graph, or refuse it."""
@@ -168,7 +182,9 @@ class RouteFeatures:
         weights = torch.from_numpy(_sectors(np.arange(COLUMNS) * STEP - poses.imag[:, None]))
         seen = weights.float().mT @ torch.from_numpy(columns[poses.real.astype(int)]).float()
         sights = (seen.add_(1).log_() if self._has_words else seen / 3).half().numpy()[which]
-        return list(map(Steps, _geometry(graph, nodes, facing, start), sights))
+        senses = self._mentions(episodes[0].scan) if self._mentions else None
+        said = ([senses[name] for name in e.path] if senses else () for e in episodes)
+        return list(map(Steps, _geometry(graph, nodes, facing, start), sights, said))
 
     def steps(self, episodes: Sequence[Episode]) -> list[Steps]:
         groups = defaultdict(list)

@@ -1,14 +1,15 @@
 """The settings of the checker, a hallucination detector."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import BAG, Snapshot
-from wayword.features.support.settings import Settings
-from wayword.training.engine.settings import ModelSettings, Rate, RunName
+from wayword.features.support.settings import Settings, Was
+from wayword.training.engine.settings import Rate, RunName
+from wayword.training.layers.settings import WithTextEncoder
 
 
 class CorruptionSettings(Settings):
@@ -20,6 +21,10 @@ class CorruptionSettings(Settings):
     """A landmark is passed, entered or climbed in another way."""
     landmark: NonNegativeFloat = 3
     """Another room or object is named."""
+    rare_noun: Annotated[NonNegativeFloat, Was(0)] = 3
+    """A landmark becomes a rare noun, which the vocabulary mostly lacks."""
+    negation: Annotated[NonNegativeFloat, Was(0)] = 1.5
+    """A true clause is forbidden. As often, another route's is, which is no error."""
     insertion: NonNegativeFloat = 4
     """A clause of another route is added."""
     clause: NonNegativeFloat = 1
@@ -38,7 +43,7 @@ class CorruptionSettings(Settings):
         return self
 
 
-class CheckerSettings(ModelSettings):
+class CheckerSettings(WithTextEncoder):
     kind: ClassVar[str] = "checker"
     role: ClassVar[str] = "checker"
     network: ClassVar[Any] = "wayword.training.checker.model:Checker"
@@ -65,6 +70,8 @@ class CheckerSettings(ModelSettings):
     """The width to which the view in each direction is reduced."""
     caption_words: PositiveInt = 320
     """How many common caption words get weights. Others are matched by name."""
+    open_vocabulary: Annotated[bool, Was(False)] = True
+    """Look every word up in the route's captions, known or not, and mark what is negated."""
     dropout: Rate = 0.15
     """The dropout rate."""
     feature_dropout: Rate = 0.2
@@ -77,6 +84,12 @@ class CheckerSettings(ModelSettings):
     """Training instructions are cut to this many tokens. Those that are checked never are."""
     corruptions: CorruptionSettings = CorruptionSettings()
     """The synthetic hallucinations that it trains on."""
+
+    @model_validator(mode="after")
+    def _check_encoder(self) -> Self:
+        if self.text_encoder and (self.text_encoder.tune or not self.open_vocabulary):
+            raise ValueError("a checker's text_encoder needs open_vocabulary, and cannot be tuned")
+        return self
 
     def inputs(self, snapshot: Snapshot, scans: Iterable[str]) -> list[Partition]:
         """It reads captions under words of its own, so the store's choice of words is no input."""

@@ -72,7 +72,8 @@ class CheckerTask(Task):
                 raise WaywordError(f"The split {name} has no instruction to learn from.")
         if not settings.init and snapshot.feature_kind().get("captions") == BAG:
             self._choose_caption_words()
-        features, kinds = RouteFeatures(self.snapshot), settings.corruptions.model_dump()
+        features = RouteFeatures(self.snapshot, settings.open_vocabulary)
+        kinds = settings.corruptions.model_dump()
         self._routes = features.steps(training)
         self._corrupter = Corrupter(training, kinds)
         self._texts = [
@@ -139,11 +140,14 @@ class CheckerTask(Task):
         for row, draft, text in zip(labels, drafts, corrupted, strict=True):
             marks = [(p.kind != "filler", *label) for p, label in draft.marked() for _ in p.words]
             row[: len(text) + 1] = *marks[: len(text)], (True, draft.short, 0)
+        routes = [self._routes[draft.route] for draft in drafts]
+        words = [draft.tokens()[: self.settings.max_length - 1] for draft in drafts]
         return (
-            route_batch([self._routes[draft.route] for draft in drafts], mirrored, steps),
+            route_batch(routes, mirrored, steps),
             self._tokens(true, widths[0], mirrored),
             Drafts(
                 self._tokens(corrupted, widths[1], mirrored),
+                self.model.cues(routes, words, widths[1]),
                 *(torch.from_numpy(labels[..., i].copy()) for i in range(3)),
             ),
         )

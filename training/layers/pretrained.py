@@ -64,10 +64,10 @@ def _restore_frozen(frozen: Frozen, state: dict[str, Tensor], prefix: str, *_: A
 class TextEncoder(nn.Module):
     """A pretrained encoder and its tokeniser, which give a vector for any word in its context.
 
-    A word's vector is the mean of its pieces' last states, projected to ``size``.
+    A word's vector is the mean of its pieces' last states, projected to any ``size``.
     """
 
-    def __init__(self, settings: TextEncoderSettings, size: int) -> None:
+    def __init__(self, settings: TextEncoderSettings, size: int | None) -> None:
         from wayword.features.language.sentences import load_encoder
 
         super().__init__()
@@ -78,7 +78,12 @@ class TextEncoder(nn.Module):
         self._longest = (encoder.config.max_position_embeddings - 2) // _GRAIN * _GRAIN
         encoder.learning_rate = settings.learning_rate
         self.encoder = encoder.float() if settings.tune else Frozen(encoder.float())
-        self.project = nn.Linear(encoder.config.hidden_size, size, bias=False)
+        self.width: int = encoder.config.hidden_size
+        self.project = nn.Linear(self.width, size, bias=False) if size else nn.Identity()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
     def knows_word(self, word: str) -> bool:
         """Say whether the tokeniser has a word whole."""
@@ -108,7 +113,7 @@ class TextEncoder(nn.Module):
             place = np.where(ends[row] > 0, np.searchsorted(starts, ends[row]), len(starts))
             place[0] *= ends[row, 0] > 0
             places[row] = number * width + place
-        device = self.project.weight.device
+        device = self.device
         ids, mask, slots = (upload(x, device) for x in (pieces["input_ids"], real, places[real]))
         found = self.encoder(ids, attention_mask=mask).last_hidden_state[mask].float()
         sums: Tensor = found.new_zeros((len(texts) * width, found.shape[1]))

@@ -8,11 +8,11 @@ from pydantic import Field, PositiveInt, ValidationInfo, model_validator
 
 from wayword.features.support.settings import Settings, Was
 from wayword.features.support.weights import encoder_files, hub_model
-from wayword.training.engine.settings import is_stored
+from wayword.training.engine.settings import ModelSettings, is_stored
 
 
 class TextEncoderSettings(Settings):
-    """A pretrained encoder from ``transformers``, whose reading is added to the word vectors."""
+    """A pretrained encoder from ``transformers``, which gives a vector for any word."""
 
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
     """Its name on the Hugging Face hub, or its folder as seen from the working folder."""
@@ -50,3 +50,17 @@ class TextEncoderSettings(Settings):
     def files(self, download: bool) -> list[Path] | None:
         """List the model's files, or return None if they are still to be downloaded."""
         return encoder_files(folder) if (folder := self.folder(download)) else None
+
+
+class WithTextEncoder(ModelSettings):
+    """The settings of a model that can read words through a pretrained encoder."""
+
+    text_encoder: TextEncoderSettings | None = None
+    """A pretrained text encoder, which gives an open vocabulary. It needs the ``vision`` extra."""
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        return (*super().extras, "vision") if self.text_encoder else super().extras
+
+    def pretrained_files(self, download: bool) -> list[Path] | None:
+        return self.text_encoder.files(download) if self.text_encoder else []

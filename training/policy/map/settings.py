@@ -1,17 +1,16 @@
 """The settings of the map policy."""
 
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from wayword.features.support.settings import Was
 from wayword.training.engine.settings import Rate, RunName
-from wayword.training.layers.settings import TextEncoderSettings
+from wayword.training.layers.settings import WithTextEncoder
 from wayword.training.policy.settings import BasePolicySettings
 
 
-class MapSettings(BasePolicySettings):
+class MapSettings(BasePolicySettings, WithTextEncoder):
     kind: ClassVar[str] = "map"
     network: ClassVar[Any] = "wayword.training.policy.map.model:MapPolicy"
     rank: ClassVar[int] = 3
@@ -57,19 +56,10 @@ class MapSettings(BasePolicySettings):
     """The most moves in an episode, counting those through viewpoints that it knows."""
     travel_cost: NonNegativeFloat = 0
     """What each metre of the way there takes off a viewpoint's score, when it navigates."""
-    text_encoder: TextEncoderSettings | None = None
-    """A pretrained text encoder, which gives an open vocabulary. It needs the ``vision`` extra."""
 
     def limits_for(self, longest: int) -> dict[str, int]:
         """Going back for another candidate takes several steps."""
         return {"max_visits": longest, "max_steps": 4 * longest}
-
-    @property
-    def extras(self) -> tuple[str, ...]:
-        return (*super().extras, "vision") if self.text_encoder else super().extras
-
-    def pretrained_files(self, download: bool) -> list[Path] | None:
-        return self.text_encoder.files(download) if self.text_encoder else []
 
     @model_validator(mode="after")
     def _check(self) -> Self:
