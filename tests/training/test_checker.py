@@ -1,5 +1,6 @@
 """The checker's parts: claims, corruptions, routes and the alignment."""
 
+import copy
 import itertools
 import math
 from dataclasses import replace
@@ -218,6 +219,20 @@ def test_a_verdict_does_not_depend_on_the_rest_of_its_batch(generated, task):
             assert [*found.wrong, found.short] == pytest.approx(
                 [*alone.wrong, alone.short], abs=1e-5
             )
+
+
+def test_calibration_scales_the_log_odds_of_claims_and_not_those_of_stopping_short(generated, task):
+    routes = RouteFeatures(generated).steps(load_split(generated, "val_seen")[:1])
+    plain = copy.deepcopy(task.model.eval())
+    plain.calibration.copy_(torch.tensor([1, 0]))
+    scaled, raw = (
+        SpanFlagger(model, task.vocabulary)(routes, [[["left"]]])[0][0]
+        for model in (task.model, plain)
+    )
+    slope, offset = task.settings.calibration
+    expected = (slope * torch.tensor(raw.wrong).logit() + offset).sigmoid()
+    assert raw.wrong != scaled.wrong == pytest.approx(expected.tolist(), abs=1e-5)
+    assert scaled.short == raw.short
 
 
 def test_routes_that_are_read_together_equal_each_alone(generated):

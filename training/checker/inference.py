@@ -107,7 +107,9 @@ class SpanFlagger:
         tokens = torch.from_numpy(padded_tokens(encoded, round_up(max(map(len, texts)) + 1, 4)))
         cues = self._model.cues(routes, texts, tokens.shape[1])
         found = self._model.find(scene, *to_device((tokens, cues), scene.entry.device))
-        wrong, invented = found.logits.sigmoid().permute(2, 0, 1).tolist()
+        short, invented = found.logits.sigmoid().permute(2, 0, 1).tolist()
+        slope, offset = self._model.calibration
+        wrong = (slope * found.logits[..., 0] + offset).sigmoid().tolist()
         # A token is placed by all the others, since a wrong one would go wherever it is true.
         by_step = found.aligned.apart.unflatten(2, (scene.sights.shape[1], -1)).sum(dim=3)
         places = by_step.cpu().numpy()
@@ -126,7 +128,7 @@ class SpanFlagger:
                 spans.append(Span(start, end, " ".join(text[start:end]), chance, suggestion, steps))
             # Words that the checker does not know say nothing to it, as in another language.
             unknown = UNK in encoded[row] and 2 * encoded[row].count(UNK) > sum(map(is_word, text))
-            yield Verdict(text, spans, 1.0 if unknown or not spans else wrong[row][len(text)])
+            yield Verdict(text, spans, 1.0 if unknown or not spans else short[row][len(text)])
 
     def _survey(self, routes: Sequence[Steps]) -> Scene:
         device, steps = self._model.senses.device, max(len(route.sights) for route in routes)

@@ -83,6 +83,8 @@ class Checker(nn.Module):
     """(V,): right for left, down for up, and each other word for itself."""
     nouns: Tensor
     """(V,): true at the words that can be suggested as a landmark."""
+    calibration: Tensor
+    """(2,): a slope and an offset."""
 
     def __init__(self, settings: CheckerSettings, words: int, width: int, glove_width: int) -> None:
         super().__init__()
@@ -93,6 +95,9 @@ class Checker(nn.Module):
         self.register_buffer("senses", torch.arange(words))
         self.register_buffer("opposites", torch.arange(words))
         self.register_buffer("nouns", torch.zeros(words, dtype=torch.bool))
+        # It is kept among the weights, whose digest signs the scores, unless it changes nothing.
+        calibration = torch.tensor(settings.calibration, dtype=torch.float32)
+        self.register_buffer("calibration", calibration, settings.calibration != (1, 0))
 
     def prepare(
         self, vocabulary: Vocabulary, caption_words: Sequence[str], nouns: set[str]

@@ -3,7 +3,14 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from wayword.features.store.partitions import Partition
 from wayword.features.store.snapshots import BAG, Snapshot
@@ -21,7 +28,7 @@ class CorruptionSettings(Settings):
     """A landmark is passed, entered or climbed in another way."""
     landmark: NonNegativeFloat = 3
     """Another room or object is named."""
-    rare_noun: Annotated[NonNegativeFloat, Was(0)] = 3
+    rare_noun: Annotated[NonNegativeFloat, Was(0)] = 4
     """A landmark becomes a rare noun, which the vocabulary mostly lacks."""
     negation: Annotated[NonNegativeFloat, Was(0)] = 1.5
     """A true clause is forbidden. As often, another route's is, which is no error."""
@@ -72,6 +79,8 @@ class CheckerSettings(WithTextEncoder):
     """How many common caption words get weights. Others are matched by name."""
     open_vocabulary: Annotated[bool, Was(False)] = True
     """Look every word up in the route's captions, known or not, and mark what is negated."""
+    calibration: Annotated[tuple[PositiveFloat, float], Was([1, 0])] = (0.7, 0.55)
+    """The slope and the offset that turn the critic's log-odds into those for a speaker's text."""
     dropout: Rate = 0.15
     """The dropout rate."""
     feature_dropout: Rate = 0.2
