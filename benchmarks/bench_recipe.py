@@ -2,7 +2,7 @@
 
 Each side runs its own recipe from an empty work folder and cache, first on one core and then on
 two. Today's side is the last commit. Downloads are not timed. Pinned to one core, as by `taskset`,
-it leaves out the runs on two. Those train the map with seed 1, and so give a second score.
+it leaves out the runs on two. ``WAYWORD_RECIPE_SEED`` is the map's seed.
 
 That takes hours, so each finished run is kept in the folder ``WAYWORD_RECIPE_WORK``, and is not
 repeated until its .json file there is deleted. ``python benchmarks/bench_recipe.py release 1``
@@ -95,7 +95,7 @@ def _run_timing_steps() -> None:
         seconds[_stage(stage, name)] += _processor_seconds() - began
 
     Journal.do = timed
-    changes = [SUBSETS[-1], f"map.seed={len(os.sched_getaffinity(0)) - 1}"]
+    changes = [SUBSETS[-1], f"map.seed={os.environ.get('WAYWORD_RECIPE_SEED', 0)}"]
     sets = [f"--set={each}" for each in (*changes, *(_shrinking() if _scale() < 1 else ()))]
     try:
         main(["run", _RECIPE, f"--data={real_data()}", "--json", *sets])
