@@ -1,5 +1,6 @@
 """Against MinIO, a real S3 server that checks credentials, on loopback."""
 
+import gc
 import json
 import shutil
 import socket
@@ -92,6 +93,7 @@ def test_a_whole_run_on_s3_equals_a_local_one(cli, bucket, tmp_path):
     )
     assert not list(tmp_path.glob("s3:*"))
 
+    gc.collect()  # or a finished command's lease may vanish while it is being copied
     files.get(work, "copy", recursive=True)
     assert result_of(Path("copy")) == result_of(Path("local"))
     assert list(Path("copy/runs").glob("*/*/tensorboard/events*"))

@@ -76,4 +76,4 @@ def test_the_command_needs_only_the_training_extra(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("passed") == 4 and "min for 12,000 iterations" in done.stdout
+    assert done.stdout.count("passed") == 4 and "min for 10,500 iterations" in done.stdout
