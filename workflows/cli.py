@@ -14,7 +14,6 @@ from typer import Exit, Option, Typer
 from typer.core import TyperGroup
 
 from wayword.features.support.errors import StorageError, Terminated, WaywordError
-from wayword.features.support.processes import keep_freed_memory
 from wayword.workflows.commands import (
     agents,
     checks,
@@ -188,7 +187,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Reading files makes millions of small objects and no cycles. By default the collector
     # would walk them all again every 700.
     gc.set_threshold(200_000)
-    keep_freed_memory()
     # By default torch's threads spin for milliseconds while they wait for each other. Beside other
     # busy processes that takes the core from the thread that they are waiting for.
     if "OMP_WAIT_POLICY" not in os.environ:

@@ -1,9 +1,7 @@
 """Sharing a machine with other processes: cores, locks, and telling whether one still runs."""
 
-import ctypes
 import logging
 import os
-import platform
 import socket
 import time
 from collections.abc import Iterator
@@ -80,15 +78,3 @@ def usable_memory() -> int:
     """Return the bytes of memory that the machine has, or the fewer that this process may use."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([installed, *(limit for (limit,) in _cgroup_limits("memory.max"))])
-
-
-def keep_freed_memory() -> None:
-    """Let this process reuse up to 256 MB that it frees, in place of returning it to the system.
-
-    By default glibc returns an iteration's tensors, and the next one faults their pages in again.
-    That is about a tenth of training's time on a CPU.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 256 << 20)
-        libc.mallopt(mmap_threshold, 32 << 20)

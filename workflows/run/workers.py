@@ -15,7 +15,6 @@ from multiprocessing.connection import Connection, Pipe
 from typing import NamedTuple
 
 from wayword.features.support.errors import Terminated, WaywordError
-from wayword.features.support.processes import keep_freed_memory
 from wayword.features.support.progress import between_items
 
 log = logging.getLogger(__name__)
@@ -128,7 +127,6 @@ def _serve(pipe: Connection) -> None:
             if (count := pipe.recv()) != torch.get_num_threads():
                 torch.set_num_threads(count)
 
-    keep_freed_memory()
     between_items.set(share_cores)
     logger = logging.getLogger("wayword")
     logger.addHandler(_ToCommand(pipe))
