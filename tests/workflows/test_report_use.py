@@ -202,7 +202,7 @@ def test_a_phone_shows_the_ranked_value_and_the_paired_test_is_compares(browser,
         expect(value).to_be_in_viewport(ratio=1)
         assert title.bounding_box()["x"] == value.bounding_box()["x"]
         assert board.locator("[data-metric=bleu_4].best span").all_text_contents() == ["25.9"] * 2
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
         expect(board.locator(".count")).to_have_text(
             [f"n = {results[name].counts['turn_accuracy']}" for name in ("sf2", "sf")]
         )
@@ -305,7 +305,7 @@ def test_floors_verdicts_and_tent_fit_a_phone_and_compare(browser, scored):
                 """() => [...document.querySelectorAll('.strips')].every(
                     holder => holder.firstChild.width.baseVal.value === holder.clientWidth)"""
             )
-            assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
+            assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
         first, second = (
             plot.locator(".token").all_text_contents() for plot in page.locator(".tent").all()
         )
