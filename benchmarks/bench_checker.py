@@ -198,6 +198,9 @@ def _by_people(checker: StoreChecker, file: Path):
         f"{len(wrong)} spans, flagged above {FLAG_THRESHOLD}",
     )
     yield Figure("hear_dev_macro_f1_tuned", f1[best], "> 0.634", f"flagged above {best}")
+    doubted = np.array(wrong)[np.array(chances) > FLAG_THRESHOLD]
+    detail = f"{doubted.sum()} of {len(doubted)} flagged spans are wrong, of {sum(wrong)} in all"
+    yield Figure("hear_dev_precision", doubted.mean(), "", detail)
     of_wrong, of_right = (np.array(chances)[np.array(wrong) == kind] for kind in (True, False))
     yield Figure("hear_dev_auc", np.mean(np.sign(of_wrong[:, None] - of_right) + 1) / 2, "")
     detail = f"{np.mean(wrong):.3f} of the spans are wrong"
