@@ -22,7 +22,7 @@ RECIPE = """
 episodes = { train = "train.json", val_seen = "val_seen.json", val_unseen = "val_unseen.json" }
 captions.folder = "captions"
 views.captions = true
-checker = { hidden_size = 32, iterations = 140, batch_size = 24, learning_rate = 0.02, warmup = 5 }
+checker = { hidden_size = 32, iterations = 400, batch_size = 24, learning_rate = 0.02, warmup = 5 }
 """
 
 
