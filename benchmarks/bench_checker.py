@@ -189,7 +189,8 @@ def _by_people(checker: StoreChecker, file: Path):
             chances.append(max(verdict.wrong[places[0] : places[-1] + 1]))
             wrong.append(label != 1)
         shares.append(np.mean([label == 1 for label in record["id2label"].values()]))
-    f1 = {t: macro_f1(np.array(chances) > t, np.array(wrong)) for t in np.arange(1, 20) / 20}
+    chances, wrong = np.array(chances), np.array(wrong)
+    f1 = {t: macro_f1(chances > t, wrong) for t in np.arange(1, 20) / 20}
     best = max(f1, key=f1.get)
     yield Figure(
         "hear_dev_macro_f1",
@@ -198,10 +199,10 @@ def _by_people(checker: StoreChecker, file: Path):
         f"{len(wrong)} spans, flagged above {FLAG_THRESHOLD}",
     )
     yield Figure("hear_dev_macro_f1_tuned", f1[best], "> 0.634", f"flagged above {best}")
-    doubted = np.array(wrong)[np.array(chances) > FLAG_THRESHOLD]
+    doubted = wrong[chances > FLAG_THRESHOLD]
     detail = f"{doubted.sum()} of {len(doubted)} flagged spans are wrong, of {sum(wrong)} in all"
     yield Figure("hear_dev_precision", doubted.mean(), "", detail)
-    of_wrong, of_right = (np.array(chances)[np.array(wrong) == kind] for kind in (True, False))
+    of_wrong, of_right = chances[wrong], chances[~wrong]
     yield Figure("hear_dev_auc", np.mean(np.sign(of_wrong[:, None] - of_right) + 1) / 2, "")
     detail = f"{np.mean(wrong):.3f} of the spans are wrong"
     yield Figure("hear_dev_mean_chance", np.mean(chances), "", detail)
